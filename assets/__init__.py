@@ -1,0 +1,1 @@
+"""MJCF arms and the shipped studies."""

@@ -1,0 +1,42 @@
+"""The `gaingym` command. Each subcommand is a module here with `main(argv) -> exit status`."""
+
+import importlib
+import sys
+from importlib.metadata import version
+
+from gaingym.errors import GaingymError, unknown_name
+
+COMMANDS = {
+    "compare": "train learners in one setting and measure why they fail",
+    "predict": "what the theory says of an arm and its gains",
+    "sweep": "compare over a grid, from a study file or a shipped study",
+    "evaluate": "measure or watch a policy trained anywhere",
+    "record": "write the expert's or a policy's episodes as a dataset",
+    "identify": "fit each joint's servo from a log",
+    "diagnose": "distance from the data and pull-back, from recordings alone",
+    "retarget": "rewrite demonstrations for other gains, mode or rate",
+}
+
+
+def _usage() -> str:
+    lines = "\n".join(f"  {name:<10}{job}" for name, job in COMMANDS.items())
+    return f"usage: gaingym COMMAND [options]\n\n{lines}\n\n`gaingym COMMAND --help` says more."
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Run a subcommand. Exit status: 0 done, 1 some of the work failed, 2 bad input."""
+    name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help", "--version"):
+        print(version("gaingym") if name == "--version" else _usage())
+        return 0
+    try:
+        if name not in COMMANDS:
+            raise unknown_name("command", name, COMMANDS)
+        # Imported on demand, so that a quick command does not pay for a heavy one.
+        return importlib.import_module(f"gaingym.cli.{name}").main(rest)
+    except (GaingymError, OSError) as error:
+        print(f"gaingym: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("gaingym: interrupted", file=sys.stderr)
+        return 130
