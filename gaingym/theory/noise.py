@@ -1,0 +1,151 @@
+"""What disturbs the loop: errors in the actions, and gusts of torque."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaingym.errors import InputError
+from gaingym.theory import checks, dynamics
+from gaingym.theory.loop import Loop
+
+GUST_WINDOW = 0.05  # s
+MAX_CORRELATION_TIME = 1e6  # s
+
+
+@dataclass(frozen=True)
+class ActionError:
+    """The error ξ in each command, in the command's unit.
+
+    Attributes:
+        std: standard deviation, one number or one a joint.
+        bias: the mean, one number or one a joint.
+        correlation_time: τ in s. ξ is a stationary AR(1) with ρ = exp(−dt/τ); 0 is independent.
+        covariance: Σ, (n, n), in place of `std` for errors that are correlated across joints.
+    """
+
+    std: ArrayLike = 0.0
+    bias: ArrayLike = 0.0
+    correlation_time: float = 0.0
+    covariance: ArrayLike | None = None
+
+    def proxy(self, n: int) -> np.ndarray:
+        """Σ, (n, n)."""
+        variance = _variance("The action error's std", self.std, n)
+        if self.covariance is None:
+            return variance
+        if variance.any():
+            raise InputError("Give an action error a std or a covariance, not both.")
+        covariance = checks.psd("covariance", self.covariance)
+        if len(covariance) != n:
+            raise InputError(f"covariance must have shape ({n}, {n}), got {covariance.shape}.")
+        return covariance
+
+
+@dataclass(frozen=True)
+class Gust:
+    """A random torque on each joint, constant over equal pieces of a step of at most 50 ms.
+
+    Attributes:
+        std: standard deviation in N·m of the torque's mean over 50 ms, at every control rate.
+        correlation_time: τ in s of a stationary AR(1) over the pieces; 0 is independent.
+    """
+
+    std: ArrayLike
+    correlation_time: float = 0.0
+
+
+Errors = ActionError | Gust | Sequence[ActionError | Gust]
+
+
+@dataclass(frozen=True)
+class Process:
+    """One source's share of the state: z ← A z + N(0, Q), from z ~ N(0, start) at step `lag`.
+
+    The first 2n entries of z are e and ė. `a` and `q` may have leading batch axes.
+    """
+
+    a: np.ndarray
+    q: np.ndarray
+    start: np.ndarray
+    lag: int = 0
+
+
+def sources(errors: Errors) -> list[ActionError | Gust]:
+    """`errors` as a list of independent sources."""
+    listed = list(errors) if isinstance(errors, Sequence) else [errors]
+    if not all(isinstance(source, ActionError | Gust) for source in listed):
+        raise InputError(f"errors must be an ActionError, a Gust or a list of them: {errors!r}.")
+    return listed
+
+
+def total_bias(errors: Errors, n: int) -> np.ndarray:
+    """The mean error of a command, (n,)."""
+    actions = [source for source in sources(errors) if isinstance(source, ActionError)]
+    return sum((checks.per_joint("bias", source.bias, n) for source in actions), np.zeros(n))
+
+
+def processes(loop: Loop, errors: Errors) -> list[Process]:
+    """The zero-mean part of each source that has one, as it moves `loop`."""
+    every = [
+        action_process(loop.a, loop.b, loop.dt, source, loop.lag)
+        if isinstance(source, ActionError)
+        else gust_process(loop.a_continuous, loop.b_torque, loop.dt, source)
+        for source in sources(errors)
+    ]
+    return [process for process in every if process.q.any()]
+
+
+def action_process(
+    a: np.ndarray, b: np.ndarray, dt: float, error: ActionError, lag: int = 0
+) -> Process:
+    """`error` driving the sampled system (a, b)."""
+    decay = _decay(dt, error.correlation_time)
+    return Process(*_drive(a, b, error.proxy(b.shape[-1]), decay), lag)
+
+
+def gust_process(a: np.ndarray, b: np.ndarray, dt: float, gust: Gust) -> Process:
+    """`gust` driving the continuous system (a, b), seen every `dt` seconds."""
+    pieces = max(1, math.ceil(dt / GUST_WINDOW - 1e-9))
+    length = dt / pieces
+    decay = _decay(length, gust.correlation_time)
+    k = GUST_WINDOW / length
+    # Variance of the mean of k pieces, for pieces of unit variance.
+    shrink = (2 * math.exp(-decay) * math.expm1(-k * decay) - k * math.expm1(-2 * decay)) / (
+        k * math.expm1(-decay)
+    ) ** 2
+    variance = _variance("The gust's std", gust.std, b.shape[-1]) / shrink
+    piece, fresh, start = _drive(*dynamics.hold(a, b, length), variance, decay)
+    step, q = piece, fresh
+    for _ in range(pieces - 1):
+        step, q = piece @ step, piece @ q @ dynamics.transpose(piece) + fresh
+    return Process(step, q, start)
+
+
+def _variance(name: str, std: ArrayLike, n: int) -> np.ndarray:
+    values = checks.per_joint(name, std, n)
+    if ((values < 0) | (values > 1e12)).any():
+        raise InputError(f"{name} must be from 0 to 1e12, got {std!r}.")
+    return np.diag(values**2)
+
+
+def _decay(seconds: float, correlation_time: float) -> float:
+    """−ln ρ between two draws `seconds` apart."""
+    tau = checks.number("correlation_time", correlation_time, zero=True, most=MAX_CORRELATION_TIME)
+    return seconds / tau if tau else math.inf
+
+
+def _drive(
+    a: np.ndarray, b: np.ndarray, covariance: np.ndarray, decay: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A, Q and the start's covariance when the input to (a, b) is a stationary AR(1)."""
+    size, n = b.shape[-2:]
+    if decay == math.inf:
+        return a, b @ covariance @ dynamics.transpose(b), np.zeros((size, size))
+    joined = dynamics.extend(a, b)
+    joined[..., size:, size:] = math.exp(-decay) * np.eye(n)
+    start = np.zeros((size + n, size + n))
+    start[size:, size:] = covariance
+    return joined, np.broadcast_to(-math.expm1(-2 * decay) * start, joined.shape), start
