@@ -1,0 +1,1 @@
+"""Arms and their physics: loading, the PD law, the hold, delay and disturbances."""

@@ -1,0 +1,116 @@
+"""DAgger by the `imitation` library's `SimpleDAggerTrainer`."""
+
+import tempfile
+from typing import Any
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from gaingym.learning import Frames, Job
+from gaingym.measure.rollout import stream
+from gaingym_baselines import bc
+from gaingym_baselines.network import NetworkModel
+
+# isort: split
+# After `bc`, whose import says what to install if these are missing.
+import datasets
+import torch
+from imitation.algorithms import dagger
+from imitation.data.types import Trajectory
+from stable_baselines3.common.policies import BasePolicy
+
+from gaingym.sb3 import ArmVecEnv
+
+
+class ExpertPolicy(BasePolicy):
+    """An environment's expert, as the Stable-Baselines3 policy that `imitation` asks for."""
+
+    def __init__(self, env: ArmVecEnv) -> None:
+        super().__init__(env.observation_space, env.action_space)
+        self.expert = env.expert
+
+    def _predict(self, observation: Any, deterministic: bool = False) -> torch.Tensor:
+        return torch.as_tensor(self.expert(observation.numpy()))
+
+
+class _Cloner(bc.Cloner):
+    """Takes the trainer's data into the job, which counts the labels, and trains on them all."""
+
+    allowed: int | None = None
+
+    def set_demonstrations(self, demonstrations: Any) -> None:
+        steps = demonstrations.dataset
+        episode = np.concatenate([[0], np.cumsum(steps.dones[:-1])])
+        everything = Frames(steps.obs, self.job.core.to_command(steps.acts), episode)
+        self.job.add(everything[len(self.job.frames) :][: self.allowed])
+        super().set_demonstrations(self.job.frames)
+
+
+class _Trainer(dagger.SimpleDAggerTrainer):
+    @property
+    def batch_size(self) -> int:
+        # The trainer would collect at least this many steps a round, whatever runs were asked.
+        return 1
+
+    def create_trajectory_collector(self) -> dagger.InteractiveTrajectoryCollector:
+        collector = super().create_trajectory_collector()
+        # The default samples its actions, which is a gust that nobody asked for.
+        collector.get_robot_acts = lambda obs: self.policy.predict(obs, deterministic=True)[0]
+        return collector
+
+
+def train(
+    job: Job,
+    rounds: PositiveInt = 4,
+    runs: PositiveInt = 5,
+    batches: PositiveInt = bc.BATCHES // 2,
+    hidden: tuple[PositiveInt, ...] = bc.HIDDEN,
+    batch_size: PositiveInt = bc.BATCH_SIZE,
+    learning_rate: PositiveFloat = bc.LEARNING_RATE,
+) -> NetworkModel:
+    """Clone the demonstrations, then add `rounds` rounds of `runs` runs driven by the learner.
+
+    Each round, and the first cloning, takes `batches` gradient steps.
+    """
+    demos = job.demonstrations(share=0.5)
+    cloner = _Cloner(job, demos, hidden, batch_size, learning_rate)
+    # One simulation: in a batch, those that finish early start runs beyond the number asked.
+    env = ArmVecEnv(job.setup.core())
+    env._reseed([stream(job.seed, "collected")])
+    datasets.disable_progress_bars()
+    # A fresh folder, as the trainer would also learn from whatever an old one holds.
+    with tempfile.TemporaryDirectory(prefix="gaingym-dagger-") as scratch:
+        trainer = _Trainer(
+            venv=env,
+            scratch_dir=scratch,
+            expert_policy=ExpertPolicy(env),
+            expert_trajs=_trajectories(job, demos),
+            bc_trainer=cloner,
+            beta_schedule=lambda _: 0.0,
+            rng=job.rng,
+            custom_logger=bc.quiet_logger(),
+        )
+        trainer.extend_and_update({"n_batches": batches})
+        for rounds_left in range(rounds, 0, -1):
+            cloner.allowed = job.allowance(rounds_left)
+            trainer.train(
+                1,
+                rollout_round_min_episodes=runs if cloner.allowed is None else 1,
+                rollout_round_min_timesteps=cloner.allowed or 1,
+                bc_train_kwargs={"n_batches": batches},
+            )
+    return cloner.model()
+
+
+def _trajectories(job: Job, frames: Frames) -> list[Trajectory]:
+    episodes = [frames[frames.episode == index] for index in np.unique(frames.episode)]
+    # A trajectory has one more observation than actions; cloning never reads it.
+    return [
+        Trajectory(
+            obs=np.vstack([one.observations, one.observations[-1:]]),
+            acts=job.core.to_action(one.commands).astype(np.float32),
+            infos=None,
+            terminal=True,
+        )
+        for one in episodes
+    ]

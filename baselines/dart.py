@@ -1,0 +1,23 @@
+"""DART (Laskey et al., 2017) on the network of `bc`."""
+
+from pydantic import PositiveFloat, PositiveInt
+
+from gaingym.learning import Job
+from gaingym.measure.rollout import Policy
+from gaingym_baselines import bc
+from gaingym_baselines.noise_injection import inject
+
+
+def train(
+    job: Job,
+    rounds: PositiveInt = 4,
+    runs: PositiveInt = 5,
+    noise_scale: PositiveFloat = 1.0,
+    batches: PositiveInt = bc.BATCHES // 2,
+    hidden: tuple[PositiveInt, ...] = bc.HIDDEN,
+    batch_size: PositiveInt = bc.BATCH_SIZE,
+    learning_rate: PositiveFloat = bc.LEARNING_RATE,
+) -> Policy:
+    """Add `rounds` rounds of `runs` noisy demonstrations, each followed by `batches` steps."""
+    cloner = bc.Cloner(job, job.demonstrations(share=0.5), hidden, batch_size, learning_rate)
+    return inject(job, lambda frames: cloner.fit(frames, batches), rounds, runs, noise_scale)

@@ -1,0 +1,88 @@
+"""The kernel clone, a weighted average of nearby labels, and DAgger and DART on it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+from scipy.sparse import coo_array
+from scipy.spatial import cKDTree
+
+from gaingym.checks import Array
+from gaingym.learning import Frames, Job
+from gaingym.measure.rollout import Policy
+from gaingym_baselines.noise_injection import inject
+
+REACH = 3.0
+_PAIRS = 4_000_000  # of a query and a neighbour, held at once
+
+
+@dataclass(frozen=True)
+class KernelModel:
+    """Gaussian weights, zero beyond three bandwidths; the nearest frame if none is that near.
+
+    Attributes:
+        columns, bandwidth: what it reads, (k,).
+        frames: training inputs in bandwidths, (D, k).
+        labels: (D, H, n).
+    """
+
+    kind: ClassVar[str] = "kernel"
+    columns: Array
+    bandwidth: Array
+    frames: Array
+    labels: Array
+
+    @cached_property
+    def _tree(self) -> cKDTree:
+        return cKDTree(self.frames)
+
+    def __call__(self, obs: Array) -> Array:
+        queries = obs[:, self.columns] / self.bandwidth
+        blocks = min(len(queries), 1 + len(queries) * len(self.frames) // _PAIRS)
+        return np.concatenate([self._answer(block) for block in np.array_split(queries, blocks)])
+
+    def _answer(self, queries: Array) -> Array:
+        pairs = cKDTree(queries).sparse_distance_matrix(self._tree, REACH, output_type="ndarray")
+        weights = np.exp(-0.5 * pairs["v"] ** 2)
+        labels = self.labels.reshape(len(self.frames), -1)
+        shape = (len(queries), len(labels))
+        sums = coo_array((weights, (pairs["i"], pairs["j"])), shape=shape) @ labels
+        totals = np.bincount(pairs["i"], weights, len(queries))
+        if (alone := totals == 0).any():
+            sums[alone], totals[alone] = labels[self._tree.query(queries[alone])[1]], 1.0
+        return (sums.reshape(len(queries), -1) / totals[:, None]).reshape(-1, *self.labels.shape[1:])
+
+
+def fit(job: Job, frames: Frames, width: float = 1.0, chunk: int = 1) -> KernelModel:
+    """The clone of `frames`, with a kernel `width` times the task's bandwidth."""
+    bandwidth = job.bandwidth * width
+    inputs = frames.observations[:, job.columns] / bandwidth
+    return KernelModel(job.columns, bandwidth, inputs, frames.chunks(chunk))
+
+
+def train(job: Job, width: PositiveFloat = 1.0, chunk: PositiveInt = 1) -> KernelModel:
+    """Clone the demonstrations."""
+    return fit(job, job.demonstrations(), width, chunk)
+
+
+def train_dagger(
+    job: Job, width: PositiveFloat = 1.0, rounds: PositiveInt = 4, runs: PositiveInt = 5
+) -> KernelModel:
+    """Clone the demonstrations, then add the expert's labels on the clone's own runs."""
+    job.demonstrations(share=0.5)
+    for rounds_left in range(rounds, 0, -1):
+        job.collect(fit(job, job.frames, width), runs, rounds_left)
+    return fit(job, job.frames, width)
+
+
+def train_dart(
+    job: Job,
+    width: PositiveFloat = 1.0,
+    rounds: PositiveInt = 4,
+    runs: PositiveInt = 5,
+    noise_scale: PositiveFloat = 1.0,
+) -> Policy:
+    """Clone the demonstrations, then add more made under noise the size of the clone's error."""
+    return inject(job, lambda frames: fit(job, frames, width), rounds, runs, noise_scale)

@@ -1,0 +1,53 @@
+"""Reinforcement learning from the task's reward, with Stable-Baselines3's PPO. It uses no labels."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from gaingym.learning import Job
+from gaingym.measure.rollout import stream
+from gaingym.sb3 import ArmVecEnv
+from gaingym.tasks.base import REWARD_PERIOD
+from gaingym_baselines.network import NetworkModel, actor_layers
+
+# isort: split
+# After `gaingym.sb3`, whose import says what to install if these are missing.
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import VecNormalize
+
+
+def train(
+    job: Job,
+    timesteps: PositiveInt = 1_000_000,
+    n_envs: Annotated[int, Field(ge=1, le=4096)] = 64,
+    hidden: tuple[PositiveInt, ...] = (64, 64),
+    learning_rate: PositiveFloat = 1e-3,
+    log_std_init: float = -1.5,
+) -> NetworkModel:
+    """Train for `timesteps` steps under the job's disturbance, reading the whole observation."""
+    core = job.setup.core(n_envs)
+    arm = ArmVecEnv(core)
+    gamma = 0.97 ** (core.sim.dt / REWARD_PERIOD)
+    # Observations go unclipped, so that their scaling folds exactly into the first layer.
+    env = VecNormalize(arm, gamma=gamma, clip_obs=np.inf, epsilon=1e-6)
+    model = PPO(
+        "MlpPolicy",
+        env,
+        n_steps=64,
+        batch_size=16 * n_envs,
+        n_epochs=5,
+        gamma=gamma,
+        learning_rate=lambda remaining: learning_rate * remaining,
+        policy_kwargs={"net_arch": list(hidden), "log_std_init": log_std_init},
+        seed=int(job.rng.integers(2**31)),
+        device="cpu",
+    )
+    model.set_logger(Logger(None, []))
+    arm.seed(stream(job.seed, "reinforcement"))
+    model.learn(timesteps)
+    spread = np.sqrt(env.obs_rms.var + env.epsilon)  # type: ignore[union-attr]
+    before = np.diag(1 / spread), -env.obs_rms.mean / spread  # type: ignore[union-attr]
+    after = np.diag(core.half_range[0]), core.centre[0]
+    return NetworkModel.fold(actor_layers(model.policy), before, after, (1, core.arm.n))

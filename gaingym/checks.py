@@ -1,0 +1,54 @@
+"""Checks on numbers from users, made once at the door."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gaingym.errors import InputError
+
+Array = NDArray[Any]
+
+
+def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+    """`value` as a finite float in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} must be a finite number, got {value!r}.")
+    if not low <= float(value) <= high:
+        span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InputError(f"{name} must be {span}, got {value!r}.")
+    return float(value)
+
+
+def whole(name: str, value: Any, low: int, high: int) -> int:
+    """`value` as an integer in [low, high]."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}.")
+    return int(value)
+
+
+def finite(name: str, value: Any) -> Array:
+    """`value` as a float array without NaN or infinity."""
+    try:
+        array = np.asarray(value, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers, got {value!r}.") from None
+    if not np.isfinite(array).all():
+        shown = value if array.size <= 16 else "an array that holds one"
+        raise InputError(f"{name} must be finite, with no NaN or infinity, got {shown}.")
+    return array
+
+
+def per_joint(name: str, value: Any, n: int, rows: int | None = None) -> Array:
+    """One number or one a joint as shape (n,); with `rows`, also one row a simulation."""
+    array = finite(name, value)
+    if array.shape in ((), (1,), (n,)):
+        return np.broadcast_to(array, (n,)).copy()
+    if rows is not None and array.shape in ((rows, 1), (rows, n)):
+        return np.broadcast_to(array, (rows, n)).copy()
+    batched = f", or shape ({rows}, {n}) for a batch" if rows and rows > 1 else ""
+    raise InputError(
+        f"{name} must be one number or {n} (one a joint){batched}, got shape {array.shape}."
+    )

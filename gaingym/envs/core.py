@@ -1,0 +1,259 @@
+"""The batched environment behind every face. It speaks in physical commands."""
+
+import copy
+import inspect
+import os
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaingym.checks import Array, finite, per_joint, whole
+from gaingym.envs.gains import Gains
+from gaingym.errors import InputError, unknown_name
+from gaingym.sim import mjcf, streams
+from gaingym.sim.arm import load_arm
+from gaingym.sim.disturbances import Disturbance, combine
+from gaingym.sim.servo import Servo, choose_substeps
+from gaingym.sim.simulator import Simulator
+from gaingym.tasks import TASKS
+
+MOST_SIMULATIONS = 200_000
+
+
+class Outcome(NamedTuple):
+    """What one step did to each simulation; each (N,)."""
+
+    reward: Array
+    terminated: Array
+    truncated: Array
+    success: Array
+
+
+class Core:
+    """`num_envs` simulations of one task. It never resets by itself.
+
+    The arguments are those of the environments; see docs/environments.md.
+
+    Attributes:
+        obs: the current observations, (N, d). Each step makes a new array.
+        steps: control steps since each simulation's reset, (N,).
+        executed: the commands of the last step with their action noise, (N, n).
+        centre, half_range: command = centre + half_range × action, each (1, n) or (N, n).
+    """
+
+    def __init__(
+        self,
+        task: str = "slalom",
+        num_envs: int = 1,
+        *,
+        arm: mjcf.Source = "planar2",
+        tip: str | None = None,
+        joints: Sequence[str] | None = None,
+        kp: ArrayLike | None = None,
+        kd: ArrayLike | None = None,
+        damping_ratio: ArrayLike | None = None,
+        kp_range: Sequence[ArrayLike] | None = None,
+        kd_range: Sequence[ArrayLike] | None = None,
+        observe_gains: bool = False,
+        control_hz: float = 20.0,
+        action_mode: str = "delta",
+        action_range: Sequence[ArrayLike] | None = None,
+        delay: float = 0.0,
+        gust: ArrayLike = 0.0,
+        disturbances: Sequence[Mapping[str, Any]] = (),
+        fixed_horizon: bool = False,
+        threads: int | None = None,
+        **task_arguments: Any,
+    ) -> None:
+        if task not in TASKS:
+            raise unknown_name("task", task, TASKS)
+        for name in task_arguments:
+            if name not in task_argument_names(task):
+                general = list(inspect.signature(Core).parameters)[2:-1]
+                raise unknown_name(f"{task} argument", name, general + task_argument_names(task))
+        self.num_envs = size = whole("num_envs", num_envs, 1, MOST_SIMULATIONS)
+        self.fixed_horizon, self.observe_gains = fixed_horizon, observe_gains
+        self.arm = load_arm(arm, tip, joints)
+        self.task = TASKS[task](self.arm, Simulator.period(control_hz), **task_arguments)
+        # Handing a few simulations to another thread costs more than it saves.
+        threads = threads or min(_cores(), 1 + size // 24)
+        self.sim = Simulator(
+            self.arm, self.task.build(), size, control_hz, action_mode, delay, threads
+        )
+        self.inertia = self.arm.inertia(self.task.start_pose)
+        self._pinned = None if action_range is None else self._check_range(action_range)
+        self._all = np.arange(size, dtype=np.int32)
+        self._gains = Gains(self.arm, self.inertia, size, action_mode)
+        self.set_gains(kp, kd, damping_ratio, kp_range, kd_range)
+
+        self.disturbances: list[Disturbance] = []
+        gusts = [{"kind": "torque", "std": gust}] if finite("gust", gust).any() else []
+        for settings in (*gusts, *disturbances):
+            self.disturbances.append(self.make_disturbance(settings, self.disturbances))
+        self.keys = np.zeros(size, dtype=np.uint64)
+        self.steps = np.zeros(size, dtype=int)
+        self.executed = np.zeros((size, self.arm.n))
+        self._ended, self._won = np.zeros((2, size), dtype=bool)
+        self._goal = np.zeros((size, self.task.start(self.keys[:1])[2].shape[1]))
+        self.obs = np.empty(0)
+        self.reset(np.zeros(size, dtype=int), np.zeros(size, dtype=int))
+
+    def make_disturbance(
+        self, settings: Mapping[str, Any], beside: Sequence[Disturbance]
+    ) -> Disturbance:
+        """A disturbance from `kind`, `std` and optionally `correlation_time` or `step`."""
+        try:
+            return Disturbance(self.sim, beside, **settings)
+        except TypeError:
+            raise InputError(
+                "A disturbance is a dict of kind, std and optionally correlation_time or step, "
+                f"got {settings!r}."
+            ) from None
+
+    def _check_range(self, ends: Sequence[ArrayLike]) -> tuple[Array, Array]:
+        if not isinstance(ends, list | tuple | np.ndarray) or len(ends) != 2:
+            raise InputError(f"action_range must be a pair (low, high), got {ends!r}.")
+        low, high = (per_joint("action_range", end, self.arm.n)[None] for end in ends)
+        if (low >= high).any():
+            raise InputError(f"action_range must have low below high, got {ends!r}.")
+        return (low + high) / 2, (high - low) / 2
+
+    def set_gains(
+        self,
+        kp: ArrayLike | None = None,
+        kd: ArrayLike | None = None,
+        damping_ratio: ArrayLike | None = None,
+        kp_range: Sequence[ArrayLike] | None = None,
+        kd_range: Sequence[ArrayLike] | None = None,
+    ) -> None:
+        """Change the gains now; the physics step, the expert and the action range follow.
+
+        Each is one number, one a joint, or one row (1 or n wide) a simulation. Gains in a range
+        are drawn at each simulation's next reset.
+        """
+        gains = copy.copy(self._gains)
+        gains.update(kp, kd, damping_ratio, kp_range, kd_range)
+        # One physics step serves a whole range, so that it does not jump between episodes.
+        corners = product((0, 1), (0, 1)) if gains.drawn else [(0, 0)]
+        substeps = np.max([self._substeps(*gains.at(*corner)) for corner in corners], axis=0)
+        self._gains = gains
+        middle = gains.at(0.5, 0.5)
+        if gains.drawn:
+            middle = tuple(np.broadcast_to(g, self.sim.kp.shape).copy() for g in middle)  # type: ignore[assignment]
+        self.servo = self._design(*middle)
+        self.sim.set_gains(self._all, *middle, substeps)
+        self._update_range()
+
+    def _substeps(self, kp: Array, kd: Array) -> Array:
+        stiffness = kp * (self.sim.mode != "velocity")
+        rows, index = np.unique(np.stack([stiffness, kd], axis=1), axis=0, return_inverse=True)
+        dt, longest = self.sim.dt, self.task.longest_substep
+        counts = [choose_substeps(self.arm, self.inertia, *row, dt, longest) for row in rows]  # type: ignore[call-arg]
+        return np.array(counts)[index.ravel()]
+
+    def _design(self, kp: Array, kd: Array) -> Servo:
+        sim = self.sim
+        return Servo.design(self.arm, self.inertia, kp, kd, sim.mode, sim.dt, sim.delay)
+
+    def _update_range(self) -> None:
+        half = self.task.command_limit(self.servo)
+        centre = np.zeros((1, self.arm.n))
+        if self.sim.mode == "absolute":
+            centre, half = self.arm.span.mean(axis=1)[None], half + np.ptp(self.arm.span, axis=1) / 2
+        self.centre, self.half_range = self._pinned or (centre, half)
+
+    def to_command(self, action: Array) -> Array:
+        """Actions (N, n), clipped to [-1, 1], as physical commands."""
+        return self.centre + self.half_range * np.minimum(np.maximum(action, -1.0), 1.0)
+
+    def to_action(self, command: Array) -> Array:
+        """Physical commands (N, n) as actions. One out of range gives an action beyond 1."""
+        return (command - self.centre) / self.half_range
+
+    def expert(self, obs: Array) -> Array:
+        """The expert's commands (M, n) for any observations (M, d), within the action range."""
+        if len(self.servo.kp) not in (1, len(obs)):
+            raise InputError(
+                f"Gains differ between the {self.num_envs} simulations, so the expert needs one "
+                f"observation for each, got {len(obs)}."
+            )
+        command = self.task.expert(obs, self.servo)
+        return np.clip(command, self.centre - self.half_range, self.centre + self.half_range)
+
+    def reset(
+        self,
+        seeds: ArrayLike,
+        episodes: ArrayLike,
+        rows: Array | None = None,
+        qpos: ArrayLike | None = None,
+        qvel: ArrayLike | None = None,
+    ) -> Array:
+        """Start episode number `episodes` of `seeds` in the simulations `rows` (sorted; all).
+
+        `qpos` and `qvel`, (n,) or one row each, replace the arm's drawn start. Returns `obs`.
+        """
+        rows = self._all if rows is None else rows
+        keys = np.broadcast_to(streams.episode_keys(seeds, episodes), len(rows))
+        start_qpos, start_qvel, goal = self.task.start(keys)
+        for name, given, start in (("qpos", qpos, start_qpos), ("qvel", qvel, start_qvel)):
+            if given is not None:
+                start[:, : self.arm.n] = per_joint(name, given, self.arm.n, len(rows))
+        if self._gains.drawn:
+            kp, kd = self._gains.draw(keys, rows)
+            self.servo.assign(rows, self._design(kp, kd))
+            self.sim.set_gains(rows, kp, kd, self.sim.substeps[rows])
+            self._update_range()
+        self.keys[rows], self._goal[rows], self.steps[rows] = keys, goal, 0
+        self._ended[rows] = self._won[rows] = False
+        self.sim.reset(rows, start_qpos, start_qvel)
+        return self.observe()
+
+    def observe(self) -> Array:
+        """Read `obs` afresh from the simulations' state."""
+        sim, n = self.sim, self.arm.n
+        blocks = [sim.qpos[:, :n], sim.qvel[:, :n], *self.task.features(sim, self._goal, self.steps)]
+        if self.observe_gains:
+            blocks += [np.log1p(sim.kp), np.log1p(sim.kd)]
+        self.obs = np.concatenate(blocks, axis=1)
+        return self.obs
+
+    def step(self, commands: Array, active: Array | None = None) -> Outcome:
+        """Hold finite `commands` (N, n) for one period. Only `active` (N,) simulations move."""
+        if self.fixed_horizon:
+            active = ~self._ended if active is None else active & ~self._ended
+        torque = force = None
+        if self.disturbances:
+            noise, torque, force = combine(self.disturbances, self.sim.kd, self.keys, self.steps)
+            commands = commands if noise is None else commands + noise
+        self.executed = commands
+        self.sim.step(commands, torque, force, active)
+        self.steps += 1
+        for shove in self.disturbances:
+            if shove.kind == "shove":
+                due = (self.steps == shove.step) & (True if active is None else active)
+                self.sim.displace(np.flatnonzero(due), shove.std)
+        before = self.obs
+        reward, success, failure = self.task.judge(before, self.observe())
+        ended, late = success | failure, self.steps >= self.task.steps
+        if self.task.succeeds_by_lasting:
+            success = late & ~failure
+        if not self.fixed_horizon:
+            return Outcome(reward, ended, late > ended, success)
+        reward[self._ended] = 0.0
+        self._won |= success & ~self._ended
+        self._ended |= ended
+        self.sim.qvel[self._ended] = 0.0
+        self.observe()
+        return Outcome(reward, np.zeros_like(ended), late, self._won.copy())
+
+
+def task_argument_names(task: str) -> list[str]:
+    """The arguments that only this task takes."""
+    return list(inspect.signature(TASKS[task]).parameters)[2:]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

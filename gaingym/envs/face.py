@@ -1,0 +1,107 @@
+"""What the single, vector and Stable-Baselines3 environments have in common."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mujoco
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import ArrayLike
+
+from gaingym.checks import Array, finite
+from gaingym.envs.core import Core
+from gaingym.errors import InputError, unknown_name
+
+RENDER_MODES = ["rgb_array", "human"]
+
+
+class Face:
+    """Actions in [-1, 1], seeding and drawing, over a `Core`."""
+
+    core: Core
+    render_mode: str | None
+
+    def _open(self, core: Core, render_mode: str | None) -> tuple[Box, Box]:
+        """Take charge of `core`, and return one simulation's observation and action spaces."""
+        if render_mode is not None and render_mode not in RENDER_MODES:
+            raise unknown_name("render_mode", render_mode, RENDER_MODES)
+        self.core, self.render_mode = core, render_mode
+        self.metadata = {**getattr(self, "metadata", {}), "render_fps": round(1 / core.sim.dt)}
+        self._camera: Any = None
+        self._streams = np.random.default_rng().integers(2**63, size=core.num_envs, dtype=np.uint64)
+        self._episodes = np.zeros(core.num_envs, dtype=int)
+        # MuJoCo calls anything larger a divergence, which is raised as an error.
+        bound = mujoco.mjMAXVAL
+        observations = Box(-bound, bound, core.obs.shape[1:], np.float64)
+        return observations, Box(-1.0, 1.0, (core.arm.n,), np.float32)
+
+    def _reseed(self, seeds: Sequence[int | None]) -> None:
+        for row, seed in enumerate(seeds):
+            if seed is not None:
+                self._streams[row], self._episodes[row] = int(seed) % 2**64, 0
+
+    def _restart(self, rows: Array | None, options: Mapping[str, Any] | None = None) -> Array:
+        """Start the next episode of the simulations `rows`, and return all observations."""
+        for name in options or ():
+            if name not in ("qpos", "qvel"):
+                raise unknown_name("reset option", name, ("qpos", "qvel"))
+        at = slice(None) if rows is None else rows
+        obs = self.core.reset(self._streams[at], self._episodes[at], rows, **(options or {}))
+        self._episodes[at] += 1
+        return obs
+
+    def _commands(self, actions: ArrayLike, shape: tuple[int, ...]) -> Array:
+        array = finite("The action", actions)
+        if array.shape != shape:
+            raise InputError(f"The action must have shape {shape}, got {array.shape}.")
+        return self.core.to_command(array)
+
+    def _rows(self, name: str, value: ArrayLike, width: int) -> Array:
+        array = finite(name, value)
+        if not array.ndim or array.shape[-1] != width:
+            raise InputError(f"{name} must have shape ({width},) or (N, {width}), got {array.shape}.")
+        return array
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        """The MuJoCo model, to read. The simulations run on a copy."""
+        return self.core.sim.model
+
+    def expert(self, obs: ArrayLike) -> Array:
+        """The expert's action (n,) for one observation (d,), or actions (N, n) for a batch."""
+        array = self._rows("The observation", obs, self.core.obs.shape[1])
+        actions = self.core.to_action(self.core.expert(array.reshape(-1, array.shape[-1])))
+        return actions.clip(-1, 1).astype(np.float32).reshape(*array.shape[:-1], self.core.arm.n)
+
+    def to_command(self, action: ArrayLike) -> Array:
+        """Actions (n,) or (N, n) as commands: rad, or rad/s in velocity mode."""
+        array = self._rows("The action", action, self.core.arm.n)
+        return _like(array, self.core.to_command(array))
+
+    def to_action(self, command: ArrayLike) -> Array:
+        """Commands (n,) or (N, n) as actions. One out of range gives an action beyond 1."""
+        array = self._rows("The command", command, self.core.arm.n)
+        return _like(array, self.core.to_action(array))
+
+    def set_gains(self, kp: ArrayLike | None = None, kd: ArrayLike | None = None, **more: Any) -> None:
+        """Change the gains now. Also takes `damping_ratio`, `kp_range` and `kd_range`."""
+        self.core.set_gains(kp, kd, **more)
+
+    def _draw(self, row: int = 0) -> Array | None:
+        if self.render_mode is None:
+            return None
+        if self._camera is None:
+            # Imported here, so that nothing needs OpenGL until asked to draw.
+            from gaingym.envs.render import Camera, Window
+
+            self._camera = (Window if self.render_mode == "human" else Camera)(self.core)
+        return self._camera.draw(row)
+
+    def _shut(self) -> None:
+        if getattr(self, "_camera", None) is not None:
+            self._camera.close()
+            self._camera = None
+
+
+def _like(given: Array, result: Array) -> Array:
+    return result[0] if given.ndim == 1 and len(result) == 1 else result

@@ -1,0 +1,99 @@
+"""The native `VectorEnv` of Gymnasium 1.x."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import vector
+from gymnasium.vector.utils import batch_space
+
+from gaingym.checks import Array
+from gaingym.envs.core import Core
+from gaingym.envs.face import Face
+from gaingym.errors import InputError, unknown_name
+
+_MODES = ("NextStep", "SameStep", "Disabled")
+
+
+class ArmVectorEnv(Face, vector.VectorEnv):
+    """`num_envs` simulations in one batch, with the episodes of as many single environments.
+
+    `autoreset_mode` is a `gymnasium.vector.AutoresetMode` or its value; next-step by default.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 20}  # noqa: RUF012
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        task: str = "slalom",
+        render_mode: str | None = None,
+        autoreset_mode: Any = "NextStep",
+        **kwargs: Any,
+    ) -> None:
+        self._mode = getattr(autoreset_mode, "value", autoreset_mode)
+        if self._mode not in _MODES:
+            raise unknown_name("autoreset_mode", autoreset_mode, _MODES)
+        spaces = self._open(Core(task, num_envs, **kwargs), render_mode)
+        self.num_envs = num_envs
+        self.single_observation_space, self.single_action_space = spaces
+        self.observation_space, self.action_space = (batch_space(s, num_envs) for s in spaces)
+        if hasattr(vector, "AutoresetMode"):  # from Gymnasium 1.1
+            self.metadata["autoreset_mode"] = vector.AutoresetMode(self._mode)
+        self._done = np.zeros(num_envs, dtype=bool)
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Array, dict[str, Any]]:
+        """Seed simulation i with `seed + i`. `options` may set `qpos`, `qvel` and `reset_mask`."""
+        options = dict(options or {})
+        mask = np.asarray(options.pop("reset_mask", np.ones(self.num_envs, dtype=bool)))
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+            seed = range(seed, seed + self.num_envs)
+        seeds = [None] * self.num_envs if seed is None else seed
+        if len(seeds) != self.num_envs or mask.shape != (self.num_envs,):
+            raise InputError(f"A list of seeds or a reset_mask needs {self.num_envs} entries.")
+        self._reseed([one if chosen else None for one, chosen in zip(seeds, mask, strict=True)])
+        self._done[mask] = False
+        obs = self._restart(np.flatnonzero(mask), options).copy()
+        return obs, self._info(np.zeros(self.num_envs, dtype=bool), mask)
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+        """Hold `actions` (N, n) for one control period."""
+        core, waiting = self.core, self._done
+        commands = self._commands(actions, (self.num_envs, core.arm.n))
+        restarting = self._mode == "NextStep" and waiting.any()
+        reward, terminated, truncated, success = core.step(commands, ~waiting if restarting else None)
+        if restarting:
+            self._restart(np.flatnonzero(waiting))
+            reward[waiting] = terminated[waiting] = truncated[waiting] = success[waiting] = False
+        self._done = done = terminated | truncated
+        info = self._info(success, np.ones(self.num_envs, dtype=bool))
+        if self._mode == "SameStep" and done.any():
+            last = np.full(self.num_envs, None, dtype=object)
+            for row in np.flatnonzero(done):
+                last[row] = core.obs[row].copy()
+            info |= {"final_obs": last, "_final_obs": done.copy()}
+            info |= {"final_info": self._info(success, done), "_final_info": done.copy()}
+            self._restart(np.flatnonzero(done))
+        return core.obs.copy(), reward, terminated, truncated, info
+
+    def _info(self, success: Array, present: Array) -> dict[str, Any]:
+        info = {"is_success": success, "_is_success": present}
+        if self.model.nsensor:
+            info |= {"contact_force": self.core.sim.peak_force.copy(), "_contact_force": present}
+        return info
+
+    def render(self) -> Any:
+        """One frame (height, width, 3) for each simulation."""
+        if self.render_mode != "rgb_array":
+            return self._draw()
+        return tuple(self._draw(row) for row in range(self.num_envs))
+
+    def close_extras(self, **kwargs: Any) -> None:
+        """Free the OpenGL context, if any."""
+        self._shut()

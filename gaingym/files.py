@@ -1,0 +1,65 @@
+"""Writes that either finish or leave nothing, and arrays stored without pickle."""
+
+import io
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.errors import InputError
+
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace `path` with `content` in one step, making its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def refuse_existing(path: Path, overwrite: bool) -> None:
+    """Raise unless `path` is free or may be replaced."""
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
+
+
+def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
+    """An NPZ archive of `arrays`, with `header` as JSON in the array `header`."""
+    text = json.dumps({"format": kind, "version": version, **header}, allow_nan=False)
+    buffer = io.BytesIO()
+    np.savez_compressed(buffer, header=np.array(text), **arrays)  # type: ignore[arg-type]
+    return buffer.getvalue()
+
+
+def unpack(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and arrays of a file made by `pack`, which must be of this kind and version."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        header = json.loads(str(arrays.pop("header")))
+        found = header["format"], header["version"]
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path} is not a {kind} file, or is damaged.") from None
+    if found[0] != kind:
+        raise InputError(f"{path} is a {found[0]} file, not a {kind} file.")
+    if found[1] != version:
+        raise InputError(
+            f"{path} has format version {found[1]}, and this gaingym reads version {version}. "
+            "Upgrade gaingym."
+        )
+    return header, arrays

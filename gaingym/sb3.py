@@ -1,0 +1,106 @@
+"""The native `VecEnv` for Stable-Baselines3."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gaingym import task_of
+from gaingym.checks import Array
+from gaingym.envs.core import Core
+from gaingym.envs.face import RENDER_MODES, Face
+from gaingym.errors import InputError, missing_extra
+
+try:
+    from stable_baselines3.common.vec_env import VecEnv
+except ModuleNotFoundError:
+    raise missing_extra("gaingym.sb3 needs Stable-Baselines3", "rl") from None
+
+
+class ArmVecEnv(Face, VecEnv):
+    """A batch that resets by itself. Endings carry `episode`, as a `Monitor` would give them."""
+
+    def __init__(self, core: Core, render_mode: str | None = None) -> None:
+        spaces = self._open(core, render_mode)
+        self.num_envs = core.num_envs
+        VecEnv.__init__(self, core.num_envs, *spaces)
+        self.metadata = {"render_modes": RENDER_MODES, "render_fps": round(1 / core.sim.dt)}
+        self._returns = np.zeros(core.num_envs)
+        self._began = time.time()
+
+    def reset(self) -> Array:
+        """Start each simulation's next episode, with what `seed` and `set_options` last gave."""
+        self._reseed(self._seeds)
+        if any(self._options):
+            for row, options in enumerate(self._options):
+                self._restart(np.array([row]), options)
+        else:
+            self._restart(None)
+        self._reset_seeds()
+        self._reset_options()
+        self._returns[:] = 0.0
+        return self.core.obs.copy()
+
+    def step_async(self, actions: Array) -> None:
+        self._pending = self._commands(actions, (self.num_envs, self.core.arm.n))
+
+    def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
+        core = self.core
+        reward, terminated, truncated, success = core.step(self._pending)
+        self._returns += reward
+        done = terminated | truncated
+        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in truncated.tolist()]
+        if self.model.nsensor:
+            for info, force in zip(infos, core.sim.peak_force.tolist(), strict=True):
+                info["contact_force"] = force
+        if (rows := np.flatnonzero(done)).size:
+            elapsed = round(time.time() - self._began, 6)
+            for row in rows:
+                infos[row] |= {
+                    "terminal_observation": core.obs[row].copy(),
+                    "is_success": bool(success[row]),
+                    "episode": {"r": self._returns[row], "l": int(core.steps[row]), "t": elapsed},
+                }
+            self._returns[rows] = 0.0
+            self._restart(rows)
+        return core.obs.copy(), reward.astype(np.float32), done, infos
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        raise InputError(f"set_attr({attr_name!r}) would not reach the arm. Use set_gains.")
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any
+    ) -> list[Any]:
+        """Call a method of the whole batch, once."""
+        if len(list(self._get_indices(indices))) != self.num_envs:
+            raise InputError("A batch has no single environments to call. Give one row each.")
+        return [getattr(self, method_name)(*args, **kwargs)] * self.num_envs
+
+    def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
+        return [wrapper_class.__name__ == "Monitor" for _ in self._get_indices(indices)]
+
+    def get_images(self) -> Sequence[Array | None]:
+        return [self._draw(row) for row in range(self.num_envs)]
+
+    def render(self, mode: str | None = None) -> Array | None:
+        return self._draw() if self.render_mode == "human" else super().render(mode)
+
+    def close(self) -> None:
+        self._shut()
+
+
+def make_vec_env(
+    id: str, n_envs: int = 1, seed: int | None = None, render_mode: str | None = None, **kwargs: Any
+) -> ArmVecEnv:
+    """`n_envs` simulations of the environment `id`, with its usual arguments, in one batch.
+
+    Simulation i runs the episodes of a single environment seeded with `seed + i`.
+    """
+    env = ArmVecEnv(Core(task_of(id), n_envs, **kwargs), render_mode)
+    if seed is not None:
+        env.seed(seed)
+    return env

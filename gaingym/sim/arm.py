@@ -1,0 +1,162 @@
+"""An arm: its model, its own gains and limits, its inertia and its kinematics."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch
+
+from gaingym.checks import Array
+from gaingym.errors import InputError
+from gaingym.sim import anatomy, mjcf
+
+_SCRATCH = 256
+_POSITIONS = mujoco.mjtStage.mjSTAGE_POS.value
+
+
+class Arm:
+    """A fixed-base chain of n hinge or slide joints. Build one with `load_arm`.
+
+    Units are those of hinges (rad, N·m); on a slide, read metres and newtons.
+
+    Attributes:
+        home: the model's keyframe or reference pose, (n,).
+        kp, kd: the gains of the model's own actuators, (n,), or None for plain motors.
+        torque_range: lowest and highest motor torque, (n, 2), infinite where there is no limit.
+        limits: lowest and highest joint position, (n, 2), infinite where there is no limit.
+        friction, damping, stiffness: dry friction, passive drag and passive springs, each (n,).
+    """
+
+    def __init__(self, spec: mujoco.MjSpec, home: Array, kp: Array, kd: Array) -> None:
+        self.spec = spec
+        self.model = model = spec.compile()
+        self.n: int = model.nv
+        self.joint_names = [model.joint(j).name for j in range(self.n)]
+        self.home = home
+        self.kp, self.kd = (kp, kd) if (kp > 0).all() else (None, None)
+        self.hinges = model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE.value
+        self.limits = _ranges(model.jnt_limited, model.jnt_range)
+        self.torque_range = _ranges(model.jnt_actfrclimited, model.jnt_actfrcrange)
+        self.torque_limit = np.abs(self.torque_range).min(axis=1)
+        bits, off = mujoco.mjtDisableBit, model.opt.disableflags
+        self.friction = model.dof_frictionloss * (
+            not off & (bits.mjDSBL_FRICTIONLOSS.value | bits.mjDSBL_CONSTRAINT.value)
+        )
+        self.damping = model.dof_damping * (not off & bits.mjDSBL_DAMPER.value)
+        self.stiffness = model.jnt_stiffness * (not off & bits.mjDSBL_SPRING.value)
+        self.tip_site: int = model.site(mjcf.TIP).id
+        self.tip_body: int = model.body(mjcf.TIP).id
+        self._data = mujoco.MjData(model)
+        self._scratch = Batch(model, _SCRATCH, 1)
+        self._qpos, self._sites = self._scratch.bind("qpos"), self._scratch.bind("site_xpos")
+
+    def inertia(self, q: Array) -> Array:
+        """The mass matrix at pose q (n,), armature included; (n, n) in kg·m²."""
+        self._pose(q)
+        matrix = np.empty((self.n, self.n))
+        for column, unit in zip(matrix, np.eye(self.n), strict=True):
+            mujoco.mj_mulM(self.model, self._data, column, unit)
+        return matrix
+
+    def torque_for(self, q: Array, velocity: Array, acceleration: Array) -> Array:
+        """Torque (n,) that a motion needs beyond gravity compensation and dry friction."""
+        self._pose(q)
+        gravity = self._data.qfrc_bias.copy()
+        self._pose(q, velocity)
+        moving = self._data.qfrc_bias - gravity - self._data.qfrc_passive
+        return moving + self.inertia(q) @ acceleration
+
+    def _pose(self, q: Array, velocity: Array | float = 0.0) -> None:
+        self._data.qpos[:], self._data.qvel[:] = q, velocity
+        mujoco.mj_fwdPosition(self.model, self._data)
+        mujoco.mj_fwdVelocity(self.model, self._data)
+
+    def tips(self, q: Array) -> Array:
+        """Tip positions (N, 3) in world metres at poses q (N, n)."""
+        tips = np.empty((len(q), 3))
+        for at in range(0, len(q), _SCRATCH):
+            ids = np.arange(min(_SCRATCH, len(q) - at), dtype=np.int32)
+            self._qpos[ids] = q[at : at + _SCRATCH]
+            self._scratch.forward(ids, _POSITIONS)
+            tips[at : at + _SCRATCH] = self._sites[ids, self.tip_site]
+        return tips
+
+    def kinematics(self, q: Array) -> tuple[Array, Array]:
+        """Tip positions (N, 3) and their Jacobians (N, 3, n) at poses q (N, n)."""
+        tips, jacobians = np.empty((len(q), 3)), np.empty((len(q), 3, self.n))
+        for at in range(0, len(q), _SCRATCH):
+            rows = slice(at, at + _SCRATCH)
+            tips[rows] = self.tips(q[rows])
+            ids = np.arange(len(tips[rows]), dtype=np.int32)
+            jacobians[rows] = self._scratch.jac(self.tip_body, tips[rows], ids)[0]
+        return tips, jacobians
+
+    @cached_property
+    def span(self) -> Array:
+        """Finite joint ranges (n, 2): where there is no limit, half a turn or 1 m each way."""
+        free = self.home[:, None] + np.where(self.hinges, np.pi, 1.0)[:, None] * [-1, 1]
+        return np.where(np.isfinite(self.limits), self.limits, free)
+
+    @cached_property
+    def base(self) -> Array:
+        """Where the first joint is, (3,) in world metres."""
+        self._pose(self.home)
+        return self._data.xanchor[0].copy()
+
+    @cached_property
+    def reach(self) -> float:
+        """The arm's size in metres: its links laid end to end, plus half of each slide's travel.
+
+        Offsets along the first joint's axis do not count, as they add height and not reach.
+        """
+        self._pose(self.home)
+        links = np.diff([*self._data.xanchor, self._data.site_xpos[self.tip_site]], axis=0)
+        if self.hinges[0]:
+            links -= np.outer(links @ self._data.xaxis[0], self._data.xaxis[0]) * self._planar()
+        travel = np.ptp(self.span[~self.hinges], axis=1).sum() / 2
+        return round(float(np.linalg.norm(links, axis=1).sum() + travel), 9)
+
+    def _planar(self) -> Array:
+        """For each link, whether every joint up to it turns about the first one's axis; (n, 1)."""
+        parallel = np.abs(self._data.xaxis @ self._data.xaxis[0]) > 0.999
+        return np.logical_and.accumulate(parallel)[:, None]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of everything that decides the arm's motion."""
+        binary = np.empty(mujoco.mj_sizeModel(self.model), dtype=np.uint8)
+        mujoco.mj_saveModel(self.model, None, binary)
+        gains = [] if self.kp is None else [self.kp, self.kd]
+        return hashlib.sha256(binary.tobytes() + np.array([self.home, *gains]).tobytes()).hexdigest()
+
+
+def _ranges(limited: Array, ranges: Array) -> Array:
+    return np.where(limited.astype(bool)[:, None], ranges, [-np.inf, np.inf])
+
+
+def load_arm(
+    source: mjcf.Source = "planar2", tip: str | None = None, joints: Sequence[str] | None = None
+) -> Arm:
+    """Load a built-in arm by name, an MJCF file or an `MjSpec`, which is left unchanged.
+
+    Args:
+        tip: the site or body that does the task. By default a site on the last link, or else
+            the far end of that link and what it carries.
+        joints: the joints to control, base first. By default those between the base and the tip,
+            grippers left out. All others are held rigid at the home pose.
+    """
+    spec, model = mjcf.read_spec(source)
+    data = mujoco.MjData(model)
+    data.qpos[:] = anatomy.home_qpos(model)
+    mujoco.mj_kinematics(model, data)
+    chain, body, point = anatomy.find_arm(model, data, tip, joints)
+    kp, kd, limits = mjcf.own_servos(model, chain)
+    try:
+        mjcf.rewrite(spec, model, data, chain, (body, point), limits)
+        return Arm(spec, data.qpos[model.jnt_qposadr[chain]].copy(), kp, kd)
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"Cannot make an arm of {source}: {str(error).strip()}") from None

@@ -1,0 +1,94 @@
+"""Gusts, action noise and shoves, for a whole batch."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gaingym.checks import Array, number, per_joint, whole
+from gaingym.errors import InputError, unknown_name
+from gaingym.sim import streams
+from gaingym.sim.servo import GUST_WINDOW
+from gaingym.sim.simulator import Simulator
+
+KINDS = ("torque", "velocity", "wind", "action", "shove")
+
+
+class Disturbance:
+    """One source of disturbance on one simulator.
+
+    Args:
+        kind: `torque` (N·m), `velocity` (Kd times a speed in rad/s), `wind` (N on the tip),
+            `action` (added to the command) or `shove` (a displacement in rad, once).
+        std: one number, or one a joint (for wind, one a world axis). For the three gusts it is
+            the standard deviation of the mean over 50 ms. For a shove it is the displacement.
+        correlation_time: seconds over which the noise remembers itself; None for white noise.
+        step: for a shove, the control step at whose end it comes.
+        beside: the disturbances already there, so that two of a kind draw different noise.
+    """
+
+    def __init__(
+        self,
+        sim: Simulator,
+        beside: Sequence["Disturbance"],
+        kind: str,
+        std: Any,
+        correlation_time: float | None = None,
+        step: int = 10,
+    ) -> None:
+        if kind not in KINDS:
+            raise unknown_name("kind of disturbance", kind, KINDS)
+        self.kind, self.step = kind, whole("step", step, 1, 10**9)
+        self.std = per_joint(f"The {kind} std", std, 3 if kind == "wind" else sim.arm.n)
+        if kind != "shove" and (self.std < 0).any():
+            raise InputError(f"The {kind} std cannot be negative, got {std!r}.")
+        tau = number("correlation_time", correlation_time or 0.0)
+        self.purpose = f"{kind} {sum(other.kind == kind for other in beside)}"
+        self.pieces = 1 if kind == "action" else sim.pieces
+        hold = sim.dt / self.pieces
+        self.memory = math.exp(-hold / tau) if tau else 0.0
+        self.scale = self.std
+        if kind in ("torque", "velocity", "wind"):
+            self.scale = self.std / math.sqrt(_variance_of_mean(GUST_WINDOW / hold, self.memory))
+        self._last = np.zeros((sim.size, len(self.std)))
+
+    def draw(self, keys: Array, steps: Array) -> Array:
+        """The noise (N, pieces, width) of each simulation's control step number `steps` (N,)."""
+        width = len(self.std)
+        noise = streams.normal(keys, self.purpose, self.pieces * width, steps)
+        noise = noise.reshape(-1, self.pieces, width)
+        if self.memory:
+            for piece in range(self.pieces):
+                carried = self.memory * self._last + math.sqrt(1 - self.memory**2) * noise[:, piece]
+                # An episode's first draw already has the stationary spread.
+                first = (steps[:, None] == 0) & (piece == 0)
+                noise[:, piece] = self._last = np.where(first, noise[:, piece], carried)
+        return noise * self.scale
+
+
+def _variance_of_mean(count: float, memory: float) -> float:
+    """Variance of the mean of `count` terms of a unit AR(1) series; `count` need not be whole."""
+    if memory > 1 - 1e-5:
+        return 1.0
+    total = count * (1 + memory) / (1 - memory)
+    return (total - 2 * memory * (1 - memory**count) / (1 - memory) ** 2) / count**2
+
+
+def combine(
+    disturbances: Sequence[Disturbance], kd: Array, keys: Array, steps: Array
+) -> tuple[Array | None, Array | None, Array | None]:
+    """One step's command noise (N, n), joint torque (N, pieces, n) and tip force (N, pieces, 3).
+
+    Each is None if nothing makes it.
+    """
+    totals: dict[str, Array] = {}
+    for disturbance in disturbances:
+        if disturbance.kind == "shove":
+            continue
+        kind, noise = disturbance.kind, disturbance.draw(keys, steps)
+        if kind == "velocity":
+            kind, noise = "torque", noise * kd[:, None]
+        totals[kind] = totals[kind] + noise if kind in totals else noise
+    command = totals["action"][:, 0] if "action" in totals else None
+    return command, totals.get("torque"), totals.get("wind")

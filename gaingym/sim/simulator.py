@@ -1,0 +1,177 @@
+"""N simulations of one arm under the PD law, with a zero-order hold and a command delay."""
+
+import math
+from functools import lru_cache
+from itertools import pairwise
+
+import mujoco
+import numpy as np
+from mujoco.batch import Batch, SimulationError
+
+from gaingym.checks import Array, number
+from gaingym.errors import DivergenceError, unknown_name
+from gaingym.sim.arm import Arm
+from gaingym.sim.mjcf import TIP
+from gaingym.sim.servo import MODES, gust_pieces
+
+_NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
+_POSITIONS = mujoco.mjtStage.mjSTAGE_POS.value
+
+
+class Simulator:
+    """The physics of a batch. The arm's n joints come first in `model`; a task may add more.
+
+    Attributes:
+        qpos, qvel, tip: live views of the state, (N, nq), (N, nv) and (N, 3).
+        kp, kd: each simulation's gains, (N, n).
+        substeps: each simulation's physics steps in a control period, (N,).
+        meter: while true, every step fills `peak_torque` and `mean_torque` (N, n) of the motors.
+        peak_force: the largest reading of the model's first sensor in the last step, (N,).
+    """
+
+    def __init__(
+        self,
+        arm: Arm,
+        model: mujoco.MjModel,
+        size: int,
+        control_hz: float,
+        mode: str,
+        delay: float,
+        threads: int,
+    ) -> None:
+        if mode not in MODES:
+            raise unknown_name("action_mode", mode, MODES)
+        self.arm, self.model, self.size, self.mode = arm, model, size, mode
+        self.dt = self.period(control_hz)
+        self.delay = number("delay", delay, 0, 1)
+        self.pieces = gust_pieces(self.dt)
+        self.batch = batch = Batch(model, size, threads)
+        self.qpos, self.qvel, self._ctrl = (batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
+        self.tip = batch.bind("site_xpos")[:, model.site(TIP).id]
+        self.torque = batch.bind("qfrc_applied")[:, : arm.n]
+        self.force = batch.bind("xfrc_applied")[:, arm.tip_body, :3]
+        self.kp, self.kd, self.peak_torque, self.mean_torque = np.zeros((4, size, arm.n))
+        self.peak_force = np.zeros(size)
+        self.substeps = np.ones(size, dtype=int)
+        self.meter = False
+        self._senses = model.nsensor > 0
+        self._loaded = False
+        self._rates: list[int] = []
+        self._late = math.floor(self.delay / self.dt + 1e-9)
+        self._fraction = round(max(0.0, self.delay / self.dt - self._late), 9)
+        # A ring of the targets sent so far; the newest is at `_head`.
+        self._sent = np.zeros((self._late + 2, size, arm.n))
+        self._head = 0
+
+    @staticmethod
+    def period(control_hz: float) -> float:
+        """Seconds between commands, for an accepted rate."""
+        return 1 / number("control_hz", control_hz, 1, 1000)
+
+    def set_gains(self, rows: Array, kp: Array, kd: Array, substeps: Array | int) -> None:
+        """Give the simulations `rows` new gains, (len(rows), n) or (1, n), and physics steps."""
+        self.kp[rows], self.kd[rows], self.substeps[rows] = kp, kd, substeps
+        self._rates = np.unique(self.substeps).tolist()
+        gain, bias = self.batch.expand("actuator_gainprm"), self.batch.expand("actuator_biasprm")
+        gain[rows, :, 0] = kd if self.mode == "velocity" else kp
+        bias[rows, :, 1] = 0.0 if self.mode == "velocity" else -kp
+        bias[rows, :, 2] = -kd
+        self.batch.expand("opt.timestep")[:] = self.dt / self.substeps
+        # The batch runs a copy; the model that users see shows the first simulation.
+        self.model.actuator_gainprm[:], self.model.actuator_biasprm[:] = gain[0], bias[0]
+        self.model.opt.timestep = self.dt / self.substeps[0]
+
+    def reset(self, rows: Array, qpos: Array, qvel: Array) -> None:
+        """Restart the simulations `rows` (sorted), solver warm start and pending commands too."""
+        self.batch.reset(rows, stage=_NO_STAGE)
+        self.qpos[rows], self.qvel[rows] = qpos, qvel
+        self._sent[:, rows] = (qvel if self.mode == "velocity" else qpos)[:, : self.arm.n]
+        self.peak_force[rows] = 0.0
+        self.batch.forward(rows, _POSITIONS)
+
+    def displace(self, rows: Array, displacement: Array) -> None:
+        """Move the joints of the simulations `rows` at once, keeping their velocities."""
+        self.qpos[rows, : self.arm.n] += displacement
+        self.batch.forward(rows, _POSITIONS)
+
+    def step(
+        self,
+        commands: Array,
+        torque: Array | None = None,
+        force: Array | None = None,
+        active: Array | None = None,
+    ) -> None:
+        """Hold `commands` (N, n) for one control period.
+
+        Args:
+            torque: outside torque on the joints in each gust piece, (N, pieces, n).
+            force: outside force on the tip in each gust piece, (N, pieces, 3) in newtons.
+            active: which simulations to advance, (N,); the others stand still.
+        """
+        target = commands + self.qpos[:, : self.arm.n] if self.mode == "delta" else commands
+        older = target
+        if self.delay:
+            self._head = (self._head + 1) % len(self._sent)
+            self._sent[self._head] = target
+            target = self._sent[self._head - self._late]
+            older = self._sent[self._head - self._late - 1]
+        loaded = torque is not None or force is not None
+        if self._loaded:
+            self.torque[:] = self.force[:] = 0.0
+        self._loaded = loaded
+        if self.meter or self._senses:
+            self.peak_torque[:] = self.mean_torque[:] = self.peak_force[:] = 0.0
+        for substeps in self._rates:
+            rows = active
+            if len(self._rates) > 1:
+                rows = (self.substeps == substeps) & (True if active is None else active)
+            plan = _segments(substeps, self.pieces if loaded else 1, self._fraction)
+            for count, piece, stale, last in plan:
+                self._ctrl[:] = target + stale * (older - target) if stale else target
+                if torque is not None:
+                    self.torque[:] = torque[:, piece]
+                if force is not None:
+                    self.force[:] = force[:, piece]
+                self._advance(rows, count, substeps, last)
+        if np.count_nonzero(self.batch.warning):
+            self._diverged()
+
+    def _advance(self, rows: Array | None, count: int, substeps: int, last: bool) -> None:
+        try:
+            if not (self.meter or self._senses):
+                # Without the position stage the tip would lag the joints by one substep.
+                self.batch.step(rows, count, _POSITIONS if last else _NO_STAGE)
+                return
+            log = self.batch.rollout(count, record=("qfrc_actuator", "sensordata"), ids=rows)
+            if last:
+                self.batch.forward(rows, _POSITIONS)
+        except SimulationError as error:
+            raise DivergenceError(f"The simulation failed: {error}") from None
+        at = slice(None) if rows is None else rows
+        motors = log["qfrc_actuator"][..., : self.arm.n]
+        self.peak_torque[at] = np.maximum(self.peak_torque[at], np.abs(motors).max(axis=1))
+        self.mean_torque[at] += motors.sum(axis=1) / substeps
+        if self._senses:
+            self.peak_force[at] = np.maximum(self.peak_force[at], log["sensordata"][..., 0].max(1))
+
+    def _diverged(self) -> None:
+        row, kind = np.argwhere(self.batch.warning.any(axis=-1))[0]
+        raise DivergenceError(
+            f"Simulation {row} diverged ({mujoco.mjtWarning(kind).name}) at kp={self.kp[row]}, "
+            f"kd={self.kd[row]}. Its state is not data: reset it, and check that the commands "
+            "and disturbances are of a sane size."
+        )
+
+
+@lru_cache(maxsize=256)
+def _segments(substeps: int, pieces: int, fraction: float) -> list[tuple[int, int, float, bool]]:
+    """Runs of substeps with constant inputs: (count, gust piece, old command's share, is last).
+
+    The old command acts for `fraction` of the period. The substep in which it ends gets a blend.
+    """
+    switch, length = fraction * substeps, substeps // pieces
+    cuts = sorted({*range(0, substeps + 1, length), math.floor(switch), math.ceil(switch)})
+    return [
+        (end - start, start // length, min(1.0, max(0.0, switch - start)), end == substeps)
+        for start, end in pairwise(cuts)
+    ]

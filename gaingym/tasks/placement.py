@@ -1,0 +1,100 @@
+"""Scale a flat course and put it where an arm's tip can follow it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.errors import InputError
+from gaingym.sim.arm import Arm
+from gaingym.sim.steering import apply, ready_pose, solve_poses
+
+_CENTRE = 0.55  # a course is drawn about y = 0.55, for an arm of reach 1 at the origin
+_SCALES = (1.0, 0.8, 0.65, 0.5, 0.4, 0.3, 0.2)
+_LEAST_DEXTERITY = 0.08
+_LIMIT_MARGIN = 0.04  # of each joint's range
+_placed: dict[tuple[str, bytes], "Placement"] = {}
+
+
+@dataclass(frozen=True)
+class Placement:
+    """world = origin + scale × (x, y, z) @ axes. `pose` (n,) has the tip at the first point."""
+
+    origin: Array
+    axes: Array
+    scale: float
+    pose: Array
+
+    def to_course(self, world: Array) -> Array:
+        """World points (N, 3) in the course's coordinates."""
+        return apply(self.axes / self.scale, world - self.origin)
+
+    def to_world(self, course: Array) -> Array:
+        """Course points (N, 3) in world metres."""
+        return self.origin + self.vector(course)
+
+    def vector(self, course: Array) -> Array:
+        """Course displacements or velocities (N, 3) in the world."""
+        return apply(self.axes.T * self.scale, course)
+
+
+def place(arm: Arm, points: Array) -> Placement:
+    """The largest placement at which the tip can visit `points` (K, 2), in order, with ease.
+
+    The plane passes through the tip's ready position. It is horizontal if the arm allows.
+    """
+    key = (arm.fingerprint, points.tobytes())
+    if key not in _placed:
+        if len(_placed) > 64:
+            _placed.clear()
+        _placed[key] = _search(arm, np.pad(points, ((0, 0), (0, 1))))
+    return _placed[key]
+
+
+def _search(arm: Arm, points: Array) -> Placement:
+    if arm.n < 2 or not arm.reach:
+        raise InputError("This task needs an arm whose tip can move in a plane; this one's cannot.")
+    ready = ready_pose(arm)
+    tip = arm.tips(ready[None])[0]
+    for planes in _planes(arm, ready, tip - arm.base):
+        for scale in np.array(_SCALES) * arm.reach:
+            for axes in planes:
+                level = arm.base + axes[2] * (axes[2] @ (tip - arm.base))
+                centres = [level + axes[1] * arm.reach * far for far in (_CENTRE, 0.45, 0.65)]
+                for centre in (*centres, tip):
+                    trial = Placement(centre - axes[1] * scale * _CENTRE, axes, scale, ready)
+                    if (pose := _follow(arm, trial, points)) is not None:
+                        return Placement(trial.origin, axes, float(scale), pose)
+    raise InputError(
+        "Found no plane in which the arm's tip can follow the course. Check `tip` and the joint "
+        "ranges, or give the model a keyframe named 'home' in the middle of its workspace."
+    )
+
+
+def _planes(arm: Arm, ready: Array, outward: Array) -> Iterator[list[Array]]:
+    """For each plane the tip can move in, its axes turned so that y points outward, best first."""
+    jacobian = arm.kinematics(ready[None])[1][0]
+    movable = jacobian @ np.linalg.pinv(jacobian, rcond=1e-6)
+    for normal in np.eye(3)[::-1]:
+        across = [axis for axis in (*np.eye(3), *-np.eye(3)) if not axis @ normal]
+        if all(np.allclose(movable @ axis, axis, atol=1e-4) for axis in across):
+            across.sort(key=lambda axis: -round(axis @ outward, 9))
+            yield [np.array([np.cross(y, normal), y, normal]) for y in across[:2]]
+
+
+def _follow(arm: Arm, trial: Placement, points: Array) -> Array | None:
+    """The pose at the first point, or None if the tip cannot follow all the points from there."""
+    targets = trial.to_world(points)
+    low, high = arm.limits.T
+    margin = _LIMIT_MARGIN * np.ptp(arm.span, axis=1)
+    first = pose = solve_poses(arm, targets[:1], trial.pose, trial.pose)[0][0]
+    for target in targets:
+        poses, miss = solve_poses(arm, target[None], pose, first, rounds=8)
+        pose = poses[0]
+        values = np.linalg.svd(arm.kinematics(poses)[1][0], compute_uv=False) / trial.scale
+        if miss[0] > 1e-3 * trial.scale or values[values > 1e-6][-1] < _LEAST_DEXTERITY:
+            return None
+        if (pose < low + margin).any() or (pose > high - margin).any():
+            return None
+    return first

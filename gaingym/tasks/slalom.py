@@ -1,0 +1,125 @@
+"""Weave a cup between posts to a mat.
+
+Lengths are in course units: metres on an arm of 1 m reach, scaled with the course on others.
+"""
+
+import math
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from gaingym.checks import Array, whole
+from gaingym.sim import streams
+from gaingym.sim.arm import Arm
+from gaingym.sim.servo import Servo
+from gaingym.sim.simulator import Simulator
+from gaingym.sim.steering import joint_velocity, solve_poses
+from gaingym.tasks import base
+from gaingym.tasks.base import Marker, Outline, Verdict
+from gaingym.tasks.placement import place
+
+MOST_POSTS = 6
+START_X, FIRST_POST, SPACING, CENTRE_Y, SWING = -0.5, -0.3, 0.2, 0.55, 0.1
+POST_RADIUS, CUP_RADIUS, TUBE, MAT_DEPTH = 0.035, 0.015, 0.04, 0.02
+START_SPREAD, SPEED, LOOK_AHEAD = 0.01, 0.15, 0.06
+
+
+def path_y(x: Array, posts: int) -> Array:
+    """The path's y at each x: a cosine between the posts, with a quarter wave at either end."""
+    last = FIRST_POST + SPACING * (posts - 1)
+    turns = np.interp(x, [START_X, FIRST_POST, last, last + 0.1], [-0.5, 0, posts - 1, posts - 0.5])
+    return CENTRE_Y + SWING * np.cos(np.pi * turns)
+
+
+class Slalom(base.Task):
+    """Reach the mat without touching any of `posts` posts (1 to 6)."""
+
+    def __init__(self, arm: Arm, dt: float, posts: int = 5) -> None:
+        super().__init__(arm, dt)
+        self.posts = whole("posts", posts, 1, MOST_POSTS)
+        self.post_x = FIRST_POST + SPACING * np.arange(self.posts)
+        self.end_x = float(self.post_x[-1] + 0.1)
+        self.steps = math.floor(1.6 * (self.end_x - START_X) / (SPEED * dt) + 1e-9) + 1
+        self.feature_names = ["x", "y", "z", "off_path", "path_ahead"]
+        # Placed for the longest course, so that its length changes nothing else.
+        x = np.linspace(START_X, FIRST_POST + SPACING * (MOST_POSTS - 0.5), 53)
+        self.placement = place(arm, np.column_stack([x, path_y(x, MOST_POSTS)]))
+        self.start_pose = self.placement.pose
+        offsets = np.linspace(-5, 5, 11) * START_SPREAD
+        starts = self.placement.to_world([START_X, CENTRE_Y, 0] + np.outer(offsets, [0, 1, 0]))
+        # A polynomial in the offset stands in for inverse kinematics at every reset.
+        poses = solve_poses(arm, starts, self.start_pose, rounds=12)[0]
+        self._starts = polynomial.polyfit(offsets, poses, 4)
+
+    def start(self, keys: Array) -> tuple[Array, Array, Array]:
+        qpos = self.start_at(START_SPREAD * streams.normal(keys, "start", 1)[:, 0])
+        return qpos, np.zeros_like(qpos), np.empty((len(keys), 0))
+
+    def start_at(self, offsets: Array) -> Array:
+        """Start poses (N, n) with the cup `offsets` (N,) to the side of the path."""
+        return polynomial.polyval(offsets, self._starts).T
+
+    def features(self, sim: Simulator, goal: Array, steps: Array) -> tuple[Array, ...]:
+        cup = self.placement.to_course(sim.tip)
+        path = path_y(cup[:, :1] + [0, LOOK_AHEAD], self.posts)
+        return cup, cup[:, 1:2] - path[:, :1], path[:, 1:] - path[:, :1]
+
+    def judge(self, before: Array, after: Array) -> Verdict:
+        (x0, y0), (x, y) = self.plan(before).T, self.plan(after).T
+        dx, dy = (x - x0)[:, None], (y - y0)[:, None]
+        # The nearest point of the whole step to each post, or a slow rate would pass through one.
+        to_x, to_y = self.post_x - x0[:, None], CENTRE_Y - y0[:, None]
+        along = ((to_x * dx + to_y * dy) / np.maximum(dx * dx + dy * dy, 1e-18)).clip(0, 1)
+        gaps = (to_x - along * dx) ** 2 + (to_y - along * dy) ** 2
+        touched = (gaps < (POST_RADIUS + CUP_RADIUS) ** 2).any(axis=1)
+        arrived = (x > self.end_x - MAT_DEPTH) & ~touched
+        # Capped, so that hurry does not pay; going back costs in full, so that pacing does not.
+        progress = (x - x0) / (SPEED * self.dt)
+        closeness = np.exp(-((self._off_path(after) / TUBE) ** 2))
+        reward = np.minimum(progress, np.minimum(np.abs(progress), 1.0) * closeness)
+        reward = reward * (self.dt / base.REWARD_PERIOD) + base.SUCCESS_BONUS * arrived
+        return Verdict(reward, arrived, touched)
+
+    def _off_path(self, obs: Array) -> Array:
+        return np.hypot(obs[..., 2 * self.n + 2], obs[..., 2 * self.n + 3])
+
+    def astray(self, runs: Array) -> Array:
+        return self._off_path(runs) > TUBE
+
+    def expert(self, obs: Array, servo: Servo) -> Array:
+        q = self.pose_ahead(obs, servo)
+        tip, jacobian = self.arm.kinematics(q)
+        cup = self.placement.to_course(tip)
+        x = np.minimum(cup[:, 0] + LOOK_AHEAD, self.end_x)
+        heading = np.column_stack([x, path_y(x, self.posts), np.zeros_like(x)]) - cup
+        speed = SPEED * np.clip((self.end_x - cup[:, 0]) / LOOK_AHEAD + 0.1, 0, 1)
+        heading *= (speed / np.maximum(np.linalg.norm(heading, axis=1), 1e-9))[:, None]
+        wanted = joint_velocity(
+            self.arm, jacobian, self.placement.vector(heading), self.start_pose - q, base.SPEED_LIMIT
+        )
+        return self.follow(obs, servo, wanted)
+
+    def plan(self, obs: Array) -> Array:
+        return obs[..., 2 * self.n : 2 * self.n + 2]
+
+    def outline(self) -> Outline:
+        x = np.linspace(START_X, self.end_x, 20 * self.posts + 11)
+        posts = np.array([[post, CENTRE_Y, POST_RADIUS] for post in self.post_x])
+        return Outline(("x", "y"), np.column_stack([x, path_y(x, self.posts)]), posts)
+
+    def markers(self, obs: Array) -> list[Marker]:
+        scale = self.placement.scale
+
+        def upright(x: float, y: float, radius: float, top: float, colour: base.Colour) -> Marker:
+            ends = self.placement.to_world(np.array([[x, y, -0.03], [x, y, top]]))
+            return Marker("cylinder", ends[0], ends[1], radius * scale, colour)
+
+        path = np.pad(self.outline().path, ((0, 0), (0, 1)), constant_values=-0.028)
+        cup = self.placement.to_world(obs[None, 2 * self.n : 2 * self.n + 3])[0]
+        up = self.placement.axes[2] * 0.02 * scale
+        return [
+            *base.polyline(self.placement.to_world(path), 0.003 * scale),
+            *(upright(x, CENTRE_Y, POST_RADIUS, 0.06, (0.8, 0.28, 0.22, 1)) for x in self.post_x),
+            upright(self.end_x + 0.04, CENTRE_Y, 0.04 + MAT_DEPTH, -0.026, base.GOAL_COLOUR),
+            Marker("cylinder", cup - up, cup + up, CUP_RADIUS * scale, base.TIP_COLOUR),
+        ]

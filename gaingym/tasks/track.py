@@ -1,0 +1,136 @@
+"""Follow a joint path, and fail on leaving a tube around it."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaingym.checks import Array, finite, number, whole
+from gaingym.errors import InputError
+from gaingym.sim.arm import Arm
+from gaingym.sim.servo import Servo
+from gaingym.sim.simulator import Simulator
+from gaingym.tasks import base
+from gaingym.tasks.base import Marker, Outline, Verdict
+
+MOST_STEPS = 1_000_000
+_RETURN_RATE = 5.0  # 1/s, in velocity mode, where the controller holds no position
+
+
+class Track(base.Task):
+    """Stay nearer than `radius` (rad, Euclidean over joints) to a path for `steps` steps.
+
+    `reference` is None to hold the home pose, an array (steps + 1, n) of poses, or a function
+    from seconds to a pose. `steps` is 50 unless the array says otherwise.
+    """
+
+    succeeds_by_lasting = True
+
+    def __init__(
+        self,
+        arm: Arm,
+        dt: float,
+        radius: float = 0.3,
+        steps: int | None = None,
+        reference: ArrayLike | Callable[[float], ArrayLike] | None = None,
+    ) -> None:
+        super().__init__(arm, dt)
+        self.radius = np.inf if radius == np.inf else number("radius", radius, 1e-12)
+        self.steps = whole("steps", 50 if steps is None else steps, 1, MOST_STEPS)
+        if callable(reference):
+            reference = [reference(step * dt) for step in range(self.steps + 1)]  # type: ignore[assignment]
+        if reference is None:
+            self.path = np.broadcast_to(arm.home, (self.steps + 1, arm.n))
+        else:
+            self.path = self._check_path(finite("reference", reference), steps)
+            self.steps = len(self.path) - 1
+        self.start_pose = self.path[0].copy()
+        self.feature_names = ["phase", *(f"{name}_reference" for name in arm.joint_names)]
+        self.told = {0: 0.5 / self.steps}
+        self._velocity = np.gradient(self.path, dt, axis=0, edge_order=min(2, self.steps))  # type: ignore[call-overload]
+        # A held command stands for the middle of its period.
+        self._middle = (self.path[1:] + self.path[:-1]) / 2
+        self._speed = np.diff(self.path, axis=0) / dt
+        motion = zip(self._middle, self._speed, np.diff(self._velocity, axis=0) / dt, strict=True)
+        if reference is None:
+            self._torque = np.broadcast_to(arm.torque_for(*next(motion)), self._speed.shape)
+        else:
+            self._torque = np.array([arm.torque_for(*state) for state in motion])
+            self._torque += arm.friction * np.tanh(self._speed / 0.01)
+
+    def _check_path(self, path: Array, steps: int | None) -> Array:
+        if path.ndim == 1 and self.n == 1:
+            path = path[:, None]
+        rows = 2 if steps is None else steps + 1
+        if path.ndim != 2 or path.shape[1] != self.n or not rows <= len(path) <= MOST_STEPS + 1:
+            raise InputError(
+                f"reference must have shape (steps + 1, {self.n}), with at least {rows} rows, "
+                f"got {path.shape}."
+            )
+        if ((path < self.arm.limits[:, 0]) | (path > self.arm.limits[:, 1])).any():
+            raise InputError(f"reference leaves the joint ranges {self.arm.limits.tolist()}.")
+        return path.copy() if steps is None else path[:rows].copy()
+
+    def start(self, keys: Array) -> tuple[Array, Array, Array]:
+        rows = (len(keys), 1)
+        return np.tile(self.path[0], rows), np.tile(self._velocity[0], rows), np.empty((rows[0], 0))
+
+    def features(self, sim: Simulator, goal: Array, steps: Array) -> tuple[Array, ...]:
+        steps = np.minimum(steps, self.steps)
+        return steps[:, None] / self.steps, self.path[steps]
+
+    def error(self, obs: Array) -> Array:
+        """Joint position minus the reference, (..., n) in rad."""
+        return obs[..., : self.n] - obs[..., 2 * self.n + 1 : 3 * self.n + 1]
+
+    def judge(self, before: Array, after: Array) -> Verdict:
+        used = np.linalg.norm(self.error(after), axis=-1) / self.radius
+        reward = np.maximum(0.0, 1 - used**2) * (self.dt / base.REWARD_PERIOD)
+        return Verdict(reward, np.zeros(len(after), dtype=bool), used >= 1)
+
+    def astray(self, runs: Array) -> Array:
+        return np.linalg.norm(self.error(runs), axis=-1) >= self.radius
+
+    def expert(self, obs: Array, servo: Servo) -> Array:
+        step = np.round(obs[:, 2 * self.n] * self.steps) + servo.delay / self.dt
+        middle, speed, torque = (
+            _between_rows(table, step) for table in (self._middle, self._speed, self._torque)
+        )
+        if servo.mode == "velocity":
+            rate = min(_RETURN_RATE, 0.5 / (self.dt + 2 * servo.delay))
+            pull = np.clip(-rate * self.error(obs), -base.SPEED_LIMIT, base.SPEED_LIMIT)
+            return speed + torque / servo.kd + self.follow(obs, servo, speed + pull) - self.follow(
+                np.hstack([obs[:, : self.n], speed]), servo, speed
+            )
+        target = middle + (torque + servo.kd * speed) / servo.kp
+        return target if servo.mode == "absolute" else target - obs[:, : self.n]
+
+    def command_limit(self, servo: Servo) -> Array:
+        speed, torque = np.abs(self._speed).max(axis=0), np.abs(self._torque).max(axis=0)
+        needed = (torque + servo.kd * speed) / servo.gain
+        if servo.mode == "velocity":
+            return needed + 2 * servo.limit(base.SPEED_LIMIT)
+        lead = speed * (self.dt + servo.delay) + min(self.radius, 2 * np.pi)
+        if servo.mode == "absolute":
+            lead = lead + np.abs(self.path - self.arm.span.mean(axis=1)).max(axis=0)
+        return needed + lead
+
+    def plan(self, obs: Array) -> Array:
+        seconds = obs[..., 2 * self.n] * self.steps * self.dt
+        return np.stack([seconds, np.linalg.norm(self.error(obs), axis=-1)], axis=-1)
+
+    def outline(self) -> Outline:
+        edge = np.array([[0.0, self.radius], [self.steps * self.dt, self.radius]])
+        return Outline(("time (s)", "distance from the reference (rad)"), edge)
+
+    def markers(self, obs: Array) -> list[Marker]:
+        way = self.arm.tips(self.path[:: max(1, self.steps // 100)])
+        now = self.arm.tips(obs[None, 2 * self.n + 1 : 3 * self.n + 1])[0]
+        size = 0.003 * (self.arm.reach or 1.0)
+        return [*base.polyline(way, size), Marker("sphere", now, now, 8 * size, base.GOAL_COLOUR)]
+
+
+def _between_rows(table: Array, index: Array) -> Array:
+    index = np.clip(index, 0, len(table) - 1)
+    low, share = index.astype(int), (index % 1)[:, None]
+    return table[low] + share * (table[np.ceil(index).astype(int)] - table[low])
