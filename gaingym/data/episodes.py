@@ -1,0 +1,159 @@
+"""Episodes in memory: the one type that every reader gives and every writer takes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from gaingym.errors import InputError
+from gaingym.sim.mjcf import BUILT_IN
+
+ActionMode = Literal["absolute", "delta", "velocity"]
+
+
+class Metadata(BaseModel):
+    """What is known of how some episodes were made. None means that the source did not say."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    joint_names: tuple[str, ...]
+    control_hz: Annotated[float, Field(gt=0)] | None = None
+    action_mode: ActionMode | None = None
+    position_units: tuple[str, ...] | None = None
+    """One a joint: "rad" or "m"."""
+    command_units: tuple[str, ...] | None = None
+    kp: tuple[float, ...] | None = None
+    """One a joint, N·m/rad."""
+    kd: tuple[float, ...] | None = None
+    """One a joint, N·m·s/rad."""
+    task: str | None = None
+    """The gaingym task, such as "slalom"; None for data from elsewhere."""
+    env_kwargs: dict[str, Any] = {}
+    """The environment's arguments, without the disturbances."""
+    disturbances: tuple[dict[str, Any], ...] = ()
+    """Those in force while recording, as the environment's `disturbances` argument."""
+    policy: str | None = None
+    """Who acted: "expert", or a policy's name."""
+    seed: int | None = None
+
+    def environment(self, arm: str | None = None) -> dict[str, Any]:
+        """`env_kwargs`, safe to build from. A file is opened only if the user names it as `arm`."""
+        stored = self.env_kwargs.get("arm", BUILT_IN[0])
+        if arm is None and stored not in BUILT_IN:
+            raise InputError(
+                f"The dataset names the arm {stored!r}, and a dataset may not make gaingym open "
+                "a file. Pass that arm yourself, with --arm."
+            )
+        return {**self.env_kwargs, "arm": arm or stored}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Episode:
+    """One unbroken run of F evenly spaced frames and T steps.
+
+    Row t of `commands` is issued at frame t and leads to frame t + 1. A simulated episode keeps
+    the frame it ended in, so F = T + 1. A log has a command on every row, so F = T.
+    """
+
+    positions: np.ndarray
+    """(F, joints)."""
+    commands: np.ndarray | None = None
+    """(T, joints): what was executed, in physical units, to be read by the action mode."""
+    labels: np.ndarray | None = None
+    """(T, joints): the expert's clean command at the same frame. Defaults to `commands`."""
+    observations: np.ndarray | None = None
+    """(F, width): gaingym's whole observation."""
+    rewards: np.ndarray | None = None
+    """(T,)."""
+    terminated: bool = False
+    """Whether it reached an ending, as opposed to being cut off."""
+    success: bool | None = None
+    stream: tuple[int, int] | None = None
+    """The seed and the episode's index under it, from which gaingym drew its start and gusts."""
+
+    def __post_init__(self) -> None:
+        if self.stream is not None:
+            object.__setattr__(self, "stream", tuple(self.stream))
+        if self.labels is None:
+            object.__setattr__(self, "labels", self.commands)
+        if self.positions.ndim != 2 or not self.positions.size:
+            raise InputError(
+                f"Expected positions of shape (frames, joints), got {self.positions.shape}."
+            )
+        frames, joints = self.positions.shape
+        if self.steps not in (frames, frames - 1):
+            raise InputError(f"An episode of {frames} frames cannot have {self.steps} commands.")
+        width = self.observations.shape[-1] if self.observations is not None else 0
+        shapes = {
+            "positions": (frames, joints),
+            "commands": (self.steps, joints),
+            "labels": (self.steps, joints),
+            "observations": (frames, width),
+            "rewards": (self.steps,),
+        }
+        for name, shape in shapes.items():
+            values = getattr(self, name)
+            if values is not None and values.shape != shape:
+                raise InputError(f"Expected {name} of shape {shape}, got {values.shape}.")
+            if values is not None and not np.isfinite(values).all():
+                raise InputError(f"An episode's {name} hold NaN or infinity.")
+
+    @property
+    def states(self) -> np.ndarray:
+        """The observations if there are any, and otherwise the positions."""
+        return self.positions if self.observations is None else self.observations
+
+    @property
+    def steps(self) -> int:
+        """T: the frames that were acted from are `positions[:steps]`."""
+        return len(self.positions if self.commands is None else self.commands)
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """Some episodes of one arm in one setting. Iterate over it or index it."""
+
+    episodes: Sequence[Episode]
+    metadata: Metadata
+    notes: tuple[str, ...] = ()
+    """What the reader dropped, split or assumed, to be shown to the user."""
+
+    def __post_init__(self) -> None:
+        if not self.episodes:
+            raise InputError("There are no episodes.")
+        joints = len(self.metadata.joint_names)
+        for index, episode in enumerate(self.episodes):
+            if episode.positions.shape[1] != joints:
+                raise InputError(
+                    f"Episode {index} has {episode.positions.shape[1]} joints, not {joints}."
+                )
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return iter(self.episodes)
+
+    def __getitem__(self, index: int) -> Episode:
+        return self.episodes[index]
+
+    @property
+    def steps(self) -> int:
+        """Steps in all episodes together."""
+        return sum(episode.steps for episode in self)
+
+    def select(self, indices: Iterable[int]) -> "Episodes":
+        """The episodes at `indices`, counted from 0."""
+        chosen = list(dict.fromkeys(indices))
+        for index in chosen:
+            if not 0 <= index < len(self):
+                raise InputError(f"There is no episode {index}: they are 0 to {len(self) - 1}.")
+        return replace(self, episodes=[self.episodes[index] for index in chosen])
+
+    def stacked(self, field: str) -> np.ndarray:
+        """(steps, ...): one field of every episode end to end, a row for each step."""
+        if any(getattr(episode, field) is None for episode in self):
+            raise InputError(f"These episodes hold no {field}.")
+        return np.concatenate([getattr(episode, field)[: episode.steps] for episode in self])

@@ -1,0 +1,114 @@
+"""One joint's servo as a log shows it:  inertia q̈ + lag q̇ + q = target(t − delay) + offset.
+
+Time is in frames throughout. `lag` is Kd/Kp and `inertia` is M/Kp, so only ratios appear. The
+target is held between frames, and the discretisation is exact.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import expm, solve_discrete_lyapunov
+from scipy.signal import lfilter
+
+# A log does not hold the targets sent before it began. They are fitted, with this weak pull
+# towards the first position, so that the fit stays smooth as the delay goes to zero.
+_EARLIER_TARGET_PRIOR = 1e-2
+
+
+@dataclass(frozen=True)
+class ServoModel:
+    """`lag` in frames, `inertia` in frames², `delay` in frames and not always whole."""
+
+    lag: float
+    inertia: float
+    delay: float
+
+    @property
+    def frequency(self) -> float:
+        """The natural frequency, in radians a frame."""
+        return self.inertia**-0.5
+
+    @property
+    def damping_ratio(self) -> float:
+        return self.lag * self.frequency / 2
+
+    @property
+    def trailing(self) -> float:
+        """Frames by which the joint trails a slowly moving target, the hold's half frame aside."""
+        return self.lag + self.delay
+
+    @property
+    def fastest_pole(self) -> float:
+        """In radians a frame."""
+        return float(np.abs(np.roots([self.inertia, self.lag, 1])).max())
+
+    def scaled(self, p: float, d: float) -> "ServoModel":
+        """The same joint with Kp multiplied by `p` and Kd by `d`."""
+        return ServoModel(self.lag * d / p, self.inertia / p, self.delay)
+
+    def amplification(self) -> float:
+        """Γ∞: the position's variance for white noise of unit variance on the held target."""
+        step = self._transition(1.0)
+        push = np.array([[1.0], [0.0]]) - step[:, :1]
+        return float(solve_discrete_lyapunov(step, push @ push.T)[0, 0])
+
+    def filter(self) -> tuple[np.ndarray, np.ndarray]:
+        """Numerator and denominator from target to position, less the delay's whole frames."""
+        step, first = self._transition(1.0), self._transition(1 - self.delay % 1)
+        rising = 1 - np.array([1, first[0, 0], (step @ first)[0, 0], (step @ step @ first)[0, 0]])
+        denominator = np.array([1, -np.trace(step), math.exp(-self.lag / self.inertia)])
+        return np.convolve(denominator, np.diff(rising, prepend=0))[:4], denominator
+
+    def _transition(self, frames: float) -> np.ndarray:
+        return expm(frames * np.array([[0, 1], [-1 / self.inertia, -self.lag / self.inertia]]))
+
+
+class Trace:
+    """One joint's targets and positions over several runs, laid end to end as (frames,) arrays.
+
+    Args:
+        runs: (targets, positions) of equal length, for each run.
+        known: the frames at the start of each run from which its starting state may be fitted;
+            all of them unless given.
+    """
+
+    def __init__(
+        self, runs: Sequence[tuple[np.ndarray, np.ndarray]], known: int | None = None
+    ) -> None:
+        self.targets = np.concatenate([targets for targets, _ in runs])
+        self.positions = np.concatenate([positions for _, positions in runs])
+        lengths = [len(positions) for _, positions in runs]
+        self.starts = np.cumsum([0, *lengths[:-1]])
+        self.run = np.repeat(np.arange(len(runs)), lengths)
+        self.age = np.arange(len(self.run)) - self.starts[self.run]
+        self.known = self.age < (known or max(lengths))
+        self._origin = self.positions[self.starts][self.run]
+        self._impulse = np.eye(1, max(lengths))[0]
+
+    def free_run(self, model: ServoModel, offset: float | None = None) -> tuple[np.ndarray, float]:
+        """The positions that the targets alone give, and the offset, fitted unless given."""
+        numerator, denominator = model.filter()
+        whole = int(model.delay)
+        targets = np.where(self.age < whole, self._origin, np.roll(self.targets, whole))
+        forced = lfilter(numerator, denominator, targets - self._origin) + self._origin
+        # The filter carries state from run to run. That is free motion, so the first two terms
+        # remove it along with each run's own starting position and velocity.
+        free = lfilter([1], denominator, self._impulse)
+        earlier = 1 - lfilter(numerator, denominator, np.arange(len(free)) >= whole)
+        terms = np.column_stack([free / np.abs(free).max(), np.diff(free, prepend=0), earlier])
+        terms = terms[self.age]
+        wanted = np.column_stack([self.positions - forced, np.ones(len(forced))])
+        left = wanted - self._explained(terms, wanted)
+        if offset is None:
+            offset = float(left[:, 0] @ left[:, 1] / (left[:, 1] @ left[:, 1] + 1e-9))
+        return self.positions - left[:, 0] + offset * left[:, 1], offset
+
+    def _explained(self, terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """The least-squares fit of `wanted` (frames, 2) by `terms` (frames, 3), run by run."""
+        seen = (terms * self.known[:, None])[:, :, None]
+        gram = np.add.reduceat(seen * terms[:, None], self.starts)
+        gram += np.diag([1e-12, 1e-12, _EARLIER_TARGET_PRIOR])
+        weights = np.linalg.solve(gram, np.add.reduceat(seen * wanted[:, None], self.starts))
+        return np.einsum("fi,fij->fj", terms, weights[self.run])

@@ -1,0 +1,63 @@
+"""Store episodes as a dataset that other tools can open."""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Literal, get_args
+
+import gymnasium
+
+from gaingym import ENVIRONMENTS
+from gaingym.data.episodes import Episodes, Metadata
+from gaingym.data.folders import staged
+from gaingym.data.reading import needs_data_extra
+from gaingym.data.stamp import Stamp
+from gaingym.errors import InputError, unknown_name
+
+Format = Literal["minari", "lerobot"]
+
+
+def write(
+    episodes: Episodes,
+    path: str | os.PathLike[str],
+    format: Format = "minari",
+    *,
+    arm: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write the folder `path`, whole or not at all, as Minari or as LeRobot v3.0.
+
+    Args:
+        arm: for Minari, the arm's MJCF file again if it is not built in.
+        overwrite: replace a dataset that gaingym wrote there. Nothing else is ever replaced.
+    """
+    if format not in get_args(Format):
+        raise unknown_name("format", format, get_args(Format))
+    if any(episode.commands is None or not episode.steps for episode in episodes):
+        raise InputError("Every episode of a dataset needs at least one command.")
+    path = Path(path)
+    with needs_data_extra(f"Writing {format}"), staged(path, overwrite=overwrite) as folder:
+        if format == "lerobot":
+            from gaingym.data.lerobot_format import write_lerobot
+
+            write_lerobot(episodes, folder)
+        else:
+            from gaingym.data.minari_format import write_minari
+
+            simulated = episodes.metadata.task is not None
+            with make_env(episodes.metadata, arm) if simulated else nullcontext() as env:
+                write_minari(episodes, folder, path.resolve().name, env)
+        Stamp.of(episodes).write(folder)
+
+
+def make_env(metadata: Metadata, arm: str | None = None) -> gymnasium.Env:
+    """The environment in which episodes were recorded, with its disturbances."""
+    ids = {task: id for id, task in ENVIRONMENTS.items()}
+    if metadata.task is None:
+        raise InputError("These episodes were not recorded in a gaingym environment.")
+    if metadata.task not in ids:
+        raise unknown_name("task", metadata.task, ids)
+    arguments = metadata.environment(arm)
+    if metadata.disturbances:
+        arguments["disturbances"] = list(metadata.disturbances)
+    return gymnasium.make(ids[metadata.task], **arguments)
