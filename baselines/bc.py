@@ -1,5 +1,6 @@
 """Behaviour cloning by the `imitation` library, set up for the precision that an arm needs."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -118,9 +119,10 @@ class Cloner(bc.BC):
         """Take `n_batches` steps, from the full learning rate down to none."""
         self.optimizer.param_groups[0].update(lr=self.learning_rate, initial_lr=self.learning_rate)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, n_batches)
-        super().train(
-            n_batches=n_batches, on_batch_end=schedule.step, log_interval=10**9, progress_bar=False
-        )
+        with warnings.catch_warnings():
+            # The library logs a loss that still has its gradient.
+            warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
+            super().train(n_batches=n_batches, on_batch_end=schedule.step, progress_bar=False)
 
     def model(self) -> NetworkModel:
         """The policy's mean action, as physical commands."""

@@ -127,6 +127,8 @@ class Job:
         self, setup: Setup, driver: Policy | None, purpose: str, runs: int, labels: int | None
     ) -> None:
         goal = np.inf if labels is None else len(self.frames) + labels
+        # Frames after an ending would be copies of one frozen state.
+        setup = setup.changed(fixed_horizon=False)
         while len(self.frames) < goal:
             made = rollout(setup, driver, stream(self.seed, purpose), runs, self._recorded[purpose])
             self._recorded[purpose] += runs

@@ -1,0 +1,1 @@
+"""Settings, the runner, stored results and reports."""

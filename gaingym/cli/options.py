@@ -1,0 +1,40 @@
+"""Flag parsing and printing that the commands share."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import tyro
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Options = TypeVar("Options")
+
+
+def parse(kind: type[Options], command: str, argv: list[str]) -> Options:
+    """A command's options from its arguments. Subclass `EnvSettings` to get the arm's flags."""
+    config = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
+    return tyro.cli(kind, prog=f"gaingym {command}", args=argv, config=config)
+
+
+def given(argv: list[str], names: Iterable[str]) -> set[str]:
+    """Which of the fields `names` have a flag among the arguments."""
+    flags = {word.partition("=")[0][2:].replace("-", "_") for word in argv if word.startswith("--")}
+    return flags & set(names)
+
+
+def print_json(value: Any) -> None:
+    """Print strict JSON: a NaN is an error, not output."""
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "") -> None:
+    """Print a table in which no text is read as markup and no figure is cut short."""
+    table = Table(title=Text(title) if title else None, title_justify="left")
+    for name in header:
+        table.add_column(Text(name), overflow="fold")
+    for row in rows:
+        table.add_row(*map(Text, row))
+    console = Console()
+    (console if console.is_terminal else Console(width=240)).print(table)

@@ -1,0 +1,140 @@
+"""The settings of an experiment. Command flags and the keys of a study file are these fields."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from gaingym.checks import Array, number
+from gaingym.envs.core import task_argument_names
+from gaingym.envs.setup import Setup
+from gaingym.errors import InputError, unknown_name
+from gaingym.tasks import TASKS
+
+USUAL_GUST = {"torque": 1.5, "velocity": 0.05, "wind": 3.0, "action": 0.01}
+"""Each kind of gust, and its size when none is given."""
+
+_TASK_ARGUMENTS = ("posts", "radius", "steps", "reference")
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int | float) else value
+
+
+PerJoint = Annotated[tuple[float, ...] | None, BeforeValidator(_listed)]
+
+
+class EnvSettings(BaseModel):
+    """The environment."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    task: str = "slalom"
+    """slalom, track, reach or push."""
+    arm: str = "planar2"
+    """planar2, spatial7, mass, or the path of an MJCF file."""
+    tip: str | None = None
+    """The site or body that does the task; found from the model if not given."""
+    joints: tuple[str, ...] | None = None
+    """The joints to control, base first; found from the model if not given."""
+    kp: PerJoint = None
+    """N·m/rad, one number or one a joint; the model's own if not given."""
+    kd: PerJoint = None
+    """N·m·s/rad, one number or one a joint; the model's own if not given."""
+    damping_ratio: PerJoint = None
+    """Instead of kd, from each joint's inertia at the start pose."""
+    control_hz: float = 20.0
+    """Rate of new commands, from 1 to 1000."""
+    action_mode: str = "delta"
+    """delta, absolute or velocity."""
+    delay: float = 0.0
+    """Seconds from command to effect, at most 1."""
+    gust_kind: str = "torque"
+    """torque (N·m), velocity (rad/s), wind (N) or action (the command's unit)."""
+    gust: float | None = None
+    """The gust's size; if not given, 1.5 N·m, 0.05 rad/s, 3 N or 0.01, by its kind."""
+    correlation_time: float | None = None
+    """Seconds over which the gust remembers itself; white noise if not given."""
+    fixed_horizon: bool = False
+    """Make endings absorbing for learners that step the environment themselves."""
+    posts: int | None = None
+    """Slalom: 1 to 6 posts; 5 if not given."""
+    radius: float | None = None
+    """Track: the tube's radius in rad; 0.3 if not given."""
+    steps: int | None = None
+    """Track: the horizon; 50, or the length of the reference, if not given."""
+    reference: str | None = None
+    """Track: a .npy file of joint positions, shape (steps + 1, joints)."""
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Settings from a mapping, with errors that name the key."""
+        for key, value in values.items():
+            if key not in cls.model_fields:
+                raise unknown_name("setting", key, cls.model_fields)
+            if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                raise InputError(f"{key} cannot be true or false.")
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{first['loc'][0]} = {first['input']!r}: {first['msg']}.") from None
+
+    @property
+    def gust_size(self) -> float:
+        """`gust`, or the usual one for its kind."""
+        if self.gust_kind not in USUAL_GUST:
+            raise unknown_name("gust_kind", self.gust_kind, USUAL_GUST)
+        return USUAL_GUST[self.gust_kind] if self.gust is None else number("gust", self.gust)
+
+    def setup(self, gust: float | None = None, **replacing: Any) -> Setup:
+        """The environment under a gust of this size, by default the settings' own.
+
+        `replacing` gives arguments that are already loaded, such as an `MjSpec` for `arm`.
+        """
+        if self.task not in TASKS:
+            raise unknown_name("task", self.task, TASKS)
+        weather = {"task", "gust", "gust_kind", "correlation_time"}
+        arguments = self.model_dump(
+            include=set(EnvSettings.model_fields) - weather, exclude_none=True, mode="python"
+        )
+        for name in _TASK_ARGUMENTS:
+            if name in arguments and name not in task_argument_names(self.task):
+                raise InputError(f"The task {self.task} has no {name}.")
+        if self.reference is not None and "reference" not in replacing:
+            arguments["reference"] = read_reference(self.reference)
+        size = self.gust_size if gust is None else gust
+        gusts = [{"kind": self.gust_kind, "std": size, "correlation_time": self.correlation_time}]
+        return Setup(self.task, {**arguments, "disturbances": gusts if size else [], **replacing})
+
+
+class Settings(EnvSettings):
+    """The environment, the data to learn from, and how much to measure."""
+
+    demos: int = 20
+    """Demonstrations to learn from."""
+    demo_gust: float = 0.0
+    """The gust while they are recorded, in the unit of the gust's kind."""
+    dataset: str | None = None
+    """Learn from this recorded dataset instead of new demonstrations."""
+    label_budget: int | None = None
+    """Make every learner spend this many labels, whatever the number of runs."""
+    inputs: str = "positions"
+    """What clones read beside the task's goal: positions, positions+velocities or all."""
+    chunk: int = 1
+    """Commands that a clone gives at once, to run open loop."""
+    episodes: int = 200
+    """Runs to measure, for each seed."""
+
+
+TRAINING_KEYS = ("demos", "demo_gust", "dataset", "label_budget", "inputs", "chunk")
+"""The settings that may differ between learners that are compared with each other."""
+
+
+def read_reference(path: str) -> Array:
+    """Joint positions from a .npy file."""
+    try:
+        return np.asarray(np.load(path, allow_pickle=False), dtype=float)
+    except (ValueError, TypeError, EOFError):
+        raise InputError(f"{path} is not a .npy file of numbers.") from None
