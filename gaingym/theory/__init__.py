@@ -26,6 +26,7 @@ from gaingym.theory.proxy import (
     continuous_proxy,
     finite_means,
     finite_proxies,
+    servo_torque,
     stationary_mean,
     stationary_proxy,
 )
@@ -61,6 +62,7 @@ __all__ = [
     "order_corners",
     "regime",
     "sample_distances",
+    "servo_torque",
     "stationary_amplification",
     "stationary_mean",
     "stationary_proxy",

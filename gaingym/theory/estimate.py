@@ -13,7 +13,7 @@ from gaingym.theory.proxy import finite_means
 
 MAX_RUNS = 10_000_000
 MAX_STORED = 50_000_000
-_DRAWS = 20_000_000  # about a third of a second
+_DRAWS = 12_500_000  # about a quarter of a second
 _BLOCK = 4096  # runs at once, to stay in the cache
 
 
@@ -57,14 +57,14 @@ def failure_estimate(
 ) -> Estimate:
     """P(‖e_t‖ ≥ radius for some t ≤ steps), with no error but that of sampling.
 
-    By default `runs` is 400,000 for one joint and 50 steps, and falls with the size of the problem
+    By default `runs` is 250,000 for one joint and 50 steps, and falls with the size of the problem
     to no fewer than 2,000. `output`, (m, n), puts the tube around J e. `progress` is told the share
     of the work done.
     """
     radius, steps = checks.number("radius", radius), checks.count("steps", steps)
     if runs is None:
         width = sum(_root(process.q).shape[1] for process in processes(loop, errors))
-        runs = int(np.clip(_DRAWS // (steps * max(width, 1)), 2_000, 400_000))
+        runs = int(np.clip(_DRAWS // (steps * max(width, 1)), 2_000, 250_000))
     peaks = np.zeros(checks.count("runs", runs, MAX_RUNS))
     for rows, t, squares in _walk(loop, errors, steps, runs, seed, output):
         np.maximum(peaks[rows], squares, out=peaks[rows])

@@ -7,7 +7,15 @@ from scipy.linalg import solve_continuous_lyapunov
 from gaingym.errors import InputError
 from gaingym.theory import checks, dynamics
 from gaingym.theory.loop import Loop
-from gaingym.theory.noise import ActionError, Errors, processes, total_bias
+from gaingym.theory.noise import (
+    ActionError,
+    Errors,
+    action_process,
+    gust_process,
+    processes,
+    sources,
+    total_bias,
+)
 
 
 def finite_proxies(
@@ -66,3 +74,33 @@ def continuous_proxy(loop: Loop, error: ActionError) -> np.ndarray:
         raise InputError("The continuous variance is defined for independent errors only.")
     forcing = loop.b_continuous @ error.proxy(loop.n) @ loop.b_continuous.T
     return solve_continuous_lyapunov(loop.a_continuous, -forcing)[: loop.n, : loop.n]
+
+
+def servo_torque(loop: Loop, errors: Errors, steps: int) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and standard deviation of the servo's torque as each command arrives.
+
+    Each is (steps, n), in N·m, beyond what the expert's motion needs. A delay only shifts the
+    commands in time, and is left out.
+    """
+    n, gain = loop.n, np.diag(loop.kd if loop.velocity else loop.kp)
+    feedback = -np.hstack([np.diag(loop.kp), np.diag(loop.kd)])
+    a, b = dynamics.hold(loop.a_continuous, loop.b_continuous, loop.dt)
+    means, variances = np.zeros((2, checks.count("steps", steps), n))
+    bias, mean = total_bias(errors, n), np.zeros(2 * n)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for t in range(steps):
+            means[t], mean = feedback @ mean + gain @ bias, a @ mean + b @ bias
+        for source in sources(errors):
+            if isinstance(source, ActionError):
+                process, direct = action_process(a, b, loop.dt, source), gain
+                # A correlated error is part of the state; an independent one is not.
+                if len(process.a) == 2 * n:
+                    variances += np.diag(gain @ source.proxy(n) @ gain)
+            else:
+                process = gust_process(loop.a_continuous, loop.b_torque, loop.dt, source)
+                direct = np.zeros((n, n))
+            read, state = np.hstack([feedback, direct])[:, : len(process.a)], process.start
+            for t in range(steps):
+                variances[t] += np.sum(read @ state * read, axis=1)
+                state = process.a @ state @ process.a.T + process.q
+    return checks.no_overflow(means), np.sqrt(checks.no_overflow(variances).clip(min=0))
