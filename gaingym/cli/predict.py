@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tyro
 from rich.console import Console
 from rich.table import Table
 
+from gaingym.cli.options import parse
 from gaingym.study import prediction_files
 from gaingym.study.prediction import Prediction, predict
 from gaingym.study.prediction_question import Question
@@ -59,8 +59,7 @@ class _Progress:
 
 def main(argv: list[str]) -> int:
     """Exit status 1 if a simulation was asked for and could not be run."""
-    config = (tyro.conf.FlagCreatePairsOff,)
-    arguments = tyro.cli(Arguments, args=argv, prog="gaingym predict", config=config)
+    arguments = parse(Arguments, "predict", argv)
     if arguments.out:
         prediction_files.check_folder(arguments.out, arguments.overwrite)
     prediction = predict(arguments, _Progress())

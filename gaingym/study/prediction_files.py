@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from gaingym.errors import InputError
 from gaingym.study.prediction import Prediction
 
@@ -30,7 +32,8 @@ def save(prediction: Prediction, folder: Path, overwrite: bool = False) -> list[
     from gaingym.study import prediction_plots as plots
 
     check_folder(folder, overwrite)
-    figures = [draw(prediction) for draw in (plots.envelopes, plots.landscape, plots.failure)]
+    with threadpool_limits(1):
+        figures = [draw(prediction) for draw in (plots.envelopes, plots.landscape, plots.failure)]
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / name for name in FILES]
     paths[0].write_text(as_json(prediction) + "\n", encoding="utf-8")

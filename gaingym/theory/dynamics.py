@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.linalg import expm
 
 # A mode that loses less than this share a step cannot be told from an undamped one.
 MARGIN = 1e-10
@@ -33,6 +32,24 @@ def extend(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """[[A, B], [0, 0]]: the input made part of the state."""
     top = np.concatenate([a, b], axis=-1)
     return np.concatenate([top, np.zeros((*top.shape[:-2], b.shape[-1], top.shape[-1]))], axis=-2)
+
+
+def expm(matrix: np.ndarray) -> np.ndarray:
+    """The matrix exponential, by scaling, a Taylor series and squaring.
+
+    SciPy's makes a threaded LAPACK call for each matrix of a batch, which on a busy machine is
+    a hundred times slower.
+    """
+    identity = np.eye(matrix.shape[-1])
+    halvings = max(0, math.frexp(np.abs(matrix).sum(axis=-1).max())[1] + 1)
+    small = matrix / 2.0**halvings
+    # Kept as exp − I, so that slow modes are not rounded away beside fast ones.
+    change = np.zeros_like(small)
+    for order in range(16, 0, -1):
+        change = small @ (identity + change) / order
+    for _ in range(halvings):
+        change = 2 * change + change @ change
+    return identity + change
 
 
 def hold(a: np.ndarray, b: np.ndarray, seconds: float) -> tuple[np.ndarray, np.ndarray]:

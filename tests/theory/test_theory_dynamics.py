@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
-from scipy.linalg import solve_continuous_lyapunov, solve_discrete_lyapunov, toeplitz
+from scipy.linalg import expm, solve_continuous_lyapunov, solve_discrete_lyapunov, toeplitz
 from scipy.stats import norm
 
 from gaingym import theory
@@ -101,6 +101,13 @@ def test_chunks_against_explicit_blocks(chunk):
 
     expected = max(at(t) for t in range(1, steps + 1))
     assert theory.amplification(loop, steps, chunk=chunk) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("dt", [1e-3, 0.1, 1.0])
+@pytest.mark.parametrize(("kp", "kd"), [(1e5, 1e4), (1e5, 0.1), (0.01, 1e3), (1, 0)])
+def test_the_hold_against_scipy_at_extreme_gains(kp, kd, dt):
+    loop = Loop(MASS / 100, kp, kd, dt)
+    assert loop.a == pytest.approx(expm(loop.a_continuous * dt), rel=1e-6, abs=1e-9)
 
 
 def test_a_velocity_servo_integrates_its_errors():
