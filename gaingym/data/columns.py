@@ -46,8 +46,8 @@ class Columns:
     """What a command is: a target (assumed), a target minus the position, or a velocity."""
     command_shift: int = 0
     """1 if each row holds the command that led to it, not the one issued from it."""
-    split_jumps: bool = True
-    """Start a new episode where the positions jump."""
+    keep_jumps: bool = False
+    """Take jumps in position for motion, instead of starting a new episode there."""
 
     def __post_init__(self) -> None:
         if self.control_hz is not None and not 0 < self.control_hz < np.inf:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
 
 from gaingym.errors import InputError
 from gaingym.sim.mjcf import BUILT_IN
@@ -19,7 +19,7 @@ class Metadata(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     joint_names: tuple[str, ...]
-    control_hz: Annotated[float, Field(gt=0)] | None = None
+    control_hz: PositiveFloat | None = None
     action_mode: ActionMode | None = None
     position_units: tuple[str, ...] | None = None
     """One a joint: "rad" or "m"."""
@@ -34,6 +34,8 @@ class Metadata(BaseModel):
     """The environment's arguments, without the disturbances."""
     disturbances: tuple[dict[str, Any], ...] = ()
     """Those in force while recording, as the environment's `disturbances` argument."""
+    bandwidths: dict[NonNegativeInt, PositiveFloat] = {}
+    """For each column of the observation that a clone reads, the task's unit of distance."""
     policy: str | None = None
     """Who acted: "expert", or a policy's name."""
     seed: int | None = None

@@ -62,7 +62,7 @@ def assemble(
     episodes: list[Episode] = []
     for run in runs:
         pieces = [run]
-        if columns.split_jumps:
+        if not columns.keep_jumps:
             pieces = run.split(find_jumps(run.positions, run.commands))
             counts["jump"] += len(pieces) - 1
         episodes += _episodes(pieces, columns.command_shift)

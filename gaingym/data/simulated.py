@@ -8,6 +8,7 @@ import numpy as np
 from gaingym.data.episodes import Episode, Metadata
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
+from gaingym.learning.job import input_columns
 
 
 def describe(core: Core, task: str, env_kwargs: Mapping[str, Any], **more: Any) -> Metadata:
@@ -20,6 +21,7 @@ def describe(core: Core, task: str, env_kwargs: Mapping[str, Any], **more: Any) 
     disturbances = list(env_kwargs.get("disturbances", ()))
     if np.any(env_kwargs.get("gust", 0)):
         disturbances.insert(0, {"kind": "torque", "std": _plain(env_kwargs["gust"])})
+    columns, widths = input_columns(core, "positions")
     return Metadata(
         joint_names=tuple(core.arm.joint_names),
         control_hz=float(env_kwargs.get("control_hz", 1 / core.sim.dt)),
@@ -31,6 +33,7 @@ def describe(core: Core, task: str, env_kwargs: Mapping[str, Any], **more: Any) 
         task=task,
         env_kwargs={key: _plain(value) for key, value in env_kwargs.items() if key not in apart},
         disturbances=tuple(disturbances),
+        bandwidths=dict(zip(columns.tolist(), widths.tolist(), strict=True)),
         **more,
     )
 
@@ -38,6 +41,8 @@ def describe(core: Core, task: str, env_kwargs: Mapping[str, Any], **more: Any) 
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
     return value.__fspath__() if hasattr(value, "__fspath__") else value
 
 

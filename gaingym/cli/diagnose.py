@@ -1,0 +1,51 @@
+"""`gaingym diagnose`: distance from the data and pull-back, from recordings alone."""
+
+import sys
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from gaingym.cli.data_options import print_notes
+from gaingym.cli.options import parse, print_json, print_table
+from gaingym.data import Columns, diagnose, read
+from gaingym.files import refuse_existing
+from gaingym.study.report import diagnose as report
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Columns):
+    """Judge demonstrations, and measure a policy's runs against them."""
+
+    demos: Path
+    """The demonstrations: a LeRobot or Minari folder, or an HDF5, NPZ or CSV file."""
+    rollouts: Path | None = None
+    """The policy's runs, with the same joints and units."""
+    bandwidth: tuple[float, ...] | None = None
+    """The unit of distance, one number or one a joint; taken from the data if not given."""
+    out: Path | None = None
+    """A folder for report.html, with plots."""
+    overwrite: bool = False
+    """Replace an earlier report in that folder."""
+    json: bool = False
+    """Print the figures as JSON."""
+
+
+def main(argv: list[str]) -> int:
+    options = parse(Options, "diagnose", argv)
+    if options.out is not None:
+        refuse_existing(options.out / "report.html", options.overwrite)
+    demos = read(options.demos, options)
+    rollouts = None if options.rollouts is None else read(options.rollouts, options)
+    result = diagnose(
+        demos, rollouts, bandwidth=options.bandwidth, progress=partial(print, file=sys.stderr)
+    )
+    notes = list(result.notes)
+    if options.out is not None:
+        notes.append(f"Wrote {report.write(options.out, result, demos, rollouts)}")
+    if options.json:
+        print_json(result.to_dict())
+    else:
+        print_table(report.HEADER, report.rows(result))
+        print(*report.findings(result), sep="\n")
+    print_notes(notes)
+    return 0

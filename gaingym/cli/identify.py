@@ -1,0 +1,56 @@
+"""`gaingym identify`: fit each joint's servo from a log."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import tyro
+
+from gaingym.cli.data_options import print_notes, progress_bar
+from gaingym.cli.options import parse, print_json, print_table
+from gaingym.data import Columns, identify, read
+from gaingym.files import refuse_existing
+from gaingym.study.report import identify as report
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Columns):
+    """Fit each joint's servo from its targets and positions, and check it on held-out frames."""
+
+    log: tyro.conf.Positional[Path]
+    """A LeRobot or Minari folder, or an HDF5, NPZ or CSV file."""
+    episodes: tuple[int, ...] = ()
+    """Use only these episodes, counted from 0 after any splitting."""
+    max_delay: float = 0.3
+    """The longest delay to consider, in seconds."""
+    out: Path | None = None
+    """A folder for report.html, with plots of the fit."""
+    overwrite: bool = False
+    """Replace an earlier report in that folder."""
+    json: bool = False
+    """Print the figures as JSON."""
+
+
+def main(argv: list[str]) -> int:
+    options = parse(Options, "identify", argv)
+    if options.out is not None:
+        refuse_existing(options.out / "report.html", options.overwrite)
+    episodes = read(options.log, options)
+    result = identify(
+        episodes.select(options.episodes) if options.episodes else episodes,
+        max_delay=options.max_delay,
+        progress=partial(progress_bar, description="Fitting joints"),
+    )
+    notes = list(result.notes)
+    if options.out is not None:
+        notes.append(f"Wrote {report.write(options.out, result, options.log.name)}")
+    if options.json:
+        print_json(result.to_dict())
+    else:
+        print(report.summary(result))
+        print_table(*report.figure_table(result))
+        if (scalings := report.scaling_table(result))[1]:
+            print_table(*scalings, "Amplification if the gains were scaled")
+        print(*report.missing(result), sep="\n")
+    print_notes(notes)
+    return 0

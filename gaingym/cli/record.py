@@ -1,0 +1,80 @@
+"""`gaingym record`: write the expert's or a policy's episodes as a dataset."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import tyro
+
+from gaingym.cli.options import given, parse, print_json
+from gaingym.data import record, write
+from gaingym.data.folders import check_destination
+from gaingym.data.recording import Purpose
+from gaingym.data.writing import Format
+from gaingym.learning.loading import load_policy, remembered_settings
+from gaingym.measure.intervals import rate
+from gaingym.study.settings import EnvSettings
+
+
+class Options(EnvSettings):
+    """Write the expert's or a policy's episodes as a dataset."""
+
+    out: Path
+    """The dataset's folder."""
+    format: Format = "minari"
+    """LeRobot is written as v3.0."""
+    policy: str = "expert"
+    """expert, a saved policy, a Stable-Baselines3 zip, or module:function."""
+    vec_normalize: Path | None = None
+    """A zip's VecNormalize statistics, if they do not lie beside it."""
+    episodes: int = 20
+    """How many to record."""
+    seed: int = 0
+    """The same seed gives the episodes that compare uses."""
+    purpose: Purpose | None = None
+    """Which of the seed's episodes; demos for the expert and runs for a policy if not given."""
+    gust: float | None = None
+    """The gust's size. If not given, demonstrations are calm and runs meet compare's gust."""
+    overwrite: bool = False
+    """Replace a dataset that gaingym wrote in that folder."""
+    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
+    """Print the summary as JSON."""
+
+
+def main(argv: list[str]) -> int:
+    options = parse(Options, "record", argv)
+    check_destination(options.out, overwrite=options.overwrite)
+    expert = options.policy == "expert"
+    purpose = options.purpose or ("demos" if expert else "runs")
+    flags = options.model_dump(include=given(argv, EnvSettings.model_fields))
+    settings = EnvSettings.parse(({} if expert else _remembered(options.policy, flags)) | flags)
+    setup = settings.setup(0.0 if purpose != "runs" and options.gust is None else None)
+    policy = None if expert else load_policy(options.policy, setup.core(), options.vec_normalize)
+    print(f"Recording {options.episodes:,} episodes", file=sys.stderr)
+    episodes = record(
+        setup,
+        options.episodes,
+        seed=options.seed,
+        policy=policy,
+        name=Path(options.policy).name,
+        purpose=purpose,
+    )
+    print(f"Writing {episodes.steps:,} steps", file=sys.stderr)
+    write(episodes, options.out, options.format, arm=settings.arm, overwrite=options.overwrite)
+    success = rate([np.array([episode.success for episode in episodes])])
+    if options.as_json:
+        counts = {"episodes": len(episodes), "steps": episodes.steps}
+        print_json({"version": 1, "out": str(options.out), **counts, "success": asdict(success)})
+    else:
+        print(f"Wrote {options.out}: success {success.text()} in {len(episodes)} episodes.")
+    return 0
+
+
+def _remembered(policy: str, flags: dict) -> dict:
+    """The policy's own settings, less those that a flag would contradict."""
+    rivals = {"kd": "damping_ratio", "damping_ratio": "kd", "gust_kind": "gust"}
+    dropped = {rivals.get(name) for name in flags}
+    settings = remembered_settings(policy)
+    return {k: v for k, v in settings.items() if k in EnvSettings.model_fields and k not in dropped}

@@ -1,0 +1,83 @@
+"""`gaingym retarget`: rewrite demonstrations for other gains, another mode or a slower rate."""
+
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+
+import tyro
+
+from gaingym.cli.data_options import print_notes, progress_bar
+from gaingym.cli.options import parse, print_json, print_table
+from gaingym.data import Columns, read, retarget, write
+from gaingym.data.episodes import ActionMode
+from gaingym.data.folders import check_destination
+from gaingym.data.retargeting import CHANGEABLE, Method
+from gaingym.data.writing import Format
+from gaingym.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Rewrite demonstrations so that another controller makes the same motion."""
+
+    dataset: tyro.conf.Positional[Path]
+    """The demonstrations."""
+    out: Path
+    """The new dataset's folder."""
+    kp: tuple[float, ...] | None = None
+    """N·m/rad, one number or one a joint. Whatever is not given stays as it was."""
+    kd: tuple[float, ...] | None = None
+    """N·m·s/rad, one number or one a joint."""
+    damping_ratio: tuple[float, ...] | None = None
+    """Instead of kd."""
+    action_mode: ActionMode | None = None
+    """The new meaning of a command."""
+    control_hz: float | None = None
+    """The new rate, at most the old one."""
+    delay: float | None = None
+    """Seconds from command to effect."""
+    arm: str | None = None
+    """The arm's MJCF file, if it is not built in. A log from elsewhere always needs its arm."""
+    method: Method = "held-step"
+    """Invert the held step, or use target = q + (τ + Kd q̇) / Kp."""
+    format: Format | None = None
+    """That of the demonstrations if they are LeRobot's, and otherwise minari."""
+    overwrite: bool = False
+    """Replace a dataset that gaingym wrote in that folder."""
+    json: bool = False
+    """Print the figures as JSON."""
+    log: Columns = field(default_factory=Columns)
+
+
+def main(argv: list[str]) -> int:
+    options = parse(Options, "retarget", argv)
+    if options.out.resolve() == options.dataset.resolve():
+        raise InputError("--out is the demonstrations' own folder. Choose another.")
+    check_destination(options.out, overwrite=options.overwrite)
+    result = retarget(
+        read(options.dataset, options.log),
+        method=options.method,
+        arm=options.arm,
+        progress=partial(progress_bar, description="Retargeting"),
+        **{name: getattr(options, name) for name in CHANGEABLE},
+    )
+    format = options.format or ("lerobot" if (options.dataset / "meta").is_dir() else "minari")
+    write(result.episodes, options.out, format, arm=options.arm, overwrite=options.overwrite)
+    print_notes(result.episodes.notes)
+    figures = {
+        "success": ("success of the replay", ".1%", "episodes"),
+        "original_success": ("success of the originals", ".1%", "episodes"),
+        "rms_error": ("RMS distance from the originals (rad)", ".2g", "frames"),
+        "clipped": ("episodes with a clipped command", ".1%", "episodes"),
+    }
+    if options.json:
+        values = {name: asdict(getattr(result, name)) for name in figures}
+        print_json({"version": 1, "out": str(options.out), **values, "max_error": result.max_error})
+        return 0
+    rows = []
+    for name, (title, style, unit) in figures.items():
+        estimate = getattr(result, name)
+        rows.append((title, estimate.text(style), estimate.reason or f"{estimate.count:,} {unit}"))
+    rows.append(("largest distance (rad)", f"{result.max_error:.2g}", ""))
+    print_table(("", "value (95 % interval)", "from"), rows, f"Wrote {options.out}")
+    return 0
