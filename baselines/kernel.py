@@ -52,7 +52,9 @@ class KernelModel:
         totals = np.bincount(pairs["i"], weights, len(queries))
         if (alone := totals == 0).any():
             sums[alone], totals[alone] = labels[self._tree.query(queries[alone])[1]], 1.0
-        return (sums.reshape(len(queries), -1) / totals[:, None]).reshape(-1, *self.labels.shape[1:])
+        return (sums.reshape(len(queries), -1) / totals[:, None]).reshape(
+            -1, *self.labels.shape[1:]
+        )
 
 
 def fit(job: Job, frames: Frames, width: float = 1.0, chunk: int = 1) -> KernelModel:

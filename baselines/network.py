@@ -80,7 +80,11 @@ class NetworkModel:
 
         architecture = {"net_arch": {"pi": self.sizes[1:-1].tolist(), "vf": [64, 64]}}
         model: Any = PPO(
-            "MlpPolicy", None, policy_kwargs=architecture, device="cpu", _init_setup_model=False  # type: ignore[arg-type]
+            "MlpPolicy",
+            None,
+            policy_kwargs=architecture,
+            device="cpu",
+            _init_setup_model=False,  # type: ignore[arg-type]
         )
         model.observation_space = Box(-mujoco.mjMAXVAL, mujoco.mjMAXVAL, self.sizes[:1], np.float64)
         model.action_space, model.n_envs = Box(-1.0, 1.0, policy.low.shape, np.float32), 1

@@ -46,10 +46,13 @@ def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str
     return buffer.getvalue()
 
 
-def unpack(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The header and arrays of a file made by `pack`, which must be of this kind and version."""
+def unpack(
+    source: Path | bytes, kind: str, version: int
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and arrays that `pack` made, which must be of this kind and version."""
+    path, content = (source, source.read_bytes()) if isinstance(source, Path) else ("This", source)
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             arrays = dict(archive)
         header = json.loads(str(arrays.pop("header")))
         found = header["format"], header["version"]

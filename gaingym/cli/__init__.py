@@ -1,6 +1,7 @@
 """The `gaingym` command. Each subcommand is a module here with `main(argv) -> exit status`."""
 
 import importlib
+import os
 import sys
 from importlib.metadata import version
 
@@ -34,6 +35,9 @@ def main(argv: list[str] | None = None) -> int:
             raise unknown_name("command", name, COMMANDS)
         # Imported on demand, so that a quick command does not pay for a heavy one.
         return importlib.import_module(f"gaingym.cli.{name}").main(rest)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (GaingymError, OSError) as error:
         print(f"gaingym: error: {error}", file=sys.stderr)
         return 2

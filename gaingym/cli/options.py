@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import tyro
 from rich.console import Console
@@ -10,6 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 Options = TypeVar("Options")
+JsonFlag = Annotated[bool, tyro.conf.arg(name="json")]
+"""`--json`, for a field that cannot be so named because pydantic has a method of that name."""
 
 
 def parse(kind: type[Options], command: str, argv: list[str]) -> Options:

@@ -79,7 +79,7 @@ class Core:
         self.arm = load_arm(arm, tip, joints)
         self.task = TASKS[task](self.arm, Simulator.period(control_hz), **task_arguments)
         # Handing a few simulations to another thread costs more than it saves.
-        threads = threads or min(_cores(), 1 + size // 24)
+        threads = threads or min(cores(), 1 + size // 24)
         self.sim = Simulator(
             self.arm, self.task.build(), size, control_hz, action_mode, delay, threads
         )
@@ -162,7 +162,10 @@ class Core:
         half = self.task.command_limit(self.servo)
         centre = np.zeros((1, self.arm.n))
         if self.sim.mode == "absolute":
-            centre, half = self.arm.span.mean(axis=1)[None], half + np.ptp(self.arm.span, axis=1) / 2
+            centre, half = (
+                self.arm.span.mean(axis=1)[None],
+                half + np.ptp(self.arm.span, axis=1) / 2,
+            )
         self.centre, self.half_range = self._pinned or (centre, half)
 
     def to_command(self, action: Array) -> Array:
@@ -214,7 +217,11 @@ class Core:
     def observe(self) -> Array:
         """Read `obs` afresh from the simulations' state."""
         sim, n = self.sim, self.arm.n
-        blocks = [sim.qpos[:, :n], sim.qvel[:, :n], *self.task.features(sim, self._goal, self.steps)]
+        blocks = [
+            sim.qpos[:, :n],
+            sim.qvel[:, :n],
+            *self.task.features(sim, self._goal, self.steps),
+        ]
         if self.observe_gains:
             blocks += [np.log1p(sim.kp), np.log1p(sim.kd)]
         self.obs = np.concatenate(blocks, axis=1)
@@ -255,5 +262,6 @@ def task_argument_names(task: str) -> list[str]:
     return list(inspect.signature(TASKS[task]).parameters)[2:]
 
 
-def _cores() -> int:
+def cores() -> int:
+    """The processor cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -59,7 +59,9 @@ class Face:
     def _rows(self, name: str, value: ArrayLike, width: int) -> Array:
         array = finite(name, value)
         if not array.ndim or array.shape[-1] != width:
-            raise InputError(f"{name} must have shape ({width},) or (N, {width}), got {array.shape}.")
+            raise InputError(
+                f"{name} must have shape ({width},) or (N, {width}), got {array.shape}."
+            )
         return array
 
     @property
@@ -83,7 +85,9 @@ class Face:
         array = self._rows("The command", command, self.core.arm.n)
         return _like(array, self.core.to_action(array))
 
-    def set_gains(self, kp: ArrayLike | None = None, kd: ArrayLike | None = None, **more: Any) -> None:
+    def set_gains(
+        self, kp: ArrayLike | None = None, kd: ArrayLike | None = None, **more: Any
+    ) -> None:
         """Change the gains now. Also takes `damping_ratio`, `kp_range` and `kd_range`."""
         self.core.set_gains(kp, kd, **more)
 

@@ -67,7 +67,9 @@ class ArmVectorEnv(Face, vector.VectorEnv):
         core, waiting = self.core, self._done
         commands = self._commands(actions, (self.num_envs, core.arm.n))
         restarting = self._mode == "NextStep" and waiting.any()
-        reward, terminated, truncated, success = core.step(commands, ~waiting if restarting else None)
+        reward, terminated, truncated, success = core.step(
+            commands, ~waiting if restarting else None
+        )
         if restarting:
             self._restart(np.flatnonzero(waiting))
             reward[waiting] = terminated[waiting] = truncated[waiting] = success[waiting] = False

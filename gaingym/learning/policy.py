@@ -11,20 +11,12 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.errors import InputError, unknown_name
 from gaingym.files import pack, unpack, write_atomically
+from gaingym.measure.distance import TrainingData
 from gaingym.measure.rollout import Policy, ask
 
 FORMAT, VERSION = "gaingym policy", 1
 GROUP = "gaingym.policies"
 """Entry points for storable models: dataclasses of arrays, named by their `kind` attribute."""
-
-
-@dataclass(frozen=True)
-class TrainingData:
-    """The frames (D, k) that a policy was fitted to, their columns (k,) and bandwidths (k,)."""
-
-    frames: Array
-    columns: Array
-    bandwidth: Array
 
 
 @dataclass(frozen=True)
@@ -74,12 +66,13 @@ class TrainedPolicy:
         write_atomically(Path(path), self.to_bytes())
 
     @classmethod
-    def load(cls, path: str | Path) -> "TrainedPolicy":
-        """Read a policy's file."""
-        header, arrays = unpack(Path(path), FORMAT, VERSION)
+    def load(cls, source: str | Path | bytes) -> "TrainedPolicy":
+        """Read a policy's file, or its content."""
+        content = source if isinstance(source, bytes) else Path(source)
+        header, arrays = unpack(content, FORMAT, VERSION)
         known = entry_points(group=GROUP)
         if header.get("kind") not in known.names:
-            raise unknown_name(f"kind of policy in {path}", header.get("kind"), known.names)
+            raise unknown_name("kind of policy", header.get("kind"), known.names)
         model, data = (
             {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
             for prefix in ("model.", "data.")

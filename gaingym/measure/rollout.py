@@ -80,9 +80,7 @@ def ask(policy: Policy, obs: Array, n: int) -> Array:
     return chunks
 
 
-def rollout(
-    setup: Setup, policy: Policy | None, seed: int, episodes: int, first: int = 0
-) -> Runs:
+def rollout(setup: Setup, policy: Policy | None, seed: int, episodes: int, first: int = 0) -> Runs:
     """Run episodes `first` to `first + episodes - 1` of an environment seed. None is the expert."""
     core = setup.core(min(episodes, _BATCH))
     check_size(episodes, core.task.steps)

@@ -129,7 +129,9 @@ class Arm:
         binary = np.empty(mujoco.mj_sizeModel(self.model), dtype=np.uint8)
         mujoco.mj_saveModel(self.model, None, binary)
         gains = [] if self.kp is None else [self.kp, self.kd]
-        return hashlib.sha256(binary.tobytes() + np.array([self.home, *gains]).tobytes()).hexdigest()
+        return hashlib.sha256(
+            binary.tobytes() + np.array([self.home, *gains]).tobytes()
+        ).hexdigest()
 
 
 def _ranges(limited: Array, ranges: Array) -> Array:

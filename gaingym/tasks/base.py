@@ -1,7 +1,7 @@
 """What a task must say: start, observation, reward, ending, expert and picture."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import mujoco
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo import Servo
-from gaingym.sim.simulator import Simulator
 
 SPEED_LIMIT = 1.5
 """The fastest an expert turns a joint, in rad/s."""
@@ -21,6 +20,14 @@ Colour = tuple[float, float, float, float]
 PATH_COLOUR: Colour = (0.1, 0.6, 0.55, 1.0)
 GOAL_COLOUR: Colour = (0.3, 0.75, 0.35, 0.7)
 TIP_COLOUR: Colour = (0.95, 0.65, 0.1, 1.0)
+
+
+class State(Protocol):
+    """What features are computed from: qpos (N, nq), qvel (N, nv) and the tip (N, 3)."""
+
+    qpos: Array
+    qvel: Array
+    tip: Array
 
 
 class Verdict(NamedTuple):
@@ -63,6 +70,9 @@ class Task(ABC):
         bandwidth: the unit of distance from the data, in rad of joint position.
         succeeds_by_lasting: whether reaching the last step is success and not a timeout.
         longest_substep: a cap on the physics step in seconds, for contact.
+        up: the normal of the plane in which the tip works, (3,).
+        tube: how far from its way the tip may be, in metres; None if the task goes by the clock.
+        no_forecast: why one calm run cannot stand for this task's episodes, if it cannot.
     """
 
     steps: int
@@ -71,6 +81,9 @@ class Task(ABC):
     bandwidth = 0.02
     succeeds_by_lasting = False
     longest_substep = np.inf
+    up = np.array([0.0, 0.0, 1.0])
+    tube: float | None = None
+    no_forecast = ""
 
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.n, self.dt = arm, arm.n, dt
@@ -85,7 +98,7 @@ class Task(ABC):
         """Each episode's qpos (N, nq), qvel (N, nv) and goal (N, any), drawn from its key."""
 
     @abstractmethod
-    def features(self, sim: Simulator, goal: Array, steps: Array) -> tuple[Array, ...]:
+    def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
         """The blocks (N, any) of the observation that follow the joints."""
 
     @abstractmethod
@@ -134,4 +147,6 @@ def distance_to_segment(points: Array, start: Array, end: Array) -> Array:
 
 def polyline(points: Array, radius: float, colour: Colour = PATH_COLOUR) -> list[Marker]:
     """Markers that join points (K, 3)."""
-    return [Marker("capsule", points[i], points[i + 1], radius, colour) for i in range(len(points) - 1)]
+    return [
+        Marker("capsule", points[i], points[i + 1], radius, colour) for i in range(len(points) - 1)
+    ]

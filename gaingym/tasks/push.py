@@ -12,10 +12,9 @@ from gaingym.checks import Array
 from gaingym.sim import mjcf, streams
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo import Servo
-from gaingym.sim.simulator import Simulator
 from gaingym.sim.steering import joint_velocity
 from gaingym.tasks import base
-from gaingym.tasks.base import Marker, Outline, Verdict
+from gaingym.tasks.base import Marker, Outline, State, Verdict
 from gaingym.tasks.placement import place
 
 SECONDS, PUCK_RADIUS, FINGER_RADIUS, TOLERANCE, TUBE, SPEED = 8.0, 0.04, 0.015, 0.025, 0.05, 0.15
@@ -29,6 +28,7 @@ class Push(base.Task):
 
     bandwidth = 0.04
     longest_substep = 0.0025
+    no_forecast = "the task makes and breaks contact, which no linear model describes"
 
     def __init__(self, arm: Arm, dt: float) -> None:
         super().__init__(arm, dt)
@@ -39,6 +39,7 @@ class Push(base.Task):
         rim = np.linspace(0, 2 * np.pi, 40)
         self.placement = place(arm, [0.0, 0.55] + [-0.25, 0.17] * np.c_[np.cos(rim), np.sin(rim)])
         self.start_pose = self.placement.pose
+        self.up, self.tube = self.placement.axes[2], TUBE * self.placement.scale
 
     def build(self) -> mujoco.MjModel:
         spec, where = self.arm.spec.copy(), self.placement
@@ -72,7 +73,7 @@ class Push(base.Task):
         qpos = np.hstack([np.tile(self.start_pose, (len(keys), 1)), puck])
         return qpos, np.zeros_like(qpos), GOAL + GOAL_SPREAD * draws[:, 2:]
 
-    def features(self, sim: Simulator, goal: Array, steps: Array) -> tuple[Array, ...]:
+    def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
         tip, scale = self.placement.to_course(sim.tip)[:, :2], self.placement.scale
         return tip, sim.qpos[:, self.n :] / scale, goal, sim.qvel[:, self.n :] / scale
 

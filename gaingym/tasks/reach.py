@@ -9,10 +9,9 @@ from gaingym.errors import InputError
 from gaingym.sim import streams
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo import Servo
-from gaingym.sim.simulator import Simulator
 from gaingym.sim.steering import dexterity, joint_velocity, ready_pose
 from gaingym.tasks import base
-from gaingym.tasks.base import Marker, Outline, Verdict
+from gaingym.tasks.base import Marker, Outline, State, Verdict
 
 SECONDS, START_SPREAD, GOAL_SPREAD = 5.0, 0.02, 0.6
 # In units of the arm's reach.
@@ -24,13 +23,14 @@ class Reach(base.Task):
     """Come within 2 % of the arm's reach of a goal, in five seconds."""
 
     bandwidth = 0.1
+    no_forecast = "each episode has another goal, so one calm run does not stand for them all"
 
     def __init__(self, arm: Arm, dt: float) -> None:
         super().__init__(arm, dt)
         if not arm.reach:
             raise InputError("No joint moves this arm's tip. Name another with `tip`.")
         self.steps = math.ceil(SECONDS / dt - 1e-9)
-        self.start_pose = ready_pose(arm)
+        self.start_pose, self.tube = ready_pose(arm), TUBE * arm.reach
         self.feature_names = [f"{what}_{axis}" for what in ("goal", "to_goal") for axis in "xyz"]
         self.told = dict.fromkeys(range(3), 0.05 * arm.reach)
         self._per_joint = np.where(arm.hinges, 1.0, np.ptp(arm.span, axis=1) / 4)
@@ -59,7 +59,7 @@ class Reach(base.Task):
         qpos = self.start_pose + START_SPREAD * self._per_joint * (2 * draws[:, 1:] - 1)
         return qpos, np.zeros_like(qpos), self._goals[(draws[:, 0] * len(self._goals)).astype(int)]
 
-    def features(self, sim: Simulator, goal: Array, steps: Array) -> tuple[Array, ...]:
+    def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
         return goal, goal - sim.tip
 
     def judge(self, before: Array, after: Array) -> Verdict:

@@ -12,10 +12,9 @@ from gaingym.checks import Array, whole
 from gaingym.sim import streams
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo import Servo
-from gaingym.sim.simulator import Simulator
 from gaingym.sim.steering import joint_velocity, solve_poses
 from gaingym.tasks import base
-from gaingym.tasks.base import Marker, Outline, Verdict
+from gaingym.tasks.base import Marker, Outline, State, Verdict
 from gaingym.tasks.placement import place
 
 MOST_POSTS = 6
@@ -45,6 +44,7 @@ class Slalom(base.Task):
         x = np.linspace(START_X, FIRST_POST + SPACING * (MOST_POSTS - 0.5), 53)
         self.placement = place(arm, np.column_stack([x, path_y(x, MOST_POSTS)]))
         self.start_pose = self.placement.pose
+        self.up, self.tube = self.placement.axes[2], TUBE * self.placement.scale
         offsets = np.linspace(-5, 5, 11) * START_SPREAD
         starts = self.placement.to_world([START_X, CENTRE_Y, 0] + np.outer(offsets, [0, 1, 0]))
         # A polynomial in the offset stands in for inverse kinematics at every reset.
@@ -59,7 +59,7 @@ class Slalom(base.Task):
         """Start poses (N, n) with the cup `offsets` (N,) to the side of the path."""
         return polynomial.polyval(offsets, self._starts).T
 
-    def features(self, sim: Simulator, goal: Array, steps: Array) -> tuple[Array, ...]:
+    def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
         cup = self.placement.to_course(sim.tip)
         path = path_y(cup[:, :1] + [0, LOOK_AHEAD], self.posts)
         return cup, cup[:, 1:2] - path[:, :1], path[:, 1:] - path[:, :1]
@@ -95,7 +95,11 @@ class Slalom(base.Task):
         speed = SPEED * np.clip((self.end_x - cup[:, 0]) / LOOK_AHEAD + 0.1, 0, 1)
         heading *= (speed / np.maximum(np.linalg.norm(heading, axis=1), 1e-9))[:, None]
         wanted = joint_velocity(
-            self.arm, jacobian, self.placement.vector(heading), self.start_pose - q, base.SPEED_LIMIT
+            self.arm,
+            jacobian,
+            self.placement.vector(heading),
+            self.start_pose - q,
+            base.SPEED_LIMIT,
         )
         return self.follow(obs, servo, wanted)
 

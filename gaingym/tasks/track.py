@@ -9,9 +9,8 @@ from gaingym.checks import Array, finite, number, whole
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo import Servo
-from gaingym.sim.simulator import Simulator
 from gaingym.tasks import base
-from gaingym.tasks.base import Marker, Outline, Verdict
+from gaingym.tasks.base import Marker, Outline, State, Verdict
 
 MOST_STEPS = 1_000_000
 _RETURN_RATE = 5.0  # 1/s, in velocity mode, where the controller holds no position
@@ -75,7 +74,7 @@ class Track(base.Task):
         rows = (len(keys), 1)
         return np.tile(self.path[0], rows), np.tile(self._velocity[0], rows), np.empty((rows[0], 0))
 
-    def features(self, sim: Simulator, goal: Array, steps: Array) -> tuple[Array, ...]:
+    def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
         steps = np.minimum(steps, self.steps)
         return steps[:, None] / self.steps, self.path[steps]
 
@@ -99,8 +98,11 @@ class Track(base.Task):
         if servo.mode == "velocity":
             rate = min(_RETURN_RATE, 0.5 / (self.dt + 2 * servo.delay))
             pull = np.clip(-rate * self.error(obs), -base.SPEED_LIMIT, base.SPEED_LIMIT)
-            return speed + torque / servo.kd + self.follow(obs, servo, speed + pull) - self.follow(
-                np.hstack([obs[:, : self.n], speed]), servo, speed
+            return (
+                speed
+                + torque / servo.kd
+                + self.follow(obs, servo, speed + pull)
+                - self.follow(np.hstack([obs[:, : self.n], speed]), servo, speed)
             )
         target = middle + (torque + servo.kd * speed) / servo.kp
         return target if servo.mode == "absolute" else target - obs[:, : self.n]

@@ -1,0 +1,51 @@
+"""`gaingym compare`."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from gaingym.cli.options import JsonFlag, given, parse
+from gaingym.cli.outcome import show
+from gaingym.errors import InputError
+from gaingym.study.runner import run_study
+from gaingym.study.settings import Settings
+from gaingym.study.study_file import Study
+
+
+class Options(Settings):
+    """Train learners in one setting, and measure why they fail."""
+
+    learners: tuple[str, ...] | None = None
+    """Any of expert kernel fourier bc dagger kernel-dagger dart kernel-dart ppo, or module:name.
+    If not given, those of expert kernel bc dagger that can run here."""
+    set: tuple[str, ...] = ()
+    """Learners' own settings, such as bc.batches=8000."""
+    seeds: int = 3
+    """How many times to repeat everything."""
+    workers: int | None = None
+    """Processes; one a core, up to 8, if not given."""
+    out: Path | None = None
+    """The folder to write; one under runs/ if not given."""
+    overwrite: bool = False
+    """Replace the tables and report of another run in that folder."""
+    as_json: JsonFlag = False
+    """Print the rows of results.csv as JSON."""
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or "." not in key:
+        raise InputError(f"--set takes learner.setting=value, got {text!r}.")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def main(argv: list[str]) -> int:
+    """Run the command."""
+    options = parse(Options, "compare", argv)
+    raw = options.model_dump(include=given(argv, [*Settings.model_fields, "learners", "seeds"]))
+    study = Study.parse(raw | dict(map(_assignment, options.set)), "gaingym compare")
+    run = run_study(study, options.out, worker_count=options.workers, overwrite=options.overwrite)
+    return show(run, options.as_json)

@@ -1,0 +1,50 @@
+"""`gaingym sweep`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from gaingym.cli.options import JsonFlag, parse
+from gaingym.cli.outcome import show
+from gaingym.study.runner import run_study
+from gaingym.study.study_file import Study
+
+
+@dataclass
+class Options:
+    """Run `compare` over a grid. The same command again resumes it."""
+
+    study: Positional[str]
+    """A TOML file, or a shipped study: compounding, gains, remedies, interfaces or tune."""
+    out: Path | None = None
+    """The folder to write; runs/STUDY if not given."""
+    arm: str | None = None
+    """Run the study on this arm instead of its own."""
+    workers: int | None = None
+    """Processes; one a core, up to 8, if not given."""
+    scheduler: str | None = None
+    """Run the cells on the Dask scheduler at this address."""
+    screen: bool = False
+    """Forecast every cell, and run episodes only in the promising ones."""
+    overwrite: bool = False
+    """Replace the tables and report even if this study drops results that they hold."""
+    as_json: JsonFlag = False
+    """Print the rows of results.csv and the advice as JSON."""
+
+
+def main(argv: list[str]) -> int:
+    """Run the command."""
+    options = parse(Options, "sweep", argv)
+    study = Study.read(options.study)
+    if options.arm is not None:
+        study = replace(study, values={**study.values, "arm": options.arm})
+    run = run_study(
+        study,
+        options.out or study.out or Path("runs", Path(options.study).stem),
+        worker_count=options.workers,
+        scheduler=options.scheduler,
+        screen=options.screen,
+        overwrite=options.overwrite,
+    )
+    return show(run, options.as_json)

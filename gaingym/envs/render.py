@@ -1,0 +1,85 @@
+"""Draw a simulation to an array or to a window. Only this module needs OpenGL."""
+
+import os
+import sys
+import time
+import warnings
+
+import mujoco
+
+from gaingym.checks import Array
+from gaingym.envs.core import Core
+from gaingym.envs.scene import HEIGHT, WIDTH, Scene
+from gaingym.errors import MissingDependencyError
+
+
+def _no_display() -> bool:
+    return sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+
+
+class Camera:
+    """Frames (480, 640, 3) of uint8."""
+
+    def __init__(self, core: Core) -> None:
+        self.scene = Scene(core)
+        try:
+            with warnings.catch_warnings():
+                # GLFW only warns when it has no display, and MuJoCo then fails obscurely.
+                warnings.filterwarnings("error", module="glfw")
+                self._renderer = mujoco.Renderer(self.scene.model, HEIGHT, WIDTH)
+        except Exception as error:  # each OpenGL back end fails in its own way
+            raise MissingDependencyError(
+                f"Cannot start OpenGL to draw ({error}). Without a display, set MUJOCO_GL=egl "
+                "before starting Python (on Debian or Ubuntu: apt install libegl1 libgl1-mesa-dri), "
+                "or MUJOCO_GL=osmesa (apt install libosmesa6)."
+            ) from None
+
+    def draw(self, row: int) -> Array:
+        """The frame of simulation `row`."""
+        self.scene.pose(row)
+        self._renderer.update_scene(self.scene.data, self.scene.camera)
+        self.scene.decorate(self._renderer.scene, row)
+        return self._renderer.render()
+
+    def close(self) -> None:
+        """Free the OpenGL context."""
+        self._renderer.close()
+
+
+class Window:
+    """MuJoCo's viewer, paced to real time."""
+
+    def __init__(self, core: Core) -> None:
+        # The viewer would end the whole process if it found no display.
+        if _no_display():
+            raise MissingDependencyError(
+                "There is no display to open a window on. Use render_mode='rgb_array', or "
+                "`gaingym evaluate --video`, with MUJOCO_GL=egl."
+            )
+        from mujoco import viewer
+
+        self.scene, self._due = Scene(core), time.monotonic()
+        try:
+            self._viewer = viewer.launch_passive(
+                self.scene.model, self.scene.data, show_left_ui=False, show_right_ui=False
+            )
+        except RuntimeError as error:  # on macOS, outside mjpython
+            raise MissingDependencyError(f"Cannot open a window: {error}") from None
+        for name in ("lookat", "distance", "azimuth", "elevation"):
+            setattr(self._viewer.cam, name, getattr(self.scene.camera, name))
+
+    def draw(self, row: int) -> None:
+        """Show simulation `row`, unless the window was closed."""
+        if not self._viewer.is_running():
+            return
+        with self._viewer.lock():
+            self.scene.pose(row)
+            self._viewer.user_scn.ngeom = 0
+            self.scene.decorate(self._viewer.user_scn, row)
+        self._viewer.sync()
+        time.sleep(max(0.0, self._due - time.monotonic()))
+        self._due = time.monotonic() + self.scene.core.sim.dt
+
+    def close(self) -> None:
+        """Close the window."""
+        self._viewer.close()

@@ -1,0 +1,138 @@
+"""The arm, its controller and its disturbances as linear maps along a calm run."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.envs.core import Core
+from gaingym.measure.forecast.route import Route
+from gaingym.sim.disturbances import Disturbance
+from gaingym.sim.servo import GUST_WINDOW, held_step
+from gaingym.sim.steering import apply
+
+
+class LocalArm:
+    """One control step as a linear map, at each of a route's K steps. It takes no physics step.
+
+    A row of the loop's state holds the joints (2n), the rest of the current chunk, the commands
+    on their way, and each correlated disturbance's last value.
+
+    Attributes:
+        width: the length of a row.
+        draws: how many standard normal numbers a step takes.
+        remainder: what the maps miss of each calm step in MuJoCo, (K, 2n).
+    """
+
+    def __init__(
+        self, core: Core, disturbances: Sequence[Disturbance], route: Route, chunk: int
+    ) -> None:
+        sim, arm = core.sim, core.arm
+        self._sim, self._n, self._chunk = sim, arm.n, chunk
+        self._noises = [d for d in disturbances if d.kind != "shove"]
+        q = (route.before + route.after)[:, : arm.n] / 2
+        self.inertia = np.array([arm.inertia(pose) for pose in q])
+        self._jacobian = arm.kinematics(q)[1]
+        stiffness = sim.kp[0] * (sim.mode != "velocity") + arm.stiffness
+        damping = sim.kd[0] + arm.damping
+        damping = damping + self._friction_as_damping(core, route, damping)
+
+        def effect(start: float, end: float) -> Array:
+            """On the step's last state, of a torque held between two shares of the period."""
+            rest = [
+                held_step(self.inertia, stiffness, damping, (1 - at) * sim.dt)[1]
+                for at in (start, end)
+            ]
+            return rest[0] - rest[1]
+
+        self._drift = held_step(self.inertia, stiffness, damping, sim.dt)[0]
+        late = math.floor(sim.delay / sim.dt + 1e-9)
+        fraction = max(0.0, sim.delay / sim.dt - late)
+        gain = core.servo.gain[0]
+        # Of the last two targets in the queue: the newer one, then the older.
+        self._drive = np.concatenate([effect(fraction, 1) * gain, effect(0, fraction) * gain], -1)
+        cuts = np.linspace(0, 1, sim.pieces + 1)
+        self._load = np.concatenate([effect(*piece) for piece in pairwise(cuts)], axis=-1)
+        sizes = [2 * arm.n, chunk * arm.n, (late + 1) * arm.n, *(len(d.std) for d in self._noises)]
+        self._cuts, self.width = np.cumsum(sizes)[:-1], sum(sizes)
+        self.draws = sum(d.pieces * len(d.std) for d in self._noises)
+        self.remainder = route.after - self._calm_prediction(route, late)
+
+    def _friction_as_damping(self, core: Core, route: Route, damping: Array) -> Array:
+        """Dry friction's mean slope over the spread of velocities that the gusts cause, (K, n)."""
+        n, friction = self._n, core.arm.friction
+        inertia = 1 / np.diagonal(np.linalg.inv(self.inertia), axis1=1, axis2=2)
+        power = np.zeros_like(inertia)
+        for noise in self._noises:
+            if noise.kind == "wind":
+                power += GUST_WINDOW * ((self._jacobian * noise.std[:, None]) ** 2).sum(axis=1)
+            elif noise.kind == "action":
+                power += self._sim.dt * (noise.std * core.servo.gain[0]) ** 2
+            else:
+                power += (
+                    GUST_WINDOW * (noise.std * (damping if noise.kind == "velocity" else 1)) ** 2
+                )
+        speed, extra = (route.before + route.after)[:, n:] / 2, np.zeros_like(inertia)
+        for _ in range(20 * friction.any()):
+            total = damping + extra + 1e-9
+            # A gust that is held for longer than the joint takes to respond moves it less.
+            variance = power / (total * (2 * inertia + GUST_WINDOW * total)) + 1e-6
+            extra = friction * np.sqrt(2 / (np.pi * variance)) * np.exp(-(speed**2) / variance / 2)
+        return extra
+
+    def _calm_prediction(self, route: Route, late: int) -> Array:
+        n, mode = self._n, self._sim.mode
+        targets = route.command + route.before[:, :n] * (mode == "delta")
+        held = route.before[0, n:] if mode == "velocity" else route.before[0, :n]
+        index = np.arange(len(targets))
+        sent = [
+            np.where((route.step >= age)[:, None], targets[np.maximum(index - age, 0)], held)
+            for age in (late, late + 1)
+        ]
+        return apply(self._drift, route.before) + apply(self._drive, np.hstack(sent))
+
+    def start(self, states: Array) -> Array:
+        """Rows (S, width) for arms that begin at `states` (S, 2n), holding still."""
+        rows = np.zeros((len(states), self.width))
+        rows[:, : 2 * self._n] = states
+        q, velocity = np.hsplit(states, 2)
+        queue = np.split(rows, self._cuts, axis=1)[2]
+        queue[:] = np.tile(
+            velocity if self._sim.mode == "velocity" else q, queue.shape[1] // self._n
+        )
+        return rows
+
+    def advance(
+        self, rows: Array, at: Array, steps: Array, chunks: Array, white: Array
+    ) -> tuple[Array, Array]:
+        """One step for each row, and the mean outside torque (S, n) in it.
+
+        Args:
+            at: the step of the route whose maps each row uses, (S,).
+            steps: each row's step number in its episode, (S,).
+            chunks: what the policy would answer if asked now, (S, H, n).
+            white: standard normal numbers, (S, draws).
+        """
+        n, size = self._n, len(rows)
+        joints, plan, queue, *memories = np.split(rows, self._cuts, axis=1)
+        asked = (steps % self._chunk == 0)[:, None]
+        plan = np.where(asked, chunks.reshape(size, -1), np.roll(plan, -n, axis=1))
+        command, torque = plan[:, :n], np.zeros((size, self._sim.pieces, n))
+        for index, noise in enumerate(self._noises):
+            for piece in range(noise.pieces):
+                fresh, white = np.hsplit(white, [len(noise.std)])
+                keep = noise.memory * ((steps > 0) | (piece > 0))[:, None]
+                memories[index] = keep * memories[index] + np.sqrt(1 - keep**2) * fresh
+                value = memories[index] * noise.scale
+                if noise.kind == "action":
+                    command = command + value
+                elif noise.kind == "wind":
+                    torque[:, piece] += apply(self._jacobian[at].transpose(0, 2, 1), value)
+                else:
+                    torque[:, piece] += value * (self._sim.kd[0] if noise.kind == "velocity" else 1)
+        queue = np.hstack([command + joints[:, :n] * (self._sim.mode == "delta"), queue])
+        joints = apply(self._drift[at], joints) + apply(self._drive[at], queue[:, -2 * n :])
+        joints += apply(self._load[at], torque.reshape(size, -1))
+        return np.hstack([joints, plan, queue[:, :-n], *memories]), torque.mean(axis=1)

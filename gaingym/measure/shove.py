@@ -1,0 +1,59 @@
+"""The paired shove: the loop gain measured with no training data and no linearisation."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaingym.checks import Array, number, whole
+from gaingym.envs.setup import Setup
+from gaingym.errors import InputError
+from gaingym.measure.forecast.route import across_in_joints, calm_run, directions
+from gaingym.measure.rollout import Policy, ask
+from gaingym.sim.steering import apply
+
+
+def paired_shove(
+    setup: Setup,
+    policy: Policy | None,
+    at: ArrayLike | None = None,
+    steps: int = 5,
+    size: float = 0.002,
+) -> tuple[Array, Array]:
+    """Run the calm episode with and without one displacement across the path.
+
+    Args:
+        policy: None is the expert.
+        at: the steps at whose start to shove, one pair of runs each; by default up to 40, evenly.
+        size: in metres of the tip. On Track it is in rad, shared equally among the joints.
+
+    Returns:
+        The steps `at` (S,), and the share (S, steps) of the displacement that is left across the
+        path 1 to `steps` steps later. The loop gain is the k-th root of the share after k.
+    """
+    setup = setup.calm().changed(fixed_horizon=False)
+    steps, size = whole("steps", steps, 1, 10**6), number("size", size, 1e-9)
+    core = setup.core()
+    route, n = calm_run(core, policy or core.expert)[0], core.arm.n
+    last = len(route.step) - steps - 1
+    at = np.unique(np.linspace(1, last, 40).astype(int)) if at is None else np.atleast_1d(at)
+    if at.min() < 0 or at.max() > last or last < 1:
+        raise InputError(
+            f"The calm run has {len(route.step)} steps; a shove must be {steps} before its end."
+        )
+    q = route.before[:, :n]
+    push = gauge = np.full(q.shape, n**-0.5)
+    if core.task.tube is not None:
+        along, across = directions(core, route, calm_run(core, core.expert)[0])
+        push = across_in_joints(core, q, along, across)
+        gauge = apply(core.arm.kinematics(q)[1].transpose(0, 2, 1), across)
+
+    batch = setup.core(len(at))
+    batch.reset(0, 0, qpos=core.task.start_pose)
+    plan, gaps = np.empty((len(at), 0, n)), []
+    for step in range(at.max() + steps):
+        batch.sim.displace(np.flatnonzero(at == step), size * push[step])
+        batch.observe()
+        plan = plan if plan.shape[1] else ask(policy or batch.expert, batch.obs, n)
+        batch.step(plan[:, 0], step < at + steps)
+        plan = plan[:, 1:]
+        gaps.append((batch.obs[:, :n] - q[step + 1]) @ gauge[step + 1] / size)
+    return at, np.array(gaps)[at[:, None] + np.arange(steps), np.arange(len(at))[:, None]]

@@ -1,0 +1,171 @@
+"""The report of `compare`, `sweep` and `evaluate`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from gaingym.study.pooling import Pooled, describe
+from gaingym.study.report import grid_figures, setting_figures, tables, words
+from gaingym.study.report.page import Picture, styled, write_page
+from gaingym.study.scoring import scores
+from gaingym.study.study_file import Grid
+
+if TYPE_CHECKING:
+    from gaingym.study.runner import Run
+
+MOST_ENTRIES = 400
+"""Past this many points × learners in a grid, its tables are left to results.csv."""
+
+
+@dataclass
+class Section:
+    """A part of the page. A table with a title is folded away under it."""
+
+    title: str
+    sentences: list[str] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    tables: list[tuple[str, tables.Table]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def write_report(run: "Run") -> None:
+    """Write `report.html` and `figures/` into the run's folder."""
+    study, out = run.study, run.store.out
+    with styled():
+        if len(study.grids) == 1 and not study.grids[0].axes:
+            summary, sections = _one_setting(run.pooled)
+        else:
+            summary, sections = _grids(run)
+    if run.store.errors:
+        reasons = Counter(run.store.errors.values()).most_common(20)
+        summary.append(f"{len(run.store.errors)} cells failed, and are left out. See the end.")
+        sections.append(Section("Failed cells", [f"{count} × {why}" for why, count in reasons]))
+    versions = {item for one in run.pooled for r in one.results for item in r.versions.items()}
+    pictures = [one for section in sections for one in section.pictures]
+    for old in (out / "figures").glob("*.png"):
+        if old.stem.split("-in-grid-")[0] in _OURS and old.stem not in {p.name for p in pictures}:
+            old.unlink()
+    write_page(
+        out,
+        "study.html",
+        pictures,
+        title=study.name,
+        description=study.description,
+        summary=summary,
+        sample_sizes=words.sample_sizes(run.pooled),
+        sections=sections,
+        versions=", ".join(f"{name} {version}" for name, version in sorted(versions)),
+    )
+
+
+# Figures of an earlier report that this one does not redraw would pass for its own.
+_OURS = {
+    "course",
+    "distance",
+    "pull-back",
+    "steps-lost",
+    "loop-gain",
+    "predictors",
+    "gains",
+    "growth",
+    "success",
+}
+
+
+def _one_setting(pooled: Sequence[Pooled]) -> tuple[list[str], list[Section]]:
+    done = [one for one in pooled if one.outcomes]
+    summary = [*map(words.setting, done[:1]), *map(words.learner, pooled)]
+    if not done:
+        return summary, []
+    if any(one.expert_fails for one in done):
+        summary.insert(1, words.missing(done, [])[0])
+    located = [one for one in done if one.seeds[0].arrays["has_data"]]
+    learners = [one for one in located if not one.is_expert] or located
+    pictures = [setting_figures.course(done)]
+    pictures += [setting_figures.distances(learners)] if learners else []
+    pictures += setting_figures.pull_and_cost(done)
+    if forecast := [one for one in done if "forecast_loop_gain" in one.seeds[0].arrays]:
+        pictures.append(setting_figures.loop_gains(forecast))
+    figures = Section("The figures", tables=[("", tables.side_by_side(pooled))])
+    shown = [name for name in tables.LABELS if name != "contact_force"]
+    figures.notes = [words.index_caveat(done), *words.missing(pooled, shown)]
+    sections = [Section("What happened", pictures=pictures), figures]
+    if (differences := tables.differences(pooled))[1]:
+        sections.append(Section("Learners compared, on the same gusts", tables=[("", differences)]))
+    sections += [
+        Section(
+            f"{one.name}, by distance from the data",
+            [] if one.is_expert else [words.error_growth(one)],
+            tables=[("", tables.by_distance(one))],
+        )
+        for one in learners
+    ]
+    return summary, sections
+
+
+def _grids(run: "Run") -> tuple[list[str], list[Section]]:
+    summary, sections = [], []
+    for index, grid in enumerate(run.study.grids):
+        pooled = [one for one in run.pooled if one.entry.grid is grid]
+        section = _grid(grid, pooled, f"-in-grid-{index + 1}" if len(run.study.grids) > 1 else "")
+        summary += [f"{grid.title}: {s}" if grid.title else s for s in section.sentences]
+        section.sentences = []
+        sections.append(section)
+    if scored := scores(run.pooled):
+        summary += filter(None, [words.prediction(scored)])
+        section = Section("What predicts success", pictures=[grid_figures.predictors(scored)])
+        section.tables = [("", tables.predictors(scored))]
+        section.notes = [words.index_caveat(_ends(run.pooled)[:1])]
+        sections.append(section)
+    if ends := _ends(run.pooled):
+        sections.append(Section("The worst and the best", pictures=[setting_figures.course(ends)]))
+    if run.advice:
+        section = Section("Which gains to use", [words.advice(one) for one in run.advice])
+        section.tables = [
+            (f"Settings tied with the best for {one.choice.name}, {one.choice.where()}", tables.advice(one))
+            for one in run.advice
+        ]  # fmt: skip
+        sections.append(section)
+    return summary, sections
+
+
+def _ends(pooled: Sequence[Pooled]) -> list[Pooled]:
+    """The learners with the lowest and the highest success."""
+    ranked = [one for one in pooled if one.ranked]
+    ranked = [one for one in ranked if not one.is_expert] or ranked
+    ranked.sort(key=lambda one: one["success"].value or 0.0)
+    return ranked if len(ranked) < 2 else [ranked[0], ranked[-1]]
+
+
+def _grid(grid: Grid, pooled: Sequence[Pooled], suffix: str) -> Section:
+    section = Section(grid.title or "Results", words.extremes(pooled))
+    if first := next((one for one in pooled if one.cells), None):
+        at = f"At {describe(first.point)}: " if first.point else ""
+        section.notes.append(at + words.setting(first))
+    damping = next((key for key in ("kd", "damping_ratio") if key in grid.axes), None)
+    if "kp" in grid.axes and damping:
+        section.pictures.append(grid_figures.heat_maps(pooled, damping, f"gains{suffix}"))
+    elif grid.axes:
+        axis = max(grid.axes, key=lambda key: len(grid.axes[key]))
+        section.pictures.append(grid_figures.curves(pooled, axis, f"success{suffix}"))
+    for axis in set(grid.axes) & set(grid_figures.HORIZON_KEYS):
+        fitted = grid_figures.exponents(pooled, axis)
+        for title, (_, slope) in list(fitted.items())[: grid_figures.MOST_PANELS]:
+            if slope.value is None:
+                section.notes.append(f"{title} has no exponent: {slope.reason}.")
+            else:
+                said = f"{title} loses steps as the horizon to the power {slope.text('.2f')}."
+                section.sentences.append(said)
+        if known := {title: fit for title, fit in fitted.items() if fit[1].value is not None}:
+            section.pictures.append(grid_figures.growth(known, f"growth{suffix}"))
+    if len(pooled) > MOST_ENTRIES:
+        section.notes.append(
+            f"With over {MOST_ENTRIES} entries, the table is in results.csv alone."
+        )
+        return section
+    section.tables.append(("", tables.by_point(pooled)))
+    section.notes.append("results.csv gives the reason for each missing figure.")
+    if (differences := tables.differences(pooled))[1]:
+        section.tables.append(("Learners compared, on the same gusts", differences))
+    return section

@@ -1,0 +1,139 @@
+"""Run a study. `compare` is the study with one setting."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gaingym.checks import whole
+from gaingym.envs.core import cores
+from gaingym.files import write_atomically
+from gaingym.study import table, workers
+from gaingym.study.advice import Advice, advise, promising
+from gaingym.study.attachments import digest
+from gaingym.study.cell import Cell
+from gaingym.study.plan import Entry, Planner
+from gaingym.study.pooling import Pooled
+from gaingym.study.progress import progress, say
+from gaingym.study.store import Store
+from gaingym.study.study_file import Study
+
+_MOST_DEFAULT_WORKERS = 8  # each may hold torch, at about 1 GB
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished study. `store.out` is its folder and `store.errors` its failed cells."""
+
+    study: Study
+    store: Store
+    pooled: list[Pooled]
+    advice: list[Advice]
+
+    def rows(self) -> list[dict]:
+        """The rows of `results.csv`, with None for what could not be measured."""
+        return list(table.rows([one.entry for one in self.pooled], self.store))
+
+    def write(self) -> None:
+        """Write the tables and the report."""
+        # Imported here, so that workers never load matplotlib.
+        from gaingym.study.report.study import write_report
+
+        fresh = [one for advice in self.advice for one in advice.fresh]
+        for name, pooled in (("results.csv", self.pooled), ("confirmation.csv", fresh)):
+            if pooled:
+                content = table.to_csv([one.entry for one in pooled], self.store)
+                write_atomically(self.store.out / name, content)
+            else:
+                (self.store.out / name).unlink(missing_ok=True)
+        write_report(self)
+
+
+def default_folder(name: str, entries: Sequence[Entry]) -> Path:
+    """A folder under `runs` that no other settings share."""
+    keys = sorted(cell.key.encode() for entry in entries for cell in entry.cells)
+    return Path("runs", f"{name}-{digest(*keys)[:8]}")
+
+
+def run_study(
+    study: Study,
+    out: str | Path | None = None,
+    *,
+    worker_count: int | None = None,
+    scheduler: str | None = None,
+    screen: bool = False,
+    overwrite: bool = False,
+) -> Run:
+    """Run the cells that `out` does not hold yet, then write `results.csv` and `report.html`.
+
+    Args:
+        worker_count: local processes; by default one a core, up to 8. With more than one, a
+            calling script needs the usual `if __name__ == "__main__"` guard.
+        scheduler: the address of a Dask scheduler, to use in place of local processes.
+        screen: run episodes only where the forecast is promising.
+        overwrite: replace the tables and report even if the study drops results that they hold.
+    """
+    count = study.workers if worker_count is None else worker_count
+    count = whole(
+        "workers", min(cores(), _MOST_DEFAULT_WORKERS) if count is None else count, 1, 1024
+    )
+    for note in study.notes:
+        say(note)
+    entries = Planner(study).entries()
+    store = Store(Path(out or study.out or default_folder("compare", entries)))
+
+    def execute(what: str, cells: Sequence[Cell]) -> None:
+        distinct = {cell.key: cell for cell in cells}
+        todo = [c for c in distinct.values() if not store.has(c) and c.key not in store.errors]
+        if len(todo) < len(distinct):
+            say(f"{what}: {len(distinct) - len(todo)} of {len(distinct)} are already done")
+        if not todo:
+            return
+        ready = (_with_screened_policy(cell, store) for cell in todo)
+        if scheduler is not None:
+            stream = workers.on_dask(ready, scheduler, say)
+        elif min(count, len(todo)) > 1:
+            stream = workers.on_processes(ready, count)
+        else:
+            stream = workers.in_process(ready)
+        with progress(what, len(todo)) as advance, closing(stream):
+            for cell, finished in stream:
+                store.keep(cell, finished)
+                advance()
+
+    with store.claimed(_cells(entries), overwrite):
+        if screen:
+            previews = [entry.with_cells(screen=True) for entry in entries]
+            execute("Forecasts", _cells(previews))
+            chosen = promising([Pooled(entry, store) for entry in previews])
+            entries = [
+                full if preview in chosen or all(map(store.has, full.cells)) else preview
+                for full, preview in zip(entries, previews, strict=True)
+            ]
+        execute("Cells", _cells(entries))
+        pooled = [Pooled(entry, store) for entry in entries]
+        advice = advise(pooled)
+        checks = [one.to_confirm(study.confirm) for one in advice]
+        execute("Confirming the best gains", _cells([entry for some in checks for entry in some]))
+        for one, some in zip(advice, checks, strict=True):
+            one.fresh = [Pooled(entry, store) for entry in some]
+        run = Run(study, store, pooled, advice)
+        say("Writing the report")
+        run.write()
+    return run
+
+
+def _cells(entries: Sequence[Entry]) -> list[Cell]:
+    """Learners under the same gusts come together, so that they share the expert's runs."""
+    places: dict[tuple, int] = {}
+    keyed = [
+        ((places.setdefault((id(entry.grid), repr(entry.point)), len(places)), cell.seed), cell)
+        for entry in entries
+        for cell in entry.cells
+    ]
+    return [cell for _, cell in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def _with_screened_policy(cell: Cell, store: Store) -> Cell:
+    path = store.policy_path(replace(cell, screen=True))
+    return replace(cell, trained=path.read_bytes()) if path.exists() else cell

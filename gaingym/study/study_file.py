@@ -1,0 +1,178 @@
+"""A study: settings, learners, seeds and grids, as a TOML file or a mapping gives them."""
+
+import math
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from importlib.resources import files
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from gaingym.checks import whole
+from gaingym.errors import InputError, MissingDependencyError, unknown_name
+from gaingym.learning.registry import EXPERT, find_learner
+from gaingym.study.settings import Settings
+
+MOST_CELLS = 20_000
+DEFAULT_LEARNERS = (EXPERT, "kernel", "bc", "dagger")
+_STUDY_KEYS = ("name", "description", "learners", "seeds", "confirm", "workers", "out")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every combination of `axes` for each of `learners`, with `fixed` over the study's settings.
+
+    A key is a setting, or `learner.setting` for one of a learner's own.
+    """
+
+    title: str
+    learners: tuple[str, ...]
+    fixed: Mapping[str, Any]
+    axes: Mapping[str, list[Any]]
+
+    def points(self) -> Iterator[dict[str, Any]]:
+        """The axes' values in each combination."""
+        for values in product(*self.axes.values()):
+            yield dict(zip(self.axes, values, strict=True))
+
+
+@dataclass(frozen=True)
+class Study:
+    """What to run. Build one with `Study.parse` or `Study.read`.
+
+    Attributes:
+        values: the settings that were given, and learners' own as `learner.setting`.
+        confirm: fresh seeds on which to confirm the best gains.
+        folder: where relative paths in the settings start from.
+        notes: what the user should know of how it was read.
+    """
+
+    name: str
+    description: str
+    values: Mapping[str, Any]
+    grids: tuple[Grid, ...]
+    seeds: int
+    confirm: int
+    workers: int | None = None
+    out: str | None = None
+    folder: Path = field(default_factory=Path)
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(cls, raw: Mapping[str, Any], name: str = "study", folder: Path = Path()) -> "Study":
+        """A study from the content of its file."""
+        tables, grids = raw.get("learner", {}), raw.get("grid", {})
+        grids = grids if isinstance(grids, list) else [grids]
+        if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+            raise InputError("A learner's settings go in a table such as [learner.bc].")
+        if not grids or not all(isinstance(grid, dict) for grid in grids):
+            raise InputError("grid must be a table, [grid], or several, [[grid]].")
+        rest = {k: v for k, v in raw.items() if k not in (*_STUDY_KEYS, "learner", "grid")}
+        values = _flat(rest, (*_STUDY_KEYS, "learner", "grid")) | _flat(tables, ())
+        learners, notes = raw.get("learners"), []
+        if learners is None and any(not {"learner", "learners"} & set(grid) for grid in grids):
+            learners, notes = _runnable_learners()
+        seeds = whole("seeds", raw.get("seeds", 3), 1, 1000)
+        for key in ("name", "description", "out"):
+            if not isinstance(raw.get(key, ""), str):
+                raise InputError(f"{key} must be text in quotes, got {raw[key]!r}.")
+        study = cls(
+            raw.get("name", name),
+            raw.get("description", ""),
+            values,
+            tuple(_grid(grid, learners) for grid in grids),
+            seeds,
+            whole("confirm", raw.get("confirm", seeds), 0, 1000),
+            raw.get("workers"),
+            raw.get("out"),
+            folder,
+            tuple(notes),
+        )
+        size = sum(math.prod(map(len, g.axes.values())) * len(g.learners) for g in study.grids)
+        if size * seeds > MOST_CELLS:
+            raise InputError(
+                f"The grid has {size * seeds:,} cells (settings × learners × seeds), and a study "
+                f"may have at most {MOST_CELLS:,}. Split it."
+            )
+        return study
+
+    @classmethod
+    def read(cls, source: str | Path) -> "Study":
+        """A TOML file, or a shipped study by name."""
+        path = Path(source)
+        if not path.is_file():
+            if path.suffix or len(path.parts) > 1:
+                raise InputError(f"There is no study file at {path}.")
+            if str(source) not in shipped_studies():
+                raise unknown_name("study", str(source), shipped_studies())
+            path = shipped_studies()[str(source)]
+        try:
+            raw = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{path} is not valid TOML: {error}.") from None
+        if not raw:
+            raise InputError(f"{path} is empty.")
+        return cls.parse(raw, path.stem, path.parent)
+
+
+def shipped_studies() -> dict[str, Path]:
+    """The studies that come with gaingym, by name."""
+    folder = Path(str(files("gaingym_assets") / "studies"))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def _runnable_learners() -> tuple[list[str], list[str]]:
+    runnable, absent, advice = [EXPERT], [], ""
+    for name in DEFAULT_LEARNERS[1:]:
+        try:
+            find_learner(name)
+            runnable.append(name)
+        except MissingDependencyError as error:
+            absent.append(name)
+            advice = str(error)
+    return runnable, [f"Left out: {', '.join(absent)}. {advice}"] if absent else []
+
+
+def _flat(table: Mapping[str, Any], also_valid: tuple[str, ...]) -> dict[str, Any]:
+    """Keys with nested tables joined by dots. Keys with no dot must be settings."""
+    flat = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            inner = value if key != "learner" else _flat(value, ())
+            flat |= inner if key == "learner" else {f"{key}.{k}": v for k, v in inner.items()}
+        elif "." in key or key in Settings.model_fields:
+            flat[key] = value
+        else:
+            raise unknown_name("key", key, (*Settings.model_fields, *also_valid))
+    return flat
+
+
+def _grid(table: dict[str, Any], learners: Any) -> Grid:
+    table = dict(table)
+    title = str(table.pop("title", ""))
+    if not isinstance(table.get("learner"), dict):
+        learners = table.pop("learner", learners)
+    learners = table.pop("learners", learners)
+    learners = [learners] if isinstance(learners, str) else learners
+    if not isinstance(learners, list | tuple) or {type(name) for name in learners} != {str}:
+        raise InputError(f'learners must be a list of names such as ["kernel"], got {learners!r}.')
+    if misplaced := set(table) & set(_STUDY_KEYS):
+        raise InputError(f"{min(misplaced)} belongs at the top of the study, above [grid].")
+    fixed, axes = {}, {}
+    for key, values in _flat(table, ("title", "learners")).items():
+        if values == []:
+            raise InputError(f"The grid's list of {key} is empty.")
+        listed = values if isinstance(values, list) else [values]
+        distinct = list({_same(value): value for value in listed}.values())
+        if len(distinct) == 1:
+            fixed[key] = distinct[0]
+        else:
+            axes[key] = distinct
+    return Grid(title, tuple(dict.fromkeys(learners)), fixed, axes)
+
+
+def _same(value: Any) -> Any:
+    return value if isinstance(value, int | float) else repr(value)

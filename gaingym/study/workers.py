@@ -1,0 +1,103 @@
+"""Run cells in this process, in worker processes, or on a Dask cluster."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from gaingym.errors import InputError, missing_extra
+from gaingym.study.cell import Cell, Finished, run_cell
+
+Stream = Generator[tuple[Cell, Finished], None, None]
+_TRIES = 3
+
+
+def in_process(cells: Iterable[Cell]) -> Stream:
+    """One after another."""
+    for cell in cells:
+        yield cell, run_cell(cell)
+
+
+def _serve() -> None:
+    """Make a worker leave interrupts to its parent, and die with it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent: Any = multiprocessing.parent_process()
+    threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()
+
+
+def _new_worker() -> ProcessPoolExecutor:
+    # A pool of one, so that a worker's death takes no other cell with it.
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _serve)
+
+
+def on_processes(cells: Iterable[Cell], count: int) -> Stream:
+    """On `count` worker processes. A cell whose worker dies is tried again on a new one."""
+    waiting = iter(cells)
+    running: dict[Future, tuple[ProcessPoolExecutor, Cell, int]] = {}
+    others = set(multiprocessing.active_children())
+
+    def start(worker: ProcessPoolExecutor, cell: Cell | None, tries: int = 1) -> None:
+        if cell is None:
+            return worker.shutdown(wait=False)
+        try:
+            running[worker.submit(run_cell, cell)] = worker, cell, tries
+        except BrokenProcessPool:  # it died while idle
+            start(_new_worker(), cell, tries)
+
+    try:
+        for cell in islice(waiting, count):
+            start(_new_worker(), cell)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                worker, cell, tries = running.pop(future)
+                if not isinstance(future.exception(), BrokenProcessPool):
+                    yield cell, future.result()
+                    start(worker, next(waiting, None))
+                elif tries < _TRIES:
+                    start(_new_worker(), cell, tries + 1)
+                else:
+                    yield cell, Finished(error=f"its worker died {_TRIES} times; out of memory?")
+                    start(_new_worker(), next(waiting, None))
+    finally:
+        if running:
+            for process in set(multiprocessing.active_children()) - others:
+                process.kill()
+
+
+def on_dask(cells: Iterable[Cell], address: str, say: Callable[[str], None]) -> Stream:
+    """On the workers of the Dask scheduler at `address`, which may come and go."""
+    try:
+        import distributed
+    except ModuleNotFoundError:
+        raise missing_extra("--scheduler needs Dask distributed", "cluster") from None
+    try:
+        client = distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+    waiting = iter(cells)
+    running: dict[Any, Cell] = {}
+    with client:
+        if not client.nthreads():
+            say(f"The scheduler at {address} has no workers yet. Waiting for one.")
+        while True:
+            # A short queue keeps the scheduler's memory flat however large the grid is.
+            room = 2 * max(1, len(client.nthreads())) - len(running)
+            for cell in islice(waiting, max(0, room)):
+                running[client.submit(run_cell, cell, pure=False)] = cell
+            if not running:
+                return
+            with suppress(TimeoutError):
+                distributed.wait(list(running), timeout=5, return_when="FIRST_COMPLETED")
+            for future in [future for future in running if future.done()]:
+                try:
+                    finished = future.result()
+                except Exception as error:  # a killed worker, or one that lacks a module
+                    finished = Finished(error=f"{type(error).__name__}: {error}")
+                yield running.pop(future), finished
+                future.release()
