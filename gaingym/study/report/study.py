@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gaingym.study.pooling import Pooled, describe
 from gaingym.study.report import grid_figures, setting_figures, tables, words
 from gaingym.study.report.page import Picture, styled, write_page
+from gaingym.study.report.tables import Table
 from gaingym.study.scoring import scores
 from gaingym.study.study_file import Grid
 
@@ -25,7 +26,7 @@ class Section:
     title: str
     sentences: list[str] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
-    tables: list[tuple[str, tables.Table]] = field(default_factory=list)
+    tables: list[tuple[str, Table]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
