@@ -10,7 +10,9 @@ import gymnasium
 
 from gaingym.errors import unknown_name
 
-ENVIRONMENTS = {f"gaingym/{name.title()}-v0": name for name in ("slalom", "track", "reach", "push")}
+# The one list of tasks. Task `name` is the class `Name` in gaingym/tasks/name.py.
+_TASKS = ("slalom", "track", "reach", "push")
+ENVIRONMENTS = {f"gaingym/{name.title()}-v0": name for name in _TASKS}
 """The task behind each environment id."""
 
 # On Gymnasium 0.29 `VectorEnv` is another class, and `make_vec` builds single environments.

@@ -19,6 +19,7 @@ from gaingym.sim.disturbances import Disturbance, combine
 from gaingym.sim.servo import Servo, choose_substeps
 from gaingym.sim.simulator import Simulator
 from gaingym.tasks import TASKS
+from gaingym.tasks.base import State
 
 MOST_SIMULATIONS = 200_000
 
@@ -30,6 +31,21 @@ class Outcome(NamedTuple):
     terminated: Array
     truncated: Array
     success: Array
+
+
+class Start(NamedTuple):
+    """How episodes begin: random keys (N,), qpos (N, nq), qvel (N, nv) and goals (N, any)."""
+
+    keys: Array
+    qpos: Array
+    qvel: Array
+    goal: Array
+
+
+class _Rows(NamedTuple):
+    qpos: Array
+    qvel: Array
+    tip: Array
 
 
 class Core:
@@ -79,7 +95,8 @@ class Core:
         self.arm = load_arm(arm, tip, joints)
         self.task = TASKS[task](self.arm, Simulator.period(control_hz), **task_arguments)
         # Handing a few simulations to another thread costs more than it saves.
-        threads = threads or min(cores(), 1 + size // 24)
+        threads = min(cores(), 1 + size // 24) if threads is None else threads
+        threads = whole("threads", threads, 1, 1024)
         self.sim = Simulator(
             self.arm, self.task.build(), size, control_hz, action_mode, delay, threads
         )
@@ -98,6 +115,7 @@ class Core:
         self.executed = np.zeros((size, self.arm.n))
         self._ended, self._won = np.zeros((2, size), dtype=bool)
         self._goal = np.zeros((size, self.task.start(self.keys[:1])[2].shape[1]))
+        self._width = (4 if observe_gains else 2) * self.arm.n + len(self.task.feature_names)
         self.obs = np.empty(0)
         self.reset(np.zeros(size, dtype=int), np.zeros(size, dtype=int))
 
@@ -139,7 +157,7 @@ class Core:
         # One physics step serves a whole range, so that it does not jump between episodes.
         corners = product((0, 1), (0, 1)) if gains.drawn else [(0, 0)]
         substeps = np.max([self._substeps(*gains.at(*corner)) for corner in corners], axis=0)
-        self._gains = gains
+        self._gains, self._draws_gains = gains, gains.drawn
         middle = gains.at(0.5, 0.5)
         if gains.drawn:
             middle = tuple(np.broadcast_to(g, self.sim.kp.shape).copy() for g in middle)  # type: ignore[assignment]
@@ -198,34 +216,53 @@ class Core:
 
         `qpos` and `qvel`, (n,) or one row each, replace the arm's drawn start. Returns `obs`.
         """
+        size = self.num_envs if rows is None else len(rows)
+        return self.begin(self.draw(seeds, episodes, size), rows, qpos, qvel)
+
+    def draw(self, seeds: ArrayLike, episodes: ArrayLike, size: int) -> Start:
+        """The starts of `size` episodes. It changes nothing, so it can be done ahead of time."""
+        keys = np.full(size, streams.episode_keys(seeds, episodes))
+        return Start(keys, *self.task.start(keys))
+
+    def begin(
+        self,
+        start: Start,
+        rows: Array | None = None,
+        qpos: ArrayLike | None = None,
+        qvel: ArrayLike | None = None,
+    ) -> Array:
+        """`reset`, with starts that are already drawn. `qpos` and `qvel` are written into them."""
         rows = self._all if rows is None else rows
-        keys = np.broadcast_to(streams.episode_keys(seeds, episodes), len(rows))
-        start_qpos, start_qvel, goal = self.task.start(keys)
-        for name, given, start in (("qpos", qpos, start_qpos), ("qvel", qvel, start_qvel)):
+        for name, given, drawn in (("qpos", qpos, start.qpos), ("qvel", qvel, start.qvel)):
             if given is not None:
-                start[:, : self.arm.n] = per_joint(name, given, self.arm.n, len(rows))
-        if self._gains.drawn:
-            kp, kd = self._gains.draw(keys, rows)
+                drawn[:, : self.arm.n] = per_joint(name, given, self.arm.n, len(rows))
+        if self._draws_gains:
+            kp, kd = self._gains.draw(start.keys, rows)
             self.servo.assign(rows, self._design(kp, kd))
             self.sim.set_gains(rows, kp, kd, self.sim.substeps[rows])
             self._update_range()
-        self.keys[rows], self._goal[rows], self.steps[rows] = keys, goal, 0
+        self.keys[rows], self._goal[rows], self.steps[rows] = start.keys, start.goal, 0
         self._ended[rows] = self._won[rows] = False
-        self.sim.reset(rows, start_qpos, start_qvel)
-        return self.observe()
+        self.sim.reset(rows, start.qpos, start.qvel)
+        if len(rows) == self.num_envs:
+            return self.observe()
+        self.obs = self.obs.copy()
+        self.obs[rows] = self._read(_Rows(start.qpos, start.qvel, self.sim.tip[rows]), rows)
+        return self.obs
 
     def observe(self) -> Array:
         """Read `obs` afresh from the simulations' state."""
-        sim, n = self.sim, self.arm.n
-        blocks = [
-            sim.qpos[:, :n],
-            sim.qvel[:, :n],
-            *self.task.features(sim, self._goal, self.steps),
-        ]
-        if self.observe_gains:
-            blocks += [np.log1p(sim.kp), np.log1p(sim.kd)]
-        self.obs = np.concatenate(blocks, axis=1)
+        self.obs = self._read(self.sim, slice(None))
         return self.obs
+
+    def _read(self, state: State, rows: Array | slice) -> Array:
+        n, features = self.arm.n, self.task.features(state, self._goal[rows], self.steps[rows])
+        blocks = [state.qpos[:, :n], state.qvel[:, :n], *features]
+        if self.observe_gains:
+            blocks += [np.log1p(self.sim.kp[rows]), np.log1p(self.sim.kd[rows])]
+        # Without `out` the result would take its memory order from the blocks.
+        obs = np.empty((len(state.qpos), self._width))
+        return np.concatenate(blocks, axis=1, out=obs)
 
     def step(self, commands: Array, active: Array | None = None) -> Outcome:
         """Hold finite `commands` (N, n) for one period. Only `active` (N,) simulations move."""

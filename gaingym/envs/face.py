@@ -9,7 +9,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from gaingym.checks import Array, finite
-from gaingym.envs.core import Core
+from gaingym.envs.core import Core, Start
 from gaingym.errors import InputError, unknown_name
 
 RENDER_MODES = ["rgb_array", "human"]
@@ -30,6 +30,9 @@ class Face:
         self._camera: Any = None
         self._streams = np.random.default_rng().integers(2**63, size=core.num_envs, dtype=np.uint64)
         self._episodes = np.zeros(core.num_envs, dtype=int)
+        # Each simulation's next start, drawn ahead for many at once, as most steps reset a few.
+        self._next = core.draw(self._streams, self._episodes, core.num_envs)
+        self._spent = np.zeros(core.num_envs, dtype=bool)
         # MuJoCo calls anything larger a divergence, which is raised as an error.
         bound = mujoco.mjMAXVAL
         observations = Box(-bound, bound, core.obs.shape[1:], np.float64)
@@ -39,15 +42,21 @@ class Face:
         for row, seed in enumerate(seeds):
             if seed is not None:
                 self._streams[row], self._episodes[row] = int(seed) % 2**64, 0
+                self._spent[row] = True
 
     def _restart(self, rows: Array | None, options: Mapping[str, Any] | None = None) -> Array:
         """Start the next episode of the simulations `rows`, and return all observations."""
         for name in options or ():
             if name not in ("qpos", "qvel"):
                 raise unknown_name("reset option", name, ("qpos", "qvel"))
-        at = slice(None) if rows is None else rows
-        obs = self.core.reset(self._streams[at], self._episodes[at], rows, **(options or {}))
-        self._episodes[at] += 1
+        rows = np.arange(self.core.num_envs) if rows is None else rows
+        if self._spent[rows].any():
+            self._next = self.core.draw(self._streams, self._episodes, self.core.num_envs)
+            self._spent[:] = False
+        start = Start(*(part[rows] for part in self._next))
+        obs = self.core.begin(start, rows, **(options or {}))
+        self._episodes[rows] += 1
+        self._spent[rows] = True
         return obs
 
     def _commands(self, actions: ArrayLike, shape: tuple[int, ...]) -> Array:

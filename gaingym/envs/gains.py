@@ -10,6 +10,8 @@ from gaingym.sim import streams
 from gaingym.sim.arm import Arm
 
 MOST_KP, MOST_KD = 1e5, 1e4
+LEAST_GAIN = 1e-3
+"""For the gain that moves the arm. Commands grow as its inverse, and MuJoCo refuses huge ones."""
 _PLAIN_MOTOR_FREQUENCY = 10.0  # rad/s
 
 
@@ -48,8 +50,10 @@ class Gains:
         if damping_ratio is not None:
             new_kd, ratio = None, self._bounds("damping_ratio", damping_ratio, None, 100, True)[0]
         most_kd = self._kd_for(new_kp[1], ratio) if new_kd is None else new_kd[1]
-        if self._mode == "velocity" and not most_kd.all():
-            raise InputError("Velocity mode needs kd above 0: it is all that moves the arm.")
+        if self._mode == "velocity" and (most_kd < LEAST_GAIN).any():
+            raise InputError(
+                f"Velocity mode needs kd of at least {LEAST_GAIN:g}: nothing else moves the arm."
+            )
         self._kp, self._kd, self._ratio = new_kp, new_kd, ratio
 
     def _bounds(self, name: str, value: Any, span: Any, most: float, zero_ok: bool) -> Array:
@@ -63,9 +67,10 @@ class Gains:
             bounds = np.stack([per_joint(name, end, n)[None] for end in span])
             if (bounds[0] > bounds[1]).any():
                 raise InputError(f"{name} must be (lowest, highest), got {span!r}.")
-        if (bounds < 0).any() or (bounds > most).any() or not (zero_ok or bounds.all()):
-            least = "at least 0" if zero_ok else "above 0"
-            raise InputError(f"{name} must be {least} and at most {most:g}, got {value!r}.")
+        least = 0.0 if zero_ok else LEAST_GAIN
+        if (bounds < least).any() or (bounds > most).any():
+            low = "at least 0" if zero_ok else f"above 0 (at least {least:g})"
+            raise InputError(f"{name} must be {low} and at most {most:g}, got {value!r}.")
         return bounds
 
     def _kd_for(self, kp: Array, ratio: Array) -> Array:

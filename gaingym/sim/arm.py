@@ -1,8 +1,9 @@
 """An arm: its model, its own gains and limits, its inertia and its kinematics."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import mujoco
 import numpy as np
@@ -14,6 +15,10 @@ from gaingym.sim import anatomy, mjcf
 
 _SCRATCH = 256
 _POSITIONS = mujoco.mjtStage.mjSTAGE_POS.value
+_MOST_REMEMBERED = 64
+_remembered: dict[Hashable, Any] = {}
+
+T = TypeVar("T")
 
 
 class Arm:
@@ -132,6 +137,15 @@ class Arm:
         return hashlib.sha256(
             binary.tobytes() + np.array([self.home, *gains]).tobytes()
         ).hexdigest()
+
+    def remember(self, what: Hashable, search: Callable[[], T]) -> T:
+        """The result of a slow `search`, shared by all equal arms of this process."""
+        key = (self.fingerprint, what)
+        if key not in _remembered:
+            if len(_remembered) >= _MOST_REMEMBERED:
+                _remembered.clear()
+            _remembered[key] = search()
+        return _remembered[key]
 
 
 def _ranges(limited: Array, ranges: Array) -> Array:

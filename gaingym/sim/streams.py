@@ -20,7 +20,7 @@ _30, _27, _31, _12 = np.array([30, 27, 31, 12], dtype=np.uint64)
 
 
 def _mix(state: Array, counter: ArrayLike) -> Array:
-    z = state + np.atleast_1d(counter).astype(np.uint64) * _GOLDEN + _GOLDEN
+    z = state + (np.array(counter, ndmin=1).astype(np.uint64) * _GOLDEN + _GOLDEN)
     z = (z ^ (z >> _30)) * _FIRST
     z = (z ^ (z >> _27)) * _SECOND
     return z ^ (z >> _31)

@@ -1,11 +1,13 @@
-"""The tasks, one a file. A new one is listed here and in `gaingym.ENVIRONMENTS`."""
+"""The tasks, one a file. A new one is named in `gaingym/__init__.py`, which registers it."""
 
+from importlib import import_module
+
+from gaingym import ENVIRONMENTS
 from gaingym.tasks.base import Task
-from gaingym.tasks.push import Push
-from gaingym.tasks.reach import Reach
-from gaingym.tasks.slalom import Slalom
-from gaingym.tasks.track import Track
 
-TASKS: dict[str, type[Task]] = {"slalom": Slalom, "track": Track, "reach": Reach, "push": Push}
+TASKS: dict[str, type[Task]] = {
+    name: getattr(import_module(f"{__name__}.{name}"), name.title())
+    for name in ENVIRONMENTS.values()
+}
 
 __all__ = ["TASKS", "Task"]

@@ -25,9 +25,12 @@ TIP_COLOUR: Colour = (0.95, 0.65, 0.1, 1.0)
 class State(Protocol):
     """What features are computed from: qpos (N, nq), qvel (N, nv) and the tip (N, 3)."""
 
-    qpos: Array
-    qvel: Array
-    tip: Array
+    @property
+    def qpos(self) -> Array: ...
+    @property
+    def qvel(self) -> Array: ...
+    @property
+    def tip(self) -> Array: ...
 
 
 class Verdict(NamedTuple):

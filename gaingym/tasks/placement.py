@@ -14,7 +14,6 @@ _CENTRE = 0.55  # a course is drawn about y = 0.55, for an arm of reach 1 at the
 _SCALES = (1.0, 0.8, 0.65, 0.5, 0.4, 0.3, 0.2)
 _LEAST_DEXTERITY = 0.08
 _LIMIT_MARGIN = 0.04  # of each joint's range
-_placed: dict[tuple[str, bytes], "Placement"] = {}
 
 
 @dataclass(frozen=True)
@@ -28,7 +27,9 @@ class Placement:
 
     def to_course(self, world: Array) -> Array:
         """World points (N, 3) in the course's coordinates."""
-        return apply(self.axes / self.scale, world - self.origin)
+        # The batch goes last, as NumPy is slow over an inner axis of three.
+        offsets = np.ascontiguousarray(world.T) - self.origin[:, None]
+        return ((self.axes / self.scale)[..., None] * offsets).sum(axis=1).T
 
     def to_world(self, course: Array) -> Array:
         """Course points (N, 3) in world metres."""
@@ -44,12 +45,7 @@ def place(arm: Arm, points: Array) -> Placement:
 
     The plane passes through the tip's ready position. It is horizontal if the arm allows.
     """
-    key = (arm.fingerprint, points.tobytes())
-    if key not in _placed:
-        if len(_placed) > 64:
-            _placed.clear()
-        _placed[key] = _search(arm, np.pad(points, ((0, 0), (0, 1))))
-    return _placed[key]
+    return arm.remember(points.tobytes(), lambda: _search(arm, np.pad(points, ((0, 0), (0, 1)))))
 
 
 def _search(arm: Arm, points: Array) -> Placement:

@@ -34,7 +34,7 @@ class Reach(base.Task):
         self.feature_names = [f"{what}_{axis}" for what in ("goal", "to_goal") for axis in "xyz"]
         self.told = dict.fromkeys(range(3), 0.05 * arm.reach)
         self._per_joint = np.where(arm.hinges, 1.0, np.ptp(arm.span, axis=1) / 4)
-        self._goals = self._reachable_goals()
+        self._goals = arm.remember("reach goals", self._reachable_goals)
         self._to_goal = slice(2 * arm.n + 3, 2 * arm.n + 6)
 
     def _reachable_goals(self) -> Array:
@@ -63,8 +63,8 @@ class Reach(base.Task):
         return goal, goal - sim.tip
 
     def judge(self, before: Array, after: Array) -> Verdict:
-        was = np.hypot.reduce(before[:, self._to_goal], axis=1)
-        now = np.hypot.reduce(after[:, self._to_goal], axis=1)
+        to_goal = np.array([before[:, self._to_goal].T, after[:, self._to_goal].T])
+        was, now = np.sqrt(np.add.reduce(to_goal * to_goal, axis=1))
         arrived = now < TOLERANCE * self.arm.reach
         pace = SPEED * self.arm.reach
         reward = np.minimum(was - now, pace * self.dt) / (pace * base.REWARD_PERIOD)

@@ -21,6 +21,7 @@ MOST_POSTS = 6
 START_X, FIRST_POST, SPACING, CENTRE_Y, SWING = -0.5, -0.3, 0.2, 0.55, 0.1
 POST_RADIUS, CUP_RADIUS, TUBE, MAT_DEPTH = 0.035, 0.015, 0.04, 0.02
 START_SPREAD, SPEED, LOOK_AHEAD = 0.01, 0.15, 0.06
+_HERE_AND_AHEAD = np.array([[0.0], [LOOK_AHEAD]])
 
 
 def path_y(x: Array, posts: int) -> Array:
@@ -61,20 +62,21 @@ class Slalom(base.Task):
 
     def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
         cup = self.placement.to_course(sim.tip)
-        path = path_y(cup[:, :1] + [0, LOOK_AHEAD], self.posts)
-        return cup, cup[:, 1:2] - path[:, :1], path[:, 1:] - path[:, :1]
+        here, ahead = path_y(cup[:, 0] + _HERE_AND_AHEAD, self.posts)[..., None]
+        return cup, cup[:, 1:2] - here, ahead - here
 
     def judge(self, before: Array, after: Array) -> Verdict:
         (x0, y0), (x, y) = self.plan(before).T, self.plan(after).T
-        dx, dy = (x - x0)[:, None], (y - y0)[:, None]
+        dx, dy = x - x0, y - y0
         # The nearest point of the whole step to each post, or a slow rate would pass through one.
-        to_x, to_y = self.post_x - x0[:, None], CENTRE_Y - y0[:, None]
-        along = ((to_x * dx + to_y * dy) / np.maximum(dx * dx + dy * dy, 1e-18)).clip(0, 1)
+        to_x, to_y = self.post_x[:, None] - x0, CENTRE_Y - y0
+        along = (to_x * dx + to_y * dy) / np.maximum(dx * dx + dy * dy, 1e-18)
+        along = np.minimum(np.maximum(along, 0.0), 1.0)
         gaps = (to_x - along * dx) ** 2 + (to_y - along * dy) ** 2
-        touched = (gaps < (POST_RADIUS + CUP_RADIUS) ** 2).any(axis=1)
+        touched = gaps.min(axis=0) < (POST_RADIUS + CUP_RADIUS) ** 2
         arrived = (x > self.end_x - MAT_DEPTH) & ~touched
         # Capped, so that hurry does not pay; going back costs in full, so that pacing does not.
-        progress = (x - x0) / (SPEED * self.dt)
+        progress = dx / (SPEED * self.dt)
         closeness = np.exp(-((self._off_path(after) / TUBE) ** 2))
         reward = np.minimum(progress, np.minimum(np.abs(progress), 1.0) * closeness)
         reward = reward * (self.dt / base.REWARD_PERIOD) + base.SUCCESS_BONUS * arrived
