@@ -1,0 +1,1 @@
+"""The measurements behind docs/speed.md. Run them with scripts/benchmark."""

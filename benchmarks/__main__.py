@@ -1,0 +1,61 @@
+"""Run the benchmarks and print their rows."""
+
+import os
+import platform
+import sys
+import textwrap
+from importlib.metadata import version
+from typing import Literal
+
+import tyro
+
+from benchmarks import memory, throughput
+from gaingym.checks import number, whole
+from gaingym.envs.core import cores
+from gaingym.errors import GaingymError
+
+Part = Literal["slaloms", "reaches", "single", "memory", "kernel", "soak"]
+
+
+def main(
+    parts: tuple[Part, ...] = ("slaloms", "reaches", "single", "memory", "kernel", "soak"),
+    repeats: int = 9,
+    seconds: float = 1.0,
+    soak_steps: int = 10_000_000,
+) -> int:
+    """Measure gaingym's speed and memory. The exit status is 1 if a target is missed.
+
+    Args:
+        parts: what to measure.
+        repeats: timed rounds for each contender; the best counts.
+        seconds: the length of a round.
+        soak_steps: steps in the long run at extreme gains.
+    """
+    rounds = whole("repeats", repeats, 1, 1000), number("seconds", seconds, 0.01)
+    whole("soak_steps", soak_steps, 1, 10**12)
+    measures = {
+        "slaloms": lambda: throughput.slaloms(*rounds),
+        "reaches": lambda: throughput.reaches(*rounds),
+        "single": lambda: throughput.one_reach(*rounds),
+        "memory": memory.large_batch,
+        "kernel": lambda: throughput.kernel_queries(*rounds),
+        "soak": lambda: memory.soak(soak_steps),
+    }
+    packages = ", ".join(f"{name} {version(name)}" for name in ("mujoco", "gymnasium", "numpy"))
+    print(f"{cores()} cores ({platform.machine()}), load {os.getloadavg()[0]:.1f}; {packages}")
+    print(f"Best of {repeats} rounds of {seconds:g} s, on {throughput.THREADS} threads.")
+    missed = False
+    for part in parts:
+        row = measures[part]()
+        missed |= not row.holds
+        verdict = "holds" if row.holds else "MISSED"
+        print(f"\n{row.measure}\n  {row.result}; target {row.target}: {verdict}")
+        print(textwrap.indent(row.detail, "    "), flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(tyro.cli(main, prog="scripts/benchmark"))
+    except GaingymError as error:
+        sys.exit(str(error))
