@@ -51,7 +51,7 @@ class ArmVecEnv(Face, VecEnv):
         self._returns += reward
         done = terminated | truncated
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in truncated.tolist()]
-        if self.model.nsensor:
+        if self._touches:
             for info, force in zip(infos, core.sim.peak_force.tolist(), strict=True):
                 info["contact_force"] = force
         if (rows := np.flatnonzero(done)).size:

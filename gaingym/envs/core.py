@@ -91,6 +91,9 @@ class Core:
                 general = list(inspect.signature(Core).parameters)[2:-1]
                 raise unknown_name(f"{task} argument", name, general + task_argument_names(task))
         self.num_envs = size = whole("num_envs", num_envs, 1, MOST_SIMULATIONS)
+        for name, flag in (("fixed_horizon", fixed_horizon), ("observe_gains", observe_gains)):
+            if flag not in (True, False):
+                raise InputError(f"{name} must be True or False, got {flag!r}.")
         self.fixed_horizon, self.observe_gains = fixed_horizon, observe_gains
         self.arm = load_arm(arm, tip, joints)
         self.task = TASKS[task](self.arm, Simulator.period(control_hz), **task_arguments)

@@ -13,6 +13,7 @@ from gaingym.envs.core import Core, Start
 from gaingym.errors import InputError, unknown_name
 
 RENDER_MODES = ["rgb_array", "human"]
+_GAINS = ("kp", "kd", "damping_ratio", "kp_range", "kd_range")
 
 
 class Face:
@@ -27,6 +28,7 @@ class Face:
             raise unknown_name("render_mode", render_mode, RENDER_MODES)
         self.core, self.render_mode = core, render_mode
         self.metadata = {**getattr(self, "metadata", {}), "render_fps": round(1 / core.sim.dt)}
+        self._touches = self.model.nsensor > 0
         self._camera: Any = None
         self._streams = np.random.default_rng().integers(2**63, size=core.num_envs, dtype=np.uint64)
         self._episodes = np.zeros(core.num_envs, dtype=int)
@@ -98,6 +100,9 @@ class Face:
         self, kp: ArrayLike | None = None, kd: ArrayLike | None = None, **more: Any
     ) -> None:
         """Change the gains now. Also takes `damping_ratio`, `kp_range` and `kd_range`."""
+        for name in more:
+            if name not in _GAINS:
+                raise unknown_name("gain", name, _GAINS)
         self.core.set_gains(kp, kd, **more)
 
     def _draw(self, row: int = 0) -> Array | None:

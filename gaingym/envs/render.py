@@ -1,7 +1,9 @@
 """Draw a simulation to an array or to a window. Only this module needs OpenGL."""
 
+import atexit
 import os
 import sys
+import threading
 import time
 import warnings
 
@@ -30,8 +32,8 @@ class Camera:
         except Exception as error:  # each OpenGL back end fails in its own way
             raise MissingDependencyError(
                 f"Cannot start OpenGL to draw ({error}). Without a display, set MUJOCO_GL=egl "
-                "before starting Python (on Debian or Ubuntu: apt install libegl1 libgl1-mesa-dri), "
-                "or MUJOCO_GL=osmesa (apt install libosmesa6)."
+                "before starting Python (on Debian or Ubuntu: apt install libegl1 "
+                "libgl1-mesa-dri), or MUJOCO_GL=osmesa (apt install libosmesa6)."
             ) from None
 
     def draw(self, row: int) -> Array:
@@ -59,12 +61,15 @@ class Window:
         from mujoco import viewer
 
         self.scene, self._due = Scene(core), time.monotonic()
+        others = set(threading.enumerate())
         try:
             self._viewer = viewer.launch_passive(
                 self.scene.model, self.scene.data, show_left_ui=False, show_right_ui=False
             )
         except RuntimeError as error:  # on macOS, outside mjpython
             raise MissingDependencyError(f"Cannot open a window: {error}") from None
+        self._threads = set(threading.enumerate()) - others
+        atexit.register(self.close)
         for name in ("lookat", "distance", "azimuth", "elevation"):
             setattr(self._viewer.cam, name, getattr(self.scene.camera, name))
 
@@ -82,4 +87,8 @@ class Window:
 
     def close(self) -> None:
         """Close the window."""
+        atexit.unregister(self.close)
         self._viewer.close()
+        # Python crashes at exit if the viewer's thread is still drawing when GLFW is shut down.
+        for thread in self._threads:
+            thread.join(timeout=10)

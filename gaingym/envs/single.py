@@ -19,7 +19,6 @@ class ArmEnv(Face, gymnasium.Env, EzPickle):
         EzPickle.__init__(self, task, render_mode, **kwargs)
         self.observation_space, self.action_space = self._open(Core(task, 1, **kwargs), render_mode)
         self._shape = (self.core.arm.n,)
-        self._touches = self.model.nsensor > 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

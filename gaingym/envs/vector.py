@@ -34,6 +34,10 @@ class ArmVectorEnv(Face, vector.VectorEnv):
         self._mode = getattr(autoreset_mode, "value", autoreset_mode)
         if self._mode not in _MODES:
             raise unknown_name("autoreset_mode", autoreset_mode, _MODES)
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise unknown_name(
+                "render_mode for a batch", render_mode, self.metadata["render_modes"]
+            )
         spaces = self._open(Core(task, num_envs, **kwargs), render_mode)
         self.num_envs = num_envs
         self.single_observation_space, self.single_action_space = spaces
@@ -55,8 +59,10 @@ class ArmVectorEnv(Face, vector.VectorEnv):
             super().reset(seed=int(seed))
             seed = range(seed, seed + self.num_envs)
         seeds = [None] * self.num_envs if seed is None else seed
-        if len(seeds) != self.num_envs or mask.shape != (self.num_envs,):
-            raise InputError(f"A list of seeds or a reset_mask needs {self.num_envs} entries.")
+        if len(seeds) != self.num_envs:
+            raise InputError(f"A list of seeds needs {self.num_envs} entries, got {len(seeds)}.")
+        if mask.shape != (self.num_envs,) or mask.dtype != bool:
+            raise InputError(f"reset_mask must be {self.num_envs} booleans, got {mask!r}.")
         self._reseed([one if chosen else None for one, chosen in zip(seeds, mask, strict=True)])
         self._done[mask] = False
         obs = self._restart(np.flatnonzero(mask), options).copy()
@@ -66,7 +72,12 @@ class ArmVectorEnv(Face, vector.VectorEnv):
         """Hold `actions` (N, n) for one control period."""
         core, waiting = self.core, self._done
         commands = self._commands(actions, (self.num_envs, core.arm.n))
-        restarting = self._mode == "NextStep" and waiting.any()
+        restarting = self._mode != "SameStep" and waiting.any()
+        if restarting and self._mode == "Disabled":
+            raise InputError(
+                f"Simulation {waiting.argmax()} has ended and autoreset is off. "
+                "First call reset(options={'reset_mask': ended})."
+            )
         reward, terminated, truncated, success = core.step(
             commands, ~waiting if restarting else None
         )
@@ -74,26 +85,30 @@ class ArmVectorEnv(Face, vector.VectorEnv):
             self._restart(np.flatnonzero(waiting))
             reward[waiting] = terminated[waiting] = truncated[waiting] = success[waiting] = False
         self._done = done = terminated | truncated
-        info = self._info(success, np.ones(self.num_envs, dtype=bool))
+        final: dict[str, Any] = {}
         if self._mode == "SameStep" and done.any():
             last = np.full(self.num_envs, None, dtype=object)
             for row in np.flatnonzero(done):
                 last[row] = core.obs[row].copy()
-            info |= {"final_obs": last, "_final_obs": done.copy()}
-            info |= {"final_info": self._info(success, done), "_final_info": done.copy()}
+            final |= {"final_obs": last, "_final_obs": done.copy()}
+            final |= {"final_info": self._info(success, done), "_final_info": done.copy()}
             self._restart(np.flatnonzero(done))
+            # The outer info belongs to the new episodes.
+            success = success & ~done
+        info = self._info(success, np.ones(self.num_envs, dtype=bool)) | final
         return core.obs.copy(), reward, terminated, truncated, info
 
     def _info(self, success: Array, present: Array) -> dict[str, Any]:
-        info = {"is_success": success, "_is_success": present}
-        if self.model.nsensor:
-            info |= {"contact_force": self.core.sim.peak_force.copy(), "_contact_force": present}
+        info = {"is_success": success, "_is_success": present.copy()}
+        if self._touches:
+            info["contact_force"] = self.core.sim.peak_force * present
+            info["_contact_force"] = present.copy()
         return info
 
     def render(self) -> Any:
         """One frame (height, width, 3) for each simulation."""
-        if self.render_mode != "rgb_array":
-            return self._draw()
+        if self.render_mode is None:
+            return None
         return tuple(self._draw(row) for row in range(self.num_envs))
 
     def close_extras(self, **kwargs: Any) -> None:

@@ -20,6 +20,7 @@ Colour = tuple[float, float, float, float]
 PATH_COLOUR: Colour = (0.1, 0.6, 0.55, 1.0)
 GOAL_COLOUR: Colour = (0.3, 0.75, 0.35, 0.7)
 TIP_COLOUR: Colour = (0.95, 0.65, 0.1, 1.0)
+OBJECT_COLOUR: Colour = (0.8, 0.28, 0.22, 1.0)
 
 
 class State(Protocol):
@@ -42,7 +43,11 @@ class Verdict(NamedTuple):
 
 
 class Marker(NamedTuple):
-    """A shape to draw: `capsule` or `cylinder` from `start` to `end`, or `sphere` at `start`."""
+    """A shape to draw, in world metres.
+
+    A `capsule`, `cylinder` or `arrow` runs from `start` to `end`, a `box` has them as opposite
+    corners, and a `sphere` is at `start`.
+    """
 
     shape: str
     start: Array
@@ -131,6 +136,10 @@ class Task(ABC):
     @abstractmethod
     def markers(self, obs: Array) -> list[Marker]:
         """What to draw in the scene beside the arm, for one observation (d,)."""
+
+    def extent(self) -> Array:
+        """World points (K, 3) that the camera must see, beyond the arm and the first markers."""
+        return np.empty((0, 3))
 
     def follow(self, obs: Array, servo: Servo, wanted: Array) -> Array:
         """The commands that give the joints the `wanted` velocities (N, n)."""

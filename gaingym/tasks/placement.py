@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -9,7 +10,11 @@ from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 from gaingym.sim.steering import apply, ready_pose, solve_poses
+from gaingym.tasks.base import Colour, Marker
 
+TABLE_TOP = -0.03
+"""The height of what a course is drawn on, in course units; the tip works at 0."""
+_TABLE_COLOUR, _LEG_COLOUR = (0.87, 0.82, 0.7, 1.0), (0.4, 0.42, 0.46, 1.0)
 _CENTRE = 0.55  # a course is drawn about y = 0.55, for an arm of reach 1 at the origin
 _SCALES = (1.0, 0.8, 0.65, 0.5, 0.4, 0.3, 0.2)
 _LEAST_DEXTERITY = 0.08
@@ -38,6 +43,24 @@ class Placement:
     def vector(self, course: Array) -> Array:
         """Course displacements or velocities (N, 3) in the world."""
         return apply(self.axes.T * self.scale, course)
+
+    def upright(self, x: float, y: float, radius: float, height: float, colour: Colour) -> Marker:
+        """A cylinder that stands on the table, in course units."""
+        ends = self.to_world(np.array([[x, y, TABLE_TOP], [x, y, TABLE_TOP + height]]))
+        return Marker("cylinder", ends[0], ends[1], radius * self.scale, colour)
+
+    def table(self, x: tuple[float, float], y: tuple[float, float]) -> list[Marker]:
+        """A board over these ranges of the course, on legs if it is level and off the ground."""
+        corners = self.to_world(np.array([x, y, (TABLE_TOP, TABLE_TOP - 0.015)]).T)
+        markers = [Marker("box", corners[0], corners[1], 0.0, _TABLE_COLOUR)]
+        if self.axes[2, 2] and corners[1, 2] > 0:
+            inset = np.array([0.03, -0.03])
+            tops = [[*at, TABLE_TOP - 0.01] for at in product(inset + x, inset + y)]
+            markers += [
+                Marker("cylinder", top, top * [1, 1, 0], 0.008 * self.scale, _LEG_COLOUR)
+                for top in self.to_world(np.array(tops))
+            ]
+        return markers
 
 
 def place(arm: Arm, points: Array) -> Placement:

@@ -126,13 +126,10 @@ class Push(base.Task):
         return Outline(("puck's x", "puck's y"))
 
     def markers(self, obs: Array) -> list[Marker]:
-        def disc(centre: Array, radius: float, top: float, colour: base.Colour) -> Marker:
-            ends = self.placement.to_world(np.array([[*centre, -0.03], [*centre, top]]))
-            return Marker("cylinder", ends[0], ends[1], radius * self.placement.scale, colour)
-
-        tip, puck, goal = self._parts(obs)
+        where, (tip, puck, goal) = self.placement, self._parts(obs)
         return [
-            disc(goal, PUCK_RADIUS + TOLERANCE, -0.027, base.GOAL_COLOUR),
-            disc(puck, PUCK_RADIUS, 0.005, (0.8, 0.28, 0.22, 1.0)),
-            disc(tip, FINGER_RADIUS, 0.02, base.TIP_COLOUR),
+            *where.table((-0.33, 0.33), (0.36, 0.74)),
+            where.upright(goal[0], goal[1], PUCK_RADIUS + TOLERANCE, 0.003, base.GOAL_COLOUR),
+            where.upright(puck[0], puck[1], PUCK_RADIUS, 0.035, base.OBJECT_COLOUR),
+            where.upright(tip[0], tip[1], FINGER_RADIUS, 0.05, base.TIP_COLOUR),
         ]

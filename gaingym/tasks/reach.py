@@ -95,6 +95,9 @@ class Reach(base.Task):
     def outline(self) -> Outline:
         return Outline(("x (m)", "y (m)"))
 
+    def extent(self) -> Array:
+        return self._goals
+
     def markers(self, obs: Array) -> list[Marker]:
         goal, size = self._goal(obs), TOLERANCE * self.arm.reach
         tip = goal - obs[self._to_goal]

@@ -15,7 +15,7 @@ from gaingym.sim.servo import Servo
 from gaingym.sim.steering import joint_velocity, solve_poses
 from gaingym.tasks import base
 from gaingym.tasks.base import Marker, Outline, State, Verdict
-from gaingym.tasks.placement import place
+from gaingym.tasks.placement import TABLE_TOP, place
 
 MOST_POSTS = 6
 START_X, FIRST_POST, SPACING, CENTRE_Y, SWING = -0.5, -0.3, 0.2, 0.55, 0.1
@@ -47,7 +47,7 @@ class Slalom(base.Task):
         self.start_pose = self.placement.pose
         self.up, self.tube = self.placement.axes[2], TUBE * self.placement.scale
         offsets = np.linspace(-5, 5, 11) * START_SPREAD
-        starts = self.placement.to_world([START_X, CENTRE_Y, 0] + np.outer(offsets, [0, 1, 0]))
+        starts = self.placement.to_world(np.array([[START_X, CENTRE_Y + y, 0] for y in offsets]))
         # A polynomial in the offset stands in for inverse kinematics at every reset.
         poses = solve_poses(arm, starts, self.start_pose, rounds=12)[0]
         self._starts = polynomial.polyfit(offsets, poses, 4)
@@ -114,18 +114,17 @@ class Slalom(base.Task):
         return Outline(("x", "y"), np.column_stack([x, path_y(x, self.posts)]), posts)
 
     def markers(self, obs: Array) -> list[Marker]:
-        scale = self.placement.scale
-
-        def upright(x: float, y: float, radius: float, top: float, colour: base.Colour) -> Marker:
-            ends = self.placement.to_world(np.array([[x, y, -0.03], [x, y, top]]))
-            return Marker("cylinder", ends[0], ends[1], radius * scale, colour)
-
-        path = np.pad(self.outline().path, ((0, 0), (0, 1)), constant_values=-0.028)
-        cup = self.placement.to_world(obs[None, 2 * self.n : 2 * self.n + 3])[0]
-        up = self.placement.axes[2] * 0.02 * scale
+        where = self.placement
+        path = np.pad(self.outline().path, ((0, 0), (0, 1)), constant_values=TABLE_TOP)
+        cup = where.to_world(obs[None, 2 * self.n : 2 * self.n + 3])[0]
+        up = self.up * 0.022 * where.scale
         return [
-            *base.polyline(self.placement.to_world(path), 0.003 * scale),
-            *(upright(x, CENTRE_Y, POST_RADIUS, 0.06, (0.8, 0.28, 0.22, 1)) for x in self.post_x),
-            upright(self.end_x + 0.04, CENTRE_Y, 0.04 + MAT_DEPTH, -0.026, base.GOAL_COLOUR),
-            Marker("cylinder", cup - up, cup + up, CUP_RADIUS * scale, base.TIP_COLOUR),
+            *where.table((START_X - 0.07, self.end_x + 0.14), (CENTRE_Y - 0.17, CENTRE_Y + 0.17)),
+            *base.polyline(where.to_world(path), 0.004 * where.scale),
+            *(
+                where.upright(x, CENTRE_Y, POST_RADIUS, 0.07, base.OBJECT_COLOUR)
+                for x in self.post_x
+            ),
+            where.upright(self.end_x + 0.04, CENTRE_Y, 0.04 + MAT_DEPTH, 0.005, base.GOAL_COLOUR),
+            Marker("cylinder", cup - up, cup + up, CUP_RADIUS * where.scale, base.TIP_COLOUR),
         ]
