@@ -1,0 +1,165 @@
+"""Drawing. MuJoCo picks its OpenGL back end at import, so each test runs in its own process."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+PREAMBLE = "import json, gymnasium, gaingym, numpy as np\n"
+PROBE = "import mujoco; mujoco.GLContext(8, 8).make_current()"
+
+
+def python(program, backend, before=()):
+    hidden = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
+    env = {name: value for name, value in os.environ.items() if name not in hidden}
+    env |= {"MUJOCO_GL": backend} if backend else {}
+    command = [*before, sys.executable, "-c", program]
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+
+
+def answer(done):
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.fixture(scope="module")
+def draw():
+    for backend in ("egl", "osmesa", "cgl"):
+        if python(PROBE, backend).returncode == 0:
+            return lambda program: answer(python(PREAMBLE + program, backend))
+    pytest.skip("no OpenGL back end")
+
+
+def test_frames_show_each_tasks_markers_and_the_gust_and_leave_the_physics_alone(draw):
+    seen = draw("""
+def shown(frame):
+    r, g, b = frame.astype(int).transpose(2, 0, 1)
+    colours = {
+        "object": (r > 2 * g) & (r > 2 * b),
+        "goal": (g > 1.4 * r) & (g > 1.4 * b),
+        "path": (g > 2.5 * r) & (abs(g - b) < 0.15 * g),
+        "gust": (b > 2 * g) & (r > 1.3 * g),
+    }
+    return {name for name, pixels in colours.items() if pixels.sum() > 20}
+
+seen = {}
+for task, arm, gust in [
+    ("Slalom", "planar2", 2), ("Slalom", "spatial7", 0), ("Push", "planar2", 0),
+    ("Reach", "spatial7", 0), ("Track", "mass", 0),
+]:
+    env, blind = (
+        gymnasium.make(f"gaingym/{task}-v0", arm=arm, gust=gust, render_mode=mode)
+        for mode in ("rgb_array", None)
+    )
+    env.reset(seed=0), blind.reset(seed=0)
+    frames, action = [env.render()], np.full(env.action_space.shape, 0.3)
+    for _ in range(4):
+        assert (env.step(action)[0] == blind.step(action)[0]).all()
+        frames.append(env.render())
+    assert frames[0].shape == (480, 640, 3) and frames[0].dtype == np.uint8
+    assert (frames[0] != frames[-1]).any()
+    seen[f"{task} {arm}"] = sorted(set().union(*map(shown, frames)))
+    env.close()
+print(json.dumps(seen))
+""")
+    assert seen == {
+        "Slalom planar2": ["goal", "gust", "object", "path"],
+        "Slalom spatial7": ["goal", "object", "path"],
+        "Push planar2": ["goal", "object"],
+        "Reach spatial7": ["goal", "path"],
+        "Track mass": ["goal"],
+    }
+
+
+def test_two_cameras_do_not_disturb_each_other_and_need_no_closing(draw):
+    assert (
+        draw("""
+envs = [gymnasium.make("gaingym/Slalom-v0", render_mode="rgb_array") for _ in range(3)]
+frames = []
+for env in envs:
+    env.reset(seed=0)
+    frames.append(env.render())
+envs[0].close()
+frames += [envs[2].render(), envs[1].render(), envs[0].render()]
+print(json.dumps([bool((frame == frames[0]).all()) for frame in frames]))
+""")
+        == [True] * 6
+    )
+
+
+def test_record_video_writes_a_frame_a_step_at_the_control_rate(draw, tmp_path):
+    pytest.importorskip("moviepy")
+    imageio = pytest.importorskip("imageio.v2")
+    draw(f"""
+env = gymnasium.make("gaingym/Track-v0", steps=6, control_hz=10, render_mode="rgb_array")
+env = gymnasium.wrappers.RecordVideo(env, {str(tmp_path)!r})
+env.reset(seed=0)
+for _ in range(6):
+    env.step(np.full(2, 0.05))
+env.close()
+print("null")
+""")
+    (clip,) = tmp_path.glob("*.mp4")
+    with imageio.get_reader(clip) as reader:
+        assert reader.get_meta_data()["fps"] == 10
+        assert reader.count_frames() == 7
+
+
+def test_batches_draw_each_simulation(draw):
+    pytest.importorskip("stable_baselines3")
+    assert draw("""
+env = gaingym.sb3.make_vec_env("gaingym/Reach-v0", 2, seed=0, render_mode="rgb_array")
+env.reset()
+frames = env.get_images()
+assert (frames[0] != frames[1]).any()
+if not gymnasium.__version__.startswith("0."):
+    vector = gymnasium.make_vec("gaingym/Reach-v0", 2, render_mode="rgb_array")
+    vector.reset(seed=0)
+    assert np.array_equal(vector.render(), frames)
+    vector.close()
+print(json.dumps(env.render().shape))
+""") == [960, 640, 3]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+@pytest.mark.parametrize("backend", [None, "disable"])
+def test_without_a_back_end_only_drawing_fails_and_it_names_the_remedy(backend):
+    program = """
+messages = []
+for mode in ("rgb_array", "human"):
+    env = gymnasium.make("gaingym/Slalom-v0", render_mode=mode)
+    try:
+        env.reset()
+        env.step(np.zeros(2))
+        env.render()
+    except gaingym.errors.MissingDependencyError as error:
+        messages.append(str(error))
+    env.close()
+print(json.dumps(messages))
+"""
+    offscreen, window = answer(python(PREAMBLE + program, backend))
+    assert "MUJOCO_GL=egl" in offscreen
+    assert "no display" in window
+
+
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="no virtual display")
+def test_a_window_follows_the_arm_and_python_exits_cleanly_with_one_left_open():
+    display = ("xvfb-run", "--auto-servernum")
+    if python(PROBE, "glfw", display).returncode:
+        pytest.skip("no OpenGL on the virtual display")
+    program = """
+env = gymnasium.make("gaingym/Slalom-v0", render_mode="human")
+obs, _ = env.reset(seed=0)
+for _ in range(5):
+    obs = env.step(env.unwrapped.expert(obs))[0]
+drawn = env.unwrapped._camera.scene.data.qpos.tolist()
+assert env.render() is None
+env.close()
+env.reset()
+print(json.dumps(drawn == obs[:2].tolist()))
+"""
+    assert answer(python(PREAMBLE + program, "glfw", display))
