@@ -60,6 +60,10 @@ class Core:
         centre, half_range: command = centre + half_range × action, each (1, n) or (N, n).
     """
 
+    obs: Array
+    centre: Array
+    half_range: Array
+
     def __init__(
         self,
         task: str = "slalom",
@@ -119,7 +123,6 @@ class Core:
         self._ended, self._won = np.zeros((2, size), dtype=bool)
         self._goal = np.zeros((size, self.task.start(self.keys[:1])[2].shape[1]))
         self._width = (4 if observe_gains else 2) * self.arm.n + len(self.task.feature_names)
-        self.obs = np.empty(0)
         self.reset(np.zeros(size, dtype=int), np.zeros(size, dtype=int))
 
     def make_disturbance(
@@ -163,7 +166,7 @@ class Core:
         self._gains, self._draws_gains = gains, gains.drawn
         middle = gains.at(0.5, 0.5)
         if gains.drawn:
-            middle = tuple(np.broadcast_to(g, self.sim.kp.shape).copy() for g in middle)  # type: ignore[assignment]
+            middle = middle[0] * np.ones_like(self.sim.kp), middle[1] * np.ones_like(self.sim.kd)
         self.servo = self._design(*middle)
         self.sim.set_gains(self._all, *middle, substeps)
         self._update_range()
@@ -172,7 +175,7 @@ class Core:
         stiffness = kp * (self.sim.mode != "velocity")
         rows, index = np.unique(np.stack([stiffness, kd], axis=1), axis=0, return_inverse=True)
         dt, longest = self.sim.dt, self.task.longest_substep
-        counts = [choose_substeps(self.arm, self.inertia, *row, dt, longest) for row in rows]  # type: ignore[call-arg]
+        counts = [choose_substeps(self.arm, self.inertia, p, d, dt, longest) for p, d in rows]
         return np.array(counts)[index.ravel()]
 
     def _design(self, kp: Array, kd: Array) -> Servo:
@@ -183,10 +186,8 @@ class Core:
         half = self.task.command_limit(self.servo)
         centre = np.zeros((1, self.arm.n))
         if self.sim.mode == "absolute":
-            centre, half = (
-                self.arm.span.mean(axis=1)[None],
-                half + np.ptp(self.arm.span, axis=1) / 2,
-            )
+            centre = self.arm.span.mean(axis=1)[None]
+            half = half + np.ptp(self.arm.span, axis=1) / 2
         self.centre, self.half_range = self._pinned or (centre, half)
 
     def to_command(self, action: Array) -> Array:

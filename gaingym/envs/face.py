@@ -82,8 +82,9 @@ class Face:
 
     def expert(self, obs: ArrayLike) -> Array:
         """The expert's action (n,) for one observation (d,), or actions (N, n) for a batch."""
-        array = self._rows("The observation", obs, self.core.obs.shape[1])
-        actions = self.core.to_action(self.core.expert(array.reshape(-1, array.shape[-1])))
+        width = self.core.obs.shape[-1]
+        array = self._rows("The observation", obs, width)
+        actions = self.core.to_action(self.core.expert(array.reshape(-1, width)))
         return actions.clip(-1, 1).astype(np.float32).reshape(*array.shape[:-1], self.core.arm.n)
 
     def to_command(self, action: ArrayLike) -> Array:

@@ -106,7 +106,8 @@ def _shape(geom: mujoco.MjvGeom, marker: Marker) -> None:
     if marker.shape == "box":
         half = (marker.end - marker.start) / 2
         kind, size, centre = mujoco.mjtGeom.mjGEOM_BOX, np.abs(half), marker.start + half
-    mujoco.mjv_initGeom(geom, kind, size, centre, np.eye(3).ravel(), np.float32(marker.colour))
+    colour = np.array(marker.colour, np.float32)
+    mujoco.mjv_initGeom(geom, kind, size, centre, np.eye(3).ravel(), colour)
     if marker.shape in _SHAPES and (marker.start != marker.end).any():
         mujoco.mjv_connector(geom, _SHAPES[marker.shape], marker.radius, marker.start, marker.end)
 

@@ -40,7 +40,8 @@ class Arm:
         self.n: int = model.nv
         self.joint_names = [model.joint(j).name for j in range(self.n)]
         self.home = home
-        self.kp, self.kd = (kp, kd) if (kp > 0).all() else (None, None)
+        self.kp: Array | None = kp if (kp > 0).all() else None
+        self.kd: Array | None = None if self.kp is None else kd
         self.hinges = model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE.value
         self.limits = _ranges(model.jnt_limited, model.jnt_range)
         self.torque_range = _ranges(model.jnt_actfrclimited, model.jnt_actfrcrange)

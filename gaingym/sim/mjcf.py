@@ -3,6 +3,7 @@
 import os
 from importlib.resources import files
 from pathlib import Path
+from typing import TypeAlias
 
 import mujoco
 import numpy as np
@@ -17,7 +18,7 @@ TIP = "gaingym_tip"
 
 _BODY_EQUALITIES = (mujoco.mjtEq.mjEQ_CONNECT.value, mujoco.mjtEq.mjEQ_WELD.value)
 
-Source = str | os.PathLike | mujoco.MjSpec
+Source: TypeAlias = str | os.PathLike | mujoco.MjSpec
 
 
 def read_spec(source: Source) -> tuple[mujoco.MjSpec, mujoco.MjModel]:

@@ -37,7 +37,7 @@ class Push(base.Task):
         self.feature_names = [f"{part}_{axis}" for part in parts for axis in "xy"]
         self.told = {2: 0.02, 3: 0.02, 4: 0.04, 5: 0.04}
         rim = np.linspace(0, 2 * np.pi, 40)
-        self.placement = place(arm, [0.0, 0.55] + [-0.25, 0.17] * np.c_[np.cos(rim), np.sin(rim)])
+        self.placement = place(arm, np.c_[-0.25 * np.cos(rim), 0.55 + 0.17 * np.sin(rim)])
         self.start_pose = self.placement.pose
         self.up, self.tube = self.placement.axes[2], TUBE * self.placement.scale
 
