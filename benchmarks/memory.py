@@ -64,8 +64,8 @@ def _soak(steps: int) -> Row:
             settled = _peak_megabytes()
         for env in envs:
             obs, reward, terminated, truncated, _ = env.step(rng.uniform(-1, 1, (env.num_envs, 2)))
-            bad += np.count_nonzero(~np.isfinite(obs)) + np.count_nonzero(~np.isfinite(reward))
-            episodes += np.count_nonzero(terminated | truncated)
+            bad += int((~np.isfinite(obs)).sum() + (~np.isfinite(reward)).sum())
+            episodes += int((terminated | truncated).sum())
     growth = _peak_megabytes() - settled
     return Row(
         f"{calls * size:,} random steps at the extremes of the gains",

@@ -32,7 +32,7 @@ def _batched(env: Any, size: int) -> Contender:
     def work() -> int:
         _, _, terminated, truncated, _ = env.step(next(actions))
         # After an ending the next call resets instead of stepping, and so earns no credit.
-        return size - np.count_nonzero(terminated | truncated)
+        return size - int(np.count_nonzero(terminated | truncated))
 
     return work
 
