@@ -1,23 +1,20 @@
 """Printing that the commands on datasets share."""
 
-import sys
-from collections.abc import Iterable
-
-from rich.console import Console
-from rich.progress import track
+from collections.abc import Iterable, Iterator
 
 from gaingym.data.columns import printable
+from gaingym.study.progress import progress, say
 
 
 def print_notes(notes: Iterable[str]) -> None:
     """On stderr, so that JSON on stdout stays JSON."""
     for note in notes:
-        print(f"note: {printable(note)}", file=sys.stderr)
+        say(f"note: {printable(note)}")
 
 
-def progress_bar(items: Iterable[int], description: str) -> Iterable[int]:
-    """A bar on stderr, when that is a terminal."""
-    console = Console(stderr=True)
-    return track(
-        items, description, console=console, transient=True, disable=not console.is_terminal
-    )
+def with_progress(what: str, items: range) -> Iterator[int]:
+    """`items`, with the count and the time left on stderr."""
+    with progress(what, len(items)) as advance:
+        for item in items:
+            yield item
+            advance()

@@ -1,14 +1,13 @@
 """`gaingym diagnose`: distance from the data and pull-back, from recordings alone."""
 
-import sys
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from gaingym.cli.data_options import print_notes
 from gaingym.cli.options import parse, print_json, print_table
 from gaingym.data import Columns, diagnose, read
 from gaingym.files import refuse_existing
+from gaingym.study.progress import say
 from gaingym.study.report import diagnose as report
 
 
@@ -36,9 +35,7 @@ def main(argv: list[str]) -> int:
         refuse_existing(options.out / "report.html", options.overwrite)
     demos = read(options.demos, options)
     rollouts = None if options.rollouts is None else read(options.rollouts, options)
-    result = diagnose(
-        demos, rollouts, bandwidth=options.bandwidth, progress=partial(print, file=sys.stderr)
-    )
+    result = diagnose(demos, rollouts, bandwidth=options.bandwidth, progress=say)
     notes = list(result.notes)
     if options.out is not None:
         notes.append(f"Wrote {report.write(options.out, result, demos, rollouts)}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tyro
 
-from gaingym.cli.data_options import print_notes, progress_bar
+from gaingym.cli.data_options import print_notes, with_progress
 from gaingym.cli.options import parse, print_json, print_table
 from gaingym.data import Columns, identify, read
 from gaingym.files import refuse_existing
@@ -39,7 +39,7 @@ def main(argv: list[str]) -> int:
     result = identify(
         episodes.select(options.episodes) if options.episodes else episodes,
         max_delay=options.max_delay,
-        progress=partial(progress_bar, description="Fitting joints"),
+        progress=partial(with_progress, "Fitting joints"),
     )
     notes = list(result.notes)
     if options.out is not None:

@@ -1,20 +1,18 @@
 """`gaingym record`: write the expert's or a policy's episodes as a dataset."""
 
-import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
-import tyro
 
-from gaingym.cli.options import given, parse, print_json
+from gaingym.cli.options import JsonFlag, given, parse, print_json
 from gaingym.data import record, write
 from gaingym.data.folders import check_destination
 from gaingym.data.recording import Purpose
 from gaingym.data.writing import Format
 from gaingym.learning.loading import load_policy, remembered_settings
 from gaingym.measure.intervals import rate
+from gaingym.study.progress import say
 from gaingym.study.settings import EnvSettings
 
 
@@ -39,7 +37,7 @@ class Options(EnvSettings):
     """The gust's size. If not given, demonstrations are calm and runs meet compare's gust."""
     overwrite: bool = False
     """Replace a dataset that gaingym wrote in that folder."""
-    as_json: Annotated[bool, tyro.conf.arg(name="json")] = False
+    as_json: JsonFlag = False
     """Print the summary as JSON."""
 
 
@@ -52,7 +50,7 @@ def main(argv: list[str]) -> int:
     settings = EnvSettings.parse(({} if expert else _remembered(options.policy, flags)) | flags)
     setup = settings.setup(0.0 if purpose != "runs" and options.gust is None else None)
     policy = None if expert else load_policy(options.policy, setup.core(), options.vec_normalize)
-    print(f"Recording {options.episodes:,} episodes", file=sys.stderr)
+    say(f"Recording {options.episodes:,} episodes")
     episodes = record(
         setup,
         options.episodes,
@@ -61,7 +59,7 @@ def main(argv: list[str]) -> int:
         name=Path(options.policy).name,
         purpose=purpose,
     )
-    print(f"Writing {episodes.steps:,} steps", file=sys.stderr)
+    say(f"Writing {episodes.steps:,} steps")
     write(episodes, options.out, options.format, arm=settings.arm, overwrite=options.overwrite)
     success = rate([np.array([episode.success for episode in episodes])])
     if options.as_json:

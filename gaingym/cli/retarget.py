@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tyro
 
-from gaingym.cli.data_options import print_notes, progress_bar
+from gaingym.cli.data_options import print_notes, with_progress
 from gaingym.cli.options import parse, print_json, print_table
 from gaingym.data import Columns, read, retarget, write
 from gaingym.data.episodes import ActionMode
@@ -58,7 +58,7 @@ def main(argv: list[str]) -> int:
         read(options.dataset, options.log),
         method=options.method,
         arm=options.arm,
-        progress=partial(progress_bar, description="Retargeting"),
+        progress=partial(with_progress, "Retargeting steps"),
         **{name: getattr(options, name) for name in CHANGEABLE},
     )
     format = options.format or ("lerobot" if (options.dataset / "meta").is_dir() else "minari")

@@ -46,6 +46,8 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
         return
     if not (path / STAMP).is_file():
         raise InputError(f"{path} exists and is not a dataset that gaingym wrote. Choose another.")
+    if others := sorted({entry.name for entry in path.iterdir()} - {STAMP, "data", "meta"}):
+        raise InputError(f"{path} holds a dataset and also {others}. Choose another folder.")
     if not overwrite:
         raise InputError(f"{path} already holds a dataset. Pass --overwrite to replace it.")
 

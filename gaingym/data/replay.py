@@ -45,7 +45,7 @@ def play(
     command: Callable[[int], np.ndarray],
     limits: np.ndarray,
     source: Episodes,
-    progress: Callable[[Iterable[int]], Iterable[int]],
+    progress: Callable[[range], Iterable[int]],
 ) -> list[Episode]:
     """Step each simulation until it ends or has taken its limit of steps."""
     active = np.ones(core.num_envs, dtype=bool)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.replay import play, start
@@ -42,7 +43,7 @@ def retarget(
     *,
     method: Method = "held-step",
     arm: str | None = None,
-    progress: Callable[[Iterable[int]], Iterable[int]] = iter,
+    progress: Callable[[range], Iterable[int]] = iter,
     **changes: Any,
 ) -> Retargeted:
     """Find the commands that make the same motion under `changes`, and run them.
@@ -79,7 +80,8 @@ def retarget(
         actions.append(core.to_action(planner(step)).clip(-1, 1).astype(np.float32))
         return core.to_command(actions[-1])
 
-    replays = play(core, command, limits, source, progress)
+    with threadpool_limits(1):  # threads only slow down matrices this small
+        replays = play(core, command, limits, source, progress)
     wanted = np.stack([paths.at(step * dt) for step in range(len(actions) + 1)], axis=1)
     errors = [
         np.linalg.norm(replay.positions - path[: replay.steps + 1], axis=1)[: int(end + 1e-9) + 1]

@@ -80,19 +80,20 @@ def _doubt_lag(fit: Fit, name: str, noise_factor: float, factor: float) -> str |
     if getattr(model, name) < 0.5 or (model.fastest_pole > math.pi and model.damping_ratio < 0.7):
         return _SUDDEN
     if not _within(fit, name, noise_factor, factor):
-        return f"Lag and delay cannot be told apart in this log. {_MORE}"
+        apart = "Lag and delay cannot be told apart in this log."
+        return f"{apart if name == 'lag' else 'The log does not fix it.'} {_MORE}"
     return None
 
 
 def _doubt_inertia(fit: Fit, name: str) -> str | None:
     if fit.model.fastest_pole > math.pi:
-        return "The joint looks fast and well damped, so its inertia does not show at this rate."
+        return "The joint is too quick for its inertia to show at this rate."
     return None if _within(fit, name, 1.1, 1.3) else f"The log does not fix it to 10 %. {_MORE}"
 
 
 def _doubt_delay(fit: Fit, rate: float) -> str | None:
     frame = max(1.0, 0.005 * rate)  # above 200 Hz, 5 ms stands in for a frame
-    for ranges, limit in ((fit.noise_ranges, frame), (fit.ranges, 3 * frame)):
+    for ranges, limit in ((fit.noise_ranges, frame), (fit.ranges, 1.5 * frame)):
         if max(abs(end - fit.model.delay) for end in ranges["delay"]) >= limit:
             return f"The log does not fix it to one frame. {_MORE}"
     return None

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from operator import attrgetter
 
 import numpy as np
 from scipy.optimize import least_squares, minimize_scalar
@@ -20,6 +21,10 @@ _SMALLEST = np.array([1e-3, 1e-5])  # lag and inertia, far below what one frame 
 _NOISE_FLOOR = 1e-3  # of the motion: no real servo is linear to better than this
 _CHI2_95, _CHI2_THREE_SIGMA = 3.84, 9.0
 _MOST_DELAYS = 31
+# A simulator's or a controller's own step shifts the response by up to this many seconds, and
+# bends it by this share of the motion. The intervals cover both readings of such a shift.
+_INNER_LOOP, _INNER_LOOP_MISFIT = 0.006, 0.005
+_QUICK, _RINGING = 2.0, np.geomspace(0.3, 3, 12)  # a lag in frames; radians a frame
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,8 @@ class Fit:
     """95 % intervals, allowing for residuals correlated in time, as friction's and load's are."""
 
 
-def fit_servo(trace: Trace, max_delay: float) -> Fit:
-    """Fit `trace`, whose positions should be of order 1. `max_delay` is in frames."""
+def fit_servo(trace: Trace, max_delay: float, rate: float) -> Fit:
+    """Fit `trace`, of `rate` frames a second and positions of order 1. `max_delay` is in frames."""
     points = _scan(trace, max_delay)
     best = min(points, key=lambda point: point.error)
     fitted = trace.free_run(best.model)[0]
@@ -63,20 +68,23 @@ def fit_servo(trace: Trace, max_delay: float) -> Fit:
     whole = _settle(trace, best.model, float(round(best.model.delay)))
     points = sorted([*points, whole], key=lambda point: point.model.delay)
     # Most delays are whole frames, so a fraction has to earn its place.
-    chosen = whole if whole.error <= best.error + noise_slack else best
+    allowance = noise_slack
+    if abs(whole.model.delay - best.model.delay) <= _INNER_LOOP * rate:
+        allowance += _INNER_LOOP_MISFIT**2 * motion * len(residuals)
+    chosen = whole if whole.error <= best.error + allowance else best
     return Fit(
         model=chosen.model,
         offset=trace.free_run(chosen.model)[1],
         unexplained=math.sqrt(chosen.error / len(residuals) / motion),
-        noise_ranges=_ranges(points, best.error, noise_slack, chosen.model),
-        ranges=_ranges(points, best.error, slack, chosen.model),
+        noise_ranges=_ranges(trace, points, best.error, noise_slack, chosen.model),
+        ranges=_ranges(trace, points, best.error, slack, chosen.model),
     )
 
 
 def shared_error_ratio(traces: Sequence[Trace], model: ServoModel) -> float:
     """Squared error with a lag and inertia for each trace, over that with one pair for all."""
-    runs = [(trace.targets, trace.positions) for trace in traces]
-    shared = _settle(Trace(runs), model, model.delay).model
+    together = Trace([run for trace in traces for run in trace.runs], traces[0].lead)
+    shared = _settle(together, model, model.delay).model
     apart = sum(_settle(trace, shared, model.delay).error for trace in traces)
     return apart / (sum(_error(trace, shared) for trace in traces) + 1e-30)
 
@@ -120,6 +128,13 @@ def _scan(trace: Trace, max_delay: float) -> list[_Point]:
         starts = [ServoModel(lag, inertia, delay) for lag, inertia in pairs]
         start = min(starts, key=lambda model: _error(trace, model))
         points.append(_settle(trace, start, delay))
+    # A quick joint that rings hides in a narrow valley, beside the wide one of a plain delay.
+    trailing = min(points, key=lambda point: point.error).model.trailing
+    for index, delay in enumerate(delays):
+        if 0 < trailing - delay < _QUICK:
+            starts = [ServoModel(trailing - delay, omega**-2, delay) for omega in _RINGING]
+            point = _settle(trace, min(starts, key=lambda model: _error(trace, model)), delay)
+            points[index] = min(points[index], point, key=lambda point: point.error)
     at = int(np.argmin([point.error for point in points]))
 
     def profile(delay: float) -> float:
@@ -158,7 +173,7 @@ def _correlation_frames(residuals: np.ndarray, sensitivity: np.ndarray) -> float
 
 
 def _ranges(
-    points: list[_Point], least: float, slack: float, chosen: ServoModel
+    trace: Trace, points: list[_Point], least: float, slack: float, chosen: ServoModel
 ) -> dict[str, tuple[float, float]]:
     """The extent of `chosen` and all models whose error is within `slack` of the `least`."""
     circle = np.exp(2j * np.pi * np.arange(32) / 32)
@@ -169,7 +184,7 @@ def _ranges(
             spread, axes = np.linalg.eigh(point.covariance * spare)
             rim = (axes * np.sqrt(np.abs(spread))) @ [circle.real, circle.imag]
             rim = np.maximum(rim.T + np.array([point.model.lag, point.model.inertia]), _SMALLEST)
-            models += [ServoModel(lag, inertia, point.model.delay) for lag, inertia in rim]
+            models += [point.model, *(ServoModel(a, b, point.model.delay) for a, b in rim)]
     # The valley's ends lie between points. The root of the excess error is near linear there.
     for one, other in pairwise(points):
         a, b = (math.sqrt(max(point.error - least, 0) / slack) for point in (one, other))
@@ -180,4 +195,9 @@ def _ranges(
     for name in ("lag", "frequency", "damping_ratio", "delay", "trailing"):
         values = [float(getattr(model, name)) for model in models]
         extent[name] = (min(values), max(values))
+    # Where the lag is under a frame, an ellipse can reach long lags that fit nothing like as well.
+    for name in ("lag", "trailing"):
+        ranked = sorted(models, key=attrgetter(name), reverse=True)
+        top = next(m for m in ranked if m is chosen or _error(trace, m) <= least + 4 * slack)
+        extent[name] = (extent[name][0], float(getattr(top, name)))
     return extent

@@ -12,9 +12,8 @@ import numpy as np
 from scipy.linalg import expm, solve_discrete_lyapunov
 from scipy.signal import lfilter
 
-# A log does not hold the targets sent before it began. They are fitted, with this weak pull
-# towards the first position, so that the fit stays smooth as the delay goes to zero.
-_EARLIER_TARGET_PRIOR = 1e-2
+Run = tuple[np.ndarray, np.ndarray]
+"""Targets and positions, of the same shape."""
 
 
 @dataclass(frozen=True)
@@ -70,35 +69,33 @@ class Trace:
 
     Args:
         runs: (targets, positions) of equal length, for each run.
-        known: the frames at the start of each run from which its starting state may be fitted;
-            all of them unless given.
+        lead: frames at the start of each run that only supply targets, at least one more than the
+            delay. Their positions answer to targets from before the log, so they are left out.
+        known: how many frames after those may serve to fit the run's starting state; all of them
+            unless given.
     """
 
-    def __init__(
-        self, runs: Sequence[tuple[np.ndarray, np.ndarray]], known: int | None = None
-    ) -> None:
-        self.targets = np.concatenate([targets for targets, _ in runs])
-        self.positions = np.concatenate([positions for _, positions in runs])
-        lengths = [len(positions) for _, positions in runs]
+    def __init__(self, runs: Sequence[Run], lead: int, known: int | None = None) -> None:
+        self.runs, self.lead = runs, lead
+        self._sent = np.concatenate([targets for targets, _ in runs])
+        self._rows = np.flatnonzero(np.concatenate([np.arange(len(q)) >= lead for _, q in runs]))
+        self.targets = self._sent[self._rows]
+        self.positions = np.concatenate([positions[lead:] for _, positions in runs])
+        lengths = [len(positions) - lead for _, positions in runs]
         self.starts = np.cumsum([0, *lengths[:-1]])
         self.run = np.repeat(np.arange(len(runs)), lengths)
         self.age = np.arange(len(self.run)) - self.starts[self.run]
         self.known = self.age < (known or max(lengths))
-        self._origin = self.positions[self.starts][self.run]
         self._impulse = np.eye(1, max(lengths))[0]
 
     def free_run(self, model: ServoModel, offset: float | None = None) -> tuple[np.ndarray, float]:
         """The positions that the targets alone give, and the offset, fitted unless given."""
         numerator, denominator = model.filter()
-        whole = int(model.delay)
-        targets = np.where(self.age < whole, self._origin, np.roll(self.targets, whole))
-        forced = lfilter(numerator, denominator, targets - self._origin) + self._origin
-        # The filter carries state from run to run. That is free motion, so the first two terms
-        # remove it along with each run's own starting position and velocity.
+        forced = lfilter(numerator, denominator, self._sent)[self._rows - int(model.delay)]
+        # The filter carries state from run to run. That is free motion, so these two terms remove
+        # it along with each run's own starting position and velocity.
         free = lfilter([1], denominator, self._impulse)
-        earlier = 1 - lfilter(numerator, denominator, np.arange(len(free)) >= whole)
-        terms = np.column_stack([free / np.abs(free).max(), np.diff(free, prepend=0), earlier])
-        terms = terms[self.age]
+        terms = np.column_stack([free / np.abs(free).max(), np.diff(free, prepend=0)])[self.age]
         wanted = np.column_stack([self.positions - forced, np.ones(len(forced))])
         left = wanted - self._explained(terms, wanted)
         if offset is None:
@@ -106,9 +103,8 @@ class Trace:
         return self.positions - left[:, 0] + offset * left[:, 1], offset
 
     def _explained(self, terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-        """The least-squares fit of `wanted` (frames, 2) by `terms` (frames, 3), run by run."""
+        """The least-squares fit of `wanted` (frames, 2) by `terms` (frames, 2), run by run."""
         seen = (terms * self.known[:, None])[:, :, None]
-        gram = np.add.reduceat(seen * terms[:, None], self.starts)
-        gram += np.diag([1e-12, 1e-12, _EARLIER_TARGET_PRIOR])
+        gram = np.add.reduceat(seen * terms[:, None], self.starts) + 1e-12 * np.eye(2)
         weights = np.linalg.solve(gram, np.add.reduceat(seen * wanted[:, None], self.starts))
         return np.einsum("fi,fij->fj", terms, weights[self.run])

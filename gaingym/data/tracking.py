@@ -68,7 +68,10 @@ class HeldStep:
         a, b = held_step(inertia, stiffness, damping, sim.dt)
         speed = _at_frames(a, b, self._paths.velocity(arrival, sim.dt) * sim.dt)
         wanted = np.hstack([self._paths.at(arrival), speed])
-        weights = np.kron(np.diag([1, (_VELOCITY_WEIGHT * sim.dt) ** 2])[None], inertia)
+        span = (_VELOCITY_WEIGHT * sim.dt) ** 2
+        weights = np.kron(np.diag([1, span])[None], inertia)
+        # With the spring's energy, a stiff joint's quick ringing does not outweigh its position.
+        weights[:, :n, :n] += span * stiffness[:, None] * np.eye(n)
         weighted = b.transpose(0, 2, 1) @ weights
         miss = apply(weighted, wanted - apply(a, state))
         target = (np.linalg.solve(weighted @ b, miss[..., None])[..., 0] + load) / gain
@@ -96,7 +99,9 @@ class TorqueRule:
         torque += _friction(arm, velocity)
         if sim.mode == "velocity":
             return velocity + torque / sim.kd
-        return q * (sim.mode == "absolute") + (torque + sim.kd * velocity) / sim.kp
+        # Measured from the replay's own position, a delta gives the rule's target and cannot drift.
+        origin = sim.qpos[:, : arm.n] * (sim.mode == "delta")
+        return q + (torque + sim.kd * velocity) / sim.kp - origin
 
     def _velocity(self, seconds: float) -> np.ndarray:
         if self._velocities is None:
