@@ -81,12 +81,13 @@ class NetworkModel:
         architecture = {"net_arch": {"pi": self.sizes[1:-1].tolist(), "vf": [64, 64]}}
         model: Any = PPO(
             "MlpPolicy",
-            None,
+            None,  # type: ignore[arg-type]
             policy_kwargs=architecture,
             device="cpu",
-            _init_setup_model=False,  # type: ignore[arg-type]
+            _init_setup_model=False,
         )
-        model.observation_space = Box(-mujoco.mjMAXVAL, mujoco.mjMAXVAL, self.sizes[:1], np.float64)
+        width = int(self.sizes[0])
+        model.observation_space = Box(-mujoco.mjMAXVAL, mujoco.mjMAXVAL, (width,), np.float64)
         model.action_space, model.n_envs = Box(-1.0, 1.0, policy.low.shape, np.float32), 1
         model._setup_model()
         *hidden, last = self.layers()

@@ -1,6 +1,6 @@
-"""Reinforcement learning from the task's reward, with Stable-Baselines3's PPO. It uses no labels."""
+"""Reinforcement learning from the task's reward, by Stable-Baselines3's PPO. It uses no labels."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -47,7 +47,8 @@ def train(
     model.set_logger(Logger(None, []))
     arm.seed(stream(job.seed, "reinforcement"))
     model.learn(timesteps)
-    spread = np.sqrt(env.obs_rms.var + env.epsilon)  # type: ignore[union-attr]
-    before = np.diag(1 / spread), -env.obs_rms.mean / spread  # type: ignore[union-attr]
+    seen: Any = env.obs_rms
+    spread = np.sqrt(seen.var + env.epsilon)
+    before = np.diag(1 / spread), -seen.mean / spread
     after = np.diag(core.half_range[0]), core.centre[0]
     return NetworkModel.fold(actor_layers(model.policy), before, after, (1, core.arm.n))

@@ -1,12 +1,9 @@
 """`gaingym compare`."""
 
-import tomllib
 from pathlib import Path
-from typing import Any
 
-from gaingym.cli.options import JsonFlag, given, parse
+from gaingym.cli.options import JsonFlag, assignments, given, parse
 from gaingym.cli.outcome import show
-from gaingym.errors import InputError
 from gaingym.study.runner import run_study
 from gaingym.study.settings import Settings
 from gaingym.study.study_file import Study
@@ -32,20 +29,10 @@ class Options(Settings):
     """Print the rows of results.csv as JSON."""
 
 
-def _assignment(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not equals or "." not in key:
-        raise InputError(f"--set takes learner.setting=value, got {text!r}.")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
-
-
 def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "compare", argv)
     raw = options.model_dump(include=given(argv, [*Settings.model_fields, "learners", "seeds"]))
-    study = Study.parse(raw | dict(map(_assignment, options.set)), "gaingym compare")
+    study = Study.parse(raw | assignments(options.set), "gaingym compare")
     run = run_study(study, options.out, worker_count=options.workers, overwrite=options.overwrite)
     return show(run, options.as_json)

@@ -13,7 +13,7 @@ from gaingym.study.settings import EnvSettings
 
 
 class Options(EnvSettings):
-    """Measure or watch a policy. One saved by gaingym defaults to the settings it was trained in."""
+    """Measure or watch a policy. One saved by gaingym defaults to its training settings."""
 
     policy: Positional[str]
     """A policy saved by gaingym, a Stable-Baselines3 zip, or module:function."""

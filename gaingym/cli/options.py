@@ -1,6 +1,7 @@
 """Flag parsing and printing that the commands share."""
 
 import json
+import tomllib
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, TypeVar
 
@@ -8,6 +9,8 @@ import tyro
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from gaingym.errors import InputError
 
 Options = TypeVar("Options")
 JsonFlag = Annotated[bool, tyro.conf.arg(name="json")]
@@ -24,6 +27,20 @@ def given(argv: list[str], names: Iterable[str]) -> set[str]:
     """Which of the fields `names` have a flag among the arguments."""
     flags = {word.partition("=")[0][2:].replace("-", "_") for word in argv if word.startswith("--")}
     return flags & set(names)
+
+
+def assignments(words: Iterable[str]) -> dict[str, Any]:
+    """The `key=value` words of `--set`. A value is read as TOML, or else as plain text."""
+    found = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise InputError(f"--set takes key=value, got {word!r}.")
+        try:
+            found[key] = tomllib.loads(f"value = {value}")["value"]
+        except tomllib.TOMLDecodeError:
+            found[key] = value
+    return found
 
 
 def print_json(value: Any) -> None:

@@ -1,11 +1,11 @@
 """`gaingym sweep`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from gaingym.cli.options import JsonFlag, parse
+from gaingym.cli.options import JsonFlag, assignments, parse
 from gaingym.cli.outcome import show
 from gaingym.study.runner import run_study
 from gaingym.study.study_file import Study
@@ -21,6 +21,8 @@ class Options:
     """The folder to write; runs/STUDY if not given."""
     arm: str | None = None
     """Run the study on this arm instead of its own."""
+    set: tuple[str, ...] = ()
+    """Change the study's keys, such as gust=0.5 seeds=5 learners=bc 'kp=[50, 200]'."""
     workers: int | None = None
     """Processes; one a core, up to 8, if not given."""
     scheduler: str | None = None
@@ -36,9 +38,8 @@ class Options:
 def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "sweep", argv)
-    study = Study.read(options.study)
-    if options.arm is not None:
-        study = replace(study, values={**study.values, "arm": options.arm})
+    arm = {} if options.arm is None else {"arm": options.arm}
+    study = Study.read(options.study, assignments(options.set) | arm)
     run = run_study(
         study,
         options.out or study.out or Path("runs", Path(options.study).stem),

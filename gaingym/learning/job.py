@@ -36,7 +36,7 @@ class Frames:
         return Frames(self.observations[rows], self.commands[rows], self.episode[rows])
 
     def __add__(self, other: "Frames") -> "Frames":
-        later = other.episode + (self.episode[-1] + 1 if len(self) else 0)
+        later = other.episode - other.episode[:1].sum() + (self.episode[-1] + 1 if len(self) else 0)
         return Frames(
             np.concatenate([self.observations, other.observations]),
             np.concatenate([self.commands, other.commands]),

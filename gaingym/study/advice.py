@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from gaingym.study.plan import GAIN_KEYS, Entry
+from gaingym.study.plan import Entry
 from gaingym.study.pooling import Pooled, group_by, shown
+from gaingym.study.settings import GAIN_KEYS
 
 MOST_CONFIRMED = 5
 FIRST_FRESH_SEED = 1000

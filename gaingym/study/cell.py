@@ -106,9 +106,8 @@ def _run(cell: Cell, learner: Any) -> Finished:
     settings, setup = cell.settings, cell.setup()
     dataset = cell.files.get("dataset")
     demos = settings.demos if dataset is None else dataset.content
-    job = Job(
-        setup, cell.seed, demos, cell.setup(settings.demo_gust), settings.inputs, settings.label_budget
-    )  # fmt: skip
+    demo_setup = cell.setup(settings.demo_gust)
+    job = Job(setup, cell.seed, demos, demo_setup, settings.inputs, settings.label_budget)
     used = resolved(settings, job.core)
     policy: TrainedPolicy | None = None
     if cell.trained is not None:

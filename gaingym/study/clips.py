@@ -47,9 +47,12 @@ def write_clip(setup: Setup, policy: Policy | None, path: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch, closing(Camera(core)) as camera:
         draft = Path(scratch, f"clip{ending}")
         with imageio.get_writer(draft, **options) as writer:
-            _first_run(
-                core, policy, lambda: core.steps[0] % every or writer.append_data(camera.draw(0))
-            )
+
+            def film() -> None:
+                if not core.steps[0] % every:
+                    writer.append_data(camera.draw(0))
+
+            _first_run(core, policy, film)
         write_atomically(path, draft.read_bytes())
 
 

@@ -11,11 +11,11 @@ from gaingym.learning import TrainedPolicy, load_policy
 from gaingym.learning.loading import remembered_settings
 from gaingym.study.attachments import attach, digest
 from gaingym.study.cell import Cell, Finished, measure
-from gaingym.study.plan import GAIN_KEYS, Entry, check, overlay
+from gaingym.study.plan import Entry, check
 from gaingym.study.pooling import Pooled, describe
 from gaingym.study.progress import progress
 from gaingym.study.runner import Run, default_folder
-from gaingym.study.settings import Settings
+from gaingym.study.settings import GAIN_KEYS, Settings, overlay
 from gaingym.study.store import Store
 from gaingym.study.study_file import Grid, Study
 

@@ -8,7 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gaingym.checks import number, whole
+import numpy as np
+
+from gaingym.checks import Array, number, whole
 from gaingym.errors import InputError, unknown_name
 from gaingym.learning.job import input_columns
 from gaingym.learning.registry import EXPERT, check_settings, find_learner, setting_names
@@ -16,10 +18,9 @@ from gaingym.measure.rollout import check_size
 from gaingym.sim.mjcf import BUILT_IN
 from gaingym.study.attachments import Attachment, attach, digest
 from gaingym.study.cell import Cell
-from gaingym.study.settings import TRAINING_KEYS, Settings
+from gaingym.study.settings import TRAINING_KEYS, Settings, overlay
 from gaingym.study.study_file import Grid, Study
 
-GAIN_KEYS = ("kp", "kd", "damping_ratio")
 _MUST_MATCH_DATASET = ("task", "action_mode", "control_hz")
 
 
@@ -44,6 +45,7 @@ class Planner:
         self.study = study
         self._attach = cache(lambda setting, name: attach(setting, name, study.folder))
         self._setting_names, self._code = cache(setting_names), cache(_code)
+        self._inertias: dict[tuple, Array] = {}
         if str(study.folder.resolve()) not in sys.path:
             # So that `module:name` may lie beside the study file.
             sys.path.append(str(study.folder.resolve()))
@@ -94,13 +96,20 @@ class Planner:
             raise InputError(f"The learner {learner} cannot give chunks, so chunk must be 1.")
         named = {key: getattr(settings, key) for key in ("arm", "reference", "dataset")}
         files = {key: self._attach(key, path) for key, path in named.items() if path is not None}
-        return Cell(settings, learner, own, 0, files, self._code(learner))
+        cell = Cell(settings, learner, own, 0, files, self._code(learner))
+        return cell if settings.natural_frequency is None else self._with_kp(cell)
 
-
-def overlay(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """`values` with `changes` on top. A new kd replaces a damping ratio, and the other way round."""
-    replaced = {"kd", "damping_ratio"} if {"kd", "damping_ratio"} & set(changes) else set()
-    return {key: value for key, value in values.items() if key not in replaced} | dict(changes)
+    def _with_kp(self, cell: Cell) -> Cell:
+        """The cell with the Kp that its natural frequency stands for."""
+        s = cell.settings
+        if s.kp is not None:
+            raise InputError("Give kp or natural_frequency, not both.")
+        if (pose := (s.task, s.arm, s.tip, s.joints, s.reference)) not in self._inertias:
+            self._inertias[pose] = np.diag(cell.setup().core().inertia)
+        kp = self._inertias[pose] * number("natural_frequency", s.natural_frequency, 1e-3) ** 2
+        # Four digits are what a user would type, and hide rounding from the cell's identity.
+        rounded = tuple(float(f"{value:.4g}") for value in kp)
+        return replace(cell, settings=s.model_copy(update={"kp": rounded}))
 
 
 def _as_recorded(values: Mapping[str, Any], dataset: Attachment) -> Settings:

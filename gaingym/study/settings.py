@@ -15,6 +15,8 @@ from gaingym.tasks import TASKS
 USUAL_GUST = {"torque": 1.5, "velocity": 0.05, "wind": 3.0, "action": 0.01}
 """Each kind of gust, and its size when none is given."""
 
+STIFFNESS_KEYS, DAMPING_KEYS = ("kp", "natural_frequency"), ("kd", "damping_ratio")
+GAIN_KEYS = (*STIFFNESS_KEYS, *DAMPING_KEYS)
 _TASK_ARGUMENTS = ("posts", "radius", "steps", "reference")
 
 
@@ -112,6 +114,8 @@ class EnvSettings(BaseModel):
 class Settings(EnvSettings):
     """The environment, the data to learn from, and how much to measure."""
 
+    natural_frequency: float | None = None
+    """Instead of kp, in rad/s: each joint gets its inertia at the start pose times its square."""
     demos: int = 20
     """Demonstrations to learn from."""
     demo_gust: float = 0.0
@@ -130,6 +134,17 @@ class Settings(EnvSettings):
 
 TRAINING_KEYS = ("demos", "demo_gust", "dataset", "label_budget", "inputs", "chunk")
 """The settings that may differ between learners that are compared with each other."""
+
+
+def forms(key: str) -> tuple[str, ...]:
+    """The keys that say the same thing as this one, itself included."""
+    return next((keys for keys in (STIFFNESS_KEYS, DAMPING_KEYS) if key in keys), (key,))
+
+
+def overlay(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` with `changes` on top. A new gain replaces the old one, in either of its forms."""
+    replaced = {form for key in changes for form in forms(key) if form != key}
+    return {key: value for key, value in values.items() if key not in replaced} | dict(changes)
 
 
 def read_reference(path: str) -> Array:

@@ -12,7 +12,7 @@ from typing import Any
 from gaingym.checks import whole
 from gaingym.errors import InputError, MissingDependencyError, unknown_name
 from gaingym.learning.registry import EXPERT, find_learner
-from gaingym.study.settings import Settings
+from gaingym.study.settings import Settings, forms, overlay
 
 MOST_CELLS = 20_000
 DEFAULT_LEARNERS = (EXPERT, "kernel", "bc", "dagger")
@@ -60,8 +60,16 @@ class Study:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def parse(cls, raw: Mapping[str, Any], name: str = "study", folder: Path = Path()) -> "Study":
+    def parse(
+        cls,
+        raw: Mapping[str, Any],
+        name: str = "study",
+        folder: Path = Path(),
+        changes: Mapping[str, Any] | None = None,
+    ) -> "Study":
         """A study from the content of its file."""
+        changes = changes or {}
+        raw = overlay(raw, changes)
         tables, grids = raw.get("learner", {}), raw.get("grid", {})
         grids = grids if isinstance(grids, list) else [grids]
         if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
@@ -70,7 +78,15 @@ class Study:
             raise InputError("grid must be a table, [grid], or several, [[grid]].")
         rest = {k: v for k, v in raw.items() if k not in (*_STUDY_KEYS, "learner", "grid")}
         values = _flat(rest, (*_STUDY_KEYS, "learner", "grid")) | _flat(tables, ())
-        learners, notes = raw.get("learners"), []
+        values |= {key: changes[key] for key in values if key in changes}
+        learners = raw.get("learners")
+        notes: list[str] = []
+        if "learners" in changes:
+            # The tables of learners that were taken out are no mistake.
+            kept = {"", *_names(learners)}
+            values = {
+                k: v for k, v in values.items() if k.rpartition(".")[0] in kept or k in changes
+            }
         if learners is None and any(not {"learner", "learners"} & set(grid) for grid in grids):
             learners, notes = _runnable_learners()
         seeds = whole("seeds", raw.get("seeds", 3), 1, 1000)
@@ -81,7 +97,7 @@ class Study:
             raw.get("name", name),
             raw.get("description", ""),
             values,
-            tuple(_grid(grid, learners) for grid in grids),
+            tuple(_grid(grid, learners, changes) for grid in grids),
             seeds,
             whole("confirm", raw.get("confirm", seeds), 0, 1000),
             raw.get("workers"),
@@ -98,8 +114,8 @@ class Study:
         return study
 
     @classmethod
-    def read(cls, source: str | Path) -> "Study":
-        """A TOML file, or a shipped study by name."""
+    def read(cls, source: str | Path, changes: Mapping[str, Any] | None = None) -> "Study":
+        """A TOML file, or a shipped study by name. `changes` replace keys wherever they stand."""
         path = Path(source)
         if not path.is_file():
             if path.suffix or len(path.parts) > 1:
@@ -115,7 +131,7 @@ class Study:
             raise InputError(f"{path} is not valid TOML: {error}.") from None
         if not raw:
             raise InputError(f"{path} is empty.")
-        return cls.parse(raw, path.stem, path.parent)
+        return cls.parse(raw, path.stem, path.parent, changes)
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -138,7 +154,7 @@ def _runnable_learners() -> tuple[list[str], list[str]]:
 
 def _flat(table: Mapping[str, Any], also_valid: tuple[str, ...]) -> dict[str, Any]:
     """Keys with nested tables joined by dots. Keys with no dot must be settings."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict):
             inner = value if key != "learner" else _flat(value, ())
@@ -150,19 +166,18 @@ def _flat(table: Mapping[str, Any], also_valid: tuple[str, ...]) -> dict[str, An
     return flat
 
 
-def _grid(table: dict[str, Any], learners: Any) -> Grid:
+def _grid(table: dict[str, Any], learners: Any, changes: Mapping[str, Any]) -> Grid:
     table = dict(table)
     title = str(table.pop("title", ""))
     if not isinstance(table.get("learner"), dict):
         learners = table.pop("learner", learners)
-    learners = table.pop("learners", learners)
-    learners = [learners] if isinstance(learners, str) else learners
-    if not isinstance(learners, list | tuple) or {type(name) for name in learners} != {str}:
-        raise InputError(f'learners must be a list of names such as ["kernel"], got {learners!r}.')
+    learners = changes.get("learners", table.pop("learners", learners))
     if misplaced := set(table) & set(_STUDY_KEYS):
         raise InputError(f"{min(misplaced)} belongs at the top of the study, above [grid].")
     fixed, axes = {}, {}
-    for key, values in _flat(table, ("title", "learners")).items():
+    flat = _flat(table, ("title", "learners"))
+    changed = {key: value for key, value in changes.items() if flat.keys() & forms(key)}
+    for key, values in overlay(flat, changed).items():
         if values == []:
             raise InputError(f"The grid's list of {key} is empty.")
         listed = values if isinstance(values, list) else [values]
@@ -171,7 +186,14 @@ def _grid(table: dict[str, Any], learners: Any) -> Grid:
             fixed[key] = distinct[0]
         else:
             axes[key] = distinct
-    return Grid(title, tuple(dict.fromkeys(learners)), fixed, axes)
+    return Grid(title, _names(learners), fixed, axes)
+
+
+def _names(learners: Any) -> tuple[str, ...]:
+    learners = [learners] if isinstance(learners, str) else learners
+    if not isinstance(learners, list | tuple) or {type(name) for name in learners} != {str}:
+        raise InputError(f'learners must be a list of names such as ["kernel"], got {learners!r}.')
+    return tuple(dict.fromkeys(learners))
 
 
 def _same(value: Any) -> Any:

@@ -82,7 +82,7 @@ def on_dask(cells: Iterable[Cell], address: str, say: Callable[[str], None]) -> 
         raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
     waiting = iter(cells)
     running: dict[Any, Cell] = {}
-    with client:
+    with client, client.as_current():
         if not client.nthreads():
             say(f"The scheduler at {address} has no workers yet. Waiting for one.")
         while True:

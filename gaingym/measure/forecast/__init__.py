@@ -15,8 +15,9 @@ __all__ = ["Forecast", "LocalLoop", "forecast", "per_step"]
 
 GAIN_STEPS = 5
 MOST_STEPS = 30_000
-# Past these, the linear picture is refused.
-_MOST_SHIFT, _MOST_WIDENING, _MOST_BEYOND_LIMITS = 0.2, 1.5, 0.05
+# Past this change in success, or this factor on the spread, the linear picture is refused.
+_TOLERATED, _TOLERATED_UNEXPLAINED = (0.2, 1.5), (0.05, 1.15)
+_MOST_BEYOND_LIMITS = 0.05
 _OVERSHOOT = -0.3
 
 
@@ -83,9 +84,12 @@ def forecast(setup: Setup, policy: Policy | None) -> Forecast:
         calls += len(obs)
         return (core.expert if policy is None else policy)(obs)
 
-    if not np.array_equal(*(ask(counted, core.obs, core.arm.n) for _ in range(2))):
+    if not np.array_equal(ask(counted, core.obs, core.arm.n), ask(counted, core.obs, core.arm.n)):
         return Forecast(reason="the policy is not deterministic", policy_calls=calls)
-    loop = LocalLoop(setup, counted)
+    try:
+        loop = LocalLoop(setup, counted)
+    except np.linalg.LinAlgError:
+        return Forecast(reason="the calm run meets a singular pose", policy_calls=calls)
     runs = sample(loop)
     if reason := _doubt(loop, runs):
         return Forecast(reason=reason, policy_calls=calls, physics_steps=loop.physics_steps)
@@ -126,10 +130,15 @@ def _doubt(loop: LocalLoop, runs: Sampled) -> str:
         return f"{runs.beyond_limits:.0%} of steps would meet a torque or joint limit"
     # Ask the real policy at a few of the samples' states, and see whether what we missed matters.
     anchors, states, steps = runs.seen
-    rough = sample(loop, loop.policy.true_commands(states, steps) - loop.policy(anchors, states))
+    true = loop.policy.true_commands(states, steps)
+    missed = true - loop.policy(anchors, states)
+    rough = sample(loop, missed)
     shift = abs(rough.success.mean() - runs.success.mean())
     smooth, widened = (np.sqrt(r.squares.sum() / r.visits.sum()) for r in (runs, rough))
-    if shift > _MOST_SHIFT or widened > _MOST_WIDENING * smooth + 1e-6:
+    # Slopes that explain little of the policy are trusted only where that makes no odds.
+    explained = (missed**2).sum() <= ((true - loop.policy.centre[anchors]) ** 2).sum() / 2
+    most_shift, most_widening = _TOLERATED if explained else _TOLERATED_UNEXPLAINED
+    if shift > most_shift or widened > most_widening * smooth + 1e-6:
         return "the policy is not smooth at the scale of the spread"
     return ""
 

@@ -38,8 +38,8 @@ class LocalPolicy:
     ) -> None:
         self._core, self._policy, self._states, self._steps = core, policy, states, steps
         self._bounded, n = bounded, core.arm.n
-        self._centre = self.true_commands(states, steps)
-        self.chunk = self._centre.shape[1]
+        self.centre = self.true_commands(states, steps)
+        self.chunk = self.centre.shape[1]
         full = np.tile(np.eye(2 * n), (len(states), 1, 1))
         full[:, :n, :n] = basis
         self._coordinates = np.linalg.inv(full)
@@ -56,22 +56,22 @@ class LocalPolicy:
         moved = self._states[some].copy()
         n = self._core.arm.n
         moved[:, n:] += np.random.default_rng(0).normal(0, _VELOCITY_PROBE, (len(some), n))
-        change = self.true_commands(moved, self._steps[some]) - self._centre[some]
+        change = self.true_commands(moved, self._steps[some]) - self.centre[some]
         return bool(np.abs(change).max() > 1e-9)
 
     def _probe(self, direction: Array, nodes: Array) -> Array:
         """The change in the chunk at each node, (A, nodes, H, n)."""
-        table = np.zeros((len(direction), len(nodes), *self._centre.shape[1:]))
+        table = np.zeros((len(direction), len(nodes), *self.centre.shape[1:]))
         for index in np.flatnonzero(nodes):
             states = self._states + nodes[index] * direction
-            table[:, index] = self.true_commands(states, self._steps) - self._centre
+            table[:, index] = self.true_commands(states, self._steps) - self.centre
         return table
 
     def __call__(self, anchors: Array, states: Array) -> Array:
         """Chunks (S, H, n) at states (S, 2n), each from its anchor (S,)."""
         offsets = states - self._states[anchors]
         coordinates = apply(self._coordinates[anchors], offsets)
-        chunks = self._centre[anchors]
+        chunks = self.centre[anchors]
         if self._bounded:
             edge = 1.5 * self._nodes[0][-1]
             coordinates = np.hstack([coordinates[:, :1].clip(-edge, edge), coordinates[:, 1:]])
@@ -86,7 +86,7 @@ class LocalPolicy:
 
     def slopes(self) -> Array:
         """Central differences over the nearest probes: ∂chunk/∂state, (A, H, n, 2n)."""
-        slopes = np.zeros((*self._centre.shape, self._states.shape[1]))
+        slopes = np.zeros((*self.centre.shape, self._states.shape[1]))
         for j, (nodes, table) in enumerate(zip(self._nodes, self._tables, strict=True)):
             zero = len(nodes) // 2
             slopes[..., j] = (table[:, zero + 1] - table[:, zero - 1]) / (2 * nodes[zero + 1])

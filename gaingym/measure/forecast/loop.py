@@ -117,7 +117,7 @@ class LocalLoop:
         root = self.arm.start((starts - starts.mean(axis=0)) / np.sqrt(len(starts)))
         series = [root[:, : self.n].T @ root[:, : self.n]]
         for step in range(self.own):
-            root = np.linalg.qr(root, mode="r")
+            root = np.asarray(np.linalg.qr(root, mode="r"))
             white = np.eye(len(root) + self.arm.draws, self.arm.draws, -len(root))
             root = np.pad(root, ((0, self.arm.draws), (0, 0)))
             root = self._linear_step(root, np.full(len(root), step), white)

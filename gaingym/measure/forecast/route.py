@@ -97,7 +97,10 @@ def directions(core: Core, route: Route, guide: Route | None = None) -> tuple[Ar
     moves[1:] += np.where((np.diff(route.step) == 1)[:, None], moves[:-1], moves[1:])
     moves -= np.outer(moves @ up, up)
     lengths = np.linalg.norm(moves, axis=1)
-    along = moves / np.maximum(lengths, 1e-300)[:, None]
+    # A step that stands still, as the first ones do under a delay, looks to the next that moves.
+    moving = np.flatnonzero(lengths >= 1e-3 * lengths.max())
+    ahead = moving[np.searchsorted(moving[:-1], np.arange(len(lengths)))]
+    along = moves[ahead] / np.maximum(lengths[ahead], 1e-300)[:, None]
     if guide is not None:
         guide_tips = core.arm.tips(guide.before[:, :n])
         pace = np.linalg.norm(np.diff(guide_tips, axis=0), axis=1).sum() / len(guide_tips)

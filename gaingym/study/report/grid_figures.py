@@ -1,4 +1,4 @@
-"""Figures that follow a grid: heat maps over gains, curves over an axis, and growth with horizon."""
+"""Figures that follow a grid: heat maps over gains, curves, and growth with the horizon."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +17,12 @@ from gaingym.study.scoring import Score
 MOST_PANELS = 12
 HORIZON_KEYS = ("posts", "steps")
 _RATIOS = (0.1, 0.3, 1, 3, 10)
+_GAIN_NAMES = {
+    "kp": "Kp",
+    "kd": "Kd",
+    "natural_frequency": "natural frequency (rad/s)",
+    "damping_ratio": "damping ratio",
+}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:g}")
 
 
@@ -30,17 +36,19 @@ def _title(one: Pooled, without: Sequence[str]) -> str:
     return ", ".join(filter(None, [one.name, one.where(without)]))
 
 
-def heat_maps(pooled: Sequence[Pooled], damping: str, name: str) -> Picture:
-    """Success over kp and `damping` (kd or damping_ratio), for each learner and other setting."""
-    maps = group_by(pooled, lambda one: _title(one, ("kp", damping)))
+def heat_maps(pooled: Sequence[Pooled], stiffness: str, damping: str, name: str) -> Picture:
+    """Success over two axes of gains, for each learner and other setting."""
+    maps = group_by(pooled, lambda one: _title(one, (stiffness, damping)))
+    ruled = (stiffness, damping) == ("kp", "kd")
     figure, axes = panels(
         min(len(maps), MOST_PANELS), 4.6, 3.5, across=3 if len(maps) % 3 == 0 else 2
     )
-    xs, ys = (sorted(pooled[0].entry.grid.axes[key], key=np.mean) for key in ("kp", damping))
+    xs, ys = (sorted(pooled[0].entry.grid.axes[key], key=np.mean) for key in (stiffness, damping))
     for ax, (title, points) in zip(axes, maps.items(), strict=False):
         table = np.full((len(ys), len(xs)), np.nan)
         for one in points:
-            x, y, success = xs.index(one.point["kp"]), ys.index(one.point[damping]), one["success"]
+            x, y = xs.index(one.point[stiffness]), ys.index(one.point[damping])
+            success = one["success"]
             text = "screened out" if one.cells else "failed"
             if one.ranked and success.value is not None:
                 table[y, x] = success.value
@@ -52,24 +60,20 @@ def heat_maps(pooled: Sequence[Pooled], damping: str, name: str) -> Picture:
         image = ax.imshow(table, origin="lower", vmin=0, vmax=1, cmap="viridis", aspect="auto")
         ax.set_xticks(range(len(xs)), map(shown, xs))
         ax.set_yticks(range(len(ys)), map(shown, ys))
-        ax.set(title=title, xlabel="Kp", ylabel="Kd" if damping == "kd" else "damping ratio")
-        if damping == "kd" and (done := next((one for one in points if one.cells), None)):
+        ax.set(title=title, xlabel=_GAIN_NAMES[stiffness], ylabel=_GAIN_NAMES[damping])
+        if ruled and (done := next((one for one in points if one.cells), None)):
             _damping_lines(ax, xs, ys, done.results[0].inertia)
     figure.colorbar(image, ax=axes, format=PercentFormatter(1), label="success", shrink=0.8)
-    caption = (
-        "Success with its interval. Dashed lines join equal damping ratios ζ, for the mean joint."
-    )
-    return picture(
-        name, figure, _cut(caption if damping == "kd" else "Success with its interval.", len(maps))
-    )
+    lines = " Dashed lines join equal damping ratios ζ, for the mean joint." * ruled
+    return picture(name, figure, _cut(f"Success with its interval.{lines}", len(maps)))
 
 
 def _damping_lines(ax: Axes, kps: list[Any], kds: list[Any], inertia: float) -> None:
     def along(values: list[Any]) -> tuple[Any, Any]:
         """Places on an axis out to the map's edges, and the logarithm of the gain at each."""
         logs = np.log(np.maximum([np.mean(value) for value in values], 1e-3))
-        logs = [1.5 * logs[0] - 0.5 * logs[1], *logs, 1.5 * logs[-1] - 0.5 * logs[-2]]
-        return [-0.5, *range(len(values)), len(values) - 0.5], np.array(logs)
+        wider = [1.5 * logs[0] - 0.5 * logs[1], *logs, 1.5 * logs[-1] - 0.5 * logs[-2]]
+        return [-0.5, *range(len(values)), len(values) - 0.5], np.array(wider)
 
     (x, kp), (y, kd) = along(kps), along(kds)
     ratio = kd[:, None] - np.log(2) - (kp + np.log(inertia)) / 2
@@ -101,7 +105,7 @@ def curves(pooled: Sequence[Pooled], axis: str, name: str) -> Picture:
                 [one["success"] if one.ranked else Estimate() for one in line]
             )
             x = np.arange(len(values)) + 0.03 * (index - (len(lines) - 1) / 2)
-            style = {"fmt": "o-" if numeric else "o", "ms": 4, "elinewidth": 0.8}
+            style: Any = {"fmt": "o-" if numeric else "o", "ms": 4, "elinewidth": 0.8}
             ax.errorbar(x, value, errors, color=COLOURS[index % 8], label=learner, **style)
         ax.set_xticks(range(len(values)), map(shown, values))
         ax.set(title=title, xlabel=axis, ylabel="success", ylim=(-0.03, 1.03))

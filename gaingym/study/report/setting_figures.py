@@ -147,7 +147,7 @@ def pull_and_cost(pooled: Sequence[Pooled]) -> list[Picture]:
     pictures = []
     if ax.containers:
         figure.legend(loc="outside right upper")
-        caption = "The share of its distance that a run recovers in a step. Bins with too few steps are empty."
+        caption = "The share of its distance that a run recovers in a step. Sparse bins are empty."
         pictures.append(picture("pull-back", figure, caption))
 
     figure, (ax,) = panels(1, 7, 2.8)

@@ -10,6 +10,7 @@ from gaingym.study.report import grid_figures, setting_figures, tables, words
 from gaingym.study.report.page import Picture, styled, write_page
 from gaingym.study.report.tables import Table
 from gaingym.study.scoring import scores
+from gaingym.study.settings import DAMPING_KEYS, STIFFNESS_KEYS
 from gaingym.study.study_file import Grid
 
 if TYPE_CHECKING:
@@ -62,16 +63,9 @@ def write_report(run: "Run") -> None:
 
 # Figures of an earlier report that this one does not redraw would pass for its own.
 _OURS = {
-    "course",
-    "distance",
-    "pull-back",
-    "steps-lost",
-    "loop-gain",
-    "predictors",
-    "gains",
-    "growth",
-    "success",
-}
+    "course", "distance", "pull-back", "steps-lost", "loop-gain",
+    "predictors", "gains", "growth", "success",
+}  # fmt: skip
 
 
 def _one_setting(pooled: Sequence[Pooled]) -> tuple[list[str], list[Section]]:
@@ -112,6 +106,8 @@ def _grids(run: "Run") -> tuple[list[str], list[Section]]:
         section = _grid(grid, pooled, f"-in-grid-{index + 1}" if len(run.study.grids) > 1 else "")
         summary += [f"{grid.title}: {s}" if grid.title else s for s in section.sentences]
         section.sentences = []
+        if len(run.study.grids) > 1 and (scored := scores(pooled)):
+            section.tables.append(("What predicts success in this grid", tables.predictors(scored)))
         sections.append(section)
     if scored := scores(run.pooled):
         summary += filter(None, [words.prediction(scored)])
@@ -124,9 +120,8 @@ def _grids(run: "Run") -> tuple[list[str], list[Section]]:
     if run.advice:
         section = Section("Which gains to use", [words.advice(one) for one in run.advice])
         section.tables = [
-            (f"Settings tied with the best for {one.choice.name}, {one.choice.where()}", tables.advice(one))
-            for one in run.advice
-        ]  # fmt: skip
+            (f"Tied with the best: {words.advised(one)}", tables.advice(one)) for one in run.advice
+        ]
         sections.append(section)
     return summary, sections
 
@@ -144,11 +139,14 @@ def _grid(grid: Grid, pooled: Sequence[Pooled], suffix: str) -> Section:
     if first := next((one for one in pooled if one.cells), None):
         at = f"At {describe(first.point)}: " if first.point else ""
         section.notes.append(at + words.setting(first))
-    damping = next((key for key in ("kd", "damping_ratio") if key in grid.axes), None)
-    if "kp" in grid.axes and damping:
-        section.pictures.append(grid_figures.heat_maps(pooled, damping, f"gains{suffix}"))
+    across, up = (
+        [key for key in keys if key in grid.axes] for keys in (STIFFNESS_KEYS, DAMPING_KEYS)
+    )
+    if across and up:
+        section.pictures.append(grid_figures.heat_maps(pooled, across[0], up[0], f"gains{suffix}"))
     elif grid.axes:
-        axis = max(grid.axes, key=lambda key: len(grid.axes[key]))
+        # The longest axis, or the last of those that tie.
+        axis = max(reversed(list(grid.axes)), key=lambda key: len(grid.axes[key]))
         section.pictures.append(grid_figures.curves(pooled, axis, f"success{suffix}"))
     for axis in set(grid.axes) & set(grid_figures.HORIZON_KEYS):
         fitted = grid_figures.exponents(pooled, axis)

@@ -35,7 +35,7 @@ LABELS = {
     "lag": ("Lag (s)", ".3g"),
     "contact_force": ("Peak contact force (N)", ".3g"),
 }
-BRIEF = [*(name for name in list(LABELS)[:13] if name not in ("hazard", "loop_gain"))]
+BRIEF = [name for name in list(LABELS)[:13] if name not in ("hazard", "loop_gain")]
 PRICES = ("peak_torque", "torque_jitter", "lag", "contact_force")
 GROUP_NAMES = dict(zip(GROUPS, ("held-out expert", "expert under gust", "own"), strict=True))
 
@@ -67,9 +67,14 @@ def by_point(pooled: Sequence[Pooled], brief: bool = False) -> Table:
     if not brief:
         names += ["copy_error_held_out", "copy_error_own", "beyond_one_bandwidth", "pull_back"]
     rows = [
-        [*map(shown, one.point.values()), one.name, *(cell(one, n, not brief) for n in names), _note(one)]
+        [
+            *map(shown, one.point.values()),
+            one.name,
+            *(cell(one, n, not brief) for n in names),
+            _note(one),
+        ]
         for one in pooled
-    ]  # fmt: skip
+    ]
     return [*pooled[0].point, "Learner", *(LABELS[name][0] for name in names), "Note"], rows
 
 
@@ -139,13 +144,14 @@ def predictors(scores: Mapping[str, Score]) -> Table:
         return estimate.text(style) if estimate.value is not None else f"none: {estimate.reason}"
 
     rows = [
-        [one.title, said(one.correlation, ".2f"), said(one.error, ".3f"), one.given.text(".0%"), f"{one.given.count:,}"]
+        [
+            one.title,
+            said(one.correlation, ".2f"),
+            said(one.error, ".3f"),
+            one.given.text(".0%"),
+            f"{one.given.count:,}",
+        ]
         for one in scores.values()
-    ]  # fmt: skip
-    return [
-        "Predictor",
-        "Rank correlation",
-        "Mean absolute error",
-        "Gave a number",
-        "Policies",
-    ], rows
+    ]
+    header = ["Predictor", "Rank correlation", "Mean absolute error", "Gave a number", "Policies"]
+    return header, rows

@@ -1,6 +1,7 @@
 """What the numbers say, in plain sentences."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,19 @@ from gaingym.study.advice import MOST_CONFIRMED, Advice, gain_axes
 from gaingym.study.pooling import Pooled, describe, group_by, shown
 from gaingym.study.report.tables import LABELS, PRICES
 from gaingym.study.scoring import Score
+from gaingym.study.settings import GAIN_KEYS
 
 _GUST_UNITS = {"torque": " N·m", "velocity": " rad/s", "wind": " N", "action": ""}
+
+
+def _label(measure: str) -> str:
+    label = LABELS[measure][0]
+    return label if label.startswith("Γ") else label[0].lower() + label[1:]
+
+
+def _gains(settings: Mapping[str, Any]) -> str:
+    kp, kd = ([float(f"{gain:.4g}") for gain in settings[key]] for key in ("kp", "kd"))
+    return f"Kp {shown(kp)} and Kd {shown(kd)}"
 
 
 def setting(one: Pooled) -> str:
@@ -21,9 +33,10 @@ def setting(one: Pooled) -> str:
     posts = f" with {s['posts']} posts" if s["posts"] else ""
     delay = f" and {s['delay']:g} s of delay" if s["delay"] else ""
     return (
-        f"The task is {s['task']}{posts} on {s['arm']}, at Kp {shown(s['kp'])} and Kd "
-        f"{shown(s['kd'])}, in {s['action_mode']} mode at {s['control_hz']:g} Hz{delay}, under "
-        f"{gust if s['gust'] else 'no gust'}. A run may take {one['steps_allowed'].value:.0f} steps."
+        f"The task is {s['task']}{posts} on {one.cells[0].settings.arm}, at {_gains(s)}, in "
+        f"{s['action_mode']} mode at {s['control_hz']:g} Hz{delay}, under "
+        f"{gust if s['gust'] else 'no gust'}. "
+        f"A run may take {one['steps_allowed'].value:.0f} steps."
     )
 
 
@@ -46,7 +59,8 @@ def learner(one: Pooled) -> str:
     if success.value is None:
         return f"{one.name} was {success.reason}."
     said = [f"{one.name} succeeds in {success.text()} of {success.count:,} runs."]
-    held, own, far = (one[n].value for n in ("copy_error_held_out", "copy_error_own", "beyond_one_bandwidth"))  # fmt: skip
+    held, own = one["copy_error_held_out"].value, one["copy_error_own"].value
+    far = one["beyond_one_bandwidth"].value
     if not one.is_expert and held is not None and own is not None:
         away = "" if far is None else f", {far:.1%} of which lie a bandwidth or more from its data"
         said.append(
@@ -113,7 +127,7 @@ def index_caveat(pooled: Iterable[Pooled]) -> str:
 def missing(pooled: Sequence[Pooled], names: Iterable[str]) -> list[str]:
     """Why each missing figure is missing, and where the expert itself fails."""
     said = [
-        f"{one.name}, {LABELS[name][0].lower()}: {one[name].reason}."
+        f"{one.name}, {_label(name)}: {one[name].reason}."
         for one in pooled
         for name in names
         if one.cells and one[name].value is None
@@ -151,30 +165,29 @@ def prediction(scores: Mapping[str, Score]) -> str:
     return f"Rank correlation with measured success: {parts}." if known else ""
 
 
+def advised(given: Advice) -> str:
+    """The learner that the advice is for, and the settings that it holds."""
+    choice = given.choice
+    held = ", ".join(filter(None, [choice.entry.grid.title, choice.where(without=GAIN_KEYS)]))
+    return f"{choice.name} ({held})" if held else choice.name
+
+
 def advice(given: Advice) -> str:
     """The gains to use, how sure that is, and their price."""
     choice, gains = given.choice, gain_axes(given.choice.entry)
-    held = choice.where(without=gains)
-    said = [
-        f"For {choice.name}{f' at {held}' if held else ''}, use "
-        f"{describe({key: choice.point[key] for key in gains})}."
-    ]
+    said = [f"For {advised(given)}, use {describe({key: choice.point[key] for key in gains})}."]
+    if not set(gains) <= {"kp", "kd"}:
+        said.append(f"That is {_gains(choice.results[0].settings)}.")
     again = next((one for one in given.confirmed if one.point == choice.point), None)
     if again is None:
         said.append(
             f"It succeeds in {choice['success'].text()} of runs, unconfirmed on fresh seeds."
         )
     else:
-        said.append(
-            f"On fresh seeds it succeeds in {again['success'].text()} of {again['success'].count:,} runs."
-        )
-    prices = [(LABELS[name][0].lower(), choice[name].value) for name in PRICES]
-    units = [
-        f"{label.replace('n·m', 'N·m').replace('(n)', '(N)')} {x:.3g}"
-        for label, x in prices
-        if x is not None
-    ]
-    said.append(f"Its price: {', '.join(units)}.")
+        success = again["success"]
+        said.append(f"On fresh seeds it succeeds in {success.text()} of {success.count:,} runs.")
+    prices = [f"{_label(name)} {x:.3g}" for name in PRICES if (x := choice[name].value) is not None]
+    said.append(f"Its price: {', '.join(prices)}.")
     if others := len(given.tied) - 1:
         said.append(f"{others} other setting{'s' * (others > 1)} could not be told from the best.")
     if given.fresh and len(given.tied) > MOST_CONFIRMED:

@@ -1,0 +1,118 @@
+"""The learners that ship with gaingym."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from gaingym.envs.setup import Setup
+from gaingym.learning import Frames, Job
+from gaingym.learning.registry import find_learner
+from gaingym.measure.rollout import ask, rollout
+from gaingym_baselines import fourier, kernel
+
+SHORT = Setup("slalom", {"posts": 2, "gust": 2.0})
+imitation = pytest.mark.skipif(not find_spec("imitation"), reason="needs imitation")
+
+
+def copy_error(policy, frames):
+    errors = ask(policy, frames.observations, 2)[:, 0] - frames.commands
+    return np.sqrt((errors**2).sum() / (frames.commands**2).sum())
+
+
+def test_the_kernel_clone_matches_brute_force():
+    job = Job(SHORT, demos=3)
+    policy, demos = kernel.train(job), job.frames
+    obs = demos.observations + np.random.default_rng(0).normal(0, 0.06, demos.observations.shape)
+    d = cdist(obs[:, :2], demos.observations[:, :2]) / 0.02
+    weights = np.exp(-(d**2) / 2) * (d <= 3)
+    alone = ~weights.any(axis=1)
+    assert 0 < alone.sum() < len(obs)
+    weights[alone, d[alone].argmin(axis=1)] = 1
+    wanted = weights @ demos.commands / weights.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(policy(obs)[:, 0], wanted, atol=1e-12)
+
+
+def test_the_fourier_clone_fits_the_lessons_data_within_its_band():
+    job = Job(Setup("slalom", {"action_mode": "velocity", "kd": 400}))
+    assert copy_error(fourier.train(job), job.frames) < 0.015
+
+
+def test_chunks_stop_at_an_episodes_end():
+    frames = Frames(np.zeros((4, 1)), np.arange(4.0)[:, None], np.array([0, 0, 0, 1]))
+    assert frames.chunks(3)[..., 0].tolist() == [[0, 1, 2], [1, 2, 2], [2, 2, 2], [3, 3, 3]]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "reads"), [("positions", False), ("positions+velocities", True)]
+)
+@pytest.mark.parametrize("name", ["kernel", "fourier", pytest.param("bc", marks=imitation)])
+def test_a_clone_reads_only_its_inputs_and_gives_its_chunk(name, inputs, reads):
+    job = Job(SHORT, demos=2, inputs=inputs)
+    policy = find_learner(name)(job, chunk=3, **({"batches": 5} if name == "bc" else {}))
+    obs = job.frames.observations
+    assert policy(obs).shape == (len(obs), 3, 2)
+    moved = obs + 0.1 * (np.arange(obs.shape[1]) >= 2)
+    assert np.allclose(policy(obs), policy(moved)) != reads
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["kernel", "kernel-dagger", "kernel-dart"]
+    + [pytest.param(name, marks=imitation) for name in ("bc", "dagger", "dart")],
+)
+def test_a_budget_is_spent_exactly_on_clean_labels(name):
+    job = Job(SHORT, demos=2, budget=700)
+    find_learner(name)(job, **({} if "kernel" in name else {"batches": 20}))
+    assert len(job.frames) == 700
+    np.testing.assert_allclose(
+        job.frames.commands, job.core.expert(job.frames.observations), atol=1e-6
+    )
+
+
+def test_darts_noise_follows_the_learners_error():
+    def spread(noise_scale):
+        job = Job(SHORT, demos=5)
+        demos = len(job.demonstrations())
+        kernel.train_dart(job, rounds=1, runs=10, noise_scale=noise_scale)
+        # Noise in the commands shows as change in the velocities.
+        return np.median(np.abs(np.diff(job.frames[demos:].observations[:, 2:4], 2, axis=0)))
+
+    assert spread(20) == pytest.approx(2 * spread(10), rel=0.2)
+
+
+def test_dagger_rescues_the_kernel_clone():
+    before, after = (train(Job(SHORT)) for train in (kernel.train, kernel.train_dagger))
+    failures = [(~rollout(SHORT, policy, 1, 200).success).sum() for policy in (before, after)]
+    assert failures[1] < 0.6 * failures[0]
+
+
+@imitation
+def test_bc_is_precise_and_repeatable():
+    first, second = (find_learner("bc")(Job(SHORT), batches=500) for _ in range(2))
+    np.testing.assert_array_equal(first.parameters, second.parameters)
+    assert copy_error(first, Job(SHORT, seed=1).demonstrations()) < 0.1
+
+
+@imitation
+def test_dagger_adds_the_runs_asked_for_and_the_learner_drives_them():
+    job = Job(SHORT, demos=10)
+    demos = len(job.demonstrations())
+    policy = find_learner("dagger")(job, rounds=3, runs=4, batches=400)
+    assert job.frames.episode[-1] + 1 == 10 + 3 * 4
+    off_path = np.abs(job.frames.observations[:, 7])
+    assert off_path[demos:].max() > 1.5 * off_path[:demos].max()
+    assert rollout(SHORT, policy, 1, 100).success.mean() > 0.85
+
+
+def test_ppo_learns_from_reward_alone():
+    job = Job(Setup("slalom", {"posts": 1, "gust": 1.0}))
+    policy = find_learner("ppo")(job, timesteps=120_000)
+    assert not len(job.frames)
+    assert (
+        rollout(
+            job.setup, lambda obs: job.core.to_command(job.core.to_action(policy(obs)[:, 0])), 1, 50
+        ).success.mean()
+        > 0.8
+    )
