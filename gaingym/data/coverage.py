@@ -16,6 +16,7 @@ from gaingym.measure.pull_back import FEWEST_EPISODES, FEWEST_STEPS
 DISPLACED = EDGES[0]  # bandwidths
 STRETCHES = 5
 FEW, ENOUGH = 0.05, 0.25  # shares of displaced frames
+_ONE_ROUTE = 0.75  # of the other demonstrations pass near the usual frame
 _MOST_EPISODES, _MOST_FRAMES = 60, 5000
 _FEWEST_DEMOS, _FEWEST_TO_PASS = 4, 10
 
@@ -53,7 +54,8 @@ def coverage(demos: list[np.ndarray]) -> Coverage:
     frames = np.hstack(
         [demo[np.add.outer([-1, 0, 1], row)] for row, demo in zip(rows, demos, strict=True)]
     )
-    (before, now, after), near = _displacements(frames, episode, demos)
+    (before, now, after), neighbours = _displacements(frames, episode, demos)
+    near = neighbours > 0
     if near.mean() < 0.5:
         return _unknown(
             "most frames have no other demonstration within three bandwidths; record more, or "
@@ -77,12 +79,13 @@ def coverage(demos: list[np.ndarray]) -> Coverage:
         returned, held = (chosen * (before * x).sum(axis=1) for x in (now - after, now))
         correction = ratio(sums(returned), sums(held), count=count)
     stretches = [share(near & (stretch == index)) for index in range(STRETCHES)]
-    verdict, explanation = _judge(stretches, correction, [len(demo) for demo in demos])
+    one_route = bool(np.median(neighbours) >= _ONE_ROUTE * (len(demos) - 1))
+    verdict, explanation = _judge(stretches, correction, [len(demo) for demo in demos], one_route)
     return Coverage(verdict, explanation, share(near), stretches, correction)
 
 
 def _judge(
-    stretches: list[Estimate], correction: Estimate, lengths: list[int]
+    stretches: list[Estimate], correction: Estimate, lengths: list[int], one_route: bool
 ) -> tuple[str | None, str]:
     # The median stretch, since varied starts displace even calm demonstrations at first.
     usual = float(np.median([stretch.value or 0.0 for stretch in stretches]))
@@ -95,8 +98,16 @@ def _judge(
             "cannot be told from recoveries."
         )
     # A return that takes longer than the episode teaches nothing.
-    if correction.low is None or correction.low < 1 / np.median(lengths):
-        return "lacks", f"Frames are displaced, but they are not seen to come back. {advice}"
+    slowest = 1 / np.median(lengths)
+    if correction.low is None or correction.low < slowest:
+        if not one_route:
+            return None, (
+                "No verdict: the demonstrations take different routes, as they do to different "
+                "goals, so there is no one path to come back to."
+            )
+        if correction.high is None or correction.high >= slowest:
+            return None, "No verdict: it is unclear whether displaced frames come back."
+        return "lacks", f"Frames are displaced, but they do not come back. {advice}"
     if usual < ENOUGH:
         return "partly", "Displaced frames come back, but they are few. Disturb the recording more."
     return "holds", "Frames are displaced along the way, and they come back."
@@ -114,7 +125,7 @@ def _evenly(count: int, most: int) -> np.ndarray:
 def _displacements(
     frames: np.ndarray, episode: np.ndarray, demos: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Mean offsets (3, M, k) from the other demonstrations nearby, and who has any, (M,)."""
+    """Mean offsets (3, M, k) from the other demonstrations nearby, and how many there are, (M,)."""
     total, neighbours = np.zeros_like(frames), np.zeros(len(episode))
     for index, demo in enumerate(demos):
         tree = cKDTree(demo, balanced_tree=False)
@@ -123,7 +134,7 @@ def _displacements(
         offsets = _from_path(points, demo, tree.query(points)[1])
         total[:, near] += offsets.reshape(3, -1, demo.shape[1])
         neighbours += near
-    return total / np.maximum(neighbours, 1)[:, None], neighbours > 0
+    return total / np.maximum(neighbours, 1)[:, None], neighbours
 
 
 def _from_path(points: np.ndarray, path: np.ndarray, nearest: np.ndarray) -> np.ndarray:

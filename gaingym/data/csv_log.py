@@ -79,7 +79,7 @@ def _layout(lines: list[str]) -> tuple[str, int, list[str], str]:
         return separator, first, names, "," if commas else "."
     raise InputError(
         f"Its first {HEAD_LINES} lines hold no row of numbers separated by commas, semicolons "
-        "or tabs."
+        "or tabs. A number may not have a unit or a thousands separator."
     )
 
 

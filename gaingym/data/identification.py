@@ -89,7 +89,8 @@ def _runs(episodes: Episodes, lead: int) -> tuple[list[Run], list[str]]:
     runs, notes, room = [], [], MOST_FRAMES
     for episode in episodes:
         if episode.commands is None:
-            raise InputError("No column looks like joint targets. Name them with --commands.")
+            cause = "The log has no joint targets. Name a column for each joint with --commands."
+            raise InputError(" ".join([cause, *episodes.notes]))
         steps = min(episode.steps, lead + room)
         if steps >= lead + FEWEST_FRAMES:
             positions = episode.positions[:steps].astype(float)

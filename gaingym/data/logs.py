@@ -18,6 +18,7 @@ NOTES = {
     "repeated": "Dropped {} row(s) that repeat the row before, timestamp and all.",
     "gap": "Split at {} place(s) where the timestamps skip or start again.",
     "jump": "Split at {} jump(s) in position, which are not motion.",
+    "unpaired": "Ignored columns that look like commands: there is not one for each position.",
 }
 
 
@@ -51,7 +52,7 @@ def assemble(
     runs: list[_Run] = []
     names: list[str] = []
     for table in tables:
-        whole, names, marks = _choose(table, columns)
+        whole, names, marks = _choose(table, columns, counts)
         for run in whole.split(marks[1:] != marks[:-1]):
             runs += _complete_rows(run, counts)
     if not runs:
@@ -71,7 +72,9 @@ def assemble(
     return Episodes(episodes, metadata, notes)
 
 
-def _choose(table: Table, columns: Columns) -> tuple[_Run, list[str], np.ndarray]:
+def _choose(
+    table: Table, columns: Columns, counts: Counter[str]
+) -> tuple[_Run, list[str], np.ndarray]:
     """The table's rows, its joints' names, and a mark a row that changes between episodes."""
     wanted = columns.positions or table.find("positions")
     if not wanted:
@@ -89,6 +92,7 @@ def _choose(table: Table, columns: Columns) -> tuple[_Run, list[str], np.ndarray
         commands, command_names = table.numbers(wanted)
         if commands.shape[1] != joints and not columns.commands:
             commands = None  # a guess that proved to be something other than joint commands
+            counts["unpaired"] += 1
         elif commands.shape not in ((rows, joints), (rows - 1, joints)):
             raise InputError(
                 f"The commands {list(wanted)} have shape {commands.shape}, but the positions "
@@ -131,10 +135,10 @@ def _seconds(name: str, values: np.ndarray, columns: Columns) -> np.ndarray:
         return values.astype(float) * SECONDS[columns.time_unit or "s"]
     import pandas as pd
 
-    try:
-        moments = pd.to_datetime(pd.Series(values), format="ISO8601", utc=True)
-    except ValueError as error:
-        raise InputError(f"{not_numbers(name, values)} Dates must be ISO 8601.") from error
+    moments = pd.to_datetime(pd.Series(values), format="ISO8601", utc=True, errors="coerce")
+    if (bad := (moments.isna() & pd.notna(values)).to_numpy()).any():
+        culprits = np.where(bad, values.astype(object), 0)
+        raise InputError(f"{not_numbers(name, culprits)} Dates must be ISO 8601.")
     return (moments - moments.min()).dt.total_seconds().to_numpy()
 
 

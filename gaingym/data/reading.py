@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
 
 from gaingym.data.columns import Columns, Table
 from gaingym.data.episodes import Episodes
+from gaingym.data.folders import STAMP
 from gaingym.data.logs import assemble
 from gaingym.errors import GaingymError, InputError, missing_extra
 
@@ -26,7 +28,7 @@ def read(path: str | os.PathLike[str], columns: Columns | None = None) -> Episod
         raise InputError(f"{path} does not exist.")
     try:
         with needs_data_extra(f"Reading {path}"):
-            return _read(path, columns or Columns())
+            episodes = _read(path, columns or Columns())
     except InputError as error:
         raise InputError(f"Cannot read {path}. {error}") from error
     except (GaingymError, PermissionError):
@@ -37,6 +39,15 @@ def read(path: str | os.PathLike[str], columns: Columns | None = None) -> Episod
             f"Cannot read {path}. It is truncated or damaged: {type(error).__name__}: "
             f"{str(error).strip()!r}"
         ) from error
+    if (path / STAMP).is_file() and columns and _column_choices(columns) != _column_choices(None):
+        note = "gaingym wrote this dataset, so the options for columns, time and mode do not apply."
+        return replace(episodes, notes=(*episodes.notes, note))
+    return episodes
+
+
+def _column_choices(columns: Columns | None) -> list[object]:
+    # A command's options are a subclass, with more fields.
+    return [getattr(columns or Columns(), entry.name) for entry in fields(Columns)]
 
 
 @contextmanager

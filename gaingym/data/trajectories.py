@@ -32,7 +32,7 @@ def to_trajectories(episodes: Episodes, *, executed: bool = False, arm: str | No
         actions = actions[:steps]
         if env is not None:
             actions = env.to_action(actions).clip(-1, 1).astype(np.float32)
-        parts = {"obs": episode.states, "acts": actions, "infos": None}
+        parts: dict[str, Any] = {"obs": episode.states, "acts": actions, "infos": None}
         if episode.rewards is None:
             trajectories.append(Trajectory(**parts, terminal=episode.terminated))
         else:

@@ -218,6 +218,9 @@ def test_only_our_datasets_are_replaced_and_only_when_asked(recorded, tmp_path):
     assert len(read(tmp_path / "set")) == 3
     with pytest.raises(InputError, match="not a dataset"):
         write(recorded, tmp_path, overwrite=True)
+    (tmp_path / "set/notes.txt").touch()
+    with pytest.raises(InputError, match=r"notes\.txt"):
+        write(recorded, tmp_path / "set", overwrite=True)
 
 
 def test_imitation_trajectories_both_ways(recorded):

@@ -13,9 +13,9 @@ from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 
 
-def along_a_line(sideways, unit=1.0):
+def along_a_line(sideways, unit=1.0, length=1.0):
     """Episodes that advance along x, with `sideways` (episodes, frames) as y."""
-    x = np.linspace(0, 1, sideways.shape[1])
+    x = np.linspace(0, length, sideways.shape[1])
     episodes = [Episode(positions=unit * np.column_stack([x, y])) for y in sideways]
     return Episodes(episodes, Metadata(joint_names=("x", "y")))
 
@@ -46,23 +46,32 @@ def test_distances_and_departures_match_brute_force():
 def test_a_known_return_is_measured():
     decays = along_a_line(np.outer(np.linspace(0.03, 0.05, 10), 0.8 ** np.arange(200)))
     assert diagnose(LINE, decays, bandwidth=0.02).rollouts.pull_back.value == pytest.approx(0.2)
-    demos = diagnose(along_a_line(wander(0.8, 0.008)), bandwidth=0.02).demos
+    # Steps that are long beside the kicks keep the distance from a path a distance in y.
+    y = wander(0.8, 0.008)
+    demos = diagnose(along_a_line(y, length=10), bandwidth=0.02).demos
     assert demos.verdict == "holds"
+    assert demos.displaced.value == pytest.approx((y[:, 1:] * y[:, :-1] > 0.01**2).mean(), abs=0.03)
     assert demos.correction.value == pytest.approx(0.2, abs=0.04)
 
 
 @pytest.mark.parametrize(
-    "sideways",
+    ("sideways", "verdicts"),
     [
-        np.zeros((30, 200)),
-        np.linspace(-0.03, 0.03, 30)[:, None] + wander(0, 0.002),
-        wander(0, 0.008),
-        wander(1, 0.002),
+        (np.zeros((30, 200)), {"lacks"}),
+        (np.linspace(-0.03, 0.03, 30)[:, None] + wander(0, 0.002), {"lacks"}),
+        (wander(0, 0.008), {"lacks"}),
+        (wander(1, 0.002), {"lacks", None}),
     ],
     ids=["one path", "parallel paths", "sensor noise", "random walks"],
 )
-def test_what_only_looks_like_recovery_does_not_pass(sideways):
-    assert diagnose(along_a_line(sideways), bandwidth=0.02).demos.verdict == "lacks"
+def test_what_only_looks_like_recovery_does_not_pass(sideways, verdicts):
+    assert diagnose(along_a_line(sideways), bandwidth=0.02).demos.verdict in verdicts
+
+
+def test_demonstrations_to_different_goals_get_no_verdict():
+    demos = diagnose(record(Setup("reach", {"gust": 3}), 30)).demos
+    assert demos.verdict is None
+    assert "different routes" in demos.explanation
 
 
 @pytest.mark.parametrize(("gust", "verdict"), [(0, "lacks"), (3, "holds")])

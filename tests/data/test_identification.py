@@ -49,6 +49,20 @@ def test_recovers_a_noisy_servo(omega, zeta, delay):
     assert not joint.reasons
 
 
+def test_targets_from_before_the_log_do_not_bias_a_delayed_fit():
+    targets = np.sin(np.arange(900)[:, None] * [0.1, 0.35, 0.6]).sum(axis=1)
+    joint = fit((targets[300:], respond(targets, 50, 1.2, 4)[300:]))
+    assert joint.natural_frequency == pytest.approx(50, rel=0.02)
+    assert joint.delay == pytest.approx(4 / RATE)
+
+
+def test_one_early_step_from_rest_is_fitted_but_cannot_be_checked():
+    targets = 1.0 * (np.arange(150) >= 2)
+    joint = fit((targets, respond(targets, 30, 0.6)))
+    assert joint.natural_frequency == pytest.approx(30, rel=0.05)
+    assert joint.error_ratio is None
+
+
 def test_amplification_is_the_energy_of_the_pulse_response():
     joint = fit((steps(), respond(steps(), 12, 0.7)))
     pulse = np.eye(1, 2000)[0]

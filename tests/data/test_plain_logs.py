@@ -84,6 +84,19 @@ def test_csv_faults_are_named(csv, text, cause):
         csv(text)
 
 
+def test_dates_give_the_rate_and_a_bad_one_is_quoted(csv):
+    rows = [f"2024-03-05T10:00:0{row}" for row in ROWS]
+    assert csv("\n".join([HEADER, *rows])).metadata.control_hz == 50
+    with pytest.raises(InputError, match="'Total' in data row 121"):
+        csv("\n".join([HEADER, *rows, "Total,1,2,3,4"]))
+
+
+def test_commands_that_do_not_pair_up_are_reported(csv):
+    episodes = csv(CLEAN.replace("target1", "torque"))
+    assert episodes[0].commands is None
+    assert "not one for each position" in episodes.notes[0]
+
+
 def test_columns_by_name_pattern_and_slice(csv, npz):
     named = csv(
         CLEAN.replace("q", "angle "), positions=("angle *",), commands=("target1", "target0")

@@ -51,6 +51,18 @@ def test_at_a_low_rate_the_held_step_beats_the_torque_rule():
     assert held < rule / 5
 
 
+def test_a_joint_that_rings_faster_than_the_rate_still_arrives():
+    assert retarget(demos(), kp=400, kd=4, control_hz=2).success.value == 1
+
+
+def test_the_torque_rule_gives_the_same_targets_in_delta_mode():
+    delta, absolute = (
+        retarget(demos(), method="torque", action_mode=mode).episodes[0]
+        for mode in ("delta", "absolute")
+    )
+    np.testing.assert_allclose(delta.commands + delta.positions[:-1], absolute.commands, atol=1e-5)
+
+
 def test_a_log_from_elsewhere_under_a_delay_checked_by_scipy():
     path = 0.2 * (1 - np.cos(3 * np.arange(100) / 50))[:, None]
     log = Episodes([Episode(positions=path)], Metadata(joint_names=("x",), control_hz=50))
