@@ -1,6 +1,7 @@
 """Steps a second against other simulators, and the kernel clone's time a query."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -14,6 +15,7 @@ from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.learning import Job
 from gaingym.measure.rollout import rollout
+from gaingym.sim.profiler import untimed
 from gaingym_baselines import kernel
 
 THREADS = 2
@@ -51,16 +53,17 @@ def _single(env: gymnasium.Env) -> Contender:
     return work
 
 
-def _bare(core: Core) -> Contender:
-    """MuJoCo alone, on the same model, physics step and threads."""
+def _bare(core: Core, profiled: bool = True) -> Contender:
+    """MuJoCo alone, on the same model, physics step and threads. It is profiled as it comes."""
     batch, substeps = Batch(core.sim.model, core.num_envs, THREADS), int(core.sim.substeps[0])
     batch.bind("qpos")[:] = core.sim.qpos
+    step = batch.step if profiled else partial(untimed, batch.step)
     ctrl, start = batch.bind("ctrl"), core.sim.qpos.copy()
     targets = cycle(start + core.to_command(a) for a in np.linspace(-1, 1, 4))
 
     def work() -> int:
         ctrl[:] = next(targets)
-        batch.step(nstep=substeps)
+        step(nstep=substeps)
         return core.num_envs
 
     return work
@@ -86,6 +89,7 @@ def slaloms(repeats: int, seconds: float) -> Row:
     contenders = {
         "gaingym": _batched(env, 1024),
         "bare Batch.step": _bare(env.core),
+        "bare, with MuJoCo's profiler off": _bare(env.core, profiled=False),
         "gaingym under a gust": _batched(_ours("Slalom", 1024, gust=1.0), 1024),
     }
     rates = race(contenders, repeats, seconds)

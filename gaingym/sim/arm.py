@@ -12,6 +12,7 @@ from mujoco.batch import Batch
 from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.sim import anatomy, mjcf
+from gaingym.sim.profiler import untimed
 
 _SCRATCH = 256
 _POSITIONS = mujoco.mjtStage.mjSTAGE_POS.value
@@ -85,7 +86,7 @@ class Arm:
         for at in range(0, len(q), _SCRATCH):
             ids = np.arange(min(_SCRATCH, len(q) - at), dtype=np.int32)
             self._qpos[ids] = q[at : at + _SCRATCH]
-            self._scratch.forward(ids, _POSITIONS)
+            untimed(self._scratch.forward, ids, _POSITIONS)
             tips[at : at + _SCRATCH] = self._sites[ids, self.tip_site]
         return tips
 

@@ -12,10 +12,12 @@ from gaingym.checks import Array, number
 from gaingym.errors import DivergenceError, unknown_name
 from gaingym.sim.arm import Arm
 from gaingym.sim.mjcf import TIP
+from gaingym.sim.profiler import untimed
 from gaingym.sim.servo import MODES, gust_pieces
 
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _POSITIONS = mujoco.mjtStage.mjSTAGE_POS.value
+_METERED = ("qfrc_actuator", "sensordata")
 
 
 class Simulator:
@@ -142,11 +144,11 @@ class Simulator:
         try:
             if not (self.meter or self._senses):
                 # Without the position stage the tip would lag the joints by one substep.
-                self.batch.step(rows, count, _POSITIONS if last else _NO_STAGE)
+                untimed(self.batch.step, rows, count, _POSITIONS if last else _NO_STAGE)
                 return
-            log = self.batch.rollout(count, record=("qfrc_actuator", "sensordata"), ids=rows)
+            log = untimed(self.batch.rollout, count, record=_METERED, ids=rows)
             if last:
-                self.batch.forward(rows, _POSITIONS)
+                untimed(self.batch.forward, rows, _POSITIONS)
         except SimulationError as error:
             raise DivergenceError(f"The simulation failed: {error}") from None
         at = slice(None) if rows is None else rows

@@ -1,5 +1,6 @@
 """The arm under PD control, against answers that do not come from gaingym."""
 
+import sys
 from itertools import product
 
 import gymnasium
@@ -11,6 +12,7 @@ from scipy import signal
 from gaingym.envs.core import Core
 from gaingym.errors import DivergenceError
 from gaingym.sim.arm import load_arm
+from gaingym.sim.profiler import untimed
 
 SLIDE = """
 <mujoco><worldbody><body>
@@ -140,6 +142,21 @@ def test_jacobians_match_finite_differences():
     poses = np.random.default_rng(0).uniform(-1, 1, (300, 7))
     slopes = [(arm.tips(poses + step) - arm.tips(poses - step)) / 2e-6 for step in 1e-6 * np.eye(7)]
     assert np.abs(arm.kinematics(poses)[1] - np.stack(slopes, axis=-1)).max() < 1e-8
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the profiler stays on there")
+def test_mujocos_profiler_is_off_only_inside_our_calls():
+    model = load_arm("spatial7").model
+
+    def profiled(step):
+        data = mujoco.MjData(model)
+        step(model, data, 200)
+        return data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration > 0
+
+    assert not profiled(lambda *args: untimed(mujoco.mj_step, *args))
+    with pytest.raises(TypeError):
+        untimed(mujoco.mj_step)
+    assert profiled(mujoco.mj_step)
 
 
 def test_metering_does_not_change_the_motion():

@@ -126,6 +126,10 @@ def test_the_expert_succeeds_in_every_mode_rate_and_delay(task, setting, mode, e
     assert expert_wins(Core(task, 4, action_mode=mode, **setting)).all()
 
 
+def test_the_one_joint_arm_can_reach(expert_wins):
+    assert expert_wins(Core("reach", 10, arm="mass")).all()
+
+
 def test_importing_gaingym_is_light_and_stepping_draws_nothing():
     program = """
 import sys, gymnasium, gaingym

@@ -45,13 +45,18 @@ def test_the_calm_expert_succeeds_on_other_arms(task, arm, expert_wins):
 @pytest.mark.parametrize("mode", MODES)
 def test_the_expert_makes_the_same_motion_at_every_gain(mode):
     core = over_gains("slalom", mode, 1)
-    obs = core.reset(0, 0)
-    for _ in range(150):
-        core.step(core.expert(obs))
-        obs = core.obs
-        # Within two steps' travel along the course, and a quarter of the tube across it.
-        assert np.ptp(obs[:, 4]) < 0.015
-        assert np.ptp(obs[:, 7]) < 0.01
+    cups = []
+    core.reset(0, 0)
+    for _ in range(200):
+        core.step(core.expert(core.obs))
+        cups.append(core.obs[:, 4:6])
+    x, y = np.array(cups).T
+    ways = [np.interp(np.linspace(-0.49, 0.57, 200), *run) for run in zip(x, y, strict=True)]
+    arrivals = (x > 0.58).argmax(axis=1)
+    print(f"{mode}: {1000 * np.ptp(ways, axis=0).max():.1f} mm apart, arriving at {arrivals}")
+    # A tenth of the tube, and a twentieth of the time.
+    assert np.ptp(ways, axis=0).max() < 0.004
+    assert np.ptp(arrivals) < 0.05 * arrivals.min()
 
 
 def test_the_slalom_has_its_documented_geometry():
