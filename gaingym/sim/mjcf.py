@@ -131,6 +131,19 @@ def rewrite(
         spec.option.disableflags |= bit.value
 
 
+def skip_idle_stages(model: mujoco.MjModel) -> None:
+    """Turn off the constraint solver and gravity in a rewritten model where they can do nothing."""
+    bits, data = mujoco.mjtDisableBit, mujoco.MjData(model)
+    touches = not model.opt.disableflags & bits.mjDSBL_CONTACT.value
+    if not (touches or model.ntendon or model.jnt_limited.any() or model.dof_frictionloss.any()):
+        model.opt.disableflags |= bits.mjDSBL_CONSTRAINT.value
+    mujoco.mj_kinematics(model, data)
+    # Hinges about the vertical stay so in every pose, and gravity has no torque about them.
+    hinges = (model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE.value).all()
+    if hinges and not np.cross(data.xaxis, model.opt.gravity).any():
+        model.opt.disableflags |= bits.mjDSBL_GRAVITY.value
+
+
 def _drop_couplings(spec: mujoco.MjSpec, model: mujoco.MjModel, chain: list[int]) -> None:
     """Delete equalities, and tendons over held joints. Refuse those that tie arm joints."""
     for equality in list(spec.equalities):

@@ -11,7 +11,7 @@ from mujoco.batch import Batch, SimulationError
 from gaingym.checks import Array, number
 from gaingym.errors import DivergenceError, unknown_name
 from gaingym.sim.arm import Arm
-from gaingym.sim.mjcf import TIP
+from gaingym.sim.mjcf import TIP, skip_idle_stages
 from gaingym.sim.profiler import untimed
 from gaingym.sim.servo import MODES, gust_pieces
 
@@ -47,6 +47,7 @@ class Simulator:
         self.dt = self.period(control_hz)
         self.delay = number("delay", delay, 0, 1)
         self.pieces = gust_pieces(self.dt)
+        skip_idle_stages(model)
         self.batch = batch = Batch(model, size, threads)
         self.qpos, self.qvel, self._ctrl = (batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
         self.tip = batch.bind("site_xpos")[:, model.site(TIP).id]

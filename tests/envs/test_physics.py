@@ -1,5 +1,6 @@
 """The arm under PD control, against answers that do not come from gaingym."""
 
+import copy
 import sys
 from itertools import product
 
@@ -157,6 +158,19 @@ def test_mujocos_profiler_is_off_only_inside_our_calls():
     with pytest.raises(TypeError):
         untimed(mujoco.mj_step)
     assert profiled(mujoco.mj_step)
+
+
+@pytest.mark.parametrize("arm", ["planar2", "spatial7", "fr3"], indirect=True)
+def test_the_batch_moves_as_plain_mujoco_does_with_every_stage_on(arm):
+    core = free(arm=arm)
+    model = copy.copy(core.sim.model)
+    model.opt.disableflags = 0
+    data = mujoco.MjData(model)
+    data.qpos[:] = core.sim.qpos[0]
+    # Far enough to meet torque limits and joint ranges.
+    data.ctrl[:] = data.qpos + 4
+    mujoco.mj_step(model, data, 30 * int(core.sim.substeps[0]))
+    assert hold(core, data.ctrl, 30)[-1, 0, : model.nq] == pytest.approx(data.qpos, abs=1e-8)
 
 
 def test_metering_does_not_change_the_motion():

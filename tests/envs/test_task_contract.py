@@ -40,7 +40,8 @@ def test_both_checkers_pass_without_a_warning(id, mode, wrap):
     env = wrap(gymnasium.make(id, action_mode=mode))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        warnings.filterwarnings("ignore", ".*different from the unwrapped version")
+        # Gymnasium's checker says these of any wrapper.
+        warnings.filterwarnings("ignore", ".*(from the unwrapped version|env.seed to get)")
         check_env(env, skip_render_check=True)
         sb3.check_env(env)
     assert env.observation_space.contains(env.reset()[0])
