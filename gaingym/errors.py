@@ -23,7 +23,7 @@ class MissingDependencyError(GaingymError, ImportError):
 def unknown_name(what: str, name: object, valid: Iterable[str]) -> InputError:
     """An error that names the nearest valid choice and lists the rest."""
     choices = sorted(valid)
-    nearest = difflib.get_close_matches(str(name), choices, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return InputError(f"Unknown {what} {name!r}.{hint} Valid: {', '.join(choices) or 'none'}.")
 

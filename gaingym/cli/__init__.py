@@ -1,6 +1,7 @@
 """The `gaingym` command. Each subcommand is a module here with `main(argv) -> exit status`."""
 
 import importlib
+import io
 import os
 import sys
 from importlib.metadata import version
@@ -30,6 +31,9 @@ def main(argv: list[str] | None = None) -> int:
     if name in ("-h", "--help", "--version"):
         print(version("gaingym") if name == "--version" else _usage())
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Tables hold Γ and N·m, which not every console can encode.
+        sys.stdout.reconfigure(errors="replace")
     try:
         if name not in COMMANDS:
             raise unknown_name("command", name, COMMANDS)

@@ -146,7 +146,7 @@ def _add_runs(
     lost = cost.lost_steps(astray, runs.lengths, runs.success, runs.failed, task.steps, usual)
     own, d, errors = _tally(core, data, runs, runs.commands[runs.live])
     theirs = own if runs is gusted else _tally(core, data, gusted, gusted.commands[gusted.live])[0]
-    distances = np.full(runs.live.shape, np.nan)
+    distances: Array = np.full(runs.live.shape, np.nan)
     distances[runs.live] = d
     stride = max(1, distances.shape[1] // DRAWN_POINTS)
     made.arrays |= {

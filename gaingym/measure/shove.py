@@ -16,7 +16,7 @@ def paired_shove(
     policy: Policy | None,
     at: ArrayLike | None = None,
     steps: int = 5,
-    size: float = 0.002,
+    size: float = 0.0005,
 ) -> tuple[Array, Array]:
     """Run the calm episode with and without one displacement across the path.
 

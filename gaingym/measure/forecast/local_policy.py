@@ -85,9 +85,15 @@ class LocalPolicy:
         return chunks
 
     def slopes(self) -> Array:
-        """Central differences over the nearest probes: ∂chunk/∂state, (A, H, n, 2n)."""
+        """∂chunk/∂state (A, H, n, 2n), by central differences over the nearest probes."""
         slopes = np.zeros((*self.centre.shape, self._states.shape[1]))
         for j, (nodes, table) in enumerate(zip(self._nodes, self._tables, strict=True)):
             zero = len(nodes) // 2
-            slopes[..., j] = (table[:, zero + 1] - table[:, zero - 1]) / (2 * nodes[zero + 1])
+            near, *far = (
+                (table[:, zero + k] - table[:, zero - k]) / (2 * nodes[zero + k])
+                for k in range(1, zero + 1)
+            )
+            if far:  # Richardson's extrapolation to a probe of no size
+                near += (near - far[0]) / ((nodes[zero + 2] / nodes[zero + 1]) ** 2 - 1)
+            slopes[..., j] = near
         return slopes @ self._coordinates[:, None]

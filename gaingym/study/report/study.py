@@ -104,7 +104,7 @@ def _grids(run: "Run") -> tuple[list[str], list[Section]]:
     for index, grid in enumerate(run.study.grids):
         pooled = [one for one in run.pooled if one.entry.grid is grid]
         section = _grid(grid, pooled, f"-in-grid-{index + 1}" if len(run.study.grids) > 1 else "")
-        summary += [f"{grid.title}: {s}" if grid.title else s for s in section.sentences]
+        summary.append(" ".join([f"{grid.title}:"] * bool(grid.title) + section.sentences))
         section.sentences = []
         if len(run.study.grids) > 1 and (scored := scores(pooled)):
             section.tables.append(("What predicts success in this grid", tables.predictors(scored)))

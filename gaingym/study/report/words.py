@@ -30,7 +30,7 @@ def setting(one: Pooled) -> str:
     """The environment of a finished entry."""
     s = one.results[0].settings
     gust = f"a {s['gust_kind']} gust of {s['gust']:g}{_GUST_UNITS[s['gust_kind']]}"
-    posts = f" with {s['posts']} posts" if s["posts"] else ""
+    posts = f" with {s['posts']} post{'s' * (s['posts'] > 1)}" if s["posts"] else ""
     delay = f" and {s['delay']:g} s of delay" if s["delay"] else ""
     return (
         f"The task is {s['task']}{posts} on {one.cells[0].settings.arm}, at {_gains(s)}, in "
