@@ -13,7 +13,7 @@ from gaingym.data.writing import Format
 from gaingym.learning.loading import load_policy, remembered_settings
 from gaingym.measure.intervals import rate
 from gaingym.study.progress import say
-from gaingym.study.settings import EnvSettings
+from gaingym.study.settings import EnvSettings, as_trained
 
 
 class Options(EnvSettings):
@@ -47,7 +47,9 @@ def main(argv: list[str]) -> int:
     expert = options.policy == "expert"
     purpose = options.purpose or ("demos" if expert else "runs")
     flags = options.model_dump(include=given(argv, EnvSettings.model_fields))
-    settings = EnvSettings.parse(({} if expert else _remembered(options.policy, flags)) | flags)
+    values = as_trained({} if expert else remembered_settings(options.policy), flags)
+    values.pop("demo_gust", None)
+    settings = EnvSettings.parse(values)
     setup = settings.setup(0.0 if purpose != "runs" and options.gust is None else None)
     policy = None if expert else load_policy(options.policy, setup.core(), options.vec_normalize)
     say(f"Recording {options.episodes:,} episodes")
@@ -68,11 +70,3 @@ def main(argv: list[str]) -> int:
     else:
         print(f"Wrote {options.out}: success {success.text()} in {len(episodes)} episodes.")
     return 0
-
-
-def _remembered(policy: str, flags: dict) -> dict:
-    """The policy's own settings, less those that a flag would contradict."""
-    rivals = {"kd": "damping_ratio", "damping_ratio": "kd", "gust_kind": "gust"}
-    dropped = {rivals.get(name) for name in flags}
-    settings = remembered_settings(policy)
-    return {k: v for k, v in settings.items() if k in EnvSettings.model_fields and k not in dropped}

@@ -15,11 +15,9 @@ from gaingym.study.plan import Entry, check
 from gaingym.study.pooling import Pooled, describe
 from gaingym.study.progress import progress
 from gaingym.study.runner import Run, default_folder
-from gaingym.study.settings import GAIN_KEYS, Settings, overlay
+from gaingym.study.settings import Settings, as_trained, overlay
 from gaingym.study.store import Store
 from gaingym.study.study_file import Grid, Study
-
-_FIXED_BY_TRAINING = ("task", "action_mode")
 
 
 @dataclass(frozen=True)
@@ -42,17 +40,10 @@ def deploy(
 
     A policy that remembers no action range gets that of `trained_gains`, or of the gains in use.
     """
-    remembered = {k: v for k, v in remembered_settings(source).items() if v is not None}
-    remembered.pop("damping_ratio", None)
-    for key in _FIXED_BY_TRAINING:
-        if key in remembered and given.get(key, remembered[key]) != remembered[key]:
-            raise InputError(f"{source} was trained with {key} = {remembered[key]!r}.")
+    remembered = remembered_settings(source)
     if remembered and trained_gains:
         raise InputError(f"{source} remembers the gains that it was trained with.")
-    if given.get("gust_kind", remembered.get("gust_kind")) != remembered.get("gust_kind"):
-        # Their sizes are in another unit.
-        remembered = {k: v for k, v in remembered.items() if k not in ("gust", "demo_gust")}
-    settings = Settings.parse(overlay(remembered, given))
+    settings = Settings.parse(as_trained(remembered, given))
     named = {key: getattr(settings, key) for key in ("arm", "reference")}
     files = {key: attach(key, path, Path()) for key, path in named.items() if path is not None}
     cell = Cell(settings, "policy", {}, 0, files)
@@ -65,7 +56,7 @@ def deploy(
     # Its answers stand for it, so that a policy trained again is not taken for the old one.
     answers = policy(setup.core(64).reset(1, range(64)))
     gains = remembered or {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist()}
-    shown = describe({key: gains[key] for key in GAIN_KEYS if key in gains})
+    shown = describe({key: gains[key] for key in ("kp", "kd") if key in gains})
     note = f"It was trained with {shown}, and its commands keep their physical meaning."
     if not remembered:
         note = f"Its actions are scaled by the action range of {shown}."

@@ -147,6 +147,19 @@ def overlay(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     return {key: value for key, value in values.items() if key not in replaced} | dict(changes)
 
 
+def as_trained(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that a policy remembers, with the `given` ones on top."""
+    for key in ("task", "action_mode"):
+        if key in remembered and given.get(key, remembered[key]) != remembered[key]:
+            raise InputError(f"The policy was trained with {key} = {remembered[key]!r}.")
+    # It remembers the Kd that its damping ratio stood for.
+    dropped = {"damping_ratio"}
+    if given.get("gust_kind", remembered.get("gust_kind")) != remembered.get("gust_kind"):
+        dropped |= {"gust", "demo_gust"}  # their sizes are in another unit
+    kept = {k: v for k, v in remembered.items() if v is not None and k not in dropped}
+    return overlay(kept, given)
+
+
 def read_reference(path: str) -> Array:
     """Joint positions from a .npy file."""
     try:

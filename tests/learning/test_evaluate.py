@@ -49,7 +49,8 @@ def test_commands_keep_their_meaning_under_other_gains(command, results):
     assert (row["kp"], float(row["success"])) == ("400", pytest.approx(runs.success.mean()))
     # Four times the stiffness on the same offsets is about four times the speed.
     assert np.median(runs.lengths) < 20
-    assert "action_mode" in command("evaluate --action-mode absolute", path).err
+    for verb in ("evaluate", "record --out c --policy"):
+        assert "action_mode = 'delta'" in command(verb, path, "--action-mode absolute").err
 
 
 def test_a_function_is_measured_and_what_needs_data_is_missing(command, results):
