@@ -24,6 +24,11 @@ def judge_slalom(start, end):
     return [value.item() for value in Core("slalom").task.judge(before, after)]
 
 
+def test_a_cup_flung_wide_of_the_mat_has_not_arrived():
+    assert judge_slalom((0.57, 0.7), (0.59, 0.7))[1:] == [True, False]
+    assert judge_slalom((0.57, 0.9), (0.59, 0.9))[1:] == [False, False]
+
+
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("task", "runs", "least"), [("slalom", 100, 0.99), ("reach", 40, 0.95), ("push", 20, 0.9)]
