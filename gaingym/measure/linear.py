@@ -113,7 +113,7 @@ def departures(
     variance = np.einsum("tii->ti", theory.finite_proxies(loop, errors, steps))[1:].clip(min=0)
     found = _friction(arm, loop, np.sqrt((variance + mean**2).max(axis=0)))
 
-    holding = _holding_torque(arm, q)
+    holding = holding_torque(arm, q)
     push, spread = theory.servo_torque(loop, errors, steps)
     shares = _beyond(holding + push, spread, arm.torque_range)
     if shares.max() > CROSSINGS:
@@ -154,7 +154,7 @@ def _friction(arm: Arm, loop: theory.Loop, rms: Array) -> list[Departure]:
     return [Departure("friction", arm.joint_names[j], float(shares[j]), message)]
 
 
-def _holding_torque(arm: Arm, q: Array) -> Array:
+def holding_torque(arm: Arm, q: Array) -> Array:
     """What the motors give, (n,), to keep the arm at rest at q against gravity and springs."""
     data = mujoco.MjData(arm.model)
     data.qpos[:] = q

@@ -1,5 +1,8 @@
 """The forecast and the paired shove, against the theory, closed forms and real runs."""
 
+from importlib.resources import files
+
+import mujoco
 import numpy as np
 import pytest
 from scipy.linalg import expm
@@ -66,6 +69,21 @@ def test_it_foresees_a_clones_success_at_a_tenth_of_the_cost(arguments, chunk):
     assert chunk > 1 or told.policy_calls < runs.lengths.sum() / 20
 
 
+def test_it_allows_for_the_friction_that_a_gust_shakes_loose():
+    spec = mujoco.MjSpec.from_file(str(files("gaingym_assets") / "arms/mass.xml"))
+    spec.joints[0].frictionloss = 1.0
+    arguments = {"arm": spec, "kp": 100, "kd": 20, "gust": 3.0, "radius": 0.15, "steps": 100}
+    setup = Setup("track", arguments)
+
+    def lean(obs):  # 0.8 N, which friction holds until the gust comes
+        return np.full((len(obs), 1), 0.008)
+
+    measured = rollout(setup, lean, 0, 1000).success.mean()
+    assert rollout(setup.calm(), lean, 0, 1).success.all()
+    assert measured < 0.8
+    assert forecast(setup, lean).success == pytest.approx(measured, abs=0.1)
+
+
 def test_it_names_a_stall_and_its_place():
     setup = Setup("slalom", {"posts": 2, "gust": 0.2})
     core = setup.core()
@@ -78,7 +96,7 @@ def test_it_names_an_oscillation():
     setup = track(0.02, arm="mass", kp=100, kd=2, radius=0.03, steps=150)
 
     def late_spring(obs):
-        return -2 * obs[:, :1]
+        return -6 * obs[:, :1]
 
     told = forecast(setup, late_spring)
     assert told.success == pytest.approx(

@@ -8,6 +8,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.envs.core import Core
+from gaingym.measure.forecast.friction import shaken_friction
 from gaingym.measure.forecast.route import Route
 from gaingym.sim.disturbances import Disturbance
 from gaingym.sim.servo import GUST_WINDOW, held_step
@@ -23,7 +24,8 @@ class LocalArm:
     Attributes:
         width: the length of a row.
         draws: how many standard normal numbers a step takes.
-        remainder: what the maps miss of each calm step in MuJoCo, (K, 2n).
+        remainder: what the maps miss of each calm step in MuJoCo, and the effect of the friction
+            that gusts shake loose; (K, 2n).
     """
 
     def __init__(
@@ -37,7 +39,10 @@ class LocalArm:
         self._jacobian = arm.kinematics(q)[1]
         stiffness = sim.kp[0] * (sim.mode != "velocity") + arm.stiffness
         damping = sim.kd[0] + arm.damping
-        damping = damping + self._friction_as_damping(core, route, damping)
+        drag, freed = shaken_friction(
+            core, route, self.inertia, damping, self._gust_power(core, damping)
+        )
+        damping = damping + drag
 
         def effect(start: float, end: float) -> Array:
             """On the step's last state, of a torque held between two shares of the period."""
@@ -59,28 +64,20 @@ class LocalArm:
         self._cuts, self.width = np.cumsum(sizes)[:-1], sum(sizes)
         self.draws = sum(d.pieces * len(d.std) for d in self._noises)
         self.remainder = route.after - self._calm_prediction(route, late)
+        self.remainder += apply(self._load, np.tile(freed, sim.pieces))
 
-    def _friction_as_damping(self, core: Core, route: Route, damping: Array) -> Array:
-        """Dry friction's mean slope over the spread of velocities that the gusts cause, (K, n)."""
-        n, friction = self._n, core.arm.friction
-        inertia = 1 / np.diagonal(np.linalg.inv(self.inertia), axis1=1, axis2=2)
-        power = np.zeros_like(inertia)
+    def _gust_power(self, core: Core, damping: Array) -> Array:
+        """The intensity (K, n) of the random torque on each joint, in (N·m)²·s."""
+        power = np.zeros(self.inertia.shape[:2])
         for noise in self._noises:
             if noise.kind == "wind":
                 power += GUST_WINDOW * ((self._jacobian * noise.std[:, None]) ** 2).sum(axis=1)
             elif noise.kind == "action":
                 power += self._sim.dt * (noise.std * core.servo.gain[0]) ** 2
             else:
-                power += (
-                    GUST_WINDOW * (noise.std * (damping if noise.kind == "velocity" else 1)) ** 2
-                )
-        speed, extra = (route.before + route.after)[:, n:] / 2, np.zeros_like(inertia)
-        for _ in range(20 * friction.any()):
-            total = damping + extra + 1e-9
-            # A gust that is held for longer than the joint takes to respond moves it less.
-            variance = power / (total * (2 * inertia + GUST_WINDOW * total)) + 1e-6
-            extra = friction * np.sqrt(2 / (np.pi * variance)) * np.exp(-(speed**2) / variance / 2)
-        return extra
+                scale = damping if noise.kind == "velocity" else 1
+                power += GUST_WINDOW * (noise.std * scale) ** 2
+        return power
 
     def _calm_prediction(self, route: Route, late: int) -> Array:
         n, mode = self._n, self._sim.mode
