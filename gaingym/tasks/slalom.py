@@ -20,7 +20,7 @@ from gaingym.tasks.placement import TABLE_TOP, place
 MOST_POSTS = 6
 START_X, FIRST_POST, SPACING, CENTRE_Y, SWING = -0.5, -0.3, 0.2, 0.55, 0.1
 POST_RADIUS, CUP_RADIUS, TUBE, MAT_DEPTH = 0.035, 0.015, 0.04, 0.02
-MAT_REACH = 2 * SWING
+MAT_REACH, MOST_LIFT = 2 * SWING, SWING
 START_SPREAD, SPEED, LOOK_AHEAD = 0.01, 0.15, 0.06
 _HERE_AND_AHEAD = np.array([[0.0], [LOOK_AHEAD]])
 
@@ -75,15 +75,15 @@ class Slalom(base.Task):
         along = np.minimum(np.maximum(along, 0.0), 1.0)
         gaps = (to_x - along * dx) ** 2 + (to_y - along * dy) ** 2
         touched = gaps.min(axis=0) < (POST_RADIUS + CUP_RADIUS) ** 2
-        # An endless mat would count an arm that is flung far wide of the course as a success.
-        on_mat = np.hypot(y - CENTRE_Y, after[:, 2 * self.n + 2]) < MAT_REACH
-        arrived = (x > self.end_x - MAT_DEPTH) & on_mat & ~touched
+        # With no table and an endless mat, an arm that is flung about would count as a success.
+        failed = touched | (np.abs(after[:, 2 * self.n + 2]) > MOST_LIFT)
+        arrived = (x > self.end_x - MAT_DEPTH) & (np.abs(y - CENTRE_Y) < MAT_REACH) & ~failed
         # Capped, so that hurry does not pay; going back costs in full, so that pacing does not.
         progress = dx / (SPEED * self.dt)
         closeness = np.exp(-((self._off_path(after) / TUBE) ** 2))
         reward = np.minimum(progress, np.minimum(np.abs(progress), 1.0) * closeness)
         reward = reward * (self.dt / base.REWARD_PERIOD) + base.SUCCESS_BONUS * arrived
-        return Verdict(reward, arrived, touched)
+        return Verdict(reward, arrived, failed)
 
     def _off_path(self, obs: Array) -> Array:
         return np.hypot(obs[..., 2 * self.n + 2], obs[..., 2 * self.n + 3])

@@ -24,6 +24,13 @@ def judge_slalom(start, end):
     return [value.item() for value in Core("slalom").task.judge(before, after)]
 
 
+def test_a_cup_that_leaves_the_plane_fails():
+    core = Core("slalom", 2, arm="spatial7")
+    after = core.obs.copy()
+    after[:, 16] = 0.09, -0.11
+    assert core.task.judge(core.obs, after).failure.tolist() == [False, True]
+
+
 def test_a_cup_flung_wide_of_the_mat_has_not_arrived():
     assert judge_slalom((0.57, 0.7), (0.59, 0.7))[1:] == [True, False]
     assert judge_slalom((0.57, 0.9), (0.59, 0.9))[1:] == [False, False]
