@@ -36,6 +36,9 @@ def read_spec(source: Source) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
             spec = source.copy()
         else:
             spec = mujoco.MjSpec.from_file(str(Path(source).absolute()))
+        # Ample with the model's contacts off. MuJoCo's default of 13 MB for each MjData fragments
+        # the heap of a process that makes many environments.
+        spec.memory = 2**18 + 2**10 * (len(spec.bodies) + len(spec.tendons) + len(spec.joints) ** 2)
         return spec, spec.compile()
     except ValueError as error:
         raise InputError(f"MuJoCo cannot load the arm {source}: {str(error).strip()}") from None

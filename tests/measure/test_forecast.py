@@ -111,7 +111,7 @@ def test_it_gives_no_number_outside_the_linear_picture():
     cases = {
         "contact": forecast(Setup("push"), None),
         "not deterministic": forecast(setup, lambda obs: rng.normal(size=(len(obs), 2))),
-        "not smooth": forecast(setup, lambda obs: core.expert(obs) + np.sin(1e5 * obs[:, :2]) / 10),
+        "not smooth": forecast(setup, lambda obs: core.expert(obs) + np.sin(1e5 * obs[:, :2]) / 30),
     }
     for cause, told in cases.items():
         assert told.success is None
