@@ -14,35 +14,26 @@ from gaingym_baselines.network import NetworkModel
 # isort: split
 # After `bc`, whose import says what to install if these are missing.
 import datasets
-import torch
 from imitation.algorithms import dagger
 from imitation.data.types import Trajectory
-from stable_baselines3.common.policies import BasePolicy
 
-from gaingym.sb3 import ArmVecEnv
-
-
-class ExpertPolicy(BasePolicy):
-    """An environment's expert, as the Stable-Baselines3 policy that `imitation` asks for."""
-
-    def __init__(self, env: ArmVecEnv) -> None:
-        super().__init__(env.observation_space, env.action_space)
-        self.expert = env.expert
-
-    def _predict(self, observation: Any, deterministic: bool = False) -> torch.Tensor:
-        return torch.as_tensor(self.expert(observation.numpy()))
+from gaingym.sb3 import ArmVecEnv, ExpertPolicy
 
 
 class _Cloner(bc.Cloner):
     """Takes the trainer's data into the job, which counts the labels, and trains on them all."""
 
     allowed: int | None = None
+    """The labels that this round may take."""
+    offered = 0
+    """The steps that the trainer held before this round. It keeps whole runs, used or not."""
 
     def set_demonstrations(self, demonstrations: Any) -> None:
         steps = demonstrations.dataset
         episode = np.concatenate([[0], np.cumsum(steps.dones[:-1])])
         everything = Frames(steps.obs, self.job.core.to_command(steps.acts), episode)
-        self.job.add(everything[len(self.job.frames) :][: self.allowed])
+        self.job.add(everything[self.offered :][: self.allowed])
+        self.offered = len(everything)
         super().set_demonstrations(self.job.frames)
 
 
@@ -74,8 +65,9 @@ def train(
     """
     demos = job.demonstrations(share=0.5)
     cloner = _Cloner(job, demos, hidden, batch_size, learning_rate)
+    cloner.offered = len(demos)
     # One simulation: in a batch, those that finish early start runs beyond the number asked.
-    env = ArmVecEnv(job.setup.core())
+    env = ArmVecEnv(job.setup.changed(fixed_horizon=False).core())
     env._reseed([stream(job.seed, "collected")])
     datasets.disable_progress_bars()
     # A fresh folder, as the trainer would also learn from whatever an old one holds.

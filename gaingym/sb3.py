@@ -1,4 +1,4 @@
-"""The native `VecEnv` for Stable-Baselines3."""
+"""The native `VecEnv` for Stable-Baselines3, and our expert as one of its policies."""
 
 import time
 from collections.abc import Sequence
@@ -13,7 +13,9 @@ from gaingym.envs.face import RENDER_MODES, Face
 from gaingym.errors import InputError, missing_extra
 
 try:
-    from stable_baselines3.common.vec_env import VecEnv
+    import torch
+    from stable_baselines3.common.policies import BasePolicy
+    from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 except ModuleNotFoundError:
     raise missing_extra("gaingym.sb3 needs Stable-Baselines3", "rl") from None
 
@@ -104,3 +106,54 @@ def make_vec_env(
     if seed is not None:
         env.seed(seed)
     return env
+
+
+class ExpertPolicy(BasePolicy):
+    """An environment's expert, as the Stable-Baselines3 policy that `imitation` asks for.
+
+    Args:
+        env: one gaingym environment, a batch, or a `VecEnv` of single ones. The expert follows
+            its gains. Its wrappers must leave observations and actions as they are.
+    """
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(*_spaces(env))
+        self.env = env.unwrapped
+        if not isinstance(self.env, Face | VecEnv):
+            raise InputError(f"ExpertPolicy needs a gaingym environment, got {self.env}.")
+        if wrapper := _rescaling_wrapper(env):
+            raise InputError(
+                f"The expert reads and gives the environment's own values, which {wrapper} "
+                "changes. Give ExpertPolicy, and its trainer, the environment without it."
+            )
+
+    def _predict(self, observation: Any, deterministic: bool = False) -> torch.Tensor:
+        obs = observation.cpu().numpy()
+        if isinstance(self.env, Face):
+            return torch.as_tensor(self.env.expert(obs))
+        # Separate environments may each have their own gains, so each answers for its row.
+        if len(obs) == self.env.num_envs:
+            rows = [self.env.env_method("expert", row, indices=i)[0] for i, row in enumerate(obs)]
+            return torch.as_tensor(np.array(rows))
+        return torch.as_tensor(self.env.env_method("expert", obs, indices=0)[0])
+
+
+def _spaces(env: Any) -> tuple[Any, Any]:
+    """One simulation's observation and action spaces."""
+    # Asked of the bare environment, as old wrappers warn when they pass on a name.
+    if hasattr(env.unwrapped, "single_action_space"):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
+
+
+def _rescaling_wrapper(env: Any) -> str | None:
+    """The name of a wrapper that changes what observations or actions mean, if there is one."""
+    while env is not env.unwrapped:
+        inner = env.venv if isinstance(env, VecEnvWrapper) else env.env
+        # Running statistics leave the space as it was.
+        normalises = "obs_rms" in vars(env) and vars(env).get("norm_obs", True)
+        if normalises or _spaces(env) != _spaces(inner):
+            return type(env).__name__
+        env = inner
+    # A DummyVecEnv's environments have wrappers of their own.
+    return next(filter(None, map(_rescaling_wrapper, vars(env).get("envs", ()))), None)
