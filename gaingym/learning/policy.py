@@ -28,6 +28,8 @@ class TrainedPolicy:
             so they mean the same under any gains.
         settings: those of the environment that it was trained in, as far as they are known.
         data: None if it learned from no labels, or they are unknown.
+        notes: what to tell the user of how its file was read, such as which statistics were used.
+            They are not saved.
     """
 
     model: Policy
@@ -35,6 +37,7 @@ class TrainedPolicy:
     high: Array
     settings: Mapping[str, Any] = field(default_factory=dict)
     data: TrainingData | None = None
+    notes: tuple[str, ...] = ()
 
     def __call__(self, obs: Array) -> Array:
         if np.ndim(obs) == 1:

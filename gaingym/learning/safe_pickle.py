@@ -1,0 +1,86 @@
+"""Read what a pickle holds without importing or calling anything that it names."""
+
+import pickle
+from collections.abc import Collection
+from typing import IO, Any
+
+import numpy as np
+
+from gaingym.checks import Array
+
+
+class StandIn:
+    """Takes the place of an object in a pickle, and only keeps what it was given.
+
+    Attributes:
+        name: of the class or function that would have made the object, without its module.
+        args: what that would have been called with.
+        state: what the object would then have been given; for most, a dict of its attributes.
+    """
+
+    name = ""
+    args: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *args: Any) -> None:
+        self.args = args
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def _ignore(self, *_: Any) -> None:
+        """Subclasses of dict and list are filled item by item, and a result may be called."""
+
+    __setitem__ = __call__ = append = _ignore
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], roots: Collection[str]) -> None:
+        super().__init__(file)
+        self._roots = roots
+
+    def find_class(self, module: str, name: str) -> type[StandIn]:
+        # The first name is the outermost object's, so a replay buffer is given up at once.
+        if self._roots and name not in self._roots:
+            raise pickle.UnpicklingError(f"it holds a {module}.{name}")
+        self._roots = ()
+        return type("StandIn", (StandIn,), {"name": name})
+
+    def persistent_load(self, pid: Any) -> None:
+        """torch keeps its tensors outside the pickle, and they are not wanted."""
+
+
+def read_pickle(file: IO[bytes], roots: Collection[str] = ()) -> Any:
+    """The pickle's content, with a `StandIn` for everything but Python's own plain values.
+
+    Args:
+        roots: the class names that the outermost object may have; any, if empty.
+    """
+    return _Unpickler(file, roots).load()
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    """The attributes of a stand-in, or a dict's own items; empty for anything else."""
+    found = value.state if isinstance(value, StandIn) else value
+    return found if isinstance(found, dict) else {}
+
+
+def numbers(value: Any) -> Array:
+    """A plain number, or the stand-in of a NumPy scalar or array of numbers, as float64."""
+    shape, fortran = (), False
+    if not isinstance(value, StandIn):
+        return np.array(float(value))
+    if value.name == "scalar":
+        dtype, content = value.args
+    elif value.name == "_reconstruct":
+        _, shape, dtype, fortran, content = value.state
+    elif value.name == "_frombuffer":  # pickle's protocol 5
+        content, dtype, shape, order = value.args
+        fortran = order == "F"
+    else:
+        raise ValueError(f"it holds a {value.name} where numbers belong")
+    code, byte_order = dtype.args[0], dtype.state[1]
+    if code not in ("f2", "f4", "f8", "i4", "i8", "b1") or byte_order not in ("<", ">", "|", "="):
+        raise ValueError(f"it holds an array of type {code!r}")
+    flat = np.frombuffer(content, byte_order + code)
+    return flat.reshape(shape, order="F" if fortran else "C").astype(float)
