@@ -58,16 +58,24 @@ def _wrap_batch(env: Any, layer: _Layer) -> Any:
                 return self.venv.reset()
 
             def step_wait(self) -> Any:
-                with layer.acting():
+                with self._gaingym_layer.acting():
                     return self.venv.step_wait()
+
+            def __reduce__(self) -> tuple[Any, ...]:
+                return _wrap_batch, (self.venv, self._gaingym_layer)
 
         wrapped: Any = DisturbedVecEnv(env)
     else:
 
         class DisturbedVectorEnv(gymnasium.vector.VectorWrapper):
+            _gaingym_layer: _Layer
+
             def step(self, actions: Any) -> Any:
-                with layer.acting():
+                with self._gaingym_layer.acting():
                     return self.env.step(actions)
+
+            def __reduce__(self) -> tuple[Any, ...]:
+                return _wrap_batch, (self.env, self._gaingym_layer)
 
         wrapped = DisturbedVectorEnv(env)
     wrapped._gaingym_layer = layer
@@ -97,10 +105,6 @@ class _Disturbed(gymnasium.Wrapper, RecordConstructorArgs):
     def step(self, action: Any) -> Any:
         with self._gaingym_layer.acting():
             return self.env.step(action)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy of the environment has a new core, which the disturbance must follow.
-        return type(self), (self.env, *self._saved_kwargs.values())
 
 
 class TorqueGust(_Disturbed):

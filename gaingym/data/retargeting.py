@@ -130,14 +130,7 @@ def _setup(source: Episodes, arm: str | None, changes: dict[str, Any]) -> Setup:
     if "kd" in changes or "damping_ratio" in changes:
         arguments = {k: v for k, v in arguments.items() if k not in ("kd", "damping_ratio")}
     if metadata.task == "track" and slowing < 1:
-        # This task's horizon and path are counted in steps.
-        old: Any = Setup("track", arguments).core().task
-        arguments["steps"] = max(1, int(old.steps * slowing + 1e-9))
-        if arguments.get("reference") is not None:
-            path = Paths([old.path], 1)
-            arguments["reference"] = [
-                path.at(i / slowing)[0] for i in range(arguments["steps"] + 1)
-            ]
+        arguments["reference_hz"] = arguments.get("reference_hz") or metadata.control_hz
     return Setup(metadata.task, arguments | changes)
 
 

@@ -58,6 +58,8 @@ class Core:
         steps: control steps since each simulation's reset, (N,).
         executed: the commands of the last step with their action noise, (N, n).
         centre, half_range: command = centre + half_range × action, each (1, n) or (N, n).
+        horizon: the control step at which time runs out.
+        arguments: those that it was made with, by name.
     """
 
     obs: Array
@@ -85,15 +87,17 @@ class Core:
         gust: ArrayLike = 0.0,
         disturbances: Sequence[Mapping[str, Any]] = (),
         fixed_horizon: bool = False,
+        max_episode_steps: int | None = None,
         threads: int | None = None,
         **task_arguments: Any,
     ) -> None:
+        given = dict(locals()) | task_arguments
         if task not in TASKS:
             raise unknown_name("task", task, TASKS)
         for name in task_arguments:
             if name not in task_argument_names(task):
-                general = list(inspect.signature(Core).parameters)[2:-1]
-                raise unknown_name(f"{task} argument", name, general + task_argument_names(task))
+                raise unknown_name(f"{task} argument", name, argument_names(task))
+        self.arguments = {name: given.get(name) for name in argument_names(task)}
         self.num_envs = size = whole("num_envs", num_envs, 1, MOST_SIMULATIONS)
         for name, flag in (("fixed_horizon", fixed_horizon), ("observe_gains", observe_gains)):
             if flag not in (True, False):
@@ -101,6 +105,8 @@ class Core:
         self.fixed_horizon, self.observe_gains = fixed_horizon, observe_gains
         self.arm = load_arm(arm, tip, joints)
         self.task = TASKS[task](self.arm, Simulator.period(control_hz), **task_arguments)
+        self.control_hz = float(control_hz)
+        self.horizon = self._check_horizon(max_episode_steps)
         # Handing a few simulations to another thread costs more than it saves.
         threads = min(cores(), 1 + size // 24) if threads is None else threads
         threads = whole("threads", threads, 1, 1024)
@@ -116,7 +122,7 @@ class Core:
         self.disturbances: list[Disturbance] = []
         gusts = [{"kind": "torque", "std": gust}] if finite("gust", gust).any() else []
         for settings in (*gusts, *disturbances):
-            self.disturbances.append(self.make_disturbance(settings, self.disturbances))
+            self.add_disturbance(settings)
         self.keys = np.zeros(size, dtype=np.uint64)
         self.steps = np.zeros(size, dtype=int)
         self.executed = np.zeros((size, self.arm.n))
@@ -124,6 +130,10 @@ class Core:
         self._goal = np.zeros((size, self.task.start(self.keys[:1])[2].shape[1]))
         self._width = (4 if observe_gains else 2) * self.arm.n + len(self.task.feature_names)
         self.reset(np.zeros(size, dtype=int), np.zeros(size, dtype=int))
+
+    def add_disturbance(self, settings: Mapping[str, Any]) -> None:
+        """Put one more disturbance in force."""
+        self.disturbances.append(self.make_disturbance(settings, self.disturbances))
 
     def make_disturbance(
         self, settings: Mapping[str, Any], beside: Sequence[Disturbance]
@@ -136,6 +146,17 @@ class Core:
                 "A disturbance is a dict of kind, std and optionally correlation_time or step, "
                 f"got {settings!r}."
             ) from None
+
+    def _check_horizon(self, steps: int | None) -> int:
+        if steps is None:
+            return self.task.steps
+        steps = whole("max_episode_steps", steps, 1, 10**9)
+        if self.task.succeeds_by_lasting and steps > self.task.steps:
+            raise InputError(
+                f"This task is won after {self.task.steps} steps, so max_episode_steps={steps} "
+                "cannot lengthen it. Give `steps`, or a longer `reference`."
+            )
+        return steps
 
     def _check_range(self, ends: Sequence[ArrayLike]) -> tuple[Array, Array]:
         if not isinstance(ends, list | tuple | np.ndarray) or len(ends) != 2:
@@ -160,16 +181,25 @@ class Core:
         """
         gains = copy.copy(self._gains)
         gains.update(kp, kd, damping_ratio, kp_range, kd_range)
-        # One physics step serves a whole range, so that it does not jump between episodes.
-        corners = product((0, 1), (0, 1)) if gains.drawn else [(0, 0)]
-        substeps = np.max([self._substeps(*gains.at(*corner)) for corner in corners], axis=0)
+        # One physics step and one action range serve a whole range of gains. An action range that
+        # followed the draw would undo it.
+        shares = product((0, 1), (0, 1)) if gains.drawn else [(0, 0)]
+        corners = [gains.at(*share) for share in shares]
+        substeps = np.max([self._substeps(*corner) for corner in corners], axis=0)
         self._gains, self._draws_gains = gains, gains.drawn
+        for forms in (
+            {"kp": kp, "kp_range": kp_range},
+            {"kd": kd, "damping_ratio": damping_ratio, "kd_range": kd_range},
+        ):
+            if any(value is not None for value in forms.values()):
+                self.arguments.update(forms)
         middle = gains.at(0.5, 0.5)
         if gains.drawn:
             middle = middle[0] * np.ones_like(self.sim.kp), middle[1] * np.ones_like(self.sim.kd)
         self.servo = self._design(*middle)
         self.sim.set_gains(self._all, *middle, substeps)
-        self._update_range()
+        servos = [self._design(*corner) for corner in corners] if gains.drawn else [self.servo]
+        self._set_range(np.max([self.task.command_limit(servo) for servo in servos], axis=0))
 
     def _substeps(self, kp: Array, kd: Array) -> Array:
         stiffness = kp * (self.sim.mode != "velocity")
@@ -182,8 +212,7 @@ class Core:
         sim = self.sim
         return Servo.design(self.arm, self.inertia, kp, kd, sim.mode, sim.dt, sim.delay)
 
-    def _update_range(self) -> None:
-        half = self.task.command_limit(self.servo)
+    def _set_range(self, half: Array) -> None:
         centre = np.zeros((1, self.arm.n))
         if self.sim.mode == "absolute":
             centre = self.arm.span.mean(axis=1)[None]
@@ -244,7 +273,6 @@ class Core:
             kp, kd = self._gains.draw(start.keys, rows)
             self.servo.assign(rows, self._design(kp, kd))
             self.sim.set_gains(rows, kp, kd, self.sim.substeps[rows])
-            self._update_range()
         self.keys[rows], self._goal[rows], self.steps[rows] = start.keys, start.goal, 0
         self._ended[rows] = self._won[rows] = False
         self.sim.reset(rows, start.qpos, start.qvel)
@@ -269,7 +297,10 @@ class Core:
         return np.concatenate(blocks, axis=1, out=obs)
 
     def step(self, commands: Array, active: Array | None = None) -> Outcome:
-        """Hold finite `commands` (N, n) for one period. Only `active` (N,) simulations move."""
+        """Hold finite `commands` (N, n) for one period. Only `active` (N,) simulations move.
+
+        An ending is final: later steps earn nothing, and report that same ending.
+        """
         if self.fixed_horizon:
             active = ~self._ended if active is None else active & ~self._ended
         torque = force = None
@@ -285,17 +316,23 @@ class Core:
                 self.sim.displace(np.flatnonzero(due), shove.std)
         before = self.obs
         reward, success, failure = self.task.judge(before, self.observe())
-        ended, late = success | failure, self.steps >= self.task.steps
+        over = self._ended | (self.steps > self.horizon)
+        reward[over] = 0.0
+        self._ended |= (success | failure) & ~over
         if self.task.succeeds_by_lasting:
-            success = late & ~failure
+            success = (self.steps >= self.task.steps) & ~failure
+        self._won |= success & ~over
+        late = self.steps >= self.horizon
         if not self.fixed_horizon:
-            return Outcome(reward, ended, late > ended, success)
-        reward[self._ended] = 0.0
-        self._won |= success & ~self._ended
-        self._ended |= ended
+            return Outcome(reward, self._ended.copy(), late & ~self._ended, self._won.copy())
         self.sim.qvel[self._ended] = 0.0
         self.observe()
-        return Outcome(reward, np.zeros_like(ended), late, self._won.copy())
+        return Outcome(reward, np.zeros_like(late), late, self._won.copy())
+
+
+def argument_names(task: str) -> list[str]:
+    """All the arguments of this task's environment."""
+    return list(inspect.signature(Core).parameters)[2:-1] + task_argument_names(task)
 
 
 def task_argument_names(task: str) -> list[str]:

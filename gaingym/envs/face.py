@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 
 from gaingym.checks import Array, finite
 from gaingym.envs.core import Core, Start
+from gaingym.envs.model_view import ModelView
 from gaingym.errors import InputError, unknown_name
 
 RENDER_MODES = ["rgb_array", "human"]
-_GAINS = ("kp", "kd", "damping_ratio", "kp_range", "kd_range")
+GAINS = ("kp", "kd", "damping_ratio", "kp_range", "kd_range")
 
 
 class Face:
@@ -28,7 +29,8 @@ class Face:
             raise unknown_name("render_mode", render_mode, RENDER_MODES)
         self.core, self.render_mode = core, render_mode
         self.metadata = {**getattr(self, "metadata", {}), "render_fps": round(1 / core.sim.dt)}
-        self._touches = self.model.nsensor > 0
+        self._touches = core.sim.model.nsensor > 0
+        self._view = ModelView()
         self._camera: Any = None
         self._streams = np.random.default_rng().integers(2**63, size=core.num_envs, dtype=np.uint64)
         self._episodes = np.zeros(core.num_envs, dtype=int)
@@ -38,7 +40,32 @@ class Face:
         # MuJoCo calls anything larger a divergence, which is raised as an error.
         bound = mujoco.mjMAXVAL
         observations = Box(-bound, bound, core.obs.shape[1:], np.float64)
-        return observations, Box(-1.0, 1.0, (core.arm.n,), np.float32)
+        actions = Box(-1.0, 1.0, (core.arm.n,), np.float32)
+        # Trainers save the spaces with the policy, and `evaluate` needs these to scale its actions.
+        for space in (observations, actions):
+            vars(space).update(gaingym_control_hz=core.control_hz, gaingym_delay=core.sim.delay)
+        return observations, actions
+
+    def __getattr__(self, name: str) -> Any:
+        # Gymnasium's `set_wrapper_attr` comes down to an environment only for names that it has.
+        if "core" in vars(self) and name in self.core.arguments:
+            if name in ("kp", "kd"):
+                gains = getattr(self.core.sim, name).copy()
+                gains.flags.writeable = False
+                return gains if hasattr(self, "num_envs") else gains[0]
+            return self.core.arguments[name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "core" not in vars(self) or name not in self.core.arguments:
+            super().__setattr__(name, value)
+        elif name in GAINS:
+            self.set_gains(**{name: value})
+        else:
+            raise InputError(f"{name} is fixed once an environment is made. Make a new one.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_camera": None}
 
     def _reseed(self, seeds: Sequence[int | None]) -> None:
         for row, seed in enumerate(seeds):
@@ -51,6 +78,7 @@ class Face:
         for name in options or ():
             if name not in ("qpos", "qvel"):
                 raise unknown_name("reset option", name, ("qpos", "qvel"))
+        self._view.check()
         rows = np.arange(self.core.num_envs) if rows is None else rows
         if self._spent[rows].any():
             self._next = self.core.draw(self._streams, self._episodes, self.core.num_envs)
@@ -62,6 +90,8 @@ class Face:
         return obs
 
     def _commands(self, actions: ArrayLike, shape: tuple[int, ...]) -> Array:
+        if self._view.just_lent:
+            self._view.check()
         array = finite("The action", actions)
         if array.shape != shape:
             raise InputError(f"The action must have shape {shape}, got {array.shape}.")
@@ -77,8 +107,8 @@ class Face:
 
     @property
     def model(self) -> mujoco.MjModel:
-        """The MuJoCo model, to read. The simulations run on a copy."""
-        return self.core.sim.model
+        """The MuJoCo model, to read. The next step or reset after an edit to it raises."""
+        return self._view.lend(self.core.sim.model)
 
     def expert(self, obs: ArrayLike) -> Array:
         """The expert's action (n,) for one observation (d,), or actions (N, n) for a batch."""
@@ -102,8 +132,8 @@ class Face:
     ) -> None:
         """Change the gains now. Also takes `damping_ratio`, `kp_range` and `kd_range`."""
         for name in more:
-            if name not in _GAINS:
-                raise unknown_name("gain", name, _GAINS)
+            if name not in GAINS:
+                raise unknown_name("gain", name, GAINS)
         self.core.set_gains(kp, kd, **more)
 
     def _draw(self, row: int = 0) -> Array | None:

@@ -55,9 +55,19 @@ class Arm:
         self.stiffness = model.jnt_stiffness * (not off & bits.mjDSBL_SPRING.value)
         self.tip_site: int = model.site(mjcf.TIP).id
         self.tip_body: int = model.body(mjcf.TIP).id
-        self._data = mujoco.MjData(model)
-        self._scratch = Batch(model, _SCRATCH, 1)
+        self._make_scratch()
+
+    def _make_scratch(self) -> None:
+        self._data = mujoco.MjData(self.model)
+        self._scratch = Batch(self.model, _SCRATCH, 1)
         self._qpos, self._sites = self._scratch.bind("qpos"), self._scratch.bind("site_xpos")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | dict.fromkeys(("_data", "_scratch", "_qpos", "_sites"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_scratch()
 
     def inertia(self, q: Array) -> Array:
         """The mass matrix at pose q (n,), armature included; (n, n) in kg·m²."""

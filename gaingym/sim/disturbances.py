@@ -9,10 +9,39 @@ import numpy as np
 from gaingym.checks import Array, number, per_joint, whole
 from gaingym.errors import InputError, unknown_name
 from gaingym.sim import streams
+from gaingym.sim.arm import Arm, load_arm
 from gaingym.sim.servo import GUST_WINDOW
 from gaingym.sim.simulator import Simulator
+from gaingym.sim.steering import ready_pose
 
 KINDS = ("torque", "velocity", "wind", "action", "shove")
+USUAL_SIZE = {"torque": 1.5, "velocity": 0.05, "wind": 3.0, "action": 0.01}
+"""Each kind of gust, and its size on `planar2` when none is given."""
+_MOST_OF_LIMIT = 0.1
+
+
+def usual_size(kind: str, arm: Arm) -> float:
+    """The size of a gust that is to `arm` what the usual one is to `planar2`, at any gains.
+
+    A torque or a wind gives the tip the same acceleration, in reaches a second squared, but takes
+    at most a tenth of any motor's limit. The other kinds are motions, which need no scaling.
+    """
+    if kind not in USUAL_SIZE:
+        raise unknown_name("gust_kind", kind, USUAL_SIZE)
+    if kind not in ("torque", "wind") or not arm.reach:
+        return USUAL_SIZE[kind]
+    (usual, _), (own, most) = (_effect(kind, one) for one in (load_arm("planar2"), arm))
+    return float(f"{min(USUAL_SIZE[kind] * usual / own, most):.2g}")
+
+
+def _effect(kind: str, arm: Arm) -> tuple[float, float]:
+    """The tip's RMS acceleration in reaches under a gust of size 1, and the largest fair size."""
+    pose = ready_pose(arm)
+    jacobian = arm.kinematics(pose[None])[1][0]
+    torques = jacobian.T if kind == "wind" else np.eye(arm.n)
+    acceleration = np.linalg.norm(jacobian @ np.linalg.solve(arm.inertia(pose), torques))
+    load = (np.linalg.norm(torques, axis=1) / arm.torque_limit).max()
+    return float(acceleration / arm.reach), _MOST_OF_LIMIT / load if load else math.inf
 
 
 class Disturbance:

@@ -1,6 +1,9 @@
 """Read an MJCF model and rewrite it as a bare PD-controlled arm."""
 
+import copyreg
+import io
 import os
+import tempfile
 from importlib.resources import files
 from pathlib import Path
 from typing import TypeAlias
@@ -42,6 +45,23 @@ def read_spec(source: Source) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
         return spec, spec.compile()
     except ValueError as error:
         raise InputError(f"MuJoCo cannot load the arm {source}: {str(error).strip()}") from None
+
+
+def to_archive(spec: mujoco.MjSpec) -> bytes:
+    """The model with its included files and meshes, as an MJZ archive."""
+    spec = spec.copy()
+    with tempfile.TemporaryDirectory() as scratch:
+        spec.encode(f"{scratch}/model.mjz", spec.compile())
+        return Path(scratch, "model.mjz").read_bytes()
+
+
+def from_archive(content: bytes) -> mujoco.MjSpec:
+    """The model in an MJZ archive."""
+    return mujoco.MjSpec.from_zip(io.BytesIO(content))
+
+
+# An environment holds specs, among its arguments too, and MuJoCo can neither copy nor pickle one.
+copyreg.pickle(mujoco.MjSpec, lambda spec: (from_archive, (to_archive(spec),)))
 
 
 def own_servos(model: mujoco.MjModel, chain: list[int]) -> tuple[Array, Array, Array]:

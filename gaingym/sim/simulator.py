@@ -3,6 +3,7 @@
 import math
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -48,16 +49,13 @@ class Simulator:
         self.delay = number("delay", delay, 0, 1)
         self.pieces = gust_pieces(self.dt)
         skip_idle_stages(model)
-        self.batch = batch = Batch(model, size, threads)
-        self.qpos, self.qvel, self._ctrl = (batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
-        self.tip = batch.bind("site_xpos")[:, model.site(TIP).id]
-        self.torque = batch.bind("qfrc_applied")[:, : arm.n]
-        self.force = batch.bind("xfrc_applied")[:, arm.tip_body, :3]
+        self._threads = threads
+        self._make_batch()
         self.kp, self.kd, self.peak_torque, self.mean_torque = np.zeros((4, size, arm.n))
         self.peak_force = np.zeros(size)
         self.substeps = np.ones(size, dtype=int)
         self.meter = False
-        self._blank = batch.state[0].copy()
+        self._blank = self.batch.state[0].copy()
         self._senses = model.nsensor > 0
         self._loaded = False
         self._rates: list[int] = []
@@ -66,6 +64,24 @@ class Simulator:
         # A ring of the targets sent so far; the newest is at `_head`.
         self._sent = np.zeros((self._late + 2, size, arm.n))
         self._head = 0
+
+    def _make_batch(self) -> None:
+        self.batch = batch = Batch(self.model, self.size, self._threads)
+        self.qpos, self.qvel, self._ctrl = (batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
+        self.tip = batch.bind("site_xpos")[:, self.model.site(TIP).id]
+        self.torque = batch.bind("qfrc_applied")[:, : self.arm.n]
+        self.force = batch.bind("xfrc_applied")[:, self.arm.tip_body, :3]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"batch": (self.batch.state.copy(), self.batch.warning.copy())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_batch()
+        self.set_gains(np.arange(self.size), self.kp, self.kd, self.substeps)
+        self.batch.state[:] = state["batch"][0]
+        self.batch.forward(None, _POSITIONS)
+        self.batch.warning[:] = state["batch"][1]
 
     @staticmethod
     def period(control_hz: float) -> float:

@@ -33,12 +33,13 @@ def path_y(x: Array, posts: int) -> Array:
 
 
 class Slalom(base.Task):
-    """Reach the mat without touching any of `posts` posts (1 to 6)."""
+    """Reach the mat, passing each of `posts` posts (1 to 6) on the path's side, untouched."""
 
     def __init__(self, arm: Arm, dt: float, posts: int = 5) -> None:
         super().__init__(arm, dt)
         self.posts = whole("posts", posts, 1, MOST_POSTS)
         self.post_x = FIRST_POST + SPACING * np.arange(self.posts)
+        self._sides = np.sign(path_y(self.post_x, self.posts) - CENTRE_Y)[:, None]
         self.end_x = float(self.post_x[-1] + 0.1)
         self.steps = math.floor(1.6 * (self.end_x - START_X) / (SPEED * dt) + 1e-9) + 1
         self.feature_names = ["x", "y", "z", "off_path", "path_ahead"]
@@ -75,8 +76,12 @@ class Slalom(base.Task):
         along = np.minimum(np.maximum(along, 0.0), 1.0)
         gaps = (to_x - along * dx) ** 2 + (to_y - along * dy) ** 2
         touched = gaps.min(axis=0) < (POST_RADIUS + CUP_RADIUS) ** 2
+        # Going back past a post counts too, so no way round the course is left open.
+        passed = (to_x > 0) != (to_x > dx)
+        beside = (to_x * dy - to_y * dx) * dx * self._sides
+        wrong_side = (passed & (beside < 0)).any(axis=0)
         # With no table and an endless mat, an arm that is flung about would count as a success.
-        failed = touched | (np.abs(after[:, 2 * self.n + 2]) > MOST_LIFT)
+        failed = touched | wrong_side | (np.abs(after[:, 2 * self.n + 2]) > MOST_LIFT)
         arrived = (x > self.end_x - MAT_DEPTH) & (np.abs(y - CENTRE_Y) < MAT_REACH) & ~failed
         # Capped, so that hurry does not pay; going back costs in full, so that pacing does not.
         progress = dx / (SPEED * self.dt)

@@ -20,7 +20,8 @@ class Track(base.Task):
     """Stay nearer than `radius` (rad, Euclidean over joints) to a path for `steps` steps.
 
     `reference` is None to hold the home pose, an array (steps + 1, n) of poses, or a function
-    from seconds to a pose. `steps` is 50 unless the array says otherwise.
+    from seconds to a pose. `steps` is 50 unless the array says otherwise. The array's rows and
+    `steps` count at `reference_hz`, which is the control rate if not given.
     """
 
     succeeds_by_lasting = True
@@ -32,17 +33,33 @@ class Track(base.Task):
         radius: float = 0.3,
         steps: int | None = None,
         reference: ArrayLike | Callable[[float], ArrayLike] | None = None,
+        reference_hz: float | None = None,
     ) -> None:
         super().__init__(arm, dt)
         self.radius = np.inf if radius == np.inf else number("radius", radius, 1e-12)
-        self.steps = whole("steps", 50 if steps is None else steps, 1, MOST_STEPS)
+        period = dt if reference_hz is None else 1 / number("reference_hz", reference_hz, 1e-3, 1e6)
+        self.reference_steps = whole("steps", 50 if steps is None else steps, 1, MOST_STEPS)
+        poses = None
+        if reference is not None and not callable(reference):
+            poses = self._check_path(finite("reference", reference), steps)
+            self.reference_steps = len(poses) - 1
+        seconds = self.reference_steps * period
+        self.steps = int(seconds / dt + 1e-9)
+        if not 1 <= self.steps <= MOST_STEPS:
+            raise InputError(
+                f"The reference lasts {seconds:g} s, which is {self.steps:,} control steps. It "
+                f"must be from 1 to {MOST_STEPS:,}."
+            )
+        times = dt * np.arange(self.steps + 1)
         if callable(reference):
-            reference = [reference(step * dt) for step in range(self.steps + 1)]  # type: ignore[assignment]
-        if reference is None:
-            self.path = np.broadcast_to(arm.home, (self.steps + 1, arm.n))
-        else:
-            self.path = self._check_path(finite("reference", reference), steps)
-            self.steps = len(self.path) - 1
+            poses = finite("reference", [reference(time) for time in times.tolist()])
+            poses = self._check_path(poses, self.steps)
+        elif poses is not None and period != dt:
+            from scipy.interpolate import PchipInterpolator
+
+            # This spline never overshoots its points, so it keeps within the joint ranges.
+            poses = PchipInterpolator(period * np.arange(len(poses)), poses)(times)
+        self.path = np.broadcast_to(arm.home, (len(times), arm.n)) if poses is None else poses
         self.start_pose = self.path[0].copy()
         self.feature_names = ["phase", *(f"{name}_reference" for name in arm.joint_names)]
         self.told = {0: 0.5 / self.steps}

@@ -70,19 +70,20 @@ def calm_run(core: Core, policy: Policy, way: Array | None = None) -> tuple[Rout
     patience = max(2, round(_STALL_SECONDS / core.sim.dt))
     for step in range(task.steps):
         plan = plan if plan.shape[1] else ask(policy, core.obs, n)
-        before = core.obs[0, : 2 * n]
-        outcome = core.step(plan[:, 0])
-        log.append((step, before, core.obs[0, : 2 * n], plan[0, 0], core.sim.mean_torque[0].copy()))
+        before = core.obs
+        core.step(plan[:, 0])
+        states = before[0, : 2 * n], core.obs[0, : 2 * n]
+        log.append((step, *states, plan[0, 0], core.sim.mean_torque[0].copy()))
         plan = plan[:, 1:]
         tips.append(core.sim.tip[0].copy())
-        if outcome.success[0]:
+        if arrived := bool(task.judge(before, core.obs).success[0]):
             break
         if way is not None and task.tube is not None:
             moved = np.linalg.norm(tips[-1] - tips[-patience]) if step >= patience else np.inf
             away = np.linalg.norm(way - tips[-1], axis=1).min()
             if moved < _STALL_DISTANCE * task.tube or away > _GONE * task.tube:
                 break
-    return Route(*map(np.array, zip(*log, strict=True))), bool(outcome.success[0])
+    return Route(*map(np.array, zip(*log, strict=True))), arrived
 
 
 def directions(core: Core, route: Route, guide: Route | None = None) -> tuple[Array, Array]:

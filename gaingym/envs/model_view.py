@@ -1,0 +1,61 @@
+"""The model as users see it: a copy, in which an edit is an error as it would change nothing."""
+
+from functools import cache
+
+import mujoco
+import numpy as np
+
+from gaingym.errors import InputError
+
+_PARTS = ("body_", "jnt_", "dof_", "geom_", "site_", "actuator_", "tendon_", "qpos")
+
+
+@cache
+def _field_names() -> list[str]:
+    return [name for name in dir(mujoco.MjModel) if name.startswith(_PARTS)]
+
+
+def _fields(model: mujoco.MjModel) -> dict[str, bytes]:
+    values = {name: getattr(model, name) for name in _field_names()}
+    options = (name for name in dir(model.opt) if not name.startswith("_"))
+    values |= {f"opt.{name}": getattr(model.opt, name) for name in options}
+    return {name: np.asarray(value).tobytes() for name, value in values.items()}
+
+
+class ModelView:
+    """Lends one copy of a model, and notices edits to it.
+
+    Attributes:
+        just_lent: whether it was asked for since the last `check`.
+    """
+
+    def __init__(self) -> None:
+        self._copy: mujoco.MjModel | None = None
+        self._fields: dict[str, bytes] = {}
+        self.just_lent = False
+
+    def lend(self, model: mujoco.MjModel) -> mujoco.MjModel:
+        """The copy, with the gains and physics step that `model` has now."""
+        copy = model.__copy__() if self._copy is None else self._copy
+        edited = self._edited()
+        if not edited:
+            copy.actuator_gainprm[:] = model.actuator_gainprm
+            copy.actuator_biasprm[:] = model.actuator_biasprm
+            copy.opt.timestep = model.opt.timestep
+            self._copy, self._fields = copy, _fields(copy)
+        self.just_lent = True
+        return copy
+
+    def _edited(self) -> list[str]:
+        now = {} if self._copy is None else _fields(self._copy)
+        return [name for name, content in now.items() if content != self._fields[name]]
+
+    def check(self) -> None:
+        """Raise if the copy was edited. The edit is then forgotten."""
+        self.just_lent = False
+        if edited := self._edited():
+            self._copy = None
+            raise InputError(
+                f"model.{edited[0]} was edited, but the simulations run on a copy. Use set_gains, "
+                "or edit an MjSpec and pass it as `arm`."
+            )
