@@ -4,8 +4,9 @@ from pathlib import Path
 
 from gaingym.cli.options import JsonFlag, assignments, given, parse
 from gaingym.cli.outcome import show
+from gaingym.errors import InputError
 from gaingym.study.runner import run_study
-from gaingym.study.settings import Settings
+from gaingym.study.settings import GAIN_KEYS, Settings
 from gaingym.study.study_file import Study
 
 
@@ -33,6 +34,13 @@ def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "compare", argv)
     raw = options.model_dump(include=given(argv, [*Settings.model_fields, "learners", "seeds"]))
-    study = Study.parse(raw | assignments(options.set), "gaingym compare")
+    raw = assignments(options.set, raw)
+    for key in GAIN_KEYS:
+        if isinstance(raw.get(key), list):
+            raise InputError(
+                f"--set {key}={raw[key]} may mean one gain a joint or several settings. For the "
+                f"first use --{key.replace('_', '-')}, and for the second `gaingym sweep`."
+            )
+    study = Study.parse(raw, "gaingym compare")
     run = run_study(study, options.out, worker_count=options.workers, overwrite=options.overwrite)
     return show(run, options.as_json)

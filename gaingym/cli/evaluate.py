@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from gaingym.cli.options import JsonFlag, given, parse
+from gaingym.cli.options import ForeignPolicyOptions, JsonFlag, given, parse
 from gaingym.cli.outcome import show
 from gaingym.study.clips import check_clip, watch, write_clip
 from gaingym.study.evaluation import deploy, evaluate
@@ -12,17 +12,11 @@ from gaingym.study.progress import say
 from gaingym.study.settings import EnvSettings
 
 
-class Options(EnvSettings):
+class Options(ForeignPolicyOptions, EnvSettings):
     """Measure or watch a policy. One saved by gaingym defaults to its training settings."""
 
     policy: Positional[str]
-    """A policy saved by gaingym, a Stable-Baselines3 zip, or module:function."""
-    vec_normalize: Path | None = None
-    """The zip's VecNormalize statistics, if they do not lie beside it."""
-    trained_kp: tuple[float, ...] | None = None
-    """For a policy from elsewhere: the Kp whose action range it was trained with."""
-    trained_kd: tuple[float, ...] | None = None
-    """The same for Kd."""
+    """A policy saved by gaingym, Stable-Baselines3 or imitation, or module:function."""
     episodes: int = 200
     """Runs to measure, for each seed."""
     seeds: int = 1
@@ -43,9 +37,7 @@ def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "evaluate", argv)
     values = options.model_dump(include=given(argv, [*EnvSettings.model_fields, "episodes"]))
-    gains = {"kp": options.trained_kp, "kd": options.trained_kd}
-    gains = {name: value for name, value in gains.items() if value is not None}
-    deployment = deploy(options.policy, values, gains, options.vec_normalize)
+    deployment = deploy(options.policy, values, options.trained(), options.vec_normalize)
     setup = deployment.cell.setup()
     if options.video is not None:
         check_clip(setup, options.video, options.overwrite)

@@ -17,11 +17,13 @@ def show(run: Run, as_json: bool) -> int:
     else:
         if len(run.study.grids) == 1 and not run.study.grids[0].axes:
             print_table(*tables.side_by_side(run.pooled, brief=True))
+            print(words.held(run.pooled))
             print(*words.missing(run.pooled, tables.BRIEF), sep="\n")
         elif len(run.pooled) <= _MOST_ROWS:
             for grid in run.study.grids:
                 pooled = [one for one in run.pooled if one.entry.grid is grid]
                 print_table(*tables.by_point(pooled, brief=True), title=grid.title)
+                print(words.held(pooled))
         print(words.sample_sizes(run.pooled))
         for one in run.advice:
             print("\n" + words.advice(one))

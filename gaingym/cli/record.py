@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from gaingym.cli.options import JsonFlag, given, parse, print_json
+from gaingym.cli.options import ForeignPolicyOptions, JsonFlag, given, parse, print_json
 from gaingym.data import record, write
 from gaingym.data.folders import check_destination
 from gaingym.data.recording import Purpose
 from gaingym.data.writing import Format
-from gaingym.learning.loading import load_policy, remembered_settings
 from gaingym.measure.intervals import rate
+from gaingym.study.evaluation import deploy
 from gaingym.study.progress import say
-from gaingym.study.settings import EnvSettings, as_trained
+from gaingym.study.settings import EnvSettings
 
 
-class Options(EnvSettings):
+class Options(ForeignPolicyOptions, EnvSettings):
     """Write the expert's or a policy's episodes as a dataset."""
 
     out: Path
@@ -25,14 +25,13 @@ class Options(EnvSettings):
     """LeRobot is written as v3.0."""
     policy: str = "expert"
     """expert, a saved policy, a Stable-Baselines3 zip, or module:function."""
-    vec_normalize: Path | None = None
-    """A zip's VecNormalize statistics, if they do not lie beside it."""
     episodes: int = 20
     """How many to record."""
     seed: int = 0
-    """The same seed gives the episodes that compare uses."""
+    """The same seed gives the same episodes."""
     purpose: Purpose | None = None
-    """Which of the seed's episodes; demos for the expert and runs for a policy if not given."""
+    """Which of compare's episodes for that seed. If not given, the expert records its demos, and
+    a policy episodes on which nothing is measured."""
     gust: float | None = None
     """The gust's size. If not given, demonstrations are calm and runs meet compare's gust."""
     overwrite: bool = False
@@ -44,14 +43,14 @@ class Options(EnvSettings):
 def main(argv: list[str]) -> int:
     options = parse(Options, "record", argv)
     check_destination(options.out, overwrite=options.overwrite)
-    expert = options.policy == "expert"
-    purpose = options.purpose or ("demos" if expert else "runs")
     flags = options.model_dump(include=given(argv, EnvSettings.model_fields))
-    values = as_trained({} if expert else remembered_settings(options.policy), flags)
-    values.pop("demo_gust", None)
-    settings = EnvSettings.parse(values)
-    setup = settings.setup(0.0 if purpose != "runs" and options.gust is None else None)
-    policy = None if expert else load_policy(options.policy, setup.core(), options.vec_normalize)
+    settings, policy = EnvSettings.parse(flags), None
+    if options.policy != "expert":
+        deployment = deploy(options.policy, flags, options.trained(), options.vec_normalize)
+        settings, policy = deployment.cell.settings, deployment.policy
+        say(deployment.note)
+    calm = options.gust is None and (options.purpose or ("runs" if policy else "demos")) != "runs"
+    setup = settings.setup(0.0 if calm else None)
     say(f"Recording {options.episodes:,} episodes")
     episodes = record(
         setup,
@@ -59,7 +58,7 @@ def main(argv: list[str]) -> int:
         seed=options.seed,
         policy=policy,
         name=Path(options.policy).name,
-        purpose=purpose,
+        purpose=options.purpose,
     )
     say(f"Writing {episodes.steps:,} steps")
     write(episodes, options.out, options.format, arm=settings.arm, overwrite=options.overwrite)

@@ -22,7 +22,8 @@ class Options:
     arm: str | None = None
     """Run the study on this arm instead of its own."""
     set: tuple[str, ...] = ()
-    """Change the study's keys, such as gust=0.5 seeds=5 learners=bc 'kp=[50, 200]'."""
+    """Change the study's keys, such as gust=0.5 seeds=5 learners=bc. A list is an axis of the
+    grid, as in 'kp=[50, 200]'; one gain a joint is 'kp=[[50, 200]]'."""
     workers: int | None = None
     """Processes; one a core, up to 8, if not given."""
     scheduler: str | None = None
@@ -39,7 +40,7 @@ def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "sweep", argv)
     arm = {} if options.arm is None else {"arm": options.arm}
-    study = Study.read(options.study, assignments(options.set) | arm)
+    study = Study.read(options.study, assignments(options.set, arm))
     run = run_study(
         study,
         options.out or study.out or Path("runs", Path(options.study).stem),

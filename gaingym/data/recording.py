@@ -7,6 +7,7 @@ from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.simulated import describe
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import Policy, rollout, stream
+from gaingym.seeding import seeded
 
 Purpose = Literal["demos", "held-out", "runs"]
 
@@ -20,20 +21,23 @@ def record(
     name: str = "policy",
     purpose: Purpose | None = None,
 ) -> Episodes:
-    """The first `episodes` episodes that `compare` would run with this seed.
+    """The first `episodes` episodes of a seed.
 
     Args:
         policy: None is the expert. Whoever acts, the labels are the expert's.
         name: what to call the policy in the metadata.
-        purpose: which of the seed's episodes: by default the demonstrations for the expert, and
-            for a policy the runs on which it is measured.
+        purpose: which of the episodes that `compare` runs with this seed. By default the expert
+            makes its demonstrations, and a policy meets episodes on which nothing is measured.
     """
-    source = stream(whole("seed", seed, 0, 2**31 - 1), purpose or ("runs" if policy else "demos"))
+    source = stream(
+        whole("seed", seed, 0, 2**31 - 1), purpose or ("recorded" if policy else "demos")
+    )
     core = setup.core()
     metadata = describe(
         core, setup.task, setup.arguments, policy=name if policy else "expert", seed=seed
     )
-    runs = rollout(setup, policy, source, whole("episodes", episodes, 1, 100_000))
+    with seeded(source):
+        runs = rollout(setup, policy, source, whole("episodes", episodes, 1, 100_000))
     arrived = runs.success & (not core.task.succeeds_by_lasting)
     ended = (runs.failed | arrived) & (not core.fixed_horizon)
     kept = []

@@ -1,6 +1,6 @@
 """Every measure of one policy in one setting, kept by episode so that seeds can be pooled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 import numpy as np
@@ -36,21 +36,32 @@ MEASURES = (
 
 @dataclass(frozen=True)
 class ExpertRuns:
-    """What the expert does in a setting: calm, as it demonstrates, and under the policy's gusts."""
+    """What the expert does in a setting: calm, as it demonstrates, and under the policy's gusts.
+
+    Attributes:
+        first: the index of the first gusted episode.
+    """
 
     calm: Runs
     held_out: Runs
     gusted: Runs | None
+    first: int = 0
 
     @classmethod
-    def record(cls, setup: Setup, demo_setup: Setup, seed: int, episodes: int) -> "ExpertRuns":
-        """With no `episodes`, the gusted runs are left out."""
-        fresh = stream(seed, "held-out")
-        calm = held_out = rollout(setup.calm(), None, fresh, HELD_OUT_RUNS)
+    def record(
+        cls, setup: Setup, demo_setup: Setup, seed: int, episodes: int, seen: Mapping[int, int]
+    ) -> "ExpertRuns":
+        """With no `episodes`, the gusted runs are left out.
+
+        `seen` gives, by environment seed, how many episodes to skip because a policy knows them.
+        """
+        fresh, runs = stream(seed, "held-out"), stream(seed, "runs")
+        calm = held_out = rollout(setup.calm(), None, fresh, HELD_OUT_RUNS, seen.get(fresh, 0))
         if demo_setup.core().disturbances:
-            held_out = rollout(demo_setup, None, fresh, HELD_OUT_RUNS)
-        gusted = rollout(setup, None, stream(seed, "runs"), episodes) if episodes else None
-        return cls(calm, held_out, gusted)
+            held_out = rollout(demo_setup, None, fresh, HELD_OUT_RUNS, seen.get(fresh, 0))
+        first = seen.get(runs, 0)
+        gusted = rollout(setup, None, runs, episodes, first) if episodes else None
+        return cls(calm, held_out, gusted, first)
 
 
 @dataclass
@@ -105,7 +116,7 @@ def assess(
     if expert.gusted is not None:
         runs = expert.gusted
         if policy is not None:
-            runs = rollout(setup, policy, stream(seed, "runs"), len(runs.lengths))
+            runs = rollout(setup, policy, stream(seed, "runs"), len(runs.lengths), expert.first)
         _add_runs(made, core, data, runs, expert.gusted, float(np.median(expert.calm.lengths)))
     return made
 

@@ -18,17 +18,22 @@ from threadpoolctl import threadpool_limits
 from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.errors import GaingymError, InputError
-from gaingym.learning import Job, TrainedPolicy
-from gaingym.learning.registry import EXPERT, check_settings, find_learner
+from gaingym.learning import Frames, Job, TrainedPolicy
+from gaingym.learning.registry import EXPERT, check_settings, find_learner, learner_module
 from gaingym.measure.assessment import ExpertRuns, assess
 from gaingym.measure.distance import TrainingData
-from gaingym.study.attachments import Attachment, arm_spec
+from gaingym.measure.rollout import stream
+from gaingym.seeding import seeded, with_torch
+from gaingym.sim import mjcf
+from gaingym.study import recorded
+from gaingym.study.attachments import Attachment, digest
+from gaingym.study.provenance import code_behind
 from gaingym.study.result import Result
 from gaingym.study.settings import EnvSettings, Settings
 
 _PACKAGES = ("gaingym", "mujoco", "numpy", "scipy", "gymnasium")
 _LEARNING_PACKAGES = ("torch", "stable_baselines3", "imitation")
-# Learners seed torch's one global generator, so two cannot share a process at once.
+# Cells seed the global generators, so two cannot share a process at once.
 _ONE_AT_A_TIME = threading.Lock()
 _last_expert: dict[str, ExpertRuns] = {}
 
@@ -40,7 +45,8 @@ class Cell:
     Attributes:
         learner, options: an entry point's name or `module:name`, and its own settings.
         files: the content of the arm, reference and dataset that the settings name.
-        code: a hash of an outsider's module, so that editing it runs its cells again.
+        code: a hash or version of each module that decides the result.
+        seen: for each environment seed, how many first episodes may be in the training data.
         screen: train and forecast, but run no episodes.
         trained: the policy's file, if a screening already trained it.
     """
@@ -50,7 +56,8 @@ class Cell:
     options: Mapping[str, Any]
     seed: int
     files: Mapping[str, Attachment] = field(default_factory=dict)
-    code: str = ""
+    code: Mapping[str, str] = field(default_factory=dict)
+    seen: Mapping[int, int] = field(default_factory=dict)
     screen: bool = False
     trained: bytes | None = None
 
@@ -58,9 +65,9 @@ class Cell:
     def identity(self) -> dict[str, Any]:
         """What decides the result. Files count by content, not by name."""
         settings = self.settings.model_dump(mode="json", exclude_none=True)
-        settings |= {"gust": self.settings.gust_size}
         settings |= {name: attached.digest for name, attached in self.files.items()}
-        learner = {"name": self.learner, "code": self.code, "settings": dict(self.options)}
+        code = digest(json.dumps(self.code, sort_keys=True).encode())
+        learner = {"name": self.learner, "code": code, "settings": dict(self.options)}
         return {"settings": settings, "learner": learner, "seed": self.seed, "screen": self.screen}
 
     @cached_property
@@ -72,7 +79,7 @@ class Cell:
         """The environment, on one thread, as cells run side by side."""
         loaded: dict[str, Any] = {"threads": 1}
         if "arm" in self.files and self.files["arm"].content is not None:
-            loaded["arm"] = arm_spec(self.files["arm"])
+            loaded["arm"] = mjcf.from_archive(self.files["arm"].content)
         if "reference" in self.files:
             loaded["reference"] = self.files["reference"].content
         return self.settings.setup(gust, **loaded)
@@ -91,36 +98,45 @@ class Finished:
 def run_cell(cell: Cell) -> Finished:
     """Train and measure. It touches no file, and reports a failure instead of raising."""
     try:
-        learner = None if cell.learner == EXPERT else find_learner(cell.learner)
-        # With more threads, sums round differently and results depend on the machine's load.
-        with _ONE_AT_A_TIME, threadpool_limits(1):
-            if "torch" in sys.modules:
-                sys.modules["torch"].set_num_threads(1)
-            return _run(cell, learner)
+        with _ONE_AT_A_TIME:
+            _check_code(cell)
+            learner = None if cell.learner == EXPERT else find_learner(cell.learner)
+            # With more threads, sums round differently and results depend on the machine's load.
+            with threadpool_limits(1), with_torch(lambda torch: torch.set_num_threads(1)):
+                return _run(cell, learner)
     except (Exception, SystemExit) as error:  # an outsider's learner may raise anything
         kind = "" if isinstance(error, GaingymError) else f"{type(error).__name__}: "
         return Finished(error=f"{kind}{error}", trace=traceback.format_exc())
 
 
+def _check_code(cell: Cell) -> None:
+    here = code_behind(learner_module(cell.learner))
+    if others := sorted(name for name in cell.code if here.get(name) != cell.code[name]):
+        raise InputError(
+            f"The worker has another {', '.join(others)} than the study began with. It was edited "
+            "meanwhile, or the worker has another version installed."
+        )
+
+
 def _run(cell: Cell, learner: Any) -> Finished:
     settings, setup = cell.settings, cell.setup()
-    dataset = cell.files.get("dataset")
-    demos = settings.demos if dataset is None else dataset.content
+    demos: int | Frames = settings.demos
+    if "dataset" in cell.files:
+        demos = recorded.frames_for(cell.files["dataset"].content, setup)
     demo_setup = cell.setup(settings.demo_gust)
     job = Job(setup, cell.seed, demos, demo_setup, settings.inputs, settings.label_budget)
-    used = resolved(settings, job.core)
     policy: TrainedPolicy | None = None
     if cell.trained is not None:
         policy = TrainedPolicy.load(cell.trained)
     elif learner is not None:
         options = check_settings(cell.learner, cell.options)
-        model = learner(job, **options, **({"chunk": settings.chunk} if settings.chunk > 1 else {}))
+        options |= {"chunk": settings.chunk} if settings.chunk > 1 else {}
+        with seeded(stream(cell.seed, "training")):
+            model = learner(job, **options)
         if not callable(model):
             raise InputError(f"{cell.learner} must return a policy (a function), got {model!r}.")
         low, high = job.core.to_command(np.array([[-1.0], [1.0]]))
-        remembered = {name: used[name] for name in EnvSettings.model_fields}
-        remembered["demo_gust"] = settings.demo_gust
-        policy = TrainedPolicy(model, low, high, remembered, _training_data(job))
+        policy = TrainedPolicy(model, low, high, _remembered(cell, job.core), _training_data(job))
     else:
         job.demonstrations()
     data = _training_data(job) if policy is None else policy.data
@@ -131,7 +147,19 @@ def _run(cell: Cell, learner: Any) -> Finished:
         files[".npz"] = policy.to_bytes()
         if hasattr(policy.model, "export") and settings.chunk == 1:
             files[".zip"] = policy.model.export(policy)
-    return Finished(replace(result, policy_saved=bool(files)).to_bytes(), files)
+    return Finished(replace(result, policy_files=tuple(files)).to_bytes(), files)
+
+
+def _remembered(cell: Cell, core: Core) -> dict[str, Any]:
+    """What a policy must know to be measured again, from any folder."""
+    used = resolved(cell.settings, core)
+    files = {name: one for name, one in cell.files.items() if name != "dataset"}
+    return {
+        **{name: used[name] for name in (*EnvSettings.model_fields, "demo_gust")},
+        **{name: one.path for name, one in files.items()},
+        "digests": {name: one.digest for name, one in files.items()},
+        "seen": sorted(cell.seen.items()),
+    }
 
 
 def _training_data(job: Job) -> TrainingData | None:
@@ -153,25 +181,26 @@ def measure(
     )
     # Neighbouring cells are other learners under the same gusts.
     same = {*EnvSettings.model_fields, "demo_gust"}
-    weather = repr(
-        ([v for v in cell.identity["settings"].items() if v[0] in same], cell.seed, episodes)
-    )
+    shared = [item for item in cell.identity["settings"].items() if item[0] in same]
+    weather = repr((shared, cell.seed, episodes, cell.seen))
     if weather not in _last_expert:
         _last_expert.clear()
-        _last_expert[weather] = ExpertRuns.record(setup, demo_setup, cell.seed, episodes)
-    assessment = assess(setup, policy, data, _last_expert[weather], cell.seed, labels)
+        _last_expert[weather] = ExpertRuns.record(setup, demo_setup, cell.seed, episodes, cell.seen)
+    with seeded(stream(cell.seed, "runs")):
+        assessment = assess(setup, policy, data, _last_expert[weather], cell.seed, labels)
     inertia = float(np.exp(np.log(np.diag(core.inertia)).mean()))
     return Result(cell.identity, resolved(settings, core), _versions(), inertia, assessment)
 
 
 def resolved(settings: Settings, core: Core) -> dict[str, Any]:
     """The settings, with the defaults that the model and the task chose filled in."""
-    values = settings.model_dump(mode="json") | {"gust": settings.gust_size}
+    values = settings.model_dump(mode="json")
     values |= {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist()}
     if settings.task == "slalom":
         values["posts"] = getattr(core.task, "posts", None)
     if settings.task == "track":
-        values["steps"], values["radius"] = core.task.steps, getattr(core.task, "radius", None)
+        values["steps"] = getattr(core.task, "reference_steps", None)
+        values["radius"] = getattr(core.task, "radius", None)
     return values
 
 

@@ -8,16 +8,19 @@ from typing import Any
 from gaingym.checks import whole
 from gaingym.errors import InputError
 from gaingym.learning import TrainedPolicy, load_policy
-from gaingym.learning.loading import remembered_settings
-from gaingym.study.attachments import attach, digest
+from gaingym.learning.loading import remembered_settings, trained_timing
+from gaingym.study.attachments import Attachment, attach, digest
 from gaingym.study.cell import Cell, Finished, measure
 from gaingym.study.plan import Entry, check
 from gaingym.study.pooling import Pooled, describe
 from gaingym.study.progress import progress
+from gaingym.study.provenance import code_behind
 from gaingym.study.runner import Run, default_folder
 from gaingym.study.settings import Settings, as_trained, overlay
 from gaingym.study.store import Store
 from gaingym.study.study_file import Grid, Study
+
+_TIMING = ("control_hz", "delay")
 
 
 @dataclass(frozen=True)
@@ -33,37 +36,59 @@ class Deployment:
 def deploy(
     source: str,
     given: Mapping[str, Any],
-    trained_gains: Mapping[str, Any] | None = None,
+    trained: Mapping[str, Any] | None = None,
     vec_normalize: Path | None = None,
 ) -> Deployment:
     """Open a policy, in the settings that it remembers with the `given` ones on top.
 
-    A policy that remembers no action range gets that of `trained_gains`, or of the gains in use.
+    A policy that remembers no action range gets that of the `trained` settings. Gains that are not
+    among them are those in use. The rate and delay are those in its file, or else the defaults.
     """
     remembered = remembered_settings(source)
-    if remembered and trained_gains:
-        raise InputError(f"{source} remembers the gains that it was trained with.")
+    if remembered and trained:
+        raise InputError(f"{source} remembers the settings that it was trained with.")
     settings = Settings.parse(as_trained(remembered, given))
-    named = {key: getattr(settings, key) for key in ("arm", "reference")}
-    files = {key: attach(key, path, Path()) for key, path in named.items() if path is not None}
-    cell = Cell(settings, "policy", {}, 0, files)
+    files = {
+        key: _attach(key, path, None if key in given else remembered.get("digests", {}).get(key))
+        for key in ("arm", "reference")
+        if (path := getattr(settings, key)) is not None
+    }
+    name = Path(source).name
+    cell = Cell(settings, name, {}, 0, files, code_behind(), dict(remembered.get("seen", ())))
+    gust = settings.gust_size(cell.setup(0.0).arguments["arm"])
+    cell = replace(cell, settings=settings.model_copy(update={"gust": gust}))
     check(cell)
     setup = cell.setup()
-    core = replace(setup, arguments=overlay(setup.arguments, trained_gains or {})).core()
+    trained = dict(trained or {})
+    if not remembered:
+        usual = {key: Settings.model_fields[key].default for key in _TIMING}
+        trained = usual | trained_timing(source) | trained
+        if settings.task == "track":
+            setup = setup.changed(reference_hz=settings.reference_hz or settings.control_hz)
+    core = replace(setup, arguments=overlay(setup.arguments, trained)).core()
     policy = load_policy(source, core, vec_normalize)
     if len(policy.low) != core.arm.n:
         raise InputError(f"{source} controls {len(policy.low)} joints; this arm has {core.arm.n}.")
-    # Its answers stand for it, so that a policy trained again is not taken for the old one.
-    answers = policy(setup.core(64).reset(1, range(64)))
-    gains = remembered or {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist()}
-    shown = describe({key: gains[key] for key in ("kp", "kd") if key in gains})
+    gains = remembered or {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist(), **trained}
+    shown = describe({key: gains[key] for key in ("kp", "kd", *_TIMING) if key in gains})
     note = f"It was trained with {shown}, and its commands keep their physical meaning."
     if not remembered:
-        note = f"Its actions are scaled by the action range of {shown}."
-        if not trained_gains:
-            note += " If it was trained with other gains, give --trained-kp and --trained-kd."
-    name = Path(source).name
-    return Deployment(name, policy, replace(cell, code=digest(answers)), note)
+        note = (
+            f"Its actions are scaled by the action range of {shown}. If it was trained with "
+            "others, give --trained-kp, --trained-kd, --trained-control-hz or --trained-delay."
+        )
+    return Deployment(name, policy, cell, " ".join([*policy.notes, note]))
+
+
+def _attach(key: str, path: str, trained_on: str | None) -> Attachment:
+    """The file that a setting names. Its digest must be `trained_on`, if that is known."""
+    if trained_on is None:
+        return attach(key, path)
+    attached = attach(key, path) if Path(path).exists() or path == trained_on else None
+    if attached is None or attached.digest != trained_on:
+        state = "is gone" if attached is None else "has changed since"
+        raise InputError(f"The policy was trained on {path}, which {state}. Name one with --{key}.")
+    return attached
 
 
 def evaluate(
@@ -71,19 +96,27 @@ def evaluate(
 ) -> Run:
     """Measure it, and write `results.csv` and `report.html` under `out`."""
     policy, grid = deployment.policy, Grid("", (deployment.name,), {}, {})
-    cells = tuple(replace(deployment.cell, seed=s) for s in range(whole("seeds", seeds, 1, 1000)))
-    entry = Entry(grid, {}, deployment.name, cells)
+    asked = tuple(replace(deployment.cell, seed=s) for s in range(whole("seeds", seeds, 1, 1000)))
+    entry = Entry(grid, {}, deployment.name, asked)
     store = Store(out or default_folder("evaluate", [entry]))
     labels = "they are not recorded" if policy.data is None else len(policy.data.frames)
-    with store.claimed(cells, overwrite):
+    with store.claimed(asked, overwrite):
+        done = {}
         with progress("Seeds", seeds) as advance:
-            for cell in cells:
+            for cell in asked:
                 result = measure(cell, policy, policy.data, labels, cell.setup().core())
-                store.keep(cell, Finished(result.to_bytes()))
+                # What it did stands for it: a policy can change in ways that no file of it shows.
+                arrays, numbers = result.assessment.arrays, result.assessment.numbers
+                conduct = digest(repr(numbers).encode(), *(a.tobytes() for a in arrays.values()))
+                cell = replace(cell, code={**cell.code, "policy": conduct})
+                done[cell] = replace(result, identity=cell.identity).to_bytes()
                 advance()
+        store.begin(done)
+        for cell, content in done.items():
+            store.keep(cell, Finished(content))
         study = Study(
             f"gaingym evaluate: {deployment.name}", deployment.note, {}, (grid,), seeds, 0
         )
-        run = Run(study, store, [Pooled(entry, store)], [])
+        run = Run(study, store, [Pooled(replace(entry, cells=tuple(done)), store)], [])
         run.write()
     return run

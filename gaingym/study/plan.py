@@ -1,27 +1,27 @@
 """Expand a study into its cells, and refuse it before any work if one cannot run."""
 
-import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gaingym.checks import Array, number, whole
+from gaingym.envs.gains import LEAST_GAIN, MOST_KP
 from gaingym.errors import InputError, unknown_name
 from gaingym.learning.job import input_columns
-from gaingym.learning.registry import EXPERT, check_settings, find_learner, setting_names
+from gaingym.learning.registry import EXPERT, check_settings, learner_module, setting_names
 from gaingym.measure.rollout import check_size
-from gaingym.sim.mjcf import BUILT_IN
-from gaingym.study.attachments import Attachment, attach, digest
+from gaingym.study import recorded
+from gaingym.study.attachments import attach
 from gaingym.study.cell import Cell
-from gaingym.study.settings import TRAINING_KEYS, Settings, overlay
+from gaingym.study.provenance import code_behind
+from gaingym.study.settings import MOST_GUST, TRAINING_KEYS, Settings, overlay
 from gaingym.study.study_file import Grid, Study
 
-_MUST_MATCH_DATASET = ("task", "action_mode", "control_hz")
+MOST_CHUNKED_COMMANDS = 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +39,18 @@ class Entry:
 
 
 class Planner:
-    """Makes a study's entries, reading each file and checking each learner once."""
+    """Makes a study's entries, reading each file and checking each learner once.
+
+    Attributes:
+        notes: what the user should know of how the entries were made.
+    """
 
     def __init__(self, study: Study) -> None:
         self.study = study
-        self._attach = cache(lambda setting, name: attach(setting, name, study.folder))
-        self._setting_names, self._code = cache(setting_names), cache(_code)
+        self.notes: dict[str, None] = {}
+        self._attach, self._setting_names = cache(attach), cache(setting_names)
+        self._code = cache(lambda learner: code_behind(learner_module(learner)))
+        self._gusts: dict[tuple, float] = {}
         self._inertias: dict[tuple, Array] = {}
         if str(study.folder.resolve()) not in sys.path:
             # So that `module:name` may lie beside the study file.
@@ -71,6 +77,7 @@ class Planner:
                 if cell.settings not in checked:
                     checked.add(cell.settings)
                     check(cell)
+                    self._note_retargeting(cell)
             for point in grid.points():
                 for name in grid.learners:
                     cell = self._cell(grid, point, name)
@@ -86,9 +93,13 @@ class Planner:
             raise InputError(f"{name}.use must name a learner, got {learner!r}.")
         values = {key: value for key, value in given.items() if "." not in key}
         values |= {key: own.pop(key) for key in TRAINING_KEYS if key in own}
+        if values.get("task") == "track" and ("reference" in values or "steps" not in values):
+            values.setdefault("reference_hz", self.study.reference_hz)
         settings = Settings.parse(values)
+        code, seen = self._code(learner), {}
         if settings.dataset is not None:
-            settings = _as_recorded(values, self._attach("dataset", settings.dataset))
+            episodes = self._attach("dataset", settings.dataset).content
+            settings, seen = recorded.as_recorded(values, episodes), recorded.seen(episodes)
         whole("chunk", settings.chunk, 1, 10_000)
         if learner == EXPERT:
             settings = settings.model_copy(update={"chunk": 1})
@@ -96,8 +107,29 @@ class Planner:
             raise InputError(f"The learner {learner} cannot give chunks, so chunk must be 1.")
         named = {key: getattr(settings, key) for key in ("arm", "reference", "dataset")}
         files = {key: self._attach(key, path) for key, path in named.items() if path is not None}
-        cell = Cell(settings, learner, own, 0, files, self._code(learner))
-        return cell if settings.natural_frequency is None else self._with_kp(cell)
+        cell = self._with_gust(Cell(settings, learner, own, 0, files, code, seen))
+        cell = cell if settings.natural_frequency is None else self._with_kp(cell)
+        return cell if settings.chunk == 1 else self._with_chunk_that_fits(cell)
+
+    def _with_gust(self, cell: Cell) -> Cell:
+        s = cell.settings
+        if (key := (s.gust, s.gust_kind, s.arm, s.tip, s.joints)) not in self._gusts:
+            self._gusts[key] = s.gust_size(cell.setup(0.0).arguments["arm"])
+        return replace(cell, settings=s.model_copy(update={"gust": self._gusts[key]}))
+
+    def _with_chunk_that_fits(self, cell: Cell) -> Cell:
+        steps = cell.setup().core().task.steps
+        if cell.settings.chunk <= steps:
+            return cell
+        self.notes["A chunk longer than the episode is cut to the episode's length."] = None
+        return replace(cell, settings=cell.settings.model_copy(update={"chunk": steps}))
+
+    def _note_retargeting(self, cell: Cell) -> None:
+        if "dataset" in cell.files:
+            episodes = cell.files["dataset"].content
+            if differences := recorded.differences(episodes, cell.setup()):
+                note = f"{cell.settings.dataset} was recorded with {differences}. Its commands are "
+                self.notes[note + "retargeted to make the same motion in each setting."] = None
 
     def _with_kp(self, cell: Cell) -> Cell:
         """The cell with the Kp that its natural frequency stands for."""
@@ -106,56 +138,41 @@ class Planner:
             raise InputError("Give kp or natural_frequency, not both.")
         if (pose := (s.task, s.arm, s.tip, s.joints, s.reference)) not in self._inertias:
             self._inertias[pose] = np.diag(cell.setup().core().inertia)
-        kp = self._inertias[pose] * number("natural_frequency", s.natural_frequency, 1e-3) ** 2
+        kp = self._inertias[pose] * number("natural_frequency", s.natural_frequency, 1e-3, 1e6) ** 2
+        if kp.min() < LEAST_GAIN or kp.max() > MOST_KP:
+            raise InputError(
+                f"natural_frequency {s.natural_frequency:g} needs a Kp of {kp.min():.3g} to "
+                f"{kp.max():.3g} on this arm, and Kp must be from {LEAST_GAIN:g} to {MOST_KP:g}."
+            )
         # Four digits are what a user would type, and hide rounding from the cell's identity.
         rounded = tuple(float(f"{value:.4g}") for value in kp)
         return replace(cell, settings=s.model_copy(update={"kp": rounded}))
-
-
-def _as_recorded(values: Mapping[str, Any], dataset: Attachment) -> Settings:
-    """The settings, with those that were not given taken from the dataset."""
-    recorded = dataset.settings or {}
-    for key in _MUST_MATCH_DATASET:
-        if key in values and key in recorded and values[key] != recorded[key]:
-            raise InputError(
-                f"The dataset was recorded with {key} = {recorded[key]!r}, not {values[key]!r}. "
-                "`gaingym retarget` rewrites a dataset for another mode or rate."
-            )
-    if "arm" not in values and recorded.get("arm", BUILT_IN[0]) not in BUILT_IN:
-        raise InputError(
-            f"The dataset was recorded on {recorded['arm']!r}. Name that arm yourself."
-        )
-    if values.get("demo_gust"):
-        raise InputError("demo_gust cannot change a dataset that is already recorded.")
-    episodes = int(dataset.content.episode[-1]) + 1
-    return Settings.parse(overlay(recorded, values) | {"demos": episodes})
 
 
 def check(cell: Cell) -> None:
     """Raise if the cell's settings are wrong."""
     settings, core = cell.settings, cell.setup().core()
     input_columns(core, settings.inputs)
-    number("demo_gust", settings.demo_gust)
+    number("demo_gust", settings.demo_gust, 0, MOST_GUST)
     number("correlation_time", settings.correlation_time or 0.0)
     number("radius", settings.radius or 0.0)
     for name in ("demos", "episodes"):
         check_size(whole(name, getattr(settings, name), 1, 1_000_000), core.task.steps)
     if settings.label_budget is not None:
         whole("label_budget", settings.label_budget, 10, 10_000_000)
+    labels = settings.label_budget or settings.demos * core.task.steps
     if "dataset" in cell.files:
-        frames = cell.files["dataset"].content
-        if frames.observations.shape[1] != core.obs.shape[1]:
+        episodes = cell.files["dataset"].content
+        labels, width = episodes.steps, episodes[0].observations.shape[1]
+        if width != core.obs.shape[1]:
             raise InputError(
-                f"The dataset's observations have {frames.observations.shape[1]} columns, and "
-                f"this task and arm give {core.obs.shape[1]}."
+                f"The dataset's observations have {width} columns, and this task and arm give "
+                f"{core.obs.shape[1]}."
             )
-        if len(frames) < (settings.label_budget or 0):
-            raise InputError(f"The dataset has {len(frames)} labels, fewer than label_budget.")
-
-
-def _code(learner: str) -> str:
-    module = None if learner == EXPERT else inspect.getmodule(find_learner(learner))
-    path = getattr(module, "__file__", None)
-    if module is None or path is None or module.__name__.startswith("gaingym_baselines."):
-        return ""
-    return digest(Path(path).read_bytes())
+        if labels < (settings.label_budget or 0):
+            raise InputError(f"The dataset has {labels} labels, fewer than label_budget.")
+    if labels * settings.chunk > MOST_CHUNKED_COMMANDS:
+        raise InputError(
+            f"Chunks of {settings.chunk:,} at each of {labels:,} frames are more than the "
+            f"{MOST_CHUNKED_COMMANDS:,} commands that a learner may hold. Use a shorter chunk."
+        )

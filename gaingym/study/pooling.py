@@ -32,6 +32,17 @@ class Pooled:
         """One for each finished seed."""
         return [result for cell in self.cells if (result := self._store.result(cell))]
 
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """What it ran with, its learner's own settings too, less those that were not in use."""
+        cell = self.entry.cells[0]
+        ran = self._store.settings(next(iter(self.cells), cell)) | dict(cell.options)
+        unused = {"episodes", *(["demos"] if ran["label_budget"] else [])}
+        unused |= {"kp"} if ran["action_mode"] == "velocity" else set()
+        return {
+            k: v for k, v in ran.items() if k not in unused and v is not None and v is not False
+        }
+
     @property
     def seeds(self) -> list[Assessment]:
         """Their assessments."""

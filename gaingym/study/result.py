@@ -21,6 +21,7 @@ class Result:
         settings: the same with defaults filled in.
         versions: of Python and the packages on the worker.
         inertia: the geometric mean of the joints' inertias, in kg·m².
+        policy_files: the endings of the files in which its policy was saved.
         measures: this seed's estimates, by name.
     """
 
@@ -29,16 +30,21 @@ class Result:
     versions: Mapping[str, str]
     inertia: float
     assessment: Assessment
-    policy_saved: bool = False
+    policy_files: tuple[str, ...] = ()
     measures: dict[str, Estimate] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.measures:
             self.measures.update({name: estimate(name, [self.assessment]) for name in MEASURES})
 
+    @property
+    def policy_saved(self) -> bool:
+        """Whether its policy has a file."""
+        return bool(self.policy_files)
+
     def to_bytes(self) -> bytes:
         """The result's file: an NPZ archive with a JSON header."""
-        plain = ("identity", "settings", "versions", "inertia", "policy_saved")
+        plain = ("identity", "settings", "versions", "inertia", "policy_saved", "policy_files")
         header = {name: getattr(self, name) for name in plain} | {
             "numbers": self.assessment.numbers,
             "failure": self.assessment.failure,
@@ -58,6 +64,6 @@ class Result:
             header["versions"],
             header["inertia"],
             Assessment(header["numbers"], arrays, header["failure"]),
-            header["policy_saved"],
+            tuple(header.get("policy_files", [".npz"] * header["policy_saved"])),
             {name: Estimate(**one) for name, one in header["measures"].items()},
         )

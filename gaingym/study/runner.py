@@ -7,7 +7,6 @@ from pathlib import Path
 
 from gaingym.checks import whole
 from gaingym.envs.core import cores
-from gaingym.files import write_atomically
 from gaingym.study import table, workers
 from gaingym.study.advice import Advice, advise, promising
 from gaingym.study.attachments import digest
@@ -40,12 +39,12 @@ class Run:
         from gaingym.study.report.study import write_report
 
         fresh = [one for advice in self.advice for one in advice.fresh]
-        for name, pooled in (("results.csv", self.pooled), ("confirmation.csv", fresh)):
-            if pooled:
-                content = table.to_csv([one.entry for one in pooled], self.store)
-                write_atomically(self.store.out / name, content)
-            else:
-                (self.store.out / name).unlink(missing_ok=True)
+        self.store.write_tables(
+            *(
+                table.to_csv([one.entry for one in some], self.store)
+                for some in (self.pooled, fresh)
+            )
+        )
         write_report(self)
 
 
@@ -77,9 +76,11 @@ def run_study(
     count = whole(
         "workers", min(cores(), _MOST_DEFAULT_WORKERS) if count is None else count, 1, 1024
     )
+    planner = Planner(study)
+    entries = planner.entries()
+    study = replace(study, notes=(*study.notes, *planner.notes))
     for note in study.notes:
         say(note)
-    entries = Planner(study).entries()
     store = Store(Path(out or study.out or default_folder("compare", entries)))
 
     def execute(what: str, cells: Sequence[Cell]) -> None:
@@ -102,6 +103,7 @@ def run_study(
                 advance()
 
     with store.claimed(_cells(entries), overwrite):
+        store.begin(_cells(entries))
         if screen:
             previews = [entry.with_cells(screen=True) for entry in entries]
             execute("Forecasts", _cells(previews))
@@ -135,5 +137,7 @@ def _cells(entries: Sequence[Entry]) -> list[Cell]:
 
 
 def _with_screened_policy(cell: Cell, store: Store) -> Cell:
-    path = store.policy_path(replace(cell, screen=True))
-    return replace(cell, trained=path.read_bytes()) if path.exists() else cell
+    preview = replace(cell, screen=True)
+    if (result := store.result(preview)) is None or not result.policy_saved:
+        return cell
+    return replace(cell, trained=store.policy_path(preview).read_bytes())

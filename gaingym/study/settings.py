@@ -1,6 +1,7 @@
 """The settings of an experiment. Command flags and the keys of a study file are these fields."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -10,14 +11,15 @@ from gaingym.checks import Array, number
 from gaingym.envs.core import task_argument_names
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError, unknown_name
+from gaingym.sim.arm import load_arm
+from gaingym.sim.disturbances import USUAL_SIZE, usual_size
+from gaingym.sim.mjcf import Source
 from gaingym.tasks import TASKS
 
-USUAL_GUST = {"torque": 1.5, "velocity": 0.05, "wind": 3.0, "action": 0.01}
-"""Each kind of gust, and its size when none is given."""
-
+MOST_GUST = 1e6
 STIFFNESS_KEYS, DAMPING_KEYS = ("kp", "natural_frequency"), ("kd", "damping_ratio")
 GAIN_KEYS = (*STIFFNESS_KEYS, *DAMPING_KEYS)
-_TASK_ARGUMENTS = ("posts", "radius", "steps", "reference")
+_TASK_ARGUMENTS = ("posts", "radius", "steps", "reference", "reference_hz")
 
 
 def _listed(value: Any) -> Any:
@@ -55,7 +57,7 @@ class EnvSettings(BaseModel):
     gust_kind: str = "torque"
     """torque (N·m), velocity (rad/s), wind (N) or action (the command's unit)."""
     gust: float | None = None
-    """The gust's size; if not given, 1.5 N·m, 0.05 rad/s, 3 N or 0.01, by its kind."""
+    """The gust's size; if not given, 1.5 N·m, 0.05 rad/s, 3 N or 0.01, scaled to the arm."""
     correlation_time: float | None = None
     """Seconds over which the gust remembers itself; white noise if not given."""
     fixed_horizon: bool = False
@@ -68,6 +70,8 @@ class EnvSettings(BaseModel):
     """Track: the horizon; 50, or the length of the reference, if not given."""
     reference: str | None = None
     """Track: a .npy file of joint positions, shape (steps + 1, joints)."""
+    reference_hz: float | None = None
+    """Track: the rate at which the reference's rows and steps count; control_hz if not given."""
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
@@ -83,12 +87,13 @@ class EnvSettings(BaseModel):
             first = error.errors()[0]
             raise InputError(f"{first['loc'][0]} = {first['input']!r}: {first['msg']}.") from None
 
-    @property
-    def gust_size(self) -> float:
-        """`gust`, or the usual one for its kind."""
-        if self.gust_kind not in USUAL_GUST:
-            raise unknown_name("gust_kind", self.gust_kind, USUAL_GUST)
-        return USUAL_GUST[self.gust_kind] if self.gust is None else number("gust", self.gust)
+    def gust_size(self, arm: Source | None = None) -> float:
+        """`gust`, or the usual one for its kind on this arm, which may be given already loaded."""
+        if self.gust_kind not in USUAL_SIZE:
+            raise unknown_name("gust_kind", self.gust_kind, USUAL_SIZE)
+        if self.gust is not None:
+            return number("gust", self.gust, 0, MOST_GUST)
+        return usual_size(self.gust_kind, load_arm(arm or self.arm, self.tip, self.joints))
 
     def setup(self, gust: float | None = None, **replacing: Any) -> Setup:
         """The environment under a gust of this size, by default the settings' own.
@@ -106,7 +111,7 @@ class EnvSettings(BaseModel):
                 raise InputError(f"The task {self.task} has no {name}.")
         if self.reference is not None and "reference" not in replacing:
             arguments["reference"] = read_reference(self.reference)
-        size = self.gust_size if gust is None else gust
+        size = self.gust_size(replacing.get("arm")) if gust is None else gust
         gusts = [{"kind": self.gust_kind, "std": size, "correlation_time": self.correlation_time}]
         return Setup(self.task, {**arguments, "disturbances": gusts if size else [], **replacing})
 
@@ -153,7 +158,13 @@ def as_trained(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
         if key in remembered and given.get(key, remembered[key]) != remembered[key]:
             raise InputError(f"The policy was trained with {key} = {remembered[key]!r}.")
     # It remembers the Kd that its damping ratio stood for.
-    dropped = {"damping_ratio"}
+    dropped = {"damping_ratio", "digests", "seen"}
+    if remembered.get("task") == "track" and "reference" not in given:
+        # At another control rate it must still make the motion that it learned.
+        rate = remembered.get("reference_hz") or remembered["control_hz"]
+        remembered = {**remembered, "reference_hz": rate}
+    elif "reference" in given:
+        dropped |= {"steps", "reference_hz"}
     if given.get("gust_kind", remembered.get("gust_kind")) != remembered.get("gust_kind"):
         dropped |= {"gust", "demo_gust"}  # their sizes are in another unit
     kept = {k: v for k, v in remembered.items() if v is not None and k not in dropped}
@@ -161,7 +172,13 @@ def as_trained(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
 
 
 def read_reference(path: str) -> Array:
-    """Joint positions from a .npy file."""
+    """Joint positions from a .npy file, or those that a dataset of Track followed."""
+    if Path(path).is_dir():
+        from gaingym.data import read
+
+        if (poses := read(path).metadata.env_kwargs.get("reference")) is None:
+            raise InputError(f"{path} was not recorded with a reference.")
+        return np.asarray(poses, dtype=float)
     try:
         return np.asarray(np.load(path, allow_pickle=False), dtype=float)
     except (ValueError, TypeError, EOFError):

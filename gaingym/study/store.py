@@ -1,20 +1,30 @@
 """A run's folder: finished cells, policies, and the guard against mixing or losing results."""
 
+import errno
 import json
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from gaingym.errors import InputError
 from gaingym.files import PARTIAL, write_atomically
 from gaingym.study.cell import Cell, Finished
+from gaingym.study.progress import say
 from gaingym.study.result import Result
+from gaingym.study.settings import Settings
 
 MANIFEST, VERSION = "run.json", 1
+RESULTS, CONFIRMATION, REPORT = "results.csv", "confirmation.csv", "report.html"
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP)
 
 
 class Store:
@@ -28,6 +38,7 @@ class Store:
         self.out = out
         self.errors: dict[str, str] = {}
         self._read = lru_cache(maxsize=512)(Result.load)
+        self._whole: set[str] = set()
 
     @contextmanager
     def claimed(self, cells: Iterable[Cell], overwrite: bool) -> Iterator[None]:
@@ -35,25 +46,35 @@ class Store:
         if self.out.exists() and not self.out.is_dir():
             raise InputError(f"{self.out} is a file, not a folder.")
         self.out.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.out / ".lock", timeout=0).acquire()
-        except filelock.Timeout:
-            raise InputError(f"Another gaingym run is using {self.out}.") from None
-        with lock:
-            keys = sorted({cell.key for cell in cells})
-            if not overwrite and (loss := self._would_lose(set(keys))):
+        with self._lock():
+            if not overwrite and (loss := self._would_lose(list(cells))):
                 raise InputError(
                     f"{self.out} holds {loss}. Choose another --out, or pass --overwrite."
                 )
             for draft in self.out.glob(f"*/.*{PARTIAL}"):
                 draft.unlink()
-            manifest = {"format": "gaingym run", "version": VERSION, "cells": keys}
-            write_atomically(self.out / MANIFEST, json.dumps(manifest, indent=1).encode())
             yield
 
-    def _would_lose(self, keys: set[str]) -> str:
+    def _lock(self) -> AbstractContextManager:
+        try:
+            return filelock.FileLock(self.out / ".lock", timeout=0).acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another gaingym run is using {self.out}.") from None
+        except (NotImplementedError, OSError) as error:
+            if getattr(error, "errno", errno.ENOSYS) not in _NO_LOCKS:
+                raise
+        say(f"The disk of {self.out} has no locks, so aim no second run at it meanwhile.")
+        return nullcontext()
+
+    def begin(self, cells: Iterable[Cell]) -> None:
+        """Record that the folder now reports these cells."""
+        keys = sorted({cell.key for cell in cells})
+        manifest = {"format": "gaingym run", "version": VERSION, "cells": keys}
+        write_atomically(self.out / MANIFEST, json.dumps(manifest, indent=1).encode())
+
+    def _would_lose(self, cells: list[Cell]) -> str:
         if not (self.out / MANIFEST).exists():
-            ours = ("results.csv", "confirmation.csv", "report.html", "figures")
+            ours = (RESULTS, CONFIRMATION, REPORT, "figures")
             found = [name for name in ours if (self.out / name).exists()]
             return f"a {found[0]} from something else" if found else ""
         try:
@@ -63,8 +84,16 @@ class Store:
             return f"a {MANIFEST} that gaingym cannot read"
         if version != VERSION:
             return f"a run of format version {version}, which needs a newer gaingym"
-        dropped = sum(self._path(key).exists() for key in earlier - keys)
-        return f"{dropped} results of other settings, learners or files" if dropped else ""
+        asked = {_question(cell.identity) for cell in cells}
+        dropped = filter(None, map(self._load, earlier - {cell.key for cell in cells}))
+        others = sum(_question(result.identity) not in asked for result in dropped)
+        return f"{others} results of other settings, learners or files" if others else ""
+
+    def _load(self, key: str) -> Result | None:
+        try:
+            return self._read(self._path(key))
+        except (FileNotFoundError, InputError):
+            return None
 
     def _path(self, key: str) -> Path:
         return self.out / "cells" / f"{key}.npz"
@@ -75,12 +104,23 @@ class Store:
         return self.out / "policies" / f"{name}-seed{cell.seed}-{cell.key[:10]}{suffix}"
 
     def has(self, cell: Cell) -> bool:
-        """Whether the cell is finished."""
-        return self._path(cell.key).exists()
+        """Whether the cell is finished, and its result and policy are still whole."""
+        if cell.key not in self._whole and (result := self._load(cell.key)):
+            policies = (self.policy_path(cell, suffix) for suffix in result.policy_files)
+            if all(map(_is_whole_zip, policies)):
+                self._whole.add(cell.key)
+        return cell.key in self._whole
 
     def result(self, cell: Cell) -> Result | None:
         """The cell's result, or None if it has not finished."""
-        return self._read(self._path(cell.key)) if self.has(cell) else None
+        return self._load(cell.key) if self.has(cell) else None
+
+    def settings(self, cell: Cell) -> dict[str, Any]:
+        """The cell's settings, with the defaults that the arm and task chose if it has run."""
+        settings, result = cell.settings.model_dump(), self.result(cell)
+        # Names of files are this run's; the result may have been made under others.
+        ran = {} if result is None else result.settings
+        return settings | {k: v for k, v in ran.items() if k in settings and k not in cell.files}
 
     def keep(self, cell: Cell, finished: Finished) -> None:
         """Store what a worker sent. The result goes last, as it marks the cell finished."""
@@ -92,3 +132,44 @@ class Store:
             write_atomically(self.policy_path(cell, suffix), content)
         write_atomically(self._path(cell.key), finished.result)
         trace.unlink(missing_ok=True)
+
+    def write_tables(self, results: bytes, confirmation: bytes) -> None:
+        """Replace the tables. If that drops a row, the old tables and report are set aside first.
+
+        An empty `confirmation` leaves the earlier one for as long as the results that it confirms.
+        """
+        new = {RESULTS: results} | ({CONFIRMATION: confirmation} if confirmation else {})
+        old = {name: self.out / name for name in (RESULTS, CONFIRMATION, REPORT)}
+        old = {name: path for name, path in old.items() if path.exists()}
+        if any(
+            set(old[name].read_bytes().splitlines()) - set(new[name].splitlines())
+            for name in new.keys() & old.keys()
+        ):
+            folders = (self.out / "superseded" / str(number) for number in count(1))
+            folder = next(folder for folder in folders if not folder.exists())
+            folder.mkdir(parents=True)
+            for name, path in old.items():
+                shutil.move(path, folder / name)
+            say(f"The earlier tables and report are now in {folder}.")
+        for name, content in new.items():
+            write_atomically(self.out / name, content)
+
+
+def _question(identity: Mapping[str, Any]) -> str:
+    """What a cell asks, whichever code answered it. Settings added since are at their defaults."""
+    fields = Settings.model_fields
+    settings = {
+        name: value
+        for name, value in identity["settings"].items()
+        if name not in fields or value != fields[name].default
+    }
+    learner = identity["learner"]["name"], identity["learner"]["settings"]
+    return json.dumps([settings, learner, identity["seed"]], sort_keys=True)
+
+
+def _is_whole_zip(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (FileNotFoundError, EOFError, zipfile.BadZipFile, zlib.error):
+        return False

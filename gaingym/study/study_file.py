@@ -3,7 +3,7 @@
 import math
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from itertools import product
 from pathlib import Path
@@ -12,7 +12,8 @@ from typing import Any
 from gaingym.checks import whole
 from gaingym.errors import InputError, MissingDependencyError, unknown_name
 from gaingym.learning.registry import EXPERT, find_learner
-from gaingym.study.settings import Settings, forms, overlay
+from gaingym.sim.mjcf import BUILT_IN
+from gaingym.study.settings import GAIN_KEYS, Settings, forms, overlay
 
 MOST_CELLS = 20_000
 DEFAULT_LEARNERS = (EXPERT, "kernel", "bc", "dagger")
@@ -44,8 +45,9 @@ class Study:
     Attributes:
         values: the settings that were given, and learners' own as `learner.setting`.
         confirm: fresh seeds on which to confirm the best gains.
-        folder: where relative paths in the settings start from.
+        folder: where the study's file lies, beside which a learner's module may.
         notes: what the user should know of how it was read.
+        reference_hz: that of Track's cells which do not give one, if the control rate varies.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Study:
     out: str | None = None
     folder: Path = field(default_factory=Path)
     notes: tuple[str, ...] = ()
+    reference_hz: float | None = None
 
     @classmethod
     def parse(
@@ -69,7 +72,14 @@ class Study:
     ) -> "Study":
         """A study from the content of its file."""
         changes = changes or {}
-        raw = overlay(raw, changes)
+        written = _with_paths_from(folder, raw)
+        notes: list[str] = []
+        new_axes = {
+            key: value
+            for key, value in changes.items()
+            if key in Settings.model_fields and key != "joints" and isinstance(value, list)
+        }
+        raw = overlay(written, changes)
         tables, grids = raw.get("learner", {}), raw.get("grid", {})
         grids = grids if isinstance(grids, list) else [grids]
         if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
@@ -80,7 +90,6 @@ class Study:
         values = _flat(rest, (*_STUDY_KEYS, "learner", "grid")) | _flat(tables, ())
         values |= {key: changes[key] for key in values if key in changes}
         learners = raw.get("learners")
-        notes: list[str] = []
         if "learners" in changes:
             # The tables of learners that were taken out are no mistake.
             kept = {"", *_names(learners)}
@@ -88,22 +97,24 @@ class Study:
                 k: v for k, v in values.items() if k.rpartition(".")[0] in kept or k in changes
             }
         if learners is None and any(not {"learner", "learners"} & set(grid) for grid in grids):
-            learners, notes = _runnable_learners()
+            learners = _runnable_learners(notes)
         seeds = whole("seeds", raw.get("seeds", 3), 1, 1000)
         for key in ("name", "description", "out"):
             if not isinstance(raw.get(key, ""), str):
                 raise InputError(f"{key} must be text in quotes, got {raw[key]!r}.")
+        made = tuple(_grid(grid, learners, changes, new_axes, notes) for grid in grids)
+        values = {key: value for key, value in values.items() if key not in new_axes}
         study = cls(
             raw.get("name", name),
             raw.get("description", ""),
             values,
-            tuple(_grid(grid, learners, changes) for grid in grids),
+            made,
             seeds,
             whole("confirm", raw.get("confirm", seeds), 0, 1000),
             raw.get("workers"),
             raw.get("out"),
             folder,
-            tuple(notes),
+            tuple(dict.fromkeys(notes)),
         )
         size = sum(math.prod(map(len, g.axes.values())) * len(g.learners) for g in study.grids)
         if size * seeds > MOST_CELLS:
@@ -111,7 +122,11 @@ class Study:
                 f"The grid has {size * seeds:,} cells (settings × learners × seeds), and a study "
                 f"may have at most {MOST_CELLS:,}. Split it."
             )
-        return study
+        # A reference belongs to the rate that it was written beside, whatever rate is then tried.
+        own_rate = (raw if "reference" in changes else written).get("control_hz")
+        return _keeping_the_motion(
+            study, own_rate, "control_hz" in changes and "reference" not in changes
+        )
 
     @classmethod
     def read(cls, source: str | Path, changes: Mapping[str, Any] | None = None) -> "Study":
@@ -140,7 +155,7 @@ def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def _runnable_learners() -> tuple[list[str], list[str]]:
+def _runnable_learners(notes: list[str]) -> list[str]:
     runnable, absent, advice = [EXPERT], [], ""
     for name in DEFAULT_LEARNERS[1:]:
         try:
@@ -149,7 +164,42 @@ def _runnable_learners() -> tuple[list[str], list[str]]:
         except MissingDependencyError as error:
             absent.append(name)
             advice = str(error)
-    return runnable, [f"Left out: {', '.join(absent)}. {advice}"] if absent else []
+    notes += [f"Left out: {', '.join(absent)}. {advice}"] if absent else []
+    return runnable
+
+
+def _with_paths_from(folder: Path, value: Any, key: str = "") -> Any:
+    """A study's content, with each file that lies beside it named from the current folder."""
+    if isinstance(value, Mapping):
+        return {name: _with_paths_from(folder, inner, name) for name, inner in value.items()}
+    if isinstance(value, list):
+        return [_with_paths_from(folder, inner, key) for inner in value]
+    is_path = key.rpartition(".")[2] in ("arm", "reference", "dataset") and isinstance(value, str)
+    if is_path and value not in BUILT_IN and (folder / value).exists():
+        return str(folder / value)
+    return value
+
+
+def _keeping_the_motion(study: Study, own_rate: Any, rate_changed: bool) -> Study:
+    """The study with one `reference_hz`, if Track would otherwise play at several speeds."""
+    usual = Settings.model_fields["control_hz"].default
+    points = [{**study.values, **g.fixed, **point} for g in study.grids for point in g.points()]
+    # Steps that are asked for without a reference are meant as control steps.
+    paced = [
+        point
+        for point in points
+        if point.get("task") == "track" and "reference_hz" not in point
+        and ("reference" in point or "steps" not in point)
+    ]  # fmt: skip
+    rates = {repr(point.get("control_hz", usual)) for point in paced}
+    if not paced or (len(rates) == 1 and not rate_changed):
+        return study
+    rate = own_rate if isinstance(own_rate, int | float) else usual
+    note = (
+        f"Track makes the same motion at every control rate: its reference and steps count at "
+        f"{rate:g} Hz. If they are at another rate, set reference_hz."
+    )
+    return replace(study, reference_hz=rate, notes=(*study.notes, note))
 
 
 def _flat(table: Mapping[str, Any], also_valid: tuple[str, ...]) -> dict[str, Any]:
@@ -166,7 +216,13 @@ def _flat(table: Mapping[str, Any], also_valid: tuple[str, ...]) -> dict[str, An
     return flat
 
 
-def _grid(table: dict[str, Any], learners: Any, changes: Mapping[str, Any]) -> Grid:
+def _grid(
+    table: dict[str, Any],
+    learners: Any,
+    changes: Mapping[str, Any],
+    new_axes: Mapping[str, Any],
+    notes: list[str],
+) -> Grid:
     table = dict(table)
     title = str(table.pop("title", ""))
     if not isinstance(table.get("learner"), dict):
@@ -177,7 +233,10 @@ def _grid(table: dict[str, Any], learners: Any, changes: Mapping[str, Any]) -> G
     fixed, axes = {}, {}
     flat = _flat(table, ("title", "learners"))
     changed = {key: value for key, value in changes.items() if flat.keys() & forms(key)}
-    for key, values in overlay(flat, changed).items():
+    for key in (new_axes.keys() - changed.keys()) & set(GAIN_KEYS):
+        if (values := new_axes[key]) and not any(isinstance(one, list) for one in values):
+            notes.append(f"{key} = {values} is a new axis. For one gain a joint, write [{values}].")
+    for key, values in overlay(flat, changed | dict(new_axes)).items():
         if values == []:
             raise InputError(f"The grid's list of {key} is empty.")
         listed = values if isinstance(values, list) else [values]

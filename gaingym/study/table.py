@@ -9,7 +9,6 @@ from gaingym.measure.assessment import MEASURES, expert_fails
 from gaingym.study.cell import Cell
 from gaingym.study.plan import Entry
 from gaingym.study.pooling import shown
-from gaingym.study.settings import Settings
 from gaingym.study.store import Store
 
 VERSION = 1
@@ -36,11 +35,7 @@ def rows(entries: Sequence[Entry], store: Store) -> Iterator[dict[str, Any]]:
 
 def _row(name: str, cell: Cell, store: Store, own: dict[str, Any]) -> dict[str, Any]:
     result = store.result(cell)
-    settings = cell.settings.model_dump() | {"gust": cell.settings.gust_size}
-    if result is not None:
-        # Names of files are this run's; the result may have been made under others.
-        settings |= {k: v for k, v in result.settings.items() if k not in cell.files}
-    row = {key: settings[key] for key in Settings.model_fields} | own
+    row = store.settings(cell) | own
     row |= {f"{name}.{key}": value for key, value in cell.options.items()}
     row |= {"learner": name, "seed": cell.seed}
     measures = {} if result is None else result.measures

@@ -1,10 +1,11 @@
 """Run cells in this process, in worker processes, or on a Dask cluster."""
 
+import logging
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
@@ -76,28 +77,45 @@ def on_dask(cells: Iterable[Cell], address: str, say: Callable[[str], None]) -> 
         import distributed
     except ModuleNotFoundError:
         raise missing_extra("--scheduler needs Dask distributed", "cluster") from None
+    # Dask logs a traceback for each loss, which the errors below put into words.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
-    waiting = iter(cells)
-    running: dict[Any, Cell] = {}
     with client, client.as_current():
-        if not client.nthreads():
-            say(f"The scheduler at {address} has no workers yet. Waiting for one.")
-        while True:
-            # A short queue keeps the scheduler's memory flat however large the grid is.
-            room = 2 * max(1, len(client.nthreads())) - len(running)
-            for cell in islice(waiting, max(0, room)):
-                running[client.submit(run_cell, cell, pure=False)] = cell
-            if not running:
-                return
-            with suppress(TimeoutError):
-                distributed.wait(list(running), timeout=5, return_when="FIRST_COMPLETED")
-            for future in [future for future in running if future.done()]:
-                try:
-                    finished = future.result()
-                except Exception as error:  # a killed worker, or one that lacks a module
-                    finished = Finished(error=f"{type(error).__name__}: {error}")
-                yield running.pop(future), finished
-                future.release()
+        try:
+            yield from _on_client(client, iter(cells), say)
+        except Exception as error:  # Dask fails in many ways once its scheduler is gone
+            if isinstance(error, OSError) or client.status != "running":
+                raise InputError(
+                    f"Lost the Dask scheduler at {address}. The finished cells are stored, and the "
+                    "same command resumes."
+                ) from None
+            raise
+
+
+def _on_client(client: Any, waiting: Iterator[Cell], say: Callable[[str], None]) -> Stream:
+    import distributed
+
+    running: dict[Any, Cell] = {}
+    if not client.nthreads():
+        say("The scheduler has no workers yet. Waiting for one.")
+    while True:
+        # A short queue keeps the scheduler's memory flat however large the grid is.
+        room = 2 * max(1, len(client.nthreads())) - len(running)
+        for cell in islice(waiting, max(0, room)):
+            running[client.submit(run_cell, cell, pure=False)] = cell
+        if not running:
+            return
+        with suppress(TimeoutError):
+            distributed.wait(list(running), timeout=5, return_when="FIRST_COMPLETED")
+        for future in [future for future in running if future.done()]:
+            if future.cancelled():
+                raise ConnectionError
+            try:
+                finished = future.result()
+            except Exception as error:  # a killed worker, or one that lacks a module
+                finished = Finished(error=f"{type(error).__name__}: {error}")
+            yield running.pop(future), finished
+            future.release()

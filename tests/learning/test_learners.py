@@ -116,3 +116,14 @@ def test_ppo_learns_from_reward_alone():
         ).success.mean()
         > 0.8
     )
+
+
+@imitation
+@pytest.mark.parametrize("fixed_horizon", [False, True])
+def test_each_dagger_round_labels_its_own_run_and_no_frozen_frame(fixed_horizon):
+    job = Job(SHORT.changed(fixed_horizon=fixed_horizon), budget=200 + 600 * fixed_horizon)
+    find_learner("dagger")(job, batches=100)
+    added = job.frames[job.budget // 2 :].observations
+    assert len(np.unique(added, axis=0)) == len(added)
+    # Each round's labels begin at rest, at the start of a run.
+    assert not added[:: job.budget // 8, 2:4].any()

@@ -1,6 +1,7 @@
 """What a released version stored opens whole."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -62,3 +63,14 @@ def test_a_dataset_has_all_its_episodes_and_trains_a_clone(name, command, result
     flags = "--learners kernel --episodes 2 --seeds 1 --out a"
     assert command("compare --dataset", FOLDER / name, flags).status == 0
     assert int(results("a")[0]["labels"]) == episodes.steps
+
+
+def test_running_a_study_again_loses_none_of_its_files(command):
+    shutil.copytree(FOLDER / "run", "run")
+    before = {path.read_bytes() for path in Path("run").rglob("*.*") if path.suffix != ".png"}
+    before.remove(Path("run/run.json").read_bytes())
+    flags = "--out run --workers 1 --set learners=kernel --overwrite"
+    done = command("sweep", FOLDER / "study.toml", flags)
+    assert done.status == 0
+    assert "already done" not in done.err
+    assert before <= {path.read_bytes() for path in Path("run").rglob("*.*")}

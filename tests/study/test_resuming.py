@@ -150,3 +150,18 @@ def test_dask_gives_the_same_table_though_a_worker_and_the_sweep_are_killed(fold
     assert (folder / "out/results.csv").read_bytes() == unbroken
     assert tags(folder) == [0, 1, 2, 3, 3, 3]
     assert {pid for _, pid in started(folder)} == {worker.pid for worker in workers}
+
+
+def test_a_lost_scheduler_is_named(folder):
+    import distributed
+
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    words = [sys.executable, "-m", "gaingym", "sweep", "s.toml", "--scheduler"]
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=quiet) as cluster:
+        words.append(cluster.scheduler_address)
+        process = subprocess.Popen(words, cwd=folder, stderr=subprocess.PIPE, text=True)
+        wait_for(lambda: cluster.scheduler.tasks)
+    said = process.communicate(timeout=120)[1]
+    assert process.returncode == 2
+    assert "Lost the Dask scheduler" in said
+    assert "Traceback" not in said

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from gaingym.study.pooling import Pooled, describe
+from gaingym.study.pooling import Pooled
 from gaingym.study.report import grid_figures, setting_figures, tables, words
 from gaingym.study.report.page import Picture, styled, write_page
 from gaingym.study.report.tables import Table
@@ -39,6 +39,7 @@ def write_report(run: "Run") -> None:
             summary, sections = _one_setting(run.pooled)
         else:
             summary, sections = _grids(run)
+    summary += study.notes
     if run.store.errors:
         reasons = Counter(run.store.errors.values()).most_common(20)
         summary.append(f"{len(run.store.errors)} cells failed, and are left out. See the end.")
@@ -84,7 +85,7 @@ def _one_setting(pooled: Sequence[Pooled]) -> tuple[list[str], list[Section]]:
         pictures.append(setting_figures.loop_gains(forecast))
     figures = Section("The figures", tables=[("", tables.side_by_side(pooled))])
     shown = [name for name in tables.LABELS if name != "contact_force"]
-    figures.notes = [words.index_caveat(done), *words.missing(pooled, shown)]
+    figures.notes = [words.held(pooled), words.index_caveat(done), *words.missing(pooled, shown)]
     sections = [Section("What happened", pictures=pictures), figures]
     if (differences := tables.differences(pooled))[1]:
         sections.append(Section("Learners compared, on the same gusts", tables=[("", differences)]))
@@ -136,9 +137,8 @@ def _ends(pooled: Sequence[Pooled]) -> list[Pooled]:
 
 def _grid(grid: Grid, pooled: Sequence[Pooled], suffix: str) -> Section:
     section = Section(grid.title or "Results", words.extremes(pooled))
-    if first := next((one for one in pooled if one.cells), None):
-        at = f"At {describe(first.point)}: " if first.point else ""
-        section.notes.append(at + words.setting(first))
+    if any(one.cells for one in pooled):
+        section.notes.append(words.held(pooled))
     across, up = (
         [key for key in keys if key in grid.axes] for keys in (STIFFNESS_KEYS, DAMPING_KEYS)
     )

@@ -40,6 +40,21 @@ def setting(one: Pooled) -> str:
     )
 
 
+def held(pooled: Sequence[Pooled]) -> str:
+    """The settings that ran, as far as they are the same for all entries or all of a learner's."""
+
+    def shared(entries: Sequence[Pooled]) -> dict[str, Any]:
+        ran = [one.settings for one in entries]
+        return {k: v for k, v in ran[0].items() if all(other.get(k) == v for other in ran)}
+
+    everyone = shared(pooled)
+    said = [f"Settings: {describe(everyone)}."]
+    for name, entries in group_by(pooled, lambda one: one.name).items():
+        if own := {k: v for k, v in shared(entries).items() if k not in everyone}:
+            said.append(f"For {name}: {describe(own)}.")
+    return " ".join(said)
+
+
 def sample_sizes(pooled: Sequence[Pooled]) -> str:
     """What stands behind each rate."""
     runs = " or ".join(map(str, sorted({one.entry.cells[0].settings.episodes for one in pooled})))

@@ -1,0 +1,66 @@
+"""Seed the generators that a whole process shares, which other people's code may draw from."""
+
+import importlib.util
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+
+@contextmanager
+def with_torch(prepare: Callable[[Any], None]) -> Iterator[None]:
+    """Call `prepare(torch)` now if torch is loaded, or else as soon as the block imports it."""
+    if sys.modules.get("torch") is not None:
+        prepare(sys.modules["torch"])
+        yield
+        return
+    watcher = _TorchWatcher(prepare)
+    sys.meta_path.insert(0, watcher)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(watcher)
+
+
+class _TorchWatcher:
+    def __init__(self, prepare: Callable[[Any], None]) -> None:
+        self._prepare, self._looking = prepare, False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != "torch" or self._looking:
+            return None
+        self._looking = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._looking = False
+        if spec is not None:
+            load = spec.loader.exec_module
+
+            def load_and_prepare(module: Any) -> None:
+                load(module)
+                self._prepare(module)
+
+            spec.loader.exec_module = load_and_prepare
+        return spec
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed Python's, NumPy's and torch's global generators, and put them back afterwards."""
+    seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
+    with ExitStack() as restore:
+
+        def seed_torch(torch: Any) -> None:
+            restore.callback(torch.set_rng_state, torch.get_rng_state())
+            torch.manual_seed(seed)
+
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        with with_torch(seed_torch):
+            yield

@@ -1,0 +1,116 @@
+"""Learning from a recorded dataset: its settings, its commands at other gains, and its episodes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gaingym.data import replay
+from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.reading import read
+from gaingym.data.retargeting import retarget
+from gaingym.envs.setup import Setup
+from gaingym.errors import InputError
+from gaingym.learning import Frames
+from gaingym.sim.mjcf import BUILT_IN
+from gaingym.study.settings import EnvSettings, Settings, overlay
+
+_MUST_MATCH = ("task", "action_mode", "control_hz")
+_REPLAYED_STEPS, _SAME_MOTION = 20, 1e-5  # rad
+
+
+def read_demonstrations(path: Path) -> Episodes:
+    """A dataset of one of our tasks, without the frames that a fixed horizon froze."""
+    episodes = read(path)
+    if episodes.metadata.task is None or any(one.observations is None for one in episodes):
+        raise InputError(
+            f"{path} holds no observations of a gaingym task, so there is no task to measure its "
+            "clone on. `gaingym record` makes such datasets; `gaingym diagnose` reads any log."
+        )
+    if episodes.metadata.env_kwargs.get("fixed_horizon"):
+        return replace(episodes, episodes=[_until_its_ending(one) for one in episodes])
+    return episodes
+
+
+def _until_its_ending(episode: Episode) -> Episode:
+    joints = episode.states[:, : 2 * episode.positions.shape[1]]
+    live = (joints[: episode.steps] != joints[-1]).any(axis=1)
+    live |= False if episode.rewards is None else episode.rewards != 0
+    steps = int(np.flatnonzero(live).max(initial=0)) + 1
+    lengths = dict.fromkeys(("commands", "labels", "rewards"), steps)
+    lengths |= dict.fromkeys(("positions", "observations"), steps + 1)
+    parts = {name: getattr(episode, name) for name in lengths}
+    cut = {name: part[: lengths[name]] for name, part in parts.items() if part is not None}
+    return replace(episode, **cut, terminated=steps < episode.steps)
+
+
+def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> Settings:
+    """The settings, with those that were not given taken from the dataset."""
+    about = episodes.metadata
+    stored = {**about.env_kwargs, **about.model_dump(exclude_none=True)}
+    # It knows nothing of the gusts to measure under.
+    wanted = set(EnvSettings.model_fields) - {"damping_ratio", "gust", "fixed_horizon"}
+    recorded = {key: stored[key] for key in wanted if stored.get(key) is not None}
+    if "reference" in recorded:
+        recorded["reference"] = values["dataset"]
+    for key in _MUST_MATCH:
+        if key in values and key in recorded and values[key] != recorded[key]:
+            raise InputError(
+                f"The dataset was recorded with {key} = {recorded[key]!r}, not {values[key]!r}. "
+                "`gaingym retarget` rewrites a dataset for another mode or rate."
+            )
+    if "arm" not in values and recorded.get("arm", BUILT_IN[0]) not in BUILT_IN:
+        raise InputError(
+            f"The dataset was recorded on {recorded['arm']!r}. Name that arm yourself."
+        )
+    if values.get("demo_gust"):
+        raise InputError("demo_gust cannot change a dataset that is already recorded.")
+    given = {key: value for key, value in values.items() if value is not None}
+    return Settings.parse(overlay(recorded, given) | {"demos": len(episodes)})
+
+
+def seen(episodes: Episodes) -> dict[int, int]:
+    """For each environment seed, how many first episodes to skip to meet none of these."""
+    streams = sorted(one.stream for one in episodes if one.stream is not None)
+    return {seed: index + 1 for seed, index in streams}
+
+
+def differences(episodes: Episodes, setup: Setup) -> str:
+    """In words, why the dataset's commands would make another motion in `setup`, if they would."""
+    about, sim = episodes.metadata, setup.core().sim
+    recorded = {"kp": about.kp, "kd": about.kd, "delay": about.env_kwargs.get("delay", 0.0)}
+    used = {"kp": sim.kp[0], "kd": sim.kd[0], "delay": sim.delay}
+    if not all(np.allclose(recorded[key], used[key]) for key in used):  # type: ignore[arg-type]
+        shown = {key: " ".join(f"{x:.4g}" for x in np.ravel(recorded[key])) for key in used}  # type: ignore[arg-type]
+        return ", ".join(f"{key} {value}" for key, value in shown.items())
+    return "" if _replays(episodes, setup.arguments["arm"]) else "another arm"
+
+
+def _replays(episodes: Episodes, arm: Any) -> bool:
+    """Whether the first commands repeat their motion on `arm`, as far as that can be tried."""
+    about, first = episodes.metadata, episodes[0]
+    if first.stream is None or first.commands is None:
+        return True
+    # The commands already hold their noise.
+    gusts = [one for one in about.disturbances if one["kind"] != "action"]
+    setup = Setup(str(about.task), about.environment(arm) | {"disturbances": gusts})
+    core = replay.start(setup, episodes.select([0]))
+    for step, command in enumerate(
+        first.commands[: min(_REPLAYED_STEPS, len(first.positions) - 1)]
+    ):
+        core.step(command[None])
+        if np.abs(core.obs[0, : core.arm.n] - first.positions[step + 1]).max() > _SAME_MOTION:
+            return False
+    return True
+
+
+def frames_for(episodes: Episodes, setup: Setup) -> Frames:
+    """The labelled frames, retargeted if `setup` has another controller or arm."""
+    if differences(episodes, setup):
+        sim = setup.core().sim
+        controller = {"kp": sim.kp[0], "kd": sim.kd[0], "delay": sim.delay}
+        episodes = retarget(episodes, arm=setup.arguments["arm"], **controller).episodes
+    index = np.repeat(np.arange(len(episodes)), [one.steps for one in episodes])
+    return Frames(episodes.stacked("observations"), episodes.stacked("labels"), index)

@@ -1,0 +1,122 @@
+"""A stored result is used only while it is current and whole, and is never lost."""
+
+import errno
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SMALL = "--posts 1 --episodes 10 --demos 3 --seeds 1 --workers 1 --out a"
+ROOT = Path(__file__).parents[2]
+
+
+def contents(folder):
+    return {
+        path.read_bytes() for path in Path(folder).rglob("*") if path.suffix in (".npz", ".csv")
+    }
+
+
+@pytest.mark.parametrize(
+    "use", ["from {0} import SIGN", "SIGN = importlib.import_module('{0}').SIGN"]
+)
+def test_an_edit_to_what_a_learner_imports_runs_it_again(command, results, use):
+    helper = f"helper{len(use)}"
+    Path(f"{helper}.py").write_text("SIGN = 1")
+    Path(f"signed{len(use)}.py").write_text(
+        "import importlib\nfrom gaingym_baselines import kernel\n"
+        f"def train(job):\n    {use.format(helper)}\n"
+        "    clone = kernel.train(job)\n    return lambda obs: SIGN * clone(obs)\n"
+    )
+    flags = f"compare {SMALL} --learners signed{len(use)}:train"
+    command(flags)
+    assert "already done" in command(flags).err
+    before, good = contents("a"), results("a")[0]["success"]
+    Path(f"{helper}.py").write_text("SIGN = -1")
+    assert command(flags).status == 0
+    assert float(results("a")[0]["success"]) == 0 < float(good)
+    assert before < contents("a")
+
+
+def test_so_does_a_change_to_gaingym_its_learners_or_mujoco(tmp_path):
+    site = tmp_path / "site"
+    for folder in ("gaingym", "baselines"):
+        name = folder if folder == "gaingym" else "gaingym_baselines"
+        shutil.copytree(ROOT / folder, site / name)
+
+    def reused():
+        words = [sys.executable, "-m", "gaingym", "compare", *SMALL.split(), "--learners", "kernel"]
+        environment = os.environ | {"PYTHONPATH": str(site)}
+        done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, check=True)
+        return b"already done" in done.stderr
+
+    assert not reused()
+    for edited in ("gaingym/tasks/slalom.py", "gaingym_baselines/kernel.py"):
+        (site / edited).write_text((site / edited).read_text() + "\nEDITED = True\n")
+        assert not reused()
+    (site / "mujoco-99.dist-info").mkdir()
+    (site / "mujoco-99.dist-info/METADATA").write_text("Name: mujoco\nVersion: 99\n")
+    assert not reused()
+    assert len(list(tmp_path.glob("a/cells/*"))) == 4
+
+
+def test_code_that_changes_during_a_study_makes_no_result(command, results):
+    Path("restless.py").write_text(
+        "from gaingym_baselines import kernel\n"
+        "def train(job):\n    open(__file__, 'a').write('# edited')\n    return kernel.train(job)\n"
+    )
+    assert command("compare", SMALL, "--seeds 2 --learners restless:train").status == 1
+    assert "another restless" in results("a")[1]["error"]
+
+
+def test_evaluate_keeps_the_cell_of_a_policy_that_has_changed(command, results):
+    Path("late.py").write_text(
+        "import pathlib\ndef act(obs):\n"
+        "    return [float(pathlib.Path('w').read_text()) if obs[2] else 0.01, 0]\n"
+    )
+    found = []
+    for weight in ("0.01", "-0.1"):
+        Path("w").write_text(weight)
+        assert command("evaluate late:act --posts 1 --episodes 2 --out a").status == 0
+        found.append(contents("a"))
+    assert found[0] < found[1]
+    assert len(list(Path("a/cells").iterdir())) == 2
+
+
+def test_a_confirmation_outlives_a_run_without_one(command):
+    Path("s.toml").write_text(
+        'posts = 1\nepisodes = 5\ndemos = 2\nseeds = 1\nlearners = ["kernel"]\n'
+        "[grid]\nkd = [20, 40]"
+    )
+    command("sweep s.toml --out a --workers 1")
+    before = Path("a/confirmation.csv").read_bytes()
+    assert command("sweep s.toml --out a --set confirm=0").status == 0
+    assert Path("a/confirmation.csv").read_bytes() == before
+    command("sweep s.toml --out a --workers 1 --set confirm=0 gust=1 --overwrite")
+    assert not Path("a/confirmation.csv").exists()
+    assert Path("a/superseded/1/confirmation.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize("folder", ["cells", "policies"])
+@pytest.mark.parametrize("keep", [None, 0, 500])
+def test_a_lost_or_truncated_file_is_made_again(command, folder, keep):
+    command("compare --learners kernel", SMALL)
+    table, (path,) = Path("a/results.csv").read_bytes(), Path("a", folder).iterdir()
+    content = path.read_bytes()
+    path.unlink() if keep is None else path.write_bytes(content[:keep])
+    assert command("compare --learners kernel", SMALL).status == 0
+    assert (Path("a/results.csv").read_bytes(), path.stat().st_size) == (table, len(content))
+
+
+@pytest.mark.filterwarnings("ignore:.*flock")
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP])
+def test_a_disk_without_locks_will_do(command, results, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    assert command("compare --learners expert", SMALL).status == 0
+    assert results("a")[0]["success"] == "1"
