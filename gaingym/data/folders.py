@@ -1,15 +1,35 @@
 """A dataset's folder: read nothing outside it, and write all of it or none."""
 
 import json
+import os
+import re
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from gaingym.errors import InputError
+from gaingym.files import PARTIAL
 
 STAMP = "gaingym.json"
+# All that gaingym writes beside the stamp, in each format. The first file counts the episodes.
+_LAYOUTS = (
+    ("data/metadata.json", "data/main_data.hdf5"),
+    (
+        "meta/info.json",
+        "meta/stats.json",
+        "meta/tasks.parquet",
+        "meta/episodes/chunk-000/file-000.parquet",
+        "data/chunk-000/file-000.parquet",
+    ),
+)
+_MOST_NAMED = 10
+# Either another process holds the lock, or this disk has no locks.
+_NOT_LOCKED = (OSError, NotImplementedError)
 
 
 def inside(root: Path, path: Path) -> Path:
@@ -41,32 +61,135 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 
 def check_destination(path: Path, *, overwrite: bool) -> None:
-    """Refuse a place that is taken. Even when asked, replace only a dataset that gaingym wrote."""
+    """Refuse a place that is taken. Even when asked, replace only files that gaingym wrote."""
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
-    if not (path / STAMP).is_file():
+    stamp = _json_or_nothing(path, STAMP)
+    if stamp.get("version") != 1 or not isinstance(stamp.get("endings"), list):
         raise InputError(f"{path} exists and is not a dataset that gaingym wrote. Choose another.")
-    if others := sorted({entry.name for entry in path.iterdir()} - {STAMP, "data", "meta"}):
-        raise InputError(f"{path} holds a dataset and also {others}. Choose another folder.")
+    if others := _foreign(path):
+        more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
+        raise InputError(
+            f"{path} holds a dataset and also {others[:_MOST_NAMED]}{more}, which gaingym did not "
+            "write. Move them out, or choose another folder."
+        )
+    # Minari and LeRobot can add episodes to our files.
+    index, written = _layout(path)[0], len(stamp["endings"])
+    if (count := _json_or_nothing(path, index).get("total_episodes", written)) != written:
+        raise InputError(
+            f"Another tool changed {path}: {index} counts {count!r} episodes, and gaingym wrote "
+            f"{written}. Choose another folder."
+        )
     if not overwrite:
         raise InputError(f"{path} already holds a dataset. Pass --overwrite to replace it.")
+
+
+def _json_or_nothing(root: Path, name: str) -> dict[str, Any]:
+    try:
+        return read_json(root, name) if (root / name).is_file() else {}
+    except ValueError:
+        return {}
+
+
+def _layout(root: Path) -> tuple[str, ...]:
+    """The files of the format that `root` comes closest to."""
+    return max(_LAYOUTS, key=lambda names: sum((root / name).is_file() for name in names))
+
+
+def _foreign(root: Path) -> list[str]:
+    """What a dataset's folder holds that gaingym does not write. It writes no links."""
+    files = {root / name for name in (STAMP, *_layout(root))}
+    folders = {parent for file in files for parent in file.parents}
+
+    def search(folder: Path) -> Iterator[str]:
+        for entry in sorted(folder.iterdir()):
+            if entry.is_symlink() or entry not in (folders if entry.is_dir() else files):
+                yield entry.relative_to(root).as_posix()
+            elif entry.is_dir():
+                yield from search(entry)
+
+    return list(search(root))
 
 
 @contextmanager
 def staged(path: Path, *, overwrite: bool) -> Iterator[Path]:
     """An empty folder that becomes `path` once the block has finished, and vanishes otherwise."""
+    target = path.resolve()
+    _clear_abandoned(target)
     check_destination(path, overwrite=overwrite)
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as scratch:
-        new, old = Path(scratch, "new"), Path(scratch, "old")
-        new.mkdir()
-        yield new
-        check_destination(path, overwrite=overwrite)
-        try:
-            if path.exists():
-                path.rename(old)
-            new.rename(path)
-        finally:
-            if old.exists() and not path.exists():
-                old.rename(path)
+    try:
+        with _scratch(target) as scratch:
+            new = scratch / "new"
+            new.mkdir()
+            yield new
+            # Some disks say that they are full only now, and the old dataset must outlive that.
+            for file in filter(Path.is_file, new.rglob("*")):
+                with file.open("r+b") as opened:
+                    os.fsync(opened.fileno())
+            check_destination(path, overwrite=overwrite)
+            if target.exists():
+                target.rename(scratch / "old")
+            new.rename(target)
+    except OSError as error:
+        # Libraries name the hidden folder, or nothing.
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        failure = type(error)(f"Cannot write {path}: {cause}.")
+        failure.errno = error.errno
+        raise failure from error
+
+
+@contextmanager
+def _scratch(target: Path) -> Iterator[Path]:
+    """A hidden folder beside `target`, locked so that other writes see that it is in use."""
+    with ExitStack() as undo:
+        for parent in reversed(target.parents):
+            if not parent.exists():
+                parent.mkdir(exist_ok=True)
+                undo.callback(_remove_if_empty, parent)
+        scratch = Path(tempfile.mkdtemp(PARTIAL, f".{target.name}.", target.parent))
+        undo.callback(_clear, scratch, target)
+        with suppress(*_NOT_LOCKED):
+            undo.enter_context(_lock(scratch))
+        yield scratch
+
+
+def _lock(scratch: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(scratch / "lock", timeout=0)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _clear(scratch: Path, target: Path) -> None:
+    """Remove a scratch folder, unless it holds something that may exist nowhere else."""
+    new, old = scratch / "new", scratch / "old"
+    if old.exists():
+        if new.exists() and not target.exists():  # stopped between the two renames
+            old.rename(target)
+        elif new.exists() or not (target / STAMP).exists() or _foreign(old):
+            return
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _clear_abandoned(target: Path) -> None:
+    """Clear what killed writes of the same dataset left. Whatever is in doubt stays."""
+    # Version 0.1.0 gave the name no ending, so a user's folder could look the same.
+    pattern = re.compile(rf"\.{re.escape(target.name)}\.\w{{8}}({re.escape(PARTIAL)})?")
+    for scratch in target.parent.glob(".*"):
+        if not pattern.fullmatch(scratch.name) or scratch.is_symlink():
+            continue
+        with suppress(*_NOT_LOCKED):
+            held = {entry.name for entry in scratch.iterdir()} - {"lock"}
+            if scratch.suffix == PARTIAL:
+                # A write takes its lock before it puts anything there.
+                ours = bool(held) and held <= {"new", "old"}
+            else:
+                ours = held in ({"new"}, {"new", "old"}) and not _foreign(scratch / "new")
+            if ours:
+                with _lock(scratch):
+                    _clear(scratch, target)
+                # Windows and NFS keep a folder while a file in it is open.
+                if not (scratch / "old").exists():
+                    shutil.rmtree(scratch, ignore_errors=True)

@@ -5,8 +5,14 @@ the metadata names, which runs code of the dataset's choosing.
 """
 
 import json
+import os
+import pickle
 import re
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +31,26 @@ from gaingym.errors import InputError
 from gaingym.sim.mjcf import BUILT_IN
 
 VERSIONS = ("0.4", "0.5", "0.6")
+
+# The program of `_store`. h5py meets most failed writes in destructors, which cannot raise, and
+# HDF5 crashes if it goes on or tidies up. So the first error of any kind ends the process at once.
+_STORE = """
+import os, pickle, sys
+
+def stop(kind, error, traceback):
+    print(f"{kind.__name__}: {error}", error.__context__ or "", flush=True)
+    os._exit(1)
+
+sys.excepthook = stop
+sys.unraisablehook = lambda event: stop(event.exc_type, event.exc_value, None)
+sys.path[:] = pickle.load(sys.stdin.buffer)
+
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+
+buffers = iter(lambda: pickle.load(sys.stdin.buffer), None)
+MinariStorage.read(sys.argv[1]).update_episodes(EpisodeBuffer(**buffer) for buffer in buffers)
+"""
 
 
 def read_minari(root: Path, columns: Columns) -> Episodes:
@@ -123,7 +149,6 @@ def _own_episode(table: Table, ending: Ending, joints: int) -> Episode:
 def write_minari(episodes: Episodes, root: Path, name: str, env: gymnasium.Env | None) -> None:
     """Fill the empty folder `root`. With `env`, actions are its own and Minari can recover it."""
     import minari
-    from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
     first = episodes[0]
@@ -146,7 +171,26 @@ def write_minari(episodes: Episodes, root: Path, name: str, env: gymnasium.Env |
             "gaingym": episodes.metadata.model_dump(mode="json"),
         }
     )
-    storage.update_episodes(EpisodeBuffer(**_buffer(episode, env)) for episode in episodes)
+    _store(root / "data", (_buffer(episode, env) for episode in episodes))
+
+
+def _store(folder: Path, buffers: Iterable[dict[str, Any]]) -> None:
+    """Have Minari add episodes in another process, since a failed write takes HDF5's with it."""
+    # Not multiprocessing, which would run a caller's script again or fork its threads.
+    command = [sys.executable, "-BP", "-Wignore", "-c", _STORE, str(folder)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as child:
+        assert child.stdin is not None
+        try:
+            with suppress(BrokenPipeError):  # it has stopped, and says why below
+                for message in chain([sys.path], buffers, [None]):
+                    pickle.dump(message, child.stdin)
+        finally:
+            said = " ".join(child.communicate()[0].decode(errors="replace").split())
+    if child.returncode:
+        if number := re.search(r"errno\W+(\d+)", said, re.IGNORECASE):
+            raise OSError(int(number[1]), os.strerror(int(number[1])))
+        raise OSError(f"Minari stopped with status {child.returncode}: {said or 'no message'}")
 
 
 def _buffer(episode: Episode, env: Any) -> dict[str, Any]:

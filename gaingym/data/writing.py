@@ -36,7 +36,12 @@ def write(
     if any(episode.commands is None or not episode.steps for episode in episodes):
         raise InputError("Every episode of a dataset needs at least one command.")
     path = Path(path)
-    with needs_data_extra(f"Writing {format}"), staged(path, overwrite=overwrite) as folder:
+    needs_env = format == "minari" and episodes.metadata.task is not None
+    with (
+        needs_data_extra(f"Writing {format}"),
+        make_env(episodes.metadata, arm) if needs_env else nullcontext() as env,
+        staged(path, overwrite=overwrite) as folder,
+    ):
         if format == "lerobot":
             from gaingym.data.lerobot_format import write_lerobot
 
@@ -44,9 +49,7 @@ def write(
         else:
             from gaingym.data.minari_format import write_minari
 
-            simulated = episodes.metadata.task is not None
-            with make_env(episodes.metadata, arm) if simulated else nullcontext() as env:
-                write_minari(episodes, folder, path.resolve().name, env)
+            write_minari(episodes, folder, path.resolve().name, env)
         Stamp.of(episodes).write(folder)
 
 
