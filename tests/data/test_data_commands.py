@@ -31,7 +31,7 @@ def test_recordings_give_the_figures_of_compare(run, tmp_path):
     row = run(*study, *COURSE, "--demos", 5, "--out", "study")["results"][0]
     policy = next(tmp_path.glob("study/policies/*.npz"))
     run("record", *COURSE, *LEROBOT, "--episodes", 5, "--out", "demos")
-    runs = run("record", "--policy", policy, *LEROBOT, "--out", "runs")
+    runs = run("record", "--policy", policy, "--purpose", "runs", *LEROBOT, "--out", "runs")
     assert runs["success"]["value"] == row["success"]
     found = run("diagnose", "--demos", "demos", "--rollouts", "runs", "--out", "page")["rollouts"]
     again = run(*study, "--dataset", "demos", "--out", "again")["results"][0]
