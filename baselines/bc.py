@@ -146,7 +146,10 @@ def train(
     batch_size: PositiveInt = BATCH_SIZE,
     learning_rate: PositiveFloat = LEARNING_RATE,
     chunk: PositiveInt = 1,
-) -> NetworkModel:
+    history: PositiveInt = 1,
+) -> Any:
     """Clone the demonstrations in `batches` gradient steps."""
+    job.stack(history)
     demos = job.demonstrations()
-    return Cloner(job, demos, hidden, batch_size, learning_rate, chunk).fit(demos, batches)
+    cloner = Cloner(job, demos, hidden, batch_size, learning_rate, chunk)
+    return job.with_history(cloner.fit(demos, batches))

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
+from gaingym.checks import Array
+from gaingym.envs.core import Core
 from gaingym.learning import Frames, Job
 from gaingym.measure.rollout import stream
+from gaingym.policies.actor import Actor
+from gaingym.policies.executor import Executor
+from gaingym.policies.forms import adapt
 from gaingym_baselines import bc
-from gaingym_baselines.network import NetworkModel
 
 # isort: split
 # After `bc`, whose import says what to install if these are missing.
@@ -38,6 +42,11 @@ class _Cloner(bc.Cloner):
 
 
 class _Trainer(dagger.SimpleDAggerTrainer):
+    """Collects with our executor, so that history and latency are as they will be measured."""
+
+    job: Job
+    core: Core
+
     @property
     def batch_size(self) -> int:
         # The trainer would collect at least this many steps a round, whatever runs were asked.
@@ -45,9 +54,22 @@ class _Trainer(dagger.SimpleDAggerTrainer):
 
     def create_trajectory_collector(self) -> dagger.InteractiveTrajectoryCollector:
         collector = super().create_trajectory_collector()
-        # The default samples its actions, which is a gust that nobody asked for.
-        collector.get_robot_acts = lambda obs: self.policy.predict(obs, deterministic=True)[0]
+        collector.get_robot_acts = self._act
         return collector
+
+    def _mean_command(self, obs: Array) -> Array:
+        # The default samples its actions, which is a gust that nobody asked for.
+        return self.core.to_command(self.policy.predict(obs, deterministic=True)[0])
+
+    def _act(self, obs: Array) -> Array:
+        core = self.core
+        if not core.steps[0]:
+            actor = Actor(
+                adapt(self.job.with_history(self._mean_command), self.job.span), core.arm.n
+            )
+            memory = actor.policy.start(1, self.rng)
+            self._executor = Executor(actor, core, self.job.setup.execution, memory)
+        return core.to_action(self._executor.command(obs, core.state)).astype(np.float32)
 
 
 def train(
@@ -58,17 +80,21 @@ def train(
     hidden: tuple[PositiveInt, ...] = bc.HIDDEN,
     batch_size: PositiveInt = bc.BATCH_SIZE,
     learning_rate: PositiveFloat = bc.LEARNING_RATE,
-) -> NetworkModel:
+    history: PositiveInt = 1,
+) -> Any:
     """Clone the demonstrations, then add `rounds` rounds of `runs` runs driven by the learner.
 
     Each round, and the first cloning, takes `batches` gradient steps.
     """
+    job.stack(history)
     demos = job.demonstrations(share=0.5)
     cloner = _Cloner(job, demos, hidden, batch_size, learning_rate)
     cloner.offered = len(demos)
     # One simulation: in a batch, those that finish early start runs beyond the number asked.
     env = ArmVecEnv(job.setup.changed(fixed_horizon=False).core())
     env._reseed([stream(job.seed, "collected")])
+    # The trainer gathers single frames, and the job stacks them for the network.
+    cloner.observation_space = env.observation_space
     datasets.disable_progress_bars()
     # A fresh folder, as the trainer would also learn from whatever an old one holds.
     with tempfile.TemporaryDirectory(prefix="gaingym-dagger-") as scratch:
@@ -82,6 +108,7 @@ def train(
             rng=job.rng,
             custom_logger=bc.quiet_logger(),
         )
+        trainer.job, trainer.core = job, env.core
         trainer.extend_and_update({"n_batches": batches})
         for rounds_left in range(rounds, 0, -1):
             cloner.allowed = job.allowance(rounds_left)
@@ -91,7 +118,7 @@ def train(
                 rollout_round_min_timesteps=cloner.allowed or 1,
                 bc_train_kwargs={"n_batches": batches},
             )
-    return cloner.model()
+    return job.with_history(cloner.model())
 
 
 def _trajectories(job: Job, frames: Frames) -> list[Trajectory]:
@@ -99,7 +126,7 @@ def _trajectories(job: Job, frames: Frames) -> list[Trajectory]:
     # A trajectory has one more observation than actions; cloning never reads it.
     return [
         Trajectory(
-            obs=np.vstack([one.observations, one.observations[-1:]]),
+            obs=np.vstack([one.observations, one.observations[-1:]])[:, : job.core.observer.width],
             acts=job.core.to_action(one.commands).astype(np.float32),
             infos=None,
             terminal=True,

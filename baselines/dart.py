@@ -1,9 +1,10 @@
 """DART (Laskey et al., 2017) on the network of `bc`."""
 
+from typing import Any
+
 from pydantic import PositiveFloat, PositiveInt
 
 from gaingym.learning import Job
-from gaingym.measure.rollout import Policy
 from gaingym_baselines import bc
 from gaingym_baselines.noise_injection import inject
 
@@ -17,7 +18,9 @@ def train(
     hidden: tuple[PositiveInt, ...] = bc.HIDDEN,
     batch_size: PositiveInt = bc.BATCH_SIZE,
     learning_rate: PositiveFloat = bc.LEARNING_RATE,
-) -> Policy:
+    history: PositiveInt = 1,
+) -> Any:
     """Add `rounds` rounds of `runs` noisy demonstrations, each followed by `batches` steps."""
+    job.stack(history)
     cloner = bc.Cloner(job, job.demonstrations(share=0.5), hidden, batch_size, learning_rate)
     return inject(job, lambda frames: cloner.fit(frames, batches), rounds, runs, noise_scale)

@@ -1,7 +1,7 @@
 """A smooth clone: ridge regression on random Fourier features."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -43,11 +43,13 @@ def train(
     length_scale: PositiveFloat = 0.1,
     ridge: PositiveFloat = 0.01,
     chunk: PositiveInt = 1,
-) -> FourierModel:
+    history: PositiveInt = 1,
+) -> Any:
     """Clone the demonstrations. `length_scale` is in rad; other inputs scale with bandwidth."""
+    job.stack(history)
     demos = job.demonstrations()
     labels = demos.chunks(chunk)
-    lengths = length_scale * job.bandwidth / job.bandwidth[0]
+    lengths = length_scale * job.bandwidth / job.core.task.bandwidth
     model = FourierModel(
         job.columns,
         job.rng.normal(size=(len(lengths), features)) / lengths[:, None],
@@ -61,4 +63,4 @@ def train(
         gram += basis.T @ basis
         moments += basis.T @ (labels[at : at + _BLOCK] - model.mean).reshape(len(basis), -1)
     model.weights[:] = np.linalg.solve(gram, moments).reshape(model.weights.shape)
-    return model
+    return job.with_history(model)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -11,7 +11,6 @@ from scipy.spatial import cKDTree
 
 from gaingym.checks import Array
 from gaingym.learning import Frames, Job
-from gaingym.measure.rollout import Policy
 from gaingym_baselines.noise_injection import inject
 
 REACH = 3.0
@@ -64,19 +63,27 @@ def fit(job: Job, frames: Frames, width: float = 1.0, chunk: int = 1) -> KernelM
     return KernelModel(job.columns, bandwidth, inputs, frames.chunks(chunk))
 
 
-def train(job: Job, width: PositiveFloat = 1.0, chunk: PositiveInt = 1) -> KernelModel:
+def train(
+    job: Job, width: PositiveFloat = 1.0, chunk: PositiveInt = 1, history: PositiveInt = 1
+) -> Any:
     """Clone the demonstrations."""
-    return fit(job, job.demonstrations(), width, chunk)
+    job.stack(history)
+    return job.with_history(fit(job, job.demonstrations(), width, chunk))
 
 
 def train_dagger(
-    job: Job, width: PositiveFloat = 1.0, rounds: PositiveInt = 4, runs: PositiveInt = 5
-) -> KernelModel:
+    job: Job,
+    width: PositiveFloat = 1.0,
+    rounds: PositiveInt = 4,
+    runs: PositiveInt = 5,
+    history: PositiveInt = 1,
+) -> Any:
     """Clone the demonstrations, then add the expert's labels on the clone's own runs."""
+    job.stack(history)
     job.demonstrations(share=0.5)
     for rounds_left in range(rounds, 0, -1):
-        job.collect(fit(job, job.frames, width), runs, rounds_left)
-    return fit(job, job.frames, width)
+        job.collect(job.with_history(fit(job, job.frames, width)), runs, rounds_left)
+    return job.with_history(fit(job, job.frames, width))
 
 
 def train_dart(
@@ -85,6 +92,8 @@ def train_dart(
     rounds: PositiveInt = 4,
     runs: PositiveInt = 5,
     noise_scale: PositiveFloat = 1.0,
-) -> Policy:
+    history: PositiveInt = 1,
+) -> Any:
     """Clone the demonstrations, then add more made under noise the size of the clone's error."""
+    job.stack(history)
     return inject(job, lambda frames: fit(job, frames, width), rounds, runs, noise_scale)

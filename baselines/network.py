@@ -12,8 +12,8 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import InputError, missing_extra
-from gaingym.learning import TrainedPolicy
-from gaingym.learning.loading import ZIP_NOTE, ZIP_NOTE_VERSION
+from gaingym.policies import TrainedPolicy
+from gaingym.policies.loading import ZIP_NOTE, ZIP_NOTE_VERSION
 
 Layer = tuple[Array, Array]
 """A weight (outputs, inputs) and a bias (outputs,)."""

@@ -29,7 +29,7 @@ def train(
     """Train for `timesteps` steps under the job's disturbance, reading the whole observation."""
     core = job.setup.core(n_envs)
     arm = ArmVecEnv(core)
-    gamma = 0.97 ** (core.sim.dt / REWARD_PERIOD)
+    gamma = 0.97 ** (core.dt / REWARD_PERIOD)
     # Observations go unclipped, so that their scaling folds exactly into the first layer.
     env = VecNormalize(arm, gamma=gamma, clip_obs=np.inf, epsilon=1e-6)
     model = PPO(

@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks.timing import Row
-from gaingym.envs.gains import LEAST_GAIN, MOST_KD, MOST_KP
+from gaingym.control.gains import LEAST_GAIN, MOST_KD, MOST_KP
 
 _CORNERS = {
     "delta": list(product((LEAST_GAIN, MOST_KP), (0.0, MOST_KD))),

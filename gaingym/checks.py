@@ -1,20 +1,24 @@
 """Checks on numbers from users, made once at the door."""
 
 import math
+from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gaingym.errors import InputError
+from gaingym.errors import InputError, unknown_name
 
 Array = NDArray[Any]
 
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
     """`value` as a finite float in [low, high]."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    value = value.item() if isinstance(value, np.ndarray) and not value.ndim else value
+    if isinstance(value, bool):
+        raise InputError(f"{name} cannot be true or false.")
+    if not isinstance(value, Real) or not math.isfinite(value):
         raise InputError(f"{name} must be a finite number, got {value!r}.")
     if not low <= float(value) <= high:
         span = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
@@ -22,11 +26,32 @@ def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> f
     return float(value)
 
 
+def positive(name: str, value: Any, high: float = math.inf) -> float:
+    """`value` as a finite float above zero, and at most `high`."""
+    if number(name, value, -math.inf) <= 0:
+        raise InputError(f"{name} must be positive, got {value!r}.")
+    return number(name, value, 0, high)
+
+
 def whole(name: str, value: Any, low: int, high: int) -> int:
     """`value` as an integer in [low, high]."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high:,}, got {value!r}.")
     return int(value)
+
+
+def switch(name: str, value: Any) -> bool:
+    """`value` as True or False."""
+    if value not in (True, False):
+        raise InputError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def choice(name: str, value: Any, valid: Collection[str]) -> str:
+    """`value`, which is one of `valid`."""
+    if not isinstance(value, str) or value not in valid:
+        raise unknown_name(name, value, valid)
+    return value
 
 
 def finite(name: str, value: Any) -> Array:

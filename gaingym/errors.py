@@ -1,7 +1,11 @@
 """The errors gaingym raises on purpose. Commands print them without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
 
 
 class GaingymError(Exception):
@@ -18,6 +22,33 @@ class DivergenceError(GaingymError, RuntimeError):
 
 class MissingDependencyError(GaingymError, ImportError):
     """An optional package or back end is needed and absent."""
+
+
+@contextmanager
+def blamed(name: str) -> Iterator[None]:
+    """Turn whatever a user's code raises into an error that names that code."""
+    try:
+        yield
+    except GaingymError:
+        raise
+    except Exception as error:
+        raise InputError(f"{name} raised {type(error).__name__}: {error}") from error
+
+
+def broken_contract(name: str, wanted: str, returned: object) -> InputError:
+    """An error that names a user's method, what it must return and what it did."""
+    return InputError(f"{name} must return {wanted}, but returned {_sketch(returned)}.")
+
+
+def _sketch(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        spoiled = value.dtype.kind == "f" and not np.isfinite(value).all()
+        return f"a {value.dtype} array of shape {value.shape}{' with NaN or infinity' * spoiled}"
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {_sketch(one)}" for key, one in value.items()) + "}"
+    if isinstance(value, tuple) and len(value) < 6:
+        return f"a {type(value).__name__} ({', '.join(map(_sketch, value))})"
+    return reprlib.repr(value)
 
 
 def unknown_name(what: str, name: object, valid: Iterable[str]) -> InputError:

@@ -49,7 +49,7 @@ def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str
 def unpack(
     source: Path | bytes, kind: str, version: int
 ) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The header and arrays that `pack` made, which must be of this kind and version."""
+    """The header and arrays that `pack` made, of this kind, and this version or older."""
     path, content = (source, source.read_bytes()) if isinstance(source, Path) else ("This", source)
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
@@ -60,9 +60,9 @@ def unpack(
         raise InputError(f"{path} is not a {kind} file, or is damaged.") from None
     if found[0] != kind:
         raise InputError(f"{path} is a {found[0]} file, not a {kind} file.")
-    if found[1] != version:
+    if found[1] not in range(1, version + 1):
         raise InputError(
-            f"{path} has format version {found[1]}, and this gaingym reads version {version}. "
+            f"{path} has format version {found[1]}, and this gaingym reads up to {version}. "
             "Upgrade gaingym."
         )
     return header, arrays

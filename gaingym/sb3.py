@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gaingym import task_of
 from gaingym.checks import Array
+from gaingym.envs.adapter import RENDER_MODES, Adapter
 from gaingym.envs.core import Core
-from gaingym.envs.face import RENDER_MODES, Face
 from gaingym.errors import InputError, missing_extra
+from gaingym.registry import task_of
 
 try:
     import torch
@@ -20,14 +20,14 @@ except ModuleNotFoundError:
     raise missing_extra("gaingym.sb3 needs Stable-Baselines3", "rl") from None
 
 
-class ArmVecEnv(Face, VecEnv):
+class ArmVecEnv(Adapter, VecEnv):
     """A batch that resets by itself. Endings carry `episode`, as a `Monitor` would give them."""
 
     def __init__(self, core: Core, render_mode: str | None = None) -> None:
         spaces = self._open(core, render_mode)
         self.num_envs = core.num_envs
         VecEnv.__init__(self, core.num_envs, *spaces)
-        self.metadata = {"render_modes": RENDER_MODES, "render_fps": round(1 / core.sim.dt)}
+        self.metadata = {"render_modes": RENDER_MODES, "render_fps": round(1 / core.dt)}
         self._returns = np.zeros(core.num_envs)
         self._began = time.time()
 
@@ -42,7 +42,7 @@ class ArmVecEnv(Face, VecEnv):
         self._reset_seeds()
         self._reset_options()
         self._returns[:] = 0.0
-        return self.core.obs.copy()
+        return self._observation()
 
     def step_async(self, actions: Array) -> None:
         self._pending = self._commands(actions, (self.num_envs, self.core.arm.n))
@@ -60,13 +60,13 @@ class ArmVecEnv(Face, VecEnv):
             elapsed = round(time.time() - self._began, 6)
             for row in rows:
                 infos[row] |= {
-                    "terminal_observation": core.obs[row].copy(),
+                    "terminal_observation": self._observation(row),
                     "is_success": bool(success[row]),
                     "episode": {"r": self._returns[row], "l": int(core.steps[row]), "t": elapsed},
                 }
             self._returns[rows] = 0.0
             self._restart(rows)
-        return core.obs.copy(), reward.astype(np.float32), done, infos
+        return self._observation(), reward.astype(np.float32), done, infos
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         return [getattr(self, attr_name) for _ in self._get_indices(indices)]
@@ -102,7 +102,7 @@ def make_vec_env(
 
     Simulation i runs the episodes of a single environment seeded with `seed + i`.
     """
-    env = ArmVecEnv(Core(task_of(id), n_envs, **kwargs), render_mode)
+    env = ArmVecEnv(Core(kwargs.pop("task", task_of(id)), n_envs, **kwargs), render_mode)
     if seed is not None:
         env.seed(seed)
     return env
@@ -119,7 +119,7 @@ class ExpertPolicy(BasePolicy):
     def __init__(self, env: Any) -> None:
         super().__init__(*_spaces(env))
         self.env = env.unwrapped
-        if not isinstance(self.env, Face | VecEnv):
+        if not isinstance(self.env, Adapter | VecEnv):
             raise InputError(f"ExpertPolicy needs a gaingym environment, got {self.env}.")
         if wrapper := _rescaling_wrapper(env):
             raise InputError(
@@ -128,8 +128,10 @@ class ExpertPolicy(BasePolicy):
             )
 
     def _predict(self, observation: Any, deterministic: bool = False) -> torch.Tensor:
+        if isinstance(observation, dict):
+            observation = torch.cat([observation[key] for key in sorted(observation)], dim=-1)
         obs = observation.cpu().numpy()
-        if isinstance(self.env, Face):
+        if isinstance(self.env, Adapter):
             return torch.as_tensor(self.env.expert(obs))
         # Separate environments may each have their own gains, so each answers for its row.
         if len(obs) == self.env.num_envs:

@@ -14,7 +14,7 @@ from gymnasium.utils import RecordConstructorArgs
 from numpy.typing import ArrayLike
 
 from gaingym.checks import finite
-from gaingym.envs.face import Face
+from gaingym.envs.adapter import Adapter
 from gaingym.errors import InputError
 
 __all__ = ["ActionNoise", "Shove", "TorqueGust", "VelocityGust", "Wind"]
@@ -24,14 +24,14 @@ class _Layer:
     """One wrapper's disturbance. It acts only in steps taken through that wrapper."""
 
     def __init__(self, env: Any, settings: dict[str, Any]) -> None:
-        if not isinstance(face := getattr(env, "unwrapped", None), Face):
+        if not isinstance(adapter := getattr(env, "unwrapped", None), Adapter):
             raise InputError(
                 "This wrapper needs a gaingym environment or native batch. For other vector "
                 "environments, wrap each single environment or pass `disturbances=`."
             )
-        self.core = face.core
+        self.core = adapter.core
         beside = list(self.core.disturbances)
-        while env is not face:
+        while env is not adapter:
             if "_gaingym_layer" in vars(env):
                 beside.append(env._gaingym_layer.disturbance)
             env = env.venv if "venv" in vars(env) else env.env

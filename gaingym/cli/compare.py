@@ -1,40 +1,45 @@
 """`gaingym compare`."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from gaingym.cli.options import JsonFlag, assignments, given, parse
+from gaingym.cli.options import assignments, flags_of, given, parse
 from gaingym.cli.outcome import show
+from gaingym.control.gains import GAIN_KEYS
 from gaingym.errors import InputError
 from gaingym.study.runner import run_study
-from gaingym.study.settings import GAIN_KEYS, Settings
+from gaingym.study.settings import Settings
 from gaingym.study.study_file import Study
 
+_Flags: Any = flags_of(Settings)
 
-class Options(Settings):
+
+@dataclass(frozen=True, kw_only=True)
+class Options(_Flags):
     """Train learners in one setting, and measure why they fail."""
 
     learners: tuple[str, ...] | None = None
     """Any of expert kernel fourier bc dagger kernel-dagger dart kernel-dart ppo, or module:name.
     If not given, those of expert kernel bc dagger that can run here."""
     set: tuple[str, ...] = ()
-    """Learners' own settings, such as bc.batches=8000."""
-    seeds: int = 3
-    """How many times to repeat everything."""
+    """A learner's or a task's own settings, such as bc.batches=8000."""
+    seeds: int | None = None
+    """How many times to repeat everything; 3 if not given."""
     workers: int | None = None
     """Processes; one a core, up to 8, if not given."""
     out: Path | None = None
     """The folder to write; one under runs/ if not given."""
     overwrite: bool = False
     """Replace the tables and report of another run in that folder."""
-    as_json: JsonFlag = False
+    json: bool = False
     """Print the rows of results.csv as JSON."""
 
 
 def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "compare", argv)
-    raw = options.model_dump(include=given(argv, [*Settings.model_fields, "learners", "seeds"]))
-    raw = assignments(options.set, raw)
+    raw = assignments(options.set, given(options, [*Settings.model_fields, "learners", "seeds"]))
     for key in GAIN_KEYS:
         if isinstance(raw.get(key), list):
             raise InputError(
@@ -43,4 +48,4 @@ def main(argv: list[str]) -> int:
             )
     study = Study.parse(raw, "gaingym compare")
     run = run_study(study, options.out, worker_count=options.workers, overwrite=options.overwrite)
-    return show(run, options.as_json)
+    return show(run, options.json)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from gaingym.data.columns import printable
-from gaingym.study.progress import progress, say
+from gaingym.progress import progress, say
 
 
 def print_notes(notes: Iterable[str]) -> None:

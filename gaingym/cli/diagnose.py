@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from gaingym.analysis.diagnose.diagnosis import diagnose
 from gaingym.cli.data_options import print_notes
 from gaingym.cli.options import parse, print_json, print_table
-from gaingym.data import Columns, diagnose, read
+from gaingym.data import Columns, read
 from gaingym.files import refuse_existing
-from gaingym.study.progress import say
-from gaingym.study.report import diagnose as report
+from gaingym.progress import say
+from gaingym.report import diagnose as report
 
 
 @dataclass(frozen=True, kw_only=True)

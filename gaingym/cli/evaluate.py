@@ -1,22 +1,24 @@
 """`gaingym evaluate`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from gaingym.cli.options import ForeignPolicyOptions, JsonFlag, given, parse
+from gaingym.cli.options import parse
 from gaingym.cli.outcome import show
+from gaingym.cli.policy_options import PolicyOptions
+from gaingym.progress import say
 from gaingym.study.clips import check_clip, watch, write_clip
-from gaingym.study.evaluation import deploy, evaluate
-from gaingym.study.progress import say
-from gaingym.study.settings import EnvSettings
+from gaingym.study.evaluation import evaluate
 
 
-class Options(ForeignPolicyOptions, EnvSettings):
+@dataclass(frozen=True, kw_only=True)
+class Options(PolicyOptions):
     """Measure or watch a policy. One saved by gaingym defaults to its training settings."""
 
     policy: Positional[str]
-    """A policy saved by gaingym, Stable-Baselines3 or imitation, or module:function."""
+    """A file of gaingym, Stable-Baselines3 or imitation, module:function or module:Class."""
     episodes: int = 200
     """Runs to measure, for each seed."""
     seeds: int = 1
@@ -29,15 +31,14 @@ class Options(ForeignPolicyOptions, EnvSettings):
     """The folder to write; one under runs/ if not given."""
     overwrite: bool = False
     """Replace a clip, or the tables and report of another run."""
-    as_json: JsonFlag = False
+    json: bool = False
     """Print the rows of results.csv as JSON."""
 
 
 def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "evaluate", argv)
-    values = options.model_dump(include=given(argv, [*EnvSettings.model_fields, "episodes"]))
-    deployment = deploy(options.policy, values, options.trained(), options.vec_normalize)
+    deployment = options.deploy(options.policy, episodes=options.episodes)
     setup = deployment.cell.setup()
     if options.video is not None:
         check_clip(setup, options.video, options.overwrite)
@@ -48,4 +49,4 @@ def main(argv: list[str]) -> int:
     if options.video is not None:
         write_clip(setup, deployment.policy, options.video)
         say(f"Wrote {options.video}")
-    return show(run, options.as_json)
+    return show(run, options.json)

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import tyro
 
+from gaingym.analysis.identify.identification import identify
 from gaingym.cli.data_options import print_notes, with_progress
 from gaingym.cli.options import parse, print_json, print_table
-from gaingym.data import Columns, identify, read
+from gaingym.data import Columns, read
 from gaingym.files import refuse_existing
-from gaingym.study.report import identify as report
+from gaingym.report import identify as report
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,30 +1,68 @@
 """Flag parsing and printing that the commands share."""
 
 import json
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+from dataclasses import field, make_dataclass
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import tyro
-from pydantic import BaseModel, ConfigDict
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from gaingym.errors import InputError
-from gaingym.study.progress import say
+from gaingym.progress import say
 
 Options = TypeVar("Options")
-JsonFlag = Annotated[bool, tyro.conf.arg(name="json")]
-"""`--json`, for a field that cannot be so named because pydantic has a method of that name."""
+_FLAG_TYPES = {"execute": int | Literal["all"], "ensemble": float | Literal["off"]}
+
+
+def flags_of(model: Any) -> Any:
+    """A base class for a command's options, with a flag for each setting. Unused flags are None."""
+    made = []
+    for name, one in model.model_fields.items():
+        hint = "" if one.default is None else f"(default: {one.default})"
+        flag = tyro.conf.arg(help=one.description, help_behavior_hint=hint)
+        kind: Any = _FLAG_TYPES.get(name, one.annotation)
+        marked = Annotated[kind | None, flag, tyro.conf.FlagConversionOff]
+        made.append((name, marked, field(default=None)))
+    return make_dataclass("Flags", made, frozen=True, kw_only=True)
+
+
+def given(options: Any, names: Iterable[str]) -> dict[str, Any]:
+    """The values of those of the flags `names` that were used."""
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
 def parse(kind: type[Options], command: str, argv: list[str]) -> Options:
-    """A command's options from its arguments. Subclass `EnvSettings` to get the arm's flags."""
+    """A command's options from its arguments."""
     config = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
-    return tyro.cli(kind, prog=f"gaingym {command}", args=_merged(kind, argv), config=config)
+    words = _merged(kind, _with_switches_spelled_out(kind, argv))
+    return tyro.cli(kind, prog=f"gaingym {command}", args=words, config=config)
+
+
+def _flag_type(kind: Any, flag: str) -> Any:
+    for name in flag[2:].replace("-", "_").split("."):
+        kind = get_type_hints(kind).get(name) if isinstance(kind, type) else None
+    return kind
+
+
+def _with_switches_spelled_out(kind: type, argv: list[str]) -> list[str]:
+    """A setting that is true or false may be `--name`, `--no-name` or `--name false`."""
+    words, rest = [], list(argv)
+    while rest:
+        flag, equals, value = (word := rest.pop(0)).partition("=")
+        name = re.sub(r"^--no[-_]", "--", flag)
+        if not word.startswith("--") or _flag_type(kind, name) != bool | None:
+            words.append(word)
+        elif equals or (name == flag and rest and rest[0].lower() in ("true", "false")):
+            words += [flag, (value or rest.pop(0)).capitalize()]
+        else:
+            words += [name, str(name == flag)]
+    return words
 
 
 def _merged(kind: type, argv: list[str]) -> list[str]:
@@ -42,7 +80,10 @@ def _merged(kind: type, argv: list[str]) -> list[str]:
     repeated = {flag: lists for flag, lists in uses.items() if len(lists) > 1}
     joined = []
     for flag, lists in repeated.items():
-        item = _item_type(kind, flag)
+        taken = _flag_type(kind, flag)
+        item = next(
+            (get_args(t)[0] for t in (taken, *get_args(taken)) if get_origin(t) is tuple), None
+        )
         if item is float and any(values != lists[0] for values in lists):
             raise InputError(f"{flag} is given twice. Give one number, or one a joint, after it.")
         if item in (str, int):
@@ -50,20 +91,6 @@ def _merged(kind: type, argv: list[str]) -> list[str]:
         elif lists[0][:1] != lists[-1][:1]:
             say(f"{flag} is given more than once, and the last counts.")
     return [*argv, *joined]
-
-
-def _item_type(kind: Any, flag: str) -> Any:
-    """The type of the items that a flag takes, or None if it takes no list."""
-    for name in flag[2:].replace("-", "_").split("."):
-        kind = get_type_hints(kind).get(name) if isinstance(kind, type) else None
-    lists = [one for one in (kind, *get_args(kind)) if get_origin(one) is tuple]
-    return get_args(lists[0])[0] if lists else None
-
-
-def given(argv: list[str], names: Iterable[str]) -> set[str]:
-    """Which of the fields `names` have a flag among the arguments."""
-    flags = {word.partition("=")[0][2:].replace("-", "_") for word in argv if word.startswith("--")}
-    return flags & set(names)
 
 
 def assignments(words: Iterable[str], flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,28 +105,6 @@ def assignments(words: Iterable[str], flags: Mapping[str, Any]) -> dict[str, Any
         if found.setdefault(key, value) != value:
             raise InputError(f"{key} is set twice, to {found[key]!r} and to {value!r}.")
     return found
-
-
-class ForeignPolicyOptions(BaseModel):
-    """What a policy from elsewhere cannot say of itself."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True)
-
-    vec_normalize: Path | None = None
-    """A zip's VecNormalize statistics, if they do not lie beside it, or `off` for none."""
-    trained_kp: tuple[float, ...] | None = None
-    """The Kp whose action range it was trained with; the one in use if not given."""
-    trained_kd: tuple[float, ...] | None = None
-    """The same for Kd."""
-    trained_control_hz: float | None = None
-    """The rate that it was trained at; that in its file, or else 20, if not given."""
-    trained_delay: float | None = None
-    """The delay that it was trained with; that in its file, or else 0, if not given."""
-
-    def trained(self) -> dict[str, Any]:
-        """The settings that it was trained with, as far as they are given."""
-        values = self.model_dump(exclude_none=True).items()
-        return {k.removeprefix("trained_"): v for k, v in values if k.startswith("trained_")}
 
 
 def print_json(value: Any) -> None:

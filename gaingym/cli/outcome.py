@@ -1,8 +1,9 @@
 """Print a finished run."""
 
+from gaingym.analysis.pooling import by_grid, is_one_setting
 from gaingym.cli.options import print_json, print_table
-from gaingym.study.progress import say
-from gaingym.study.report import tables, words
+from gaingym.progress import say
+from gaingym.report import summary, tables
 from gaingym.study.runner import Run
 
 _MOST_ROWS = 60
@@ -12,21 +13,20 @@ def show(run: Run, as_json: bool) -> int:
     """Print the figures, and return the exit status: 1 if any cell failed."""
     errors = run.store.errors
     if as_json:
-        advice = [words.advice(one) for one in run.advice]
+        advice = [summary.advice(one) for one in run.advice]
         print_json({"out": str(run.store.out), "results": run.rows(), "advice": advice})
     else:
-        if len(run.study.grids) == 1 and not run.study.grids[0].axes:
+        if is_one_setting(run.pooled):
             print_table(*tables.side_by_side(run.pooled, brief=True))
-            print(words.held(run.pooled))
-            print(*words.missing(run.pooled, tables.BRIEF), sep="\n")
+            print(summary.held(run.pooled))
+            print(*summary.missing(run.pooled, tables.BRIEF), sep="\n")
         elif len(run.pooled) <= _MOST_ROWS:
-            for grid in run.study.grids:
-                pooled = [one for one in run.pooled if one.entry.grid is grid]
-                print_table(*tables.by_point(pooled, brief=True), title=grid.title)
-                print(words.held(pooled))
-        print(words.sample_sizes(run.pooled))
+            for pooled in by_grid(run.pooled):
+                print_table(*tables.by_point(pooled, brief=True), title=pooled[0].grid.title)
+                print(summary.held(pooled))
+        print(summary.sample_sizes(run.pooled))
         for one in run.advice:
-            print("\n" + words.advice(one))
+            print("\n" + summary.advice(one))
             print_table(*tables.advice(one))
         print(f"\nWrote {run.store.out / 'results.csv'} and {run.store.out / 'report.html'}")
     if errors:

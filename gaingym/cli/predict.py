@@ -1,7 +1,6 @@
 """`gaingym predict`: what the theory says of an arm and its gains."""
 
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,11 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from gaingym.analysis.predict.prediction import Prediction, predict
+from gaingym.analysis.predict.question import Question
 from gaingym.cli.options import parse
-from gaingym.study import prediction_files
-from gaingym.study.prediction import Prediction, predict
-from gaingym.study.prediction_question import Question
+from gaingym.progress import SlowProgress
+from gaingym.report import predict as report
 
 # Each row's key and title; {u} is the unit of a joint's position.
 _ROWS = {
@@ -45,31 +45,19 @@ class Arguments(Question):
     """Print the figures as JSON."""
 
 
-class _Progress:
-    """A line on stderr every few seconds, so that quick work prints nothing."""
-
-    def __init__(self) -> None:
-        self._last = time.monotonic()
-
-    def __call__(self, task: str, share: float) -> None:
-        if time.monotonic() - self._last > 3:
-            self._last = time.monotonic()
-            print(f"{task}: {share:.0%}", file=sys.stderr, flush=True)
-
-
 def main(argv: list[str]) -> int:
     """Exit status 1 if a simulation was asked for and could not be run."""
     arguments = parse(Arguments, "predict", argv)
     if arguments.out:
-        prediction_files.check_folder(arguments.out, arguments.overwrite)
-    prediction = predict(arguments, _Progress())
+        report.check_folder(arguments.out, arguments.overwrite)
+    prediction = predict(arguments, SlowProgress())
     if arguments.json:
-        print(prediction_files.as_json(prediction))
+        print(report.as_json(prediction))
     else:
         _print(prediction)
     if arguments.out:
         print(f"Drawing the plots in {arguments.out}", file=sys.stderr)
-        prediction_files.save(prediction, arguments.out, arguments.overwrite)
+        report.save(prediction, arguments.out, arguments.overwrite)
     return int(any("simulation" in s.figures["missing"] for s in prediction.settings))
 
 

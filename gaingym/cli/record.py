@@ -1,22 +1,23 @@
 """`gaingym record`: write the expert's or a policy's episodes as a dataset."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
-from gaingym.cli.options import ForeignPolicyOptions, JsonFlag, given, parse, print_json
-from gaingym.data import record, write
+from gaingym.cli.options import parse, print_json
+from gaingym.cli.policy_options import PolicyOptions
+from gaingym.data import write
 from gaingym.data.folders import check_destination
-from gaingym.data.recording import Purpose
 from gaingym.data.writing import Format
 from gaingym.measure.intervals import rate
-from gaingym.study.evaluation import deploy
-from gaingym.study.progress import say
-from gaingym.study.settings import EnvSettings
+from gaingym.measure.recording import Purpose, record
+from gaingym.progress import say
+from gaingym.study.settings import RunSettings
 
 
-class Options(ForeignPolicyOptions, EnvSettings):
+@dataclass(frozen=True, kw_only=True)
+class Options(PolicyOptions):
     """Write the expert's or a policy's episodes as a dataset."""
 
     out: Path
@@ -24,7 +25,7 @@ class Options(ForeignPolicyOptions, EnvSettings):
     format: Format = "minari"
     """LeRobot is written as v3.0."""
     policy: str = "expert"
-    """expert, a saved policy, a Stable-Baselines3 zip, or module:function."""
+    """expert, a saved policy, a Stable-Baselines3 zip, module:function or module:Class."""
     episodes: int = 20
     """How many to record."""
     seed: int = 0
@@ -36,21 +37,23 @@ class Options(ForeignPolicyOptions, EnvSettings):
     """The gust's size. If not given, demonstrations are calm and runs meet compare's gust."""
     overwrite: bool = False
     """Replace a dataset that gaingym wrote in that folder."""
-    as_json: JsonFlag = False
+    json: bool = False
     """Print the summary as JSON."""
 
 
 def main(argv: list[str]) -> int:
     options = parse(Options, "record", argv)
     check_destination(options.out, overwrite=options.overwrite)
-    flags = options.model_dump(include=given(argv, EnvSettings.model_fields))
-    settings, policy = EnvSettings.parse(flags), None
-    if options.policy != "expert":
-        deployment = deploy(options.policy, flags, options.trained(), options.vec_normalize)
+    if options.policy == "expert":
+        settings, policy = RunSettings.parse(options.settings()), None
+    else:
+        deployment = options.deploy(options.policy)
         settings, policy = deployment.cell.settings, deployment.policy
         say(deployment.note)
     calm = options.gust is None and (options.purpose or ("runs" if policy else "demos")) != "runs"
     setup = settings.setup(0.0 if calm else None)
+    if policy is not None and policy.settings:
+        setup = setup.changed(observation="state")
     say(f"Recording {options.episodes:,} episodes")
     episodes = record(
         setup,
@@ -61,9 +64,16 @@ def main(argv: list[str]) -> int:
         purpose=options.purpose,
     )
     say(f"Writing {episodes.steps:,} steps")
-    write(episodes, options.out, options.format, arm=settings.arm, overwrite=options.overwrite)
+    write(
+        episodes,
+        options.out,
+        options.format,
+        arm=settings.arm,
+        task=settings.task,
+        overwrite=options.overwrite,
+    )
     success = rate([np.array([episode.success for episode in episodes])])
-    if options.as_json:
+    if options.json:
         counts = {"episodes": len(episodes), "steps": episodes.steps}
         print_json({"version": 1, "out": str(options.out), **counts, "success": asdict(success)})
     else:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import tyro
 
+from gaingym.analysis.retarget.retargeting import CHANGEABLE, Method, retarget
 from gaingym.cli.data_options import print_notes, with_progress
 from gaingym.cli.options import parse, print_json, print_table
-from gaingym.data import Columns, read, retarget, write
+from gaingym.data import Columns, read, write
 from gaingym.data.episodes import ActionMode
 from gaingym.data.folders import check_destination
-from gaingym.data.retargeting import CHANGEABLE, Method
 from gaingym.data.writing import Format
 from gaingym.errors import InputError
 
@@ -36,8 +36,12 @@ class Options:
     """The new rate, at most the old one."""
     delay: float | None = None
     """Seconds from command to effect."""
+    gravity_compensation: bool | None = None
+    """Whether the new controller holds the arm's weight."""
     arm: str | None = None
     """The arm's MJCF file, if it is not built in. A log from elsewhere always needs its arm."""
+    task: str | None = None
+    """The task's module:Class, if the dataset was recorded on one."""
     method: Method = "held-step"
     """Invert the held step, or use target = q + (τ + Kd q̇) / Kp."""
     format: Format | None = None
@@ -58,11 +62,19 @@ def main(argv: list[str]) -> int:
         read(options.dataset, options.log),
         method=options.method,
         arm=options.arm,
+        task=options.task,
         progress=partial(with_progress, "Retargeting steps"),
         **{name: getattr(options, name) for name in CHANGEABLE},
     )
     format = options.format or ("lerobot" if (options.dataset / "meta").is_dir() else "minari")
-    write(result.episodes, options.out, format, arm=options.arm, overwrite=options.overwrite)
+    write(
+        result.episodes,
+        options.out,
+        format,
+        arm=options.arm,
+        task=options.task,
+        overwrite=options.overwrite,
+    )
     print_notes(result.episodes.notes)
     figures = {
         "success": ("success of the replay", ".1%", "episodes"),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from gaingym.cli.options import JsonFlag, assignments, parse
+from gaingym.cli.options import assignments, parse
 from gaingym.cli.outcome import show
 from gaingym.study.runner import run_study
 from gaingym.study.study_file import Study
@@ -32,7 +32,7 @@ class Options:
     """Forecast every cell, and run episodes only in the promising ones."""
     overwrite: bool = False
     """Replace the tables and report even if this study drops results that they hold."""
-    as_json: JsonFlag = False
+    json: bool = False
     """Print the rows of results.csv and the advice as JSON."""
 
 
@@ -49,4 +49,4 @@ def main(argv: list[str]) -> int:
         screen=options.screen,
         overwrite=options.overwrite,
     )
-    return show(run, options.as_json)
+    return show(run, options.json)

@@ -1,12 +1,8 @@
-"""Episodes in memory, datasets in and out, and what can be learnt from recordings alone."""
+"""Episodes in memory, and datasets in and out."""
 
 from gaingym.data.columns import Columns
-from gaingym.data.diagnosis import diagnose
 from gaingym.data.episodes import Episode, Episodes, Metadata
-from gaingym.data.identification import identify
 from gaingym.data.reading import read
-from gaingym.data.recording import record
-from gaingym.data.retargeting import retarget
 from gaingym.data.trajectories import from_trajectories, to_trajectories
 from gaingym.data.writing import make_env, write
 
@@ -15,13 +11,9 @@ __all__ = [
     "Episode",
     "Episodes",
     "Metadata",
-    "diagnose",
     "from_trajectories",
-    "identify",
     "make_env",
     "read",
-    "record",
-    "retarget",
     "to_trajectories",
     "write",
 ]

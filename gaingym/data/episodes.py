@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
 
-from gaingym.errors import InputError
+from gaingym.errors import InputError, unknown_name
+from gaingym.registry import TASKS
 from gaingym.sim.mjcf import BUILT_IN
 
 ActionMode = Literal["absolute", "delta", "velocity"]
@@ -39,6 +40,19 @@ class Metadata(BaseModel):
     policy: str | None = None
     """Who acted: "expert", or a policy's name."""
     seed: int | None = None
+
+    def named_task(self, task: str | None = None) -> str:
+        """`task`, safe to load. A module is imported only if the user names it."""
+        if self.task is None:
+            raise InputError("These episodes were not recorded in a gaingym environment.")
+        if task is None and ":" in self.task:
+            raise InputError(
+                f"The dataset names the task {self.task!r}, and a dataset may not make gaingym "
+                "import a module. Pass that task yourself, with --task."
+            )
+        if task is None and self.task not in TASKS:
+            raise unknown_name("task", self.task, TASKS)
+        return task or self.task
 
     def environment(self, arm: str | None = None) -> dict[str, Any]:
         """`env_kwargs`, safe to build from. A file is opened only if the user names it as `arm`."""

@@ -15,8 +15,8 @@ import filelock
 from gaingym.errors import InputError
 from gaingym.files import PARTIAL
 
-STAMP = "gaingym.json"
-# All that gaingym writes beside the stamp, in each format. The first file counts the episodes.
+SIDECAR = "gaingym.json"
+# All that gaingym writes beside the sidecar, in each format. The first file counts the episodes.
 _LAYOUTS = (
     ("data/metadata.json", "data/main_data.hdf5"),
     (
@@ -35,7 +35,7 @@ _NOT_LOCKED = (OSError, NotImplementedError)
 def inside(root: Path, path: Path) -> Path:
     """`path`, unless a link takes it out of the dataset's folder."""
     resolved = path.resolve()
-    # The Hugging Face cache keeps a snapshot's files as links into the repository's blobs.
+    # The Hugging Adapter cache keeps a snapshot's files as links into the repository's blobs.
     snapshot = root.resolve().parent
     in_cache = snapshot.name == "snapshots" and resolved.parent == snapshot.parent / "blobs"
     if not (in_cache or resolved.is_relative_to(root.resolve())):
@@ -64,8 +64,8 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
     """Refuse a place that is taken. Even when asked, replace only files that gaingym wrote."""
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
-    stamp = _json_or_nothing(path, STAMP)
-    if stamp.get("version") != 1 or not isinstance(stamp.get("endings"), list):
+    sidecar = _json_or_nothing(path, SIDECAR)
+    if sidecar.get("version") != 1 or not isinstance(sidecar.get("endings"), list):
         raise InputError(f"{path} exists and is not a dataset that gaingym wrote. Choose another.")
     if others := _foreign(path):
         more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
@@ -74,7 +74,7 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
             "write. Move them out, or choose another folder."
         )
     # Minari and LeRobot can add episodes to our files.
-    index, written = _layout(path)[0], len(stamp["endings"])
+    index, written = _layout(path)[0], len(sidecar["endings"])
     if (count := _json_or_nothing(path, index).get("total_episodes", written)) != written:
         raise InputError(
             f"Another tool changed {path}: {index} counts {count!r} episodes, and gaingym wrote "
@@ -98,7 +98,7 @@ def _layout(root: Path) -> tuple[str, ...]:
 
 def _foreign(root: Path) -> list[str]:
     """What a dataset's folder holds that gaingym does not write. It writes no links."""
-    files = {root / name for name in (STAMP, *_layout(root))}
+    files = {root / name for name in (SIDECAR, *_layout(root))}
     folders = {parent for file in files for parent in file.parents}
 
     def search(folder: Path) -> Iterator[str]:
@@ -168,7 +168,7 @@ def _clear(scratch: Path, target: Path) -> None:
     if old.exists():
         if new.exists() and not target.exists():  # stopped between the two renames
             old.rename(target)
-        elif new.exists() or not (target / STAMP).exists() or _foreign(old):
+        elif new.exists() or not (target / SIDECAR).exists() or _foreign(old):
             return
     shutil.rmtree(scratch, ignore_errors=True)
 

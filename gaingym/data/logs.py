@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from gaingym.data.breaks import JITTER, find_jumps, sampling_period
 from gaingym.data.columns import Columns, Table, not_numbers
+from gaingym.data.discontinuities import JITTER, find_jumps, sampling_period
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.errors import InputError
 

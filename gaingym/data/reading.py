@@ -10,7 +10,7 @@ import numpy as np
 
 from gaingym.data.columns import Columns, Table
 from gaingym.data.episodes import Episodes
-from gaingym.data.folders import STAMP
+from gaingym.data.folders import SIDECAR
 from gaingym.data.logs import assemble
 from gaingym.errors import GaingymError, InputError, missing_extra
 
@@ -39,7 +39,7 @@ def read(path: str | os.PathLike[str], columns: Columns | None = None) -> Episod
             f"Cannot read {path}. It is truncated or damaged: {type(error).__name__}: "
             f"{str(error).strip()!r}"
         ) from error
-    if (path / STAMP).is_file() and columns and _column_choices(columns) != _column_choices(None):
+    if (path / SIDECAR).is_file() and columns and _column_choices(columns) != _column_choices(None):
         note = "gaingym wrote this dataset, so the options for columns, time and mode do not apply."
         return replace(episodes, notes=(*episodes.notes, note))
     return episodes
@@ -66,21 +66,21 @@ def needs_data_extra(job: str) -> Iterator[None]:
 def _read(path: Path, columns: Columns) -> Episodes:
     suffix = path.suffix.lower()
     if (path / "meta/info.json").is_file():
-        from gaingym.data.lerobot_format import read_lerobot
+        from gaingym.data.formats.lerobot import read_lerobot
 
         return read_lerobot(path, columns)
     if (path / "data/metadata.json").is_file():
-        from gaingym.data.minari_format import read_minari
+        from gaingym.data.formats.minari import read_minari
 
         return read_minari(path, columns)
     if path.is_dir():
         raise InputError("It has neither LeRobot's meta/info.json nor Minari's data/metadata.json.")
     if suffix in (".hdf5", ".h5"):
-        from gaingym.data.hdf5 import read_hdf5
+        from gaingym.data.formats.hdf5 import read_hdf5
 
         return read_hdf5(path, columns)
     if suffix in (".csv", ".tsv", ".txt"):
-        from gaingym.data.csv_log import read_csv
+        from gaingym.data.formats.csv import read_csv
 
         return read_csv(path, columns)
     if suffix == ".npz":

@@ -1,54 +1,46 @@
 """Episodes from gaingym's own environments, however they were collected."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from gaingym.data.episodes import Episode, Metadata
 from gaingym.envs.core import Core
+from gaingym.envs.settings import plain
 from gaingym.errors import InputError
-from gaingym.learning.job import input_columns
+from gaingym.tasks.loading import task_name
+
+# The task and the gusts have fields of their own, and the rest do not change the episodes.
+_APART = ("task", "gust", "disturbances", "threads", "observation")
 
 
-def describe(core: Core, task: str, env_kwargs: Mapping[str, Any], **more: Any) -> Metadata:
-    """The metadata of episodes run on `core`, which was built from `task` and `env_kwargs`."""
-    if any(env_kwargs.get(name) is not None for name in ("kp_range", "kd_range")):
+def describe(core: Core, **more: Any) -> Metadata:
+    """The metadata of episodes run on `core`."""
+    settings = core.settings
+    if settings.kp_range is not None or settings.kd_range is not None:
         raise InputError("A dataset has one set of gains, so they cannot be drawn from a range.")
     units = ["rad" if hinge else "m" for hinge in core.arm.hinges]
-    per_second = "/s" if core.sim.mode == "velocity" else ""
-    apart = ("task", "gust", "disturbances", "render_mode", "threads")
-    disturbances = list(env_kwargs.get("disturbances", ()))
-    if np.any(env_kwargs.get("gust", 0)):
-        disturbances.insert(0, {"kind": "torque", "std": _plain(env_kwargs["gust"])})
-    columns, widths = input_columns(core, "positions")
+    gusts = [{"kind": "torque", "std": settings.gust}] if np.any(settings.gust) else []
+    columns, widths = core.observer.policy_inputs()
     return Metadata(
         joint_names=tuple(core.arm.joint_names),
-        control_hz=float(env_kwargs.get("control_hz", 1 / core.sim.dt)),
-        action_mode=core.sim.mode,  # type: ignore[arg-type]
+        control_hz=settings.control_hz,
+        action_mode=settings.action_mode,  # type: ignore[arg-type]
         position_units=tuple(units),
-        command_units=tuple(unit + per_second for unit in units),
+        command_units=tuple(unit + core.mode.unit for unit in units),
         kp=tuple(core.sim.kp[0]),
         kd=tuple(core.sim.kd[0]),
-        task=task,
-        env_kwargs={key: _plain(value) for key, value in env_kwargs.items() if key not in apart},
-        disturbances=tuple(disturbances),
+        task=task_name(settings.task),
+        env_kwargs=settings.plain(core.given().keys() - _APART),
+        disturbances=plain([*gusts, *settings.disturbances]),
         bandwidths=dict(zip(columns.tolist(), widths.tolist(), strict=True)),
         **more,
     )
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, tuple | list):
-        return [_plain(item) for item in value]
-    return value.__fspath__() if hasattr(value, "__fspath__") else value
-
-
 def from_actions(core: Core, observations: np.ndarray, actions: np.ndarray, **more: Any) -> Episode:
     """An episode from `observations` (T + 1, width) and `actions` (T, joints) in [-1, 1]."""
-    expected = (len(core.obs.T), core.arm.n)
+    expected = (core.observer.width, core.arm.n)
     found = (*observations.shape[1:], *actions.shape[1:])
     if found != expected:
         raise InputError(

@@ -45,13 +45,10 @@ def to_trajectories(episodes: Episodes, *, executed: bool = False, arm: str | No
 
 def from_trajectories(trajectories: Iterable[Any], env: gymnasium.Env) -> Episodes:
     """Episodes from trajectories that were run in `env`, a gaingym environment."""
-    face: Any = getattr(env, "unwrapped", None)
-    if not hasattr(face, "core") or getattr(face, "spec", None) is None:
+    adapter: Any = getattr(env, "unwrapped", None)
+    if not hasattr(adapter, "core") or adapter.core.num_envs > 1:
         raise InputError("Expected one gaingym environment, made with gymnasium.make.")
-    core, arguments = face.core, dict(face.spec.kwargs)
-    # The gains may have been set since the environment was made.
-    arguments.pop("damping_ratio", None)
-    arguments |= {"kp": core.sim.kp[0], "kd": core.sim.kd[0]}
+    core = adapter.core
     episodes = [
         from_actions(
             core,
@@ -62,4 +59,4 @@ def from_trajectories(trajectories: Iterable[Any], env: gymnasium.Env) -> Episod
         )
         for trajectory in trajectories
     ]
-    return Episodes(episodes, describe(core, arguments["task"], arguments))
+    return Episodes(episodes, describe(core))

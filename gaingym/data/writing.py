@@ -7,12 +7,12 @@ from typing import Literal, get_args
 
 import gymnasium
 
-from gaingym import ENVIRONMENTS
 from gaingym.data.episodes import Episodes, Metadata
 from gaingym.data.folders import staged
 from gaingym.data.reading import needs_data_extra
-from gaingym.data.stamp import Stamp
+from gaingym.data.sidecar import Sidecar
 from gaingym.errors import InputError, unknown_name
+from gaingym.registry import id_of
 
 Format = Literal["minari", "lerobot"]
 
@@ -23,12 +23,13 @@ def write(
     format: Format = "minari",
     *,
     arm: str | None = None,
+    task: str | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write the folder `path`, whole or not at all, as Minari or as LeRobot v3.0.
 
     Args:
-        arm: for Minari, the arm's MJCF file again if it is not built in.
+        arm, task: for Minari, the arm's MJCF file and the task's `module:Class` again, if any.
         overwrite: replace a dataset that gaingym wrote there. Nothing else is ever replaced.
     """
     if format not in get_args(Format):
@@ -39,28 +40,26 @@ def write(
     needs_env = format == "minari" and episodes.metadata.task is not None
     with (
         needs_data_extra(f"Writing {format}"),
-        make_env(episodes.metadata, arm) if needs_env else nullcontext() as env,
+        make_env(episodes.metadata, arm, task) if needs_env else nullcontext() as env,
         staged(path, overwrite=overwrite) as folder,
     ):
         if format == "lerobot":
-            from gaingym.data.lerobot_format import write_lerobot
+            from gaingym.data.formats.lerobot import write_lerobot
 
             write_lerobot(episodes, folder)
         else:
-            from gaingym.data.minari_format import write_minari
+            from gaingym.data.formats.minari import write_minari
 
             write_minari(episodes, folder, path.resolve().name, env)
-        Stamp.of(episodes).write(folder)
+        Sidecar.of(episodes).write(folder)
 
 
-def make_env(metadata: Metadata, arm: str | None = None) -> gymnasium.Env:
-    """The environment in which episodes were recorded, with its disturbances."""
-    ids = {task: id for id, task in ENVIRONMENTS.items()}
-    if metadata.task is None:
-        raise InputError("These episodes were not recorded in a gaingym environment.")
-    if metadata.task not in ids:
-        raise unknown_name("task", metadata.task, ids)
-    arguments = metadata.environment(arm)
+def make_env(metadata: Metadata, arm: str | None = None, task: str | None = None) -> gymnasium.Env:
+    """The environment in which episodes were recorded, with its disturbances.
+
+    An `arm` from a file and a `task` from a module must be named again.
+    """
+    task, arguments = metadata.named_task(task), metadata.environment(arm)
     if metadata.disturbances:
         arguments["disturbances"] = list(metadata.disturbances)
-    return gymnasium.make(ids[metadata.task], **arguments)
+    return gymnasium.make(id_of(task), task=task, **arguments)

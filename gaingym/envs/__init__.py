@@ -1,1 +1,1 @@
-"""One batched core, and the thin faces that Gymnasium and Stable-Baselines3 see."""
+"""One batched core, and the adapters that Gymnasium and Stable-Baselines3 see."""

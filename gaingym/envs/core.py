@@ -1,25 +1,31 @@
-"""The batched environment behind every face. It speaks in physical commands."""
+"""The batched environment behind every adapter. It speaks in physical commands."""
 
 import copy
-import inspect
 import os
 from collections.abc import Mapping, Sequence
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaingym.checks import Array, finite, per_joint, whole
-from gaingym.envs.gains import Gains
-from gaingym.errors import InputError, unknown_name
-from gaingym.sim import mjcf, streams
+from gaingym.checks import Array, per_joint, whole
+from gaingym.control.controller import Controller
+from gaingym.control.gains import Gains
+from gaingym.control.hold import Hold
+from gaingym.control.modes import MODES
+from gaingym.envs.observer import Observer
+from gaingym.envs.settings import EnvSettings, overlay
+from gaingym.errors import InputError, broken_contract
+from gaingym.sim import streams
 from gaingym.sim.arm import load_arm
 from gaingym.sim.disturbances import Disturbance, combine
-from gaingym.sim.servo import Servo, choose_substeps
+from gaingym.sim.scene import Scene
+from gaingym.sim.servo import Servo
 from gaingym.sim.simulator import Simulator
-from gaingym.tasks import TASKS
-from gaingym.tasks.base import State
+from gaingym.sim.substeps import choose_substeps
+from gaingym.tasks import Draws, Physics, State
+from gaingym.tasks.loading import find_task, is_ours, make_task
+from gaingym.tasks.state import joint_columns, lay_out
 
 MOST_SIMULATIONS = 200_000
 
@@ -33,19 +39,13 @@ class Outcome(NamedTuple):
     success: Array
 
 
-class Start(NamedTuple):
-    """How episodes begin: random keys (N,), qpos (N, nq), qvel (N, nv) and goals (N, any)."""
+class Starts(NamedTuple):
+    """How episodes begin: random keys (N,), qpos (N, nq), qvel (N, nv) and their values (N, k)."""
 
     keys: Array
     qpos: Array
     qvel: Array
-    goal: Array
-
-
-class _Rows(NamedTuple):
-    qpos: Array
-    qvel: Array
-    tip: Array
+    episode: Array
 
 
 class Core:
@@ -54,82 +54,70 @@ class Core:
     The arguments are those of the environments; see docs/environments.md.
 
     Attributes:
-        obs: the current observations, (N, d). Each step makes a new array.
-        steps: control steps since each simulation's reset, (N,).
+        state, obs: the current state, and the observations (N, d). Each step makes new ones.
+        keys, steps: each episode's random key, and its control steps so far; (N,).
         executed: the commands of the last step with their action noise, (N, n).
         centre, half_range: command = centre + half_range × action, each (1, n) or (N, n).
         horizon: the control step at which time runs out.
-        arguments: those that it was made with, by name.
     """
 
+    state: State
     obs: Array
     centre: Array
     half_range: Array
 
-    def __init__(
-        self,
-        task: str = "slalom",
-        num_envs: int = 1,
-        *,
-        arm: mjcf.Source = "planar2",
-        tip: str | None = None,
-        joints: Sequence[str] | None = None,
-        kp: ArrayLike | None = None,
-        kd: ArrayLike | None = None,
-        damping_ratio: ArrayLike | None = None,
-        kp_range: Sequence[ArrayLike] | None = None,
-        kd_range: Sequence[ArrayLike] | None = None,
-        observe_gains: bool = False,
-        control_hz: float = 20.0,
-        action_mode: str = "delta",
-        action_range: Sequence[ArrayLike] | None = None,
-        delay: float = 0.0,
-        gust: ArrayLike = 0.0,
-        disturbances: Sequence[Mapping[str, Any]] = (),
-        fixed_horizon: bool = False,
-        max_episode_steps: int | None = None,
-        threads: int | None = None,
-        **task_arguments: Any,
-    ) -> None:
-        given = dict(locals()) | task_arguments
-        if task not in TASKS:
-            raise unknown_name("task", task, TASKS)
-        for name in task_arguments:
-            if name not in task_argument_names(task):
-                raise unknown_name(f"{task} argument", name, argument_names(task))
-        self.arguments = {name: given.get(name) for name in argument_names(task)}
+    def __init__(self, task: str | type = "slalom", num_envs: int = 1, **arguments: Any) -> None:
+        self.settings = settings = EnvSettings.parse({"task": task, **arguments})
         self.num_envs = size = whole("num_envs", num_envs, 1, MOST_SIMULATIONS)
-        for name, flag in (("fixed_horizon", fixed_horizon), ("observe_gains", observe_gains)):
-            if flag not in (True, False):
-                raise InputError(f"{name} must be True or False, got {flag!r}.")
-        self.fixed_horizon, self.observe_gains = fixed_horizon, observe_gains
-        self.arm = load_arm(arm, tip, joints)
-        self.task = TASKS[task](self.arm, Simulator.period(control_hz), **task_arguments)
-        self.control_hz = float(control_hz)
-        self.horizon = self._check_horizon(max_episode_steps)
-        # Handing a few simulations to another thread costs more than it saves.
-        threads = min(cores(), 1 + size // 24) if threads is None else threads
-        threads = whole("threads", threads, 1, 1024)
-        self.sim = Simulator(
-            self.arm, self.task.build(), size, control_hz, action_mode, delay, threads
-        )
-        self.inertia = self.arm.inertia(self.task.start_pose)
-        self._pinned = None if action_range is None else self._check_range(action_range)
-        self._all = np.arange(size, dtype=np.int32)
-        self._gains = Gains(self.arm, self.inertia, size, action_mode)
-        self.set_gains(kp, kd, damping_ratio, kp_range, kd_range)
+        self.arm = arm = load_arm(settings.arm, settings.tip, settings.joints)
+        self.mode, self.dt = MODES[settings.action_mode], 1 / settings.control_hz
+        self.task = make_task(find_task(task), arm, self.dt, settings.task_arguments)
+        self.horizon = self._horizon()
+        self.inertia = arm.inertia(self.task.start_pose)
+        self.hold = Hold(settings.delay, self.dt, size, arm.n)
+        self.sim = self._simulator()
 
+        self._all = np.arange(size, dtype=np.int32)
+        self._gains = Gains(arm, self.inertia, size, self.mode.holds_position)
+        self.set_gains(
+            settings.kp, settings.kd, settings.damping_ratio, settings.kp_range, settings.kd_range
+        )
         self.disturbances: list[Disturbance] = []
-        gusts = [{"kind": "torque", "std": gust}] if finite("gust", gust).any() else []
-        for settings in (*gusts, *disturbances):
-            self.add_disturbance(settings)
+        gusts = [{"kind": "torque", "std": settings.gust}] if np.any(settings.gust) else []
+        for disturbance in (*gusts, *settings.disturbances):
+            self.add_disturbance(disturbance)
+
         self.keys = np.zeros(size, dtype=np.uint64)
         self.steps = np.zeros(size, dtype=int)
-        self.executed = np.zeros((size, self.arm.n))
-        self._ended, self._won = np.zeros((2, size), dtype=bool)
-        self._goal = np.zeros((size, self.task.start(self.keys[:1])[2].shape[1]))
-        self._width = (4 if observe_gains else 2) * self.arm.n + len(self.task.feature_names)
-        self.reset(np.zeros(size, dtype=int), np.zeros(size, dtype=int))
+        self.executed = np.zeros((size, arm.n))
+        self._ended = np.zeros(size, dtype=bool)
+        self._won = np.zeros(size, dtype=bool)
+        layout, width = lay_out(self.task.start(Draws(self.keys[:1])).episode)
+        self._episode = State(np.zeros((size, width)), layout)
+        self._place(self.draw(0, 0, size), self._all)
+        self.observer = Observer(self.task, settings, self._physics())
+        self.observe()
+
+    def _horizon(self) -> int:
+        steps = self.settings.max_episode_steps or self.task.steps
+        if self.task.succeeds_by_lasting and steps > self.task.steps:
+            raise InputError(
+                f"This task is won after {self.task.steps} steps, so max_episode_steps={steps} "
+                "cannot lengthen it. Give `steps`, or a longer `reference`."
+            )
+        return steps
+
+    def _simulator(self) -> Simulator:
+        settings, scene = self.settings, Scene(self.arm)
+        if not isinstance(servo := settings.servo or Servo(), Servo):
+            raise InputError(f"servo must be a gaingym.sim.servo.Servo, got {servo!r}.")
+        # Before the task adds its objects, whose weight is not the servo's to hold.
+        servo.install(scene, settings.gravity_compensation)
+        self.task.build(scene)
+        self._longest_substep = scene.longest_substep
+        # Handing a few simulations to another thread costs more than it saves.
+        threads = settings.threads or min(cores(), 1 + self.num_envs // 24)
+        return Simulator(scene, servo, self.num_envs, self.dt, self.mode.holds_position, threads)
 
     def add_disturbance(self, settings: Mapping[str, Any]) -> None:
         """Put one more disturbance in force."""
@@ -147,25 +135,6 @@ class Core:
                 f"got {settings!r}."
             ) from None
 
-    def _check_horizon(self, steps: int | None) -> int:
-        if steps is None:
-            return self.task.steps
-        steps = whole("max_episode_steps", steps, 1, 10**9)
-        if self.task.succeeds_by_lasting and steps > self.task.steps:
-            raise InputError(
-                f"This task is won after {self.task.steps} steps, so max_episode_steps={steps} "
-                "cannot lengthen it. Give `steps`, or a longer `reference`."
-            )
-        return steps
-
-    def _check_range(self, ends: Sequence[ArrayLike]) -> tuple[Array, Array]:
-        if not isinstance(ends, list | tuple | np.ndarray) or len(ends) != 2:
-            raise InputError(f"action_range must be a pair (low, high), got {ends!r}.")
-        low, high = (per_joint("action_range", end, self.arm.n)[None] for end in ends)
-        if (low >= high).any():
-            raise InputError(f"action_range must have low below high, got {ends!r}.")
-        return (low + high) / 2, (high - low) / 2
-
     def set_gains(
         self,
         kp: ArrayLike | None = None,
@@ -179,45 +148,52 @@ class Core:
         Each is one number, one a joint, or one row (1 or n wide) a simulation. Gains in a range
         are drawn at each simulation's next reset.
         """
+        given: dict[str, Any] = {"kp": kp, "kd": kd, "damping_ratio": damping_ratio}
+        given |= {"kp_range": kp_range, "kd_range": kd_range}
         gains = copy.copy(self._gains)
-        gains.update(kp, kd, damping_ratio, kp_range, kd_range)
+        gains.update(**given)
         # One physics step and one action range serve a whole range of gains. An action range that
         # followed the draw would undo it.
-        shares = product((0, 1), (0, 1)) if gains.drawn else [(0, 0)]
-        corners = [gains.at(*share) for share in shares]
-        substeps = np.max([self._substeps(*corner) for corner in corners], axis=0)
-        self._gains, self._draws_gains = gains, gains.drawn
-        for forms in (
-            {"kp": kp, "kp_range": kp_range},
-            {"kd": kd, "damping_ratio": damping_ratio, "kd_range": kd_range},
-        ):
-            if any(value is not None for value in forms.values()):
-                self.arguments.update(forms)
-        middle = gains.at(0.5, 0.5)
+        substeps = np.max([self._substeps(*corner) for corner in gains.corners], axis=0)
+        controllers = [self._controller(*corner) for corner in gains.corners]
+        self._set_range(np.max([self.task.command_limit(one) for one in controllers], axis=0))
+        self.controller = controllers[0]
         if gains.drawn:
-            middle = middle[0] * np.ones_like(self.sim.kp), middle[1] * np.ones_like(self.sim.kd)
-        self.servo = self._design(*middle)
-        self.sim.set_gains(self._all, *middle, substeps)
-        servos = [self._design(*corner) for corner in corners] if gains.drawn else [self.servo]
-        self._set_range(np.max([self.task.command_limit(servo) for servo in servos], axis=0))
+            middle = (np.broadcast_to(g, self.sim.kp.shape).copy() for g in gains.at(0.5, 0.5))
+            self.controller = self._controller(*middle)
+        self.sim.set_gains(self._all, self.controller.kp, self.controller.kd, substeps)
+        self._gains, self._draws_gains = gains, gains.drawn
+        changes = {name: value for name, value in given.items() if value is not None}
+        self.settings = EnvSettings.parse(overlay(self.given(), changes))
+
+    def given(self) -> dict[str, Any]:
+        """The arguments that would make this environment again, with the gains that it has now."""
+        return {name: v for name, v in self.settings if name in self.settings.model_fields_set}
 
     def _substeps(self, kp: Array, kd: Array) -> Array:
-        stiffness = kp * (self.sim.mode != "velocity")
+        stiffness = kp * self.mode.holds_position
         rows, index = np.unique(np.stack([stiffness, kd], axis=1), axis=0, return_inverse=True)
-        dt, longest = self.sim.dt, self.task.longest_substep
-        counts = [choose_substeps(self.arm, self.inertia, p, d, dt, longest) for p, d in rows]
+        limits = self.dt, self._longest_substep
+        counts = [choose_substeps(self.arm, self.inertia, p, d, *limits) for p, d in rows]
         return np.array(counts)[index.ravel()]
 
-    def _design(self, kp: Array, kd: Array) -> Servo:
-        sim = self.sim
-        return Servo.design(self.arm, self.inertia, kp, kd, sim.mode, sim.dt, sim.delay)
+    def _controller(self, kp: Array, kd: Array) -> Controller:
+        delay, sags = self.settings.delay, not self.settings.gravity_compensation
+        sags = sags and self.arm.most_gravity.max() > 1e-9
+        return Controller(
+            self.arm, self.inertia, kp, kd, mode=self.mode, dt=self.dt, delay=delay, sags=sags
+        )
 
-    def _set_range(self, half: Array) -> None:
-        centre = np.zeros((1, self.arm.n))
-        if self.sim.mode == "absolute":
-            centre = self.arm.span.mean(axis=1)[None]
-            half = half + np.ptp(self.arm.span, axis=1) / 2
-        self.centre, self.half_range = self._pinned or (centre, half)
+    def _set_range(self, reach: Array) -> None:
+        if (ends := self.settings.action_range) is None:
+            self.centre, self.half_range = self.mode.range(self.arm, reach)
+            return
+        if not isinstance(ends, list | tuple | np.ndarray) or len(ends) != 2:
+            raise InputError(f"action_range must be a pair (low, high), got {ends!r}.")
+        low, high = (per_joint("action_range", end, self.arm.n)[None] for end in ends)
+        if (low >= high).any():
+            raise InputError(f"action_range must have low below high, got {ends!r}.")
+        self.centre, self.half_range = (low + high) / 2, (high - low) / 2
 
     def to_command(self, action: Array) -> Array:
         """Actions (N, n), clipped to [-1, 1], as physical commands."""
@@ -227,14 +203,18 @@ class Core:
         """Physical commands (N, n) as actions. One out of range gives an action beyond 1."""
         return (command - self.centre) / self.half_range
 
-    def expert(self, obs: Array) -> Array:
-        """The expert's commands (M, n) for any observations (M, d), within the action range."""
-        if len(self.servo.kp) not in (1, len(obs)):
+    def expert(self, states: State | Array) -> Array:
+        """The expert's commands (M, n), within the action range, for states or observations."""
+        if not self.task.has_expert():
+            raise InputError(f"The task {type(self.task).__name__} has no expert.")
+        if not isinstance(states, State):
+            states = self.observer.state_of(states, with_tip=not is_ours(type(self.task)))
+        if len(self.controller.kp) not in (1, len(states)):
             raise InputError(
                 f"Gains differ between the {self.num_envs} simulations, so the expert needs one "
-                f"observation for each, got {len(obs)}."
+                f"observation for each, got {len(states)}."
             )
-        command = self.task.expert(obs, self.servo)
+        command = self.task.expert(states, self.controller)
         return np.clip(command, self.centre - self.half_range, self.centre + self.half_range)
 
     def reset(
@@ -252,92 +232,108 @@ class Core:
         size = self.num_envs if rows is None else len(rows)
         return self.begin(self.draw(seeds, episodes, size), rows, qpos, qvel)
 
-    def draw(self, seeds: ArrayLike, episodes: ArrayLike, size: int) -> Start:
+    def draw(self, seeds: ArrayLike, episodes: ArrayLike, size: int) -> Starts:
         """The starts of `size` episodes. It changes nothing, so it can be done ahead of time."""
-        keys = np.full(size, streams.episode_keys(seeds, episodes))
-        return Start(keys, *self.task.start(keys))
+        keys, model = np.full(size, streams.episode_keys(seeds, episodes)), self.sim.model
+        start = self.task.start(Draws(keys))
+        qpos, qvel = np.tile(model.qpos0, (size, 1)), np.zeros((size, model.nv))
+        qpos[:, : self.arm.n], qvel[:, : self.arm.n] = start.q, start.qd
+        episode = State(np.zeros((size, self._episode.values.shape[1])), self._episode.layout)
+        try:
+            for name, position in start.joints.items():
+                qpos[:, joint_columns(model, name)[0]] = position
+            for name in (*episode.layout, *start.episode):
+                setattr(episode, name, start.episode[name])
+        except (AttributeError, KeyError, ValueError):
+            wanted = "joints that `build` added, and the same values for every episode"
+            raise broken_contract(
+                f"{type(self.task).__name__}.start", wanted, vars(start)
+            ) from None
+        return Starts(keys, qpos, qvel, episode.values)
 
     def begin(
         self,
-        start: Start,
+        starts: Starts,
         rows: Array | None = None,
         qpos: ArrayLike | None = None,
         qvel: ArrayLike | None = None,
     ) -> Array:
         """`reset`, with starts that are already drawn. `qpos` and `qvel` are written into them."""
         rows = self._all if rows is None else rows
-        for name, given, drawn in (("qpos", qpos, start.qpos), ("qvel", qvel, start.qvel)):
+        for name, given, drawn in (("qpos", qpos, starts.qpos), ("qvel", qvel, starts.qvel)):
             if given is not None:
                 drawn[:, : self.arm.n] = per_joint(name, given, self.arm.n, len(rows))
-        if self._draws_gains:
-            kp, kd = self._gains.draw(start.keys, rows)
-            self.servo.assign(rows, self._design(kp, kd))
-            self.sim.set_gains(rows, kp, kd, self.sim.substeps[rows])
-        self.keys[rows], self._goal[rows], self.steps[rows] = start.keys, start.goal, 0
-        self._ended[rows] = self._won[rows] = False
-        self.sim.reset(rows, start.qpos, start.qvel)
+        self._place(starts, rows)
         if len(rows) == self.num_envs:
             return self.observe()
-        self.obs = self.obs.copy()
-        self.obs[rows] = self._read(_Rows(start.qpos, start.qvel, self.sim.tip[rows]), rows)
-        return self.obs
+        values, sim = self.state.values.copy(), self.sim
+        values[rows] = self.observer.read(self._physics(rows), sim.kp[rows], sim.kd[rows]).values
+        return self._show(State(values, self.state.layout))
+
+    def _place(self, starts: Starts, rows: Array) -> None:
+        if self._draws_gains:
+            kp, kd = self._gains.draw(starts.keys, rows)
+            self.controller.assign(rows, self._controller(kp, kd))
+            self.sim.set_gains(rows, kp, kd, self.sim.substeps[rows])
+        self.keys[rows], self._episode.values[rows] = starts.keys, starts.episode
+        self.steps[rows] = 0
+        self._ended[rows] = self._won[rows] = False
+        n = self.arm.n
+        self.hold.reset(rows, self.mode.target_at_rest(starts.qpos[:, :n], starts.qvel[:, :n]))
+        self.sim.reset(rows, starts.qpos, starts.qvel)
+
+    def _physics(self, rows: Array | None = None) -> Physics:
+        sim = self.sim
+        parts = sim.qpos, sim.qvel, sim.tip, self.steps, self._episode
+        return Physics(
+            sim.model, self.arm.n, *(parts if rows is None else [p[rows] for p in parts])
+        )
 
     def observe(self) -> Array:
-        """Read `obs` afresh from the simulations' state."""
-        self.obs = self._read(self.sim, slice(None))
-        return self.obs
+        """Read `state` and `obs` afresh from the physics."""
+        return self._show(self.observer.read(self._physics(), self.sim.kp, self.sim.kd))
 
-    def _read(self, state: State, rows: Array | slice) -> Array:
-        n, features = self.arm.n, self.task.features(state, self._goal[rows], self.steps[rows])
-        blocks = [state.qpos[:, :n], state.qvel[:, :n], *features]
-        if self.observe_gains:
-            blocks += [np.log1p(self.sim.kp[rows]), np.log1p(self.sim.kd[rows])]
-        # Without `out` the result would take its memory order from the blocks.
-        obs = np.empty((len(state.qpos), self._width))
-        return np.concatenate(blocks, axis=1, out=obs)
+    def _show(self, state: State) -> Array:
+        self.state, self.obs = state, self.observer.observe(state, self.keys, self.steps)
+        return self.obs
 
     def step(self, commands: Array, active: Array | None = None) -> Outcome:
         """Hold finite `commands` (N, n) for one period. Only `active` (N,) simulations move.
 
         An ending is final: later steps earn nothing, and report that same ending.
         """
-        if self.fixed_horizon:
+        sim, before, freezes = self.sim, self.state, self.settings.fixed_horizon
+        if freezes:
             active = ~self._ended if active is None else active & ~self._ended
         torque = force = None
         if self.disturbances:
-            noise, torque, force = combine(self.disturbances, self.sim.kd, self.keys, self.steps)
+            noise, torque, force = combine(self.disturbances, sim.kd, self.keys, self.steps)
             commands = commands if noise is None else commands + noise
         self.executed = commands
-        self.sim.step(commands, torque, force, active)
+        target = self.mode.to_target(commands, sim.qpos[:, : self.arm.n])
+        sim.step(*self.hold.send(target), torque, force, active)
         self.steps += 1
         for shove in self.disturbances:
             if shove.kind == "shove":
                 due = (self.steps == shove.step) & (True if active is None else active)
-                self.sim.displace(np.flatnonzero(due), shove.std)
-        before = self.obs
-        reward, success, failure = self.task.judge(before, self.observe())
-        over = self._ended | (self.steps > self.horizon)
-        reward[over] = 0.0
-        self._ended |= (success | failure) & ~over
+                sim.displace(np.flatnonzero(due), shove.std)
+        physics = self._physics()
+        self.task.update(physics)
+        self._show(self.observer.read(physics, sim.kp, sim.kd))
+
+        reward, success, failure = self.task.judge(before, self.state)
+        late, going = self.steps >= self.horizon, ~self._ended & (self.steps <= self.horizon)
+        self._ended |= (success | failure) & going
         if self.task.succeeds_by_lasting:
-            success = (self.steps >= self.task.steps) & ~failure
-        self._won |= success & ~over
-        late = self.steps >= self.horizon
-        if not self.fixed_horizon:
-            return Outcome(reward, self._ended.copy(), late & ~self._ended, self._won.copy())
-        self.sim.qvel[self._ended] = 0.0
+            success = success | ((self.steps >= self.task.steps) & ~failure)
+        self._won |= success & going
+        if not freezes:
+            return Outcome(
+                reward * going, self._ended.copy(), late & ~self._ended, self._won.copy()
+            )
+        sim.qvel[self._ended] = 0.0
         self.observe()
-        return Outcome(reward, np.zeros_like(late), late, self._won.copy())
-
-
-def argument_names(task: str) -> list[str]:
-    """All the arguments of this task's environment."""
-    return list(inspect.signature(Core).parameters)[2:-1] + task_argument_names(task)
-
-
-def task_argument_names(task: str) -> list[str]:
-    """The arguments that only this task takes."""
-    return list(inspect.signature(TASKS[task]).parameters)[2:]
+        return Outcome(reward * going, np.zeros_like(late), late, self._won.copy())
 
 
 def cores() -> int:

@@ -11,7 +11,7 @@ import mujoco
 
 from gaingym.checks import Array
 from gaingym.envs.core import Core
-from gaingym.envs.scene import HEIGHT, WIDTH, Scene
+from gaingym.envs.drawing import HEIGHT, WIDTH, Drawing
 from gaingym.errors import MissingDependencyError
 
 
@@ -23,12 +23,12 @@ class Camera:
     """Frames (480, 640, 3) of uint8."""
 
     def __init__(self, core: Core) -> None:
-        self.scene = Scene(core)
+        self.drawing = Drawing(core)
         try:
             with warnings.catch_warnings():
                 # GLFW only warns when it has no display, and MuJoCo then fails obscurely.
                 warnings.filterwarnings("error", module="glfw")
-                self._renderer = mujoco.Renderer(self.scene.model, HEIGHT, WIDTH)
+                self._renderer = mujoco.Renderer(self.drawing.model, HEIGHT, WIDTH)
         except Exception as error:  # each OpenGL back end fails in its own way
             raise MissingDependencyError(
                 f"Cannot start OpenGL to draw ({error}). Without a display, set MUJOCO_GL=egl "
@@ -38,9 +38,9 @@ class Camera:
 
     def draw(self, row: int) -> Array:
         """The frame of simulation `row`."""
-        self.scene.pose(row)
-        self._renderer.update_scene(self.scene.data, self.scene.camera)
-        self.scene.decorate(self._renderer.scene, row)
+        self.drawing.pose(row)
+        self._renderer.update_scene(self.drawing.data, self.drawing.camera)
+        self.drawing.decorate(self._renderer.scene, row)
         return self._renderer.render()
 
     def close(self) -> None:
@@ -60,30 +60,30 @@ class Window:
             )
         from mujoco import viewer
 
-        self.scene, self._due = Scene(core), time.monotonic()
+        self.drawing, self._due = Drawing(core), time.monotonic()
         others = set(threading.enumerate())
         try:
             self._viewer = viewer.launch_passive(
-                self.scene.model, self.scene.data, show_left_ui=False, show_right_ui=False
+                self.drawing.model, self.drawing.data, show_left_ui=False, show_right_ui=False
             )
         except RuntimeError as error:  # on macOS, outside mjpython
             raise MissingDependencyError(f"Cannot open a window: {error}") from None
         self._threads = set(threading.enumerate()) - others
         atexit.register(self.close)
         for name in ("lookat", "distance", "azimuth", "elevation"):
-            setattr(self._viewer.cam, name, getattr(self.scene.camera, name))
+            setattr(self._viewer.cam, name, getattr(self.drawing.camera, name))
 
     def draw(self, row: int) -> None:
         """Show simulation `row`, unless the window was closed."""
         if not self._viewer.is_running():
             return
         with self._viewer.lock():
-            self.scene.pose(row)
+            self.drawing.pose(row)
             self._viewer.user_scn.ngeom = 0
-            self.scene.decorate(self._viewer.user_scn, row)
+            self.drawing.decorate(self._viewer.user_scn, row)
         self._viewer.sync()
         time.sleep(max(0.0, self._due - time.monotonic()))
-        self._due = time.monotonic() + self.scene.core.sim.dt
+        self._due = time.monotonic() + self.drawing.core.dt
 
     def close(self) -> None:
         """Close the window."""

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium.envs import registration
 
 from gaingym.checks import Array
+from gaingym.envs.adapter import GAINS, RENDER_MODES, Adapter
 from gaingym.envs.core import Core
-from gaingym.envs.face import GAINS, RENDER_MODES, Face
+from gaingym.envs.settings import plain
 
 
 def _limit_given_to_make() -> int | None:
@@ -26,13 +26,14 @@ def _limit_given_to_make() -> int | None:
     return None if limit == -1 else limit
 
 
-class ArmEnv(Face, gymnasium.Env):
+class ArmEnv(Adapter, gymnasium.Env):
     """An arm under PD control, at one task. The arguments are in docs/environments.md."""
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 20}  # noqa: RUF012
 
-    def __init__(self, task: str = "slalom", render_mode: str | None = None, **kwargs: Any) -> None:
-        kwargs.setdefault("max_episode_steps", _limit_given_to_make())
+    def __init__(self, task: Any = "slalom", render_mode: str | None = None, **kwargs: Any) -> None:
+        if limit := _limit_given_to_make():
+            kwargs.setdefault("max_episode_steps", limit)
         self.observation_space, self.action_space = self._open(Core(task, 1, **kwargs), render_mode)
         self._shape = (self.core.arm.n,)
 
@@ -47,33 +48,30 @@ class ArmEnv(Face, gymnasium.Env):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Array, dict[str, Any]]:
+    ) -> tuple[Any, dict[str, Any]]:
         """Start the seed's first episode, or else the next. `options` may set `qpos` and `qvel`."""
         super().reset(seed=seed)
         self._reseed([seed])
-        obs = self._restart(None, options)[0].copy()
+        self._restart(None, options)
         if self.render_mode == "human":
             self.render()
-        return obs, self._info(False)
+        return self._observation(0), self._info(False)
 
-    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Array) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Hold `action` (n,) for one control period."""
         reward, terminated, truncated, success = self.core.step(self._commands(action, self._shape))
         if self.render_mode == "human":
             self.render()
         info = self._info(success.item())
-        return self.core.obs[0].copy(), reward.item(), terminated.item(), truncated.item(), info
+        return self._observation(0), reward.item(), terminated.item(), truncated.item(), info
 
     def set_gains(self, kp: Any = None, kd: Any = None, **more: Any) -> None:
         """Change the gains now, and in the `spec` from which this environment is made again."""
         super().set_gains(kp, kd, **more)
         if self.spec is not None:
             others = {name: value for name, value in self.spec.kwargs.items() if name not in GAINS}
-            gains = {name: self.core.arguments[name] for name in GAINS}
-            plain = {
-                k: np.asarray(v, dtype=object).tolist() for k, v in gains.items() if v is not None
-            }
-            vars(self)["spec"] = replace(self.spec, kwargs=others | plain)
+            gains = {k: plain(v) for k, v in self.core.given().items() if k in GAINS}
+            vars(self)["spec"] = replace(self.spec, kwargs=others | gains)
 
     def _info(self, success: bool) -> dict[str, Any]:
         # The same keys at every step, as Minari needs.

@@ -8,14 +8,14 @@ from gymnasium import vector
 from gymnasium.vector.utils import batch_space
 
 from gaingym.checks import Array
+from gaingym.envs.adapter import Adapter
 from gaingym.envs.core import Core
-from gaingym.envs.face import Face
 from gaingym.errors import InputError, unknown_name
 
 _MODES = ("NextStep", "SameStep", "Disabled")
 
 
-class ArmVectorEnv(Face, vector.VectorEnv):
+class ArmVectorEnv(Adapter, vector.VectorEnv):
     """`num_envs` simulations in one batch, with the episodes of as many single environments.
 
     `autoreset_mode` is a `gymnasium.vector.AutoresetMode` or its value; next-step by default.
@@ -26,7 +26,7 @@ class ArmVectorEnv(Face, vector.VectorEnv):
     def __init__(
         self,
         num_envs: int = 1,
-        task: str = "slalom",
+        task: Any = "slalom",
         render_mode: str | None = None,
         autoreset_mode: Any = "NextStep",
         **kwargs: Any,
@@ -65,8 +65,8 @@ class ArmVectorEnv(Face, vector.VectorEnv):
             raise InputError(f"reset_mask must be {self.num_envs} booleans, got {mask!r}.")
         self._reseed([one if chosen else None for one, chosen in zip(seeds, mask, strict=True)])
         self._done[mask] = False
-        obs = self._restart(np.flatnonzero(mask), options).copy()
-        return obs, self._info(np.zeros(self.num_envs, dtype=bool), mask)
+        self._restart(np.flatnonzero(mask), options)
+        return self._observation(), self._info(np.zeros(self.num_envs, dtype=bool), mask)
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         """Hold `actions` (N, n) for one control period."""
@@ -89,14 +89,14 @@ class ArmVectorEnv(Face, vector.VectorEnv):
         if self._mode == "SameStep" and done.any():
             last = np.full(self.num_envs, None, dtype=object)
             for row in np.flatnonzero(done):
-                last[row] = core.obs[row].copy()
+                last[row] = self._observation(row)
             final |= {"final_obs": last, "_final_obs": done.copy()}
             final |= {"final_info": self._info(success, done), "_final_info": done.copy()}
             self._restart(np.flatnonzero(done))
             # The outer info belongs to the new episodes.
             success = success & ~done
         info = self._info(success, np.ones(self.num_envs, dtype=bool)) | final
-        return core.obs.copy(), reward, terminated, truncated, info
+        return self._observation(), reward, terminated, truncated, info
 
     def _info(self, success: Array, present: Array) -> dict[str, Any]:
         info = {"is_success": success, "_is_success": present.copy()}

@@ -1,7 +1,6 @@
-"""What a learner is given, how learners are found, and how policies are stored."""
+"""What a learner is given, and how learners are found."""
 
 from gaingym.learning.job import Frames, Job
-from gaingym.learning.loading import load_policy
-from gaingym.learning.policy import TrainedPolicy
+from gaingym.policies import load_policy
 
-__all__ = ["Frames", "Job", "TrainedPolicy", "load_policy"]
+__all__ = ["Frames", "Job", "load_policy"]

@@ -1,18 +1,22 @@
 """A learner's view of one experiment: its data, the expert to ask, and the count of labels."""
 
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from gaingym.checks import Array
-from gaingym.envs.core import Core
+from gaingym.checks import Array, whole
+from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
-from gaingym.errors import unknown_name
-from gaingym.measure.rollout import Policy, rollout, stream
+from gaingym.errors import InputError
+from gaingym.measure.rollout import rollout, stream
+from gaingym.policies.forms import Resettable, adapt, to_commands
+from gaingym.policies.history import WithHistory
+from gaingym.policies.trained import TrainingData
 
-INPUTS = ("positions", "positions+velocities", "all")
-_VELOCITY_BANDWIDTH = 10.0  # times that of positions: the speed that crosses one in 0.1 s
+MOST_HISTORY = 64
 
 
 @dataclass(frozen=True)
@@ -23,17 +27,20 @@ class Frames:
         observations: (M, d).
         commands: the expert's, in physical units, (M, n).
         episode: (M,).
+        from_first: whether the deltas of a chunk count from its first position.
     """
 
     observations: Array
     commands: Array
     episode: Array
+    from_first: bool = False
 
     def __len__(self) -> int:
         return len(self.episode)
 
     def __getitem__(self, rows: slice | Array) -> "Frames":
-        return Frames(self.observations[rows], self.commands[rows], self.episode[rows])
+        parts = self.observations[rows], self.commands[rows], self.episode[rows]
+        return Frames(*parts, self.from_first)
 
     def __add__(self, other: "Frames") -> "Frames":
         later = other.episode - other.episode[:1].sum() + (self.episode[-1] + 1 if len(self) else 0)
@@ -41,39 +48,36 @@ class Frames:
             np.concatenate([self.observations, other.observations]),
             np.concatenate([self.commands, other.commands]),
             np.concatenate([self.episode, later]),
+            self.from_first,
         )
 
     def chunks(self, length: int) -> Array:
         """Each frame's next `length` commands, (M, length, n). An episode's last one repeats."""
         last = np.searchsorted(self.episode, self.episode, side="right") - 1
-        ahead = np.arange(len(self))[:, None] + np.arange(length)
-        return self.commands[np.minimum(ahead, last[:, None])]
+        ahead = np.minimum(np.arange(len(self))[:, None] + np.arange(length), last[:, None])
+        if not self.from_first:
+            return self.commands[ahead]
+        q = self.observations[:, : self.commands.shape[1]]
+        return self.commands[ahead] + (q[ahead] - q[:, None])
 
-
-def input_columns(core: Core, inputs: str) -> tuple[Array, Array]:
-    """The observation's columns that a clone reads, and the bandwidth of each; both (k,)."""
-    if inputs not in INPUTS:
-        raise unknown_name("choice of inputs", inputs, INPUTS)
-    task, n = core.task, core.arm.n
-    widths = dict.fromkeys(range(n), task.bandwidth)
-    if inputs != "positions":
-        widths |= dict.fromkeys(range(n, 2 * n), task.bandwidth * _VELOCITY_BANDWIDTH)
-    if inputs == "all":
-        widths |= dict.fromkeys(range(2 * n, core.obs.shape[1]), task.bandwidth)
-    widths |= {2 * n + feature: width for feature, width in task.told.items()}
-    return np.array(list(widths)), np.array(list(widths.values()))
+    def stacked(self, history: int) -> "Frames":
+        """With the last `history` observations side by side, as `WithHistory` shows them."""
+        first = np.searchsorted(self.episode, self.episode)
+        back = np.maximum(np.arange(len(self))[:, None] - np.arange(history), first[:, None])
+        width = history * self.observations.shape[1]
+        return replace(self, observations=self.observations[back].reshape(len(self), width))
 
 
 class Job:
     """What a learner's function receives. Labels got through it are counted and measured from.
 
     Attributes:
-        setup: the environment, with the disturbance that the policy will be measured under.
-        core: one simulation of it, for its `expert`, `task`, `to_action` and `to_command`.
+        core: one simulation of the setup, for its `expert`, `task`, `to_action` and `to_command`.
         columns, bandwidth: the observation's columns to read, and their units of distance; (k,).
         frames: everything labelled so far.
         budget: the labels to spend in all, or None to go by numbers of runs.
         rng: a generator for the learner's own draws.
+        used_setup: whether the learner has asked for `setup`, and so may depend on the executor.
     """
 
     def __init__(
@@ -85,13 +89,41 @@ class Job:
         inputs: str = "positions",
         budget: int | None = None,
     ) -> None:
-        self.setup, self.seed, self.budget = setup, seed, budget
-        self.demo_setup = demo_setup or setup.calm()
+        self._setup, self.seed, self.budget = setup, seed, budget
+        self.used_setup = False
+        self.demo_setup = (demo_setup or setup.calm()).changed(**Execution().plain())
         self.core = core = setup.core()
-        self.columns, self.bandwidth = input_columns(core, inputs)
+        self._inputs = self.columns, self.bandwidth = core.observer.policy_inputs(inputs)
         self.rng = np.random.default_rng(stream(seed, "learner"))
-        self.frames = Frames(core.obs[:0], np.empty((0, core.arm.n)), np.empty(0, dtype=int))
-        self._demos, self._recorded = demos, {"demos": 0, "collected": 0}
+        from_first = setup.execution.anchor == "chunk" and core.mode.name == "delta"
+        self.frames = Frames(core.obs[:0], core.executed[:0], np.empty(0, dtype=int), from_first)
+        self._demos, self._recorded, self._history = demos, {"demos": 0, "collected": 0}, 1
+
+    @property
+    def setup(self) -> Setup:
+        """The environment and executor, with the gusts that the policy will be measured under."""
+        self.used_setup = True
+        return self._setup
+
+    def stack(self, history: int) -> None:
+        """From now on `frames`, `columns` and `bandwidth` cover the last `history` observations.
+
+        Pass a model of such frames through `with_history` to get its policy.
+        """
+        self._history = history = whole("history", history, 1, MOST_HISTORY)
+        (columns, bandwidth), width = self._inputs, self.core.observer.width
+        self.columns = (width * np.arange(history)[:, None] + columns).ravel()
+        # So that a steady offset is as far from the data as it is in one frame.
+        self.bandwidth = np.tile(bandwidth, history) * np.sqrt(history)
+        self.frames = self._stacked(self.frames)
+
+    def _stacked(self, frames: Frames) -> Frames:
+        newest = frames.observations[:, : self.core.observer.width]
+        return replace(frames, observations=newest).stacked(self._history)
+
+    def with_history(self, model: Any) -> Any:
+        """The policy for a function of stacked observations."""
+        return model if self._history == 1 else WithHistory(model, self._history)
 
     def demonstrations(self, share: float = 1.0) -> Frames:
         """The demonstrations. Under a budget there are enough to spend `share` of it."""
@@ -108,35 +140,87 @@ class Job:
         return None if self.budget is None else (self.budget - len(self.frames)) // rounds_left
 
     def collect(
-        self, driver: Policy, runs: int, rounds_left: int = 1, setup: Setup | None = None
+        self, driver: Any, runs: int, rounds_left: int = 1, setup: Setup | None = None
     ) -> Frames:
-        """Let `driver` act, have the expert label where it goes, and return those new frames.
+        """Let the policy `driver` act, and return the expert's labels of where it goes.
 
         It makes `runs` runs, or under a budget enough for this round's allowance. They are in
         `setup`, by default under the disturbance that the policy will be measured under.
         """
-        before = len(self.frames)
+        before, driver = len(self.frames), self.understood(driver)
         self._gather(setup or self.setup, driver, "collected", runs, self.allowance(rounds_left))
         return self.frames[before:]
 
     def add(self, frames: Frames) -> None:
         """Count labels that the learner got in another way."""
-        self.frames += frames
+        self.frames += self._stacked(frames)
 
     def _gather(
-        self, setup: Setup, driver: Policy | None, purpose: str, runs: int, labels: int | None
+        self, setup: Setup, driver: Any, purpose: str, runs: int, labels: int | None
     ) -> None:
+        if not self.core.task.has_expert():
+            raise InputError(
+                f"The task {type(self.core.task).__name__} has no expert to demonstrate or label. "
+                "Learn from a --dataset, or from the reward."
+            )
         goal = np.inf if labels is None else len(self.frames) + labels
         # Frames after an ending would be copies of one frozen state.
         setup = setup.changed(fixed_horizon=False)
         while len(self.frames) < goal:
             made = rollout(setup, driver, stream(self.seed, purpose), runs, self._recorded[purpose])
             self._recorded[purpose] += runs
-            frames = Frames(made.frames, self.core.expert(made.frames), made.episode)
+            frames = Frames(made.frames, self.core.expert(made.frame_states), made.episode)
             if labels is None:
                 return self.add(frames)
             self.add(frames[: int(goal) - len(self.frames)])
 
+    def training_data(self) -> TrainingData | None:
+        """The frames from which distance is measured, or None if there are none."""
+        frames = self.frames.observations[:, self._inputs[0]]
+        return TrainingData(frames, *self._inputs) if len(frames) else None
 
-Learner = Callable[..., Policy]
+    @property
+    def span(self) -> tuple[Array, Array]:
+        """The commands (n,) for the actions −1 and 1."""
+        low, high = self.core.to_command(np.array([[-1.0], [1.0]]))
+        return low, high
+
+    def understood(self, policy: Any) -> Any:
+        """A learner's policy in any form, as the protocol.
+
+        An object with `reset()` gives an action for one observation. But a learner's function takes
+        a batch and gives physical commands, and one that was given a `reset()` is read so too.
+        """
+        form = policy if policy is None else adapt(policy, self.span)
+        if not isinstance(form, Resettable) or inspect.isclass(form.policy):
+            return form
+        raw = replace(form, span=None)
+        first = self.frames[self.frames.episode == 0][:200]
+        observations = first.observations[:, : self.core.observer.width]
+        try:
+            answers = _answers(raw, observations if len(first) else self.core.obs)
+        except InputError as error:
+            try:
+                _answers(batched := replace(raw, batched=True), self.core.obs)
+            except InputError:
+                raise error from None
+            return batched
+        if not len(first):
+            return form
+        as_commands, as_actions = (
+            np.linalg.norm(one - first.commands)
+            for one in (answers, to_commands(answers, self.span))
+        )
+        motion = np.linalg.norm(
+            first.commands - self.core.mode.origin(observations[:, : len(self.span[0])])
+        )
+        return raw if as_commands < min(as_actions, motion) / 2 else form
+
+
+def _answers(policy: Resettable, observations: Array) -> Array:
+    memory = policy.start(1, np.random.default_rng(0))
+    return np.array([policy.act(obs[None].copy(), memory)[0][0, 0] for obs in observations])
+
+
+Learner = Callable[..., Any]
 """`train(job, **settings)`. Its keyword arguments are the settings that a study can give it."""

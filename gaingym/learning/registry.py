@@ -1,54 +1,18 @@
 """Find learners, by entry point or as `module:name`, and check their settings."""
 
-import importlib
 import inspect
-import sys
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from importlib.machinery import PathFinder
+from collections.abc import Mapping
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
 from gaingym.errors import InputError, MissingDependencyError, unknown_name
+from gaingym.importing import import_named
 from gaingym.learning.job import Learner
-from gaingym.seeding import seeded
 
 EXPERT = "expert"
 GROUP = "gaingym.learners"
-
-
-def import_named(name: str) -> Callable[..., Any]:
-    """The function `module:name`. As with `python -m`, the module may be in the current folder."""
-    module, _, attribute = name.partition(":")
-    here = Path(f"{module}.py")
-    if "" not in sys.path:
-        sys.path.append("")
-    if here.is_file() and _another_file(sys.modules.get(module), here):
-        # One of that name may be left from an earlier current folder.
-        spec = PathFinder.find_spec(module)
-        if spec is not None and here.samefile(spec.origin or ""):
-            del sys.modules[module]
-    try:
-        # Whatever the module draws as it loads is then the same in every process.
-        with nullcontext() if module in sys.modules else seeded(0):
-            loaded = importlib.import_module(module)
-        found = getattr(loaded, attribute)
-    except Exception as error:  # the user's module may raise anything
-        raise InputError(f"Cannot load {name!r}: {type(error).__name__}: {error}") from None
-    if here.is_file() and (taken := _another_file(loaded, here)):
-        raise InputError(f"{module!r} may mean ./{here} or {taken}. Rename one of them.")
-    if not callable(found):
-        raise InputError(f"{name!r} is not a function.")
-    return found
-
-
-def _another_file(module: object, path: Path) -> str | None:
-    """The module's file, unless that is `path`."""
-    file = getattr(module, "__file__", None)
-    return file if file and Path(file).resolve() != path.resolve() else None
 
 
 def learner_module(name: str) -> str | None:
@@ -77,6 +41,14 @@ def find_learner(name: str) -> Learner:
 def setting_names(name: str) -> list[str]:
     """The keyword arguments of a learner, after the job."""
     return [] if name == EXPERT else list(inspect.signature(find_learner(name)).parameters)[1:]
+
+
+def own_chunk(name: str) -> int | None:
+    """The chunk that a learner gives unless told otherwise; None if it cannot be told."""
+    if "chunk" not in setting_names(name):
+        return None
+    default = inspect.signature(find_learner(name)).parameters["chunk"].default
+    return default if isinstance(default, int) else 1
 
 
 def check_settings(name: str, given: Mapping[str, Any]) -> dict[str, Any]:

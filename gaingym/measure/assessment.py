@@ -2,25 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 
 from gaingym.checks import Array
 from gaingym.envs.core import Core
+from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.measure import cost
 from gaingym.measure.copy_error import bias_and_autocorrelation, copy_error
-from gaingym.measure.distance import Tally, TrainingData, beyond_one_bandwidth, tally
+from gaingym.measure.distance import Tally, beyond_one_bandwidth, distance, tally
 from gaingym.measure.forecast import forecast
 from gaingym.measure.intervals import Estimate, rate, ratio
 from gaingym.measure.linear import amplification
 from gaingym.measure.pull_back import pull_back
-from gaingym.measure.rollout import Policy, Runs, ask, commands_along, rollout, stream
+from gaingym.measure.rollout import Runs, commands_along, rollout, stream
+from gaingym.policies.actor import Actor
+from gaingym.policies.trained import TrainingData, actor_for
 
 HELD_OUT_RUNS = 20
 EXPERT_PASS_MARK = 0.9
 DRAWN_RUNS, DRAWN_POINTS = 12, 300
 GROUPS = ("held_out", "expert", "own")
+NO_EXPERT = "the task has no expert"
 NO_DATA = "the policy has no known training frames"
 _TOO_LARGE = "the horizon or the arm is beyond the theory's limits of size"
 SCREENED_OUT = "screened out by the forecast, so no episodes were run"
@@ -32,20 +37,16 @@ MEASURES = (
     "expert_calm_success", "expert_pull_back", "peak_torque", "torque_jitter", "lag",
     "contact_force",
 )  # fmt: skip
+_FROM_THE_EXPERT = ("steps_lost", "hazard", "copy_error", "error_", "expert_")
 
 
 @dataclass(frozen=True)
 class ExpertRuns:
-    """What the expert does in a setting: calm, as it demonstrates, and under the policy's gusts.
-
-    Attributes:
-        first: the index of the first gusted episode.
-    """
+    """What the expert does in a setting: calm, as it demonstrates, and under the policy's gusts."""
 
     calm: Runs
     held_out: Runs
     gusted: Runs | None
-    first: int = 0
 
     @classmethod
     def record(
@@ -59,9 +60,8 @@ class ExpertRuns:
         calm = held_out = rollout(setup.calm(), None, fresh, HELD_OUT_RUNS, seen.get(fresh, 0))
         if demo_setup.core().disturbances:
             held_out = rollout(demo_setup, None, fresh, HELD_OUT_RUNS, seen.get(fresh, 0))
-        first = seen.get(runs, 0)
-        gusted = rollout(setup, None, runs, episodes, first) if episodes else None
-        return cls(calm, held_out, gusted, first)
+        gusted = rollout(setup, None, runs, episodes, seen.get(runs, 0)) if episodes else None
+        return cls(calm, held_out, gusted)
 
 
 @dataclass
@@ -72,11 +72,19 @@ class Assessment:
         numbers: measures that are one number a seed. Each is a float, or the reason it is missing.
         arrays: outcomes and sums by episode, and what the report draws.
         failure: how the forecast expects the policy to fail, if it does.
+        chunk, execute: the commands in the policy's answers, and how many ran before the next.
     """
 
     numbers: dict[str, float | str] = field(default_factory=dict)
     arrays: dict[str, Array] = field(default_factory=dict)
     failure: str = ""
+    chunk: int = 1
+    execute: int = 1
+
+    @property
+    def has_expert(self) -> bool:
+        """Whether the task has one, without which some measures are missing."""
+        return "expert_calm_success" in self.arrays
 
     def tally(self, group: str) -> Tally:
         """The sums for the `held_out`, gusted `expert` or `own` frames."""
@@ -85,62 +93,80 @@ class Assessment:
 
 def assess(
     setup: Setup,
-    policy: Policy | None,
+    policy: Any,
     data: TrainingData | None,
-    expert: ExpertRuns,
+    expert: ExpertRuns | None,
     seed: int,
+    episodes: int,
+    first: int,
     labels: int | str,
 ) -> Assessment:
-    """Measure `policy` on the episodes of `expert.gusted`. None is the expert itself."""
-    core, made = setup.core(), Assessment()
-    acting, held_out = policy or core.expert, expert.held_out
-    chunk = ask(acting, core.obs, core.arm.n).shape[1]
-    guesses = commands_along(acting, held_out)
-    loss = float(((guesses - held_out.commands[held_out.live]) ** 2).sum(axis=1).mean())
-    gain = amplification(core, chunk=chunk)
-    made.numbers = {
-        "steps_allowed": core.task.steps,
-        "labels": labels,
-        "val_loss": loss,
-        "amplification": _TOO_LARGE if gain is None else gain,
+    """Measure `policy` on `episodes` episodes from `first` on. None is the expert itself.
+
+    `expert` is None on a task that has none.
+    """
+    core, execution, made = setup.core(), setup.execution, Assessment()
+    actor, runs = actor_for(policy, core), None if expert is None else expert.gusted
+    if actor is not None:
+        # With none to measure, two still show how the policy answers.
+        runs = rollout(setup, actor, stream(seed, "runs"), episodes or 2, first)
+    made.chunk = 1 if runs is None else int(runs.chunk.max())
+    execute = 1 if execution.ensemble is not None else min(execution.execute or np.inf, made.chunk)
+    made.execute = int(execute)
+    made.numbers = {"steps_allowed": core.task.steps, "labels": labels, "lag": _lag(core)}
+    made.numbers["amplification"] = gain = _amplification(core, execution, made.execute)
+    made.numbers["val_loss"] = made.numbers["amplified_loss"] = NO_EXPERT
+    if expert is not None:
+        held_out = expert.held_out
+        # Commands that hold while an answer is awaited are the executor's, not the policy's.
+        prompt = execution.model_copy(update={"latency": 0.0})
+        guesses = commands_along(actor, core, prompt, held_out)
+        loss = float(((guesses - held_out.commands[held_out.live]) ** 2).sum(axis=1).mean())
+        made.numbers["val_loss"] = loss
         # A chunk counts as one error, of all its commands together.
-        "amplified_loss": _TOO_LARGE if gain is None else gain * loss * chunk,
-        "lag": _lag(core),
-    }
-    made.arrays["expert_calm_success"] = expert.calm.success
-    made.arrays["tally_held_out"] = _tally(core, data, held_out, guesses)[0]
-    _add_forecast(made, setup, policy)
+        made.numbers["amplified_loss"] = gain if isinstance(gain, str) else gain * loss * execute
+        made.arrays["expert_calm_success"] = expert.calm.success
+        made.arrays["tally_held_out"] = _tally(core, data, held_out, guesses)[0]
+    _add_forecast(made, setup, actor)
     outline = core.task.outline()
     made.arrays |= {"path": outline.path, "posts": outline.posts, "axes": np.array(outline.axes)}
     made.arrays["has_data"] = np.array(data is not None)
-    if expert.gusted is not None:
-        runs = expert.gusted
-        if policy is not None:
-            runs = rollout(setup, policy, stream(seed, "runs"), len(runs.lengths), expert.first)
-        _add_runs(made, core, data, runs, expert.gusted, float(np.median(expert.calm.lengths)))
+    if episodes and runs is not None:
+        _add_runs(made, core, data, runs, expert)
     return made
+
+
+def _amplification(core: Core, execution: Execution, execute: int) -> float | str:
+    if core.controller.sags or core.settings.servo is not None:
+        return "the theory is of ideal servos that hold the arm's weight"
+    if execution.latency or execution.ensemble is not None:
+        return "the theory has neither latency nor ensembling"
+    gain = amplification(core, chunk=execute)
+    return _TOO_LARGE if gain is None else gain
 
 
 def _lag(core: Core) -> float:
     """Seconds by which the slowest joint trails a steadily moving command."""
-    sim, damping = core.sim, core.sim.kd[0] + core.arm.damping
-    servo = np.diag(core.inertia) / damping if sim.mode == "velocity" else damping / sim.kp[0]
-    return float(servo.max() + sim.delay + sim.dt / 2)
+    kp, damping = core.sim.kp[0], core.sim.kd[0] + core.arm.damping
+    servo = damping / kp if core.mode.holds_position else np.diag(core.inertia) / damping
+    return float(servo.max() + core.settings.delay + core.dt / 2)
 
 
 def _tally(
     core: Core, data: TrainingData | None, runs: Runs, commands: Array
 ) -> tuple[Array, Array, Array]:
     """The runs' tally as one array, each frame's distance (M,), and the policy's errors (M, n)."""
-    frames = runs.frames
-    d = np.zeros(len(frames)) if data is None else data.distance(frames)
-    wanted, origin = core.expert(frames), frames[:, : core.arm.n] * (core.sim.mode == "absolute")
+    states, d = runs.frame_states, np.zeros(len(commands))
+    if data is not None:
+        d = distance(runs.frames[:, data.columns], data.frames, data.bandwidth)
+    wanted = core.expert(states) if core.task.has_expert() else commands
+    origin = core.mode.origin(states.q)
     sums = tally(d, runs.episode, commands - origin, wanted - origin)
     return np.array([getattr(sums, f.name) for f in fields(sums)]), d, commands - wanted
 
 
-def _add_forecast(made: Assessment, setup: Setup, policy: Policy | None) -> None:
-    told = forecast(setup, policy)
+def _add_forecast(made: Assessment, setup: Setup, actor: Actor | None) -> None:
+    told = forecast(setup, actor)
     made.numbers["forecast_success"] = told.reason if told.success is None else told.success
     if told.success is not None:
         made.failure = told.how
@@ -150,32 +176,36 @@ def _add_forecast(made: Assessment, setup: Setup, policy: Policy | None) -> None
 
 
 def _add_runs(
-    made: Assessment, core: Core, data: TrainingData | None, runs: Runs, gusted: Runs, usual: float
+    made: Assessment, core: Core, data: TrainingData | None, runs: Runs, expert: ExpertRuns | None
 ) -> None:
-    task = core.task
-    astray = task.astray(runs.observations)[:, 1:]
-    lost = cost.lost_steps(astray, runs.lengths, runs.success, runs.failed, task.steps, usual)
+    task, states = core.task, runs.states
     own, d, errors = _tally(core, data, runs, runs.commands[runs.live])
-    theirs = own if runs is gusted else _tally(core, data, gusted, gusted.commands[gusted.live])[0]
     distances: Array = np.full(runs.live.shape, np.nan)
     distances[runs.live] = d
     stride = max(1, distances.shape[1] // DRAWN_POINTS)
     made.arrays |= {
         "success": runs.success,
         "failed": runs.failed,
-        "steps_lost": lost.sum(axis=1),
-        "cost_curve": cost.cost_curve(lost),
-        "expert_success": gusted.success,
         "tally_own": own,
-        "tally_expert": theirs,
         "peak_torque": runs.peak_torque,
         "torque_jitter": runs.torque_jitter,
-        "drawn_runs": task.plan(runs.observations[:DRAWN_RUNS, :-1:stride]).astype(np.float32),
+        "drawn_runs": task.project(states[:DRAWN_RUNS, :-1:stride]).astype(np.float32),
         "drawn_distance": distances[:DRAWN_RUNS, ::stride].astype(np.float32),
-        "drawn_ends": task.plan(runs.observations[np.arange(len(lost)), runs.lengths]),
+        "drawn_ends": task.project(states[np.arange(len(distances)), runs.lengths]),
     }
     if core.sim.model.nsensor:
         made.arrays["contact_force"] = runs.contact_force
+    if expert is None or (gusted := expert.gusted) is None:
+        return
+    off_path, usual = task.off_path(states)[:, 1:], float(np.median(expert.calm.lengths))
+    lost = cost.lost_steps(off_path, runs.lengths, runs.success, runs.failed, task.steps, usual)
+    theirs = own if runs is gusted else _tally(core, data, gusted, gusted.commands[gusted.live])[0]
+    made.arrays |= {
+        "steps_lost": lost.sum(axis=1),
+        "cost_curve": cost.cost_curve(lost),
+        "expert_success": gusted.success,
+        "tally_expert": theirs,
+    }
     names = ("error_bias", "error_autocorrelation")
     for name, value in zip(names, bias_and_autocorrelation(errors, runs.episode), strict=True):
         made.numbers[name] = "the errors do not vary" if value is None else value
@@ -189,6 +219,8 @@ def estimate(name: str, seeds: Sequence[Assessment]) -> Estimate:
         if reasons := [value for value in values if isinstance(value, str)]:
             return Estimate(reason=reasons[0])
         return Estimate(float(np.mean(values)), count=len(values))  # type: ignore[arg-type]
+    if name.startswith(_FROM_THE_EXPERT) and not first.has_expert:
+        return Estimate(reason=NO_EXPERT)
     if name == "copy_error_held_out":
         return copy_error([one.tally("held_out") for one in seeds])
     if name == "expert_calm_success":

@@ -9,18 +9,23 @@ from gaingym.measure.intervals import RESAMPLES, Estimate
 
 
 def lost_steps(
-    astray: Array, lengths: Array, success: Array, failed: Array, allowed: int, usual_finish: float
+    off_path: Array,
+    lengths: Array,
+    success: Array,
+    failed: Array,
+    allowed: int,
+    usual_finish: float,
 ) -> Array:
     """Which of each run's `allowed` steps are lost, (E, allowed).
 
     Args:
-        astray: whether each step ended too far from the way, (E, T); ignored past a run's end.
+        off_path: whether each step ended too far from the way, (E, T); ignored past a run's end.
         lengths, success, failed: each run's steps taken and ending, (E,).
         usual_finish: the steps that the calm expert takes. A run that times out loses the ones
             after it, so that standing still is not free.
     """
     step = np.arange(1, allowed + 1)
-    lost = np.pad(astray, ((0, 0), (0, allowed - astray.shape[1]))) & (step <= lengths[:, None])
+    lost = np.pad(off_path, ((0, 0), (0, allowed - off_path.shape[1]))) & (step <= lengths[:, None])
     lost |= failed[:, None] & (step >= lengths[:, None])
     return lost | (~(success | failed)[:, None] & (step > usual_finish))
 

@@ -26,19 +26,6 @@ def distance(frames: Array, data: Array, bandwidth: ArrayLike) -> Array:
 
 
 @dataclass(frozen=True)
-class TrainingData:
-    """The frames (D, k) that a policy was fitted to, their columns (k,) and bandwidths (k,)."""
-
-    frames: Array
-    columns: Array
-    bandwidth: Array
-
-    def distance(self, obs: Array) -> Array:
-        """The distance (M,) of whole observations (M, d)."""
-        return distance(obs[:, self.columns], self.frames, self.bandwidth)
-
-
-@dataclass(frozen=True)
 class Tally:
     """Sums over each episode's frames in each bin of distance d; each (E, 5).
 

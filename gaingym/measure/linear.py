@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
@@ -82,8 +81,8 @@ def amplification(core: Core, steps: int | None = None, chunk: int = 1) -> float
         sim.kd[0],
         sim.dt,
         pose=np.clip(core.task.start_pose, *core.arm.limits.T),
-        delay=sim.delay,
-        velocity=sim.mode == "velocity",
+        delay=core.settings.delay,
+        velocity=not core.mode.holds_position,
     )
     return theory.amplification(loop, steps, chunk=chunk)
 
@@ -156,10 +155,7 @@ def _friction(arm: Arm, loop: theory.Loop, rms: Array) -> list[Departure]:
 
 def holding_torque(arm: Arm, q: Array) -> Array:
     """What the motors give, (n,), to keep the arm at rest at q against gravity and springs."""
-    data = mujoco.MjData(arm.model)
-    data.qpos[:] = q
-    mujoco.mj_forward(arm.model, data)
-    return data.qfrc_bias - data.qfrc_spring
+    return arm.gravity(q[None])[0] + arm.stiffness * (q - arm.model.qpos_spring)
 
 
 def _beyond(mean: Array, std: Array, ranges: Array) -> Array:

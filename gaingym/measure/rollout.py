@@ -1,48 +1,77 @@
 """Run a policy for many episodes and keep what happened."""
 
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 
-from gaingym.checks import Array, finite
+from gaingym.checks import Array
 from gaingym.envs.core import Core
+from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
-
-Policy = Callable[[Array], Array]
-"""Observations (N, d) to physical commands (N, n), or to chunks (N, H, n) that run open loop."""
+from gaingym.policies.actor import Actor
+from gaingym.policies.executor import executing
+from gaingym.policies.trained import actor_for
+from gaingym.progress import SlowProgress
+from gaingym.tasks import State
+from gaingym.tasks.state import Layout
 
 MOST_FRAMES = 20_000_000
 _BATCH = 2048
+ROUNDING = 1e-4  # of the action range; single precision differs this much between batch sizes
+_AUDITED_STEPS = 2000
+
+_CLASS_FORM = """
+
+    class Policy:
+        def reset(self):  # called as each episode begins
+            self.previous = None
+
+        def __call__(self, obs):  # one observation (d,) to an action (n,) in [-1, 1]
+            ...
+
+Give it as module:Policy, or return it from the learner."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Runs:
     """E episodes, padded to the longest, T steps. Past its end, an episode's rows mean nothing.
 
     Attributes:
-        observations: (E, T + 1, d).
-        commands, executed: what the policy sent, and the same with action noise; (E, T, n).
+        values, layout: the true states, (E, T + 1, D); `states` reads them by name.
+        observations: what the policy saw, (E, T + 1, d).
+        commands, executed: what the executor sent, and the same with action noise; (E, T, n).
         rewards: (E, T).
-        lengths: steps taken, (E,).
+        keys, lengths, chunk: each one's random key, steps taken and longest answer; (E,).
         success, failed: how each ended, (E,). Neither is true of one that ran out of time.
         peak_torque, torque_jitter: the largest motor torque, and the RMS change in a motor's
             mean torque from one control step to the next; (E,) in N·m.
         contact_force: the largest force between tip and object, (E,) in N.
     """
 
+    layout: Layout
+    values: Array
     observations: Array
     commands: Array
     executed: Array
     rewards: Array
+    keys: Array
     lengths: Array
+    chunk: Array
     success: Array
     failed: Array
     peak_torque: Array
     torque_jitter: Array
     contact_force: Array
+
+    @property
+    def states(self) -> State:
+        """The true states, (E, T + 1)."""
+        return State(self.values, self.layout)
 
     @property
     def live(self) -> Array:
@@ -55,9 +84,20 @@ class Runs:
         return self.observations[:, :-1][self.live]
 
     @property
+    def frame_states(self) -> State:
+        """The true state (M,) at each of `frames`."""
+        return self.states[:, :-1][self.live]
+
+    @property
     def episode(self) -> Array:
         """The episode (M,) of each of `frames`."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def __getitem__(self, rows: slice | Array) -> "Runs":
+        return replace(self, **{name: getattr(self, name)[rows] for name in _ARRAYS})
+
+
+_ARRAYS = [field.name for field in fields(Runs) if field.name != "layout"]
 
 
 def stream(seed: int, purpose: str) -> int:
@@ -66,33 +106,6 @@ def stream(seed: int, purpose: str) -> int:
     Episode i of it is the i-th episode after `env.reset(seed=stream(seed, purpose))`.
     """
     return (seed << 32) | zlib.crc32(purpose.encode())
-
-
-def ask(policy: Policy, obs: Array, n: int) -> Array:
-    """The policy's answer to `obs` (N, d), checked, as chunks (N, H, n)."""
-    answer = finite("The policy's command", policy(obs.copy()))
-    chunks = answer[:, None] if answer.ndim == 2 else answer
-    if chunks.ndim != 3 or chunks.shape[::2] != (len(obs), n) or not chunks.shape[1]:
-        raise InputError(
-            f"For {len(obs)} observations a policy must return shape ({len(obs)}, {n}) or "
-            f"({len(obs)}, chunk, {n}), got {answer.shape}."
-        )
-    return chunks
-
-
-def rollout(setup: Setup, policy: Policy | None, seed: int, episodes: int, first: int = 0) -> Runs:
-    """Run episodes `first` to `first + episodes - 1` of an environment seed. None is the expert."""
-    core = setup.core(min(episodes, _BATCH))
-    check_size(episodes, core.task.steps)
-    parts = []
-    for done in range(0, episodes, _BATCH):
-        if episodes - done < core.num_envs:
-            core = setup.core(episodes - done)
-        core.reset(np.full(core.num_envs, seed, np.uint64), first + done + np.arange(core.num_envs))
-        parts.append(play(core, policy))
-    if len(parts) == 1:
-        return parts[0]
-    return Runs(*(_join([getattr(part, f.name) for part in parts]) for f in fields(Runs)))
 
 
 def check_size(episodes: int, steps: int) -> None:
@@ -104,57 +117,155 @@ def check_size(episodes: int, steps: int) -> None:
         )
 
 
-def _join(arrays: list[Array]) -> Array:
-    if arrays[0].ndim > 1:
-        longest = max(array.shape[1] for array in arrays)
-        arrays = [a[:, np.minimum(np.arange(longest), a.shape[1] - 1)] for a in arrays]
-    return np.concatenate(arrays)
+def rollout(setup: Setup, policy: Any, seed: int, episodes: int, first: int = 0) -> Runs:
+    """Run episodes `first` to `first + episodes - 1` of an environment seed. None is the expert.
+
+    Episodes run side by side if that gives what each would give alone, and otherwise one by one.
+    """
+    core, execution = setup.core(), setup.execution
+    check_size(episodes, core.horizon)
+    actor, indices = actor_for(policy, core), first + np.arange(episodes)
+
+    def run() -> Runs:
+        parts, progress = [], SlowProgress()
+        for rows, batch in batches(setup, actor, episodes):
+            batch.reset(np.uint64(seed), indices[rows])
+            parts.append(play(batch, actor, execution))
+            progress("Episodes", rows.stop / episodes)
+        return _joined(parts)
+
+    if actor is None:
+        return run()
+    if actor.batches is not False:
+        # Code that was written for one episode may fail in any way. Alone, it fails for good.
+        with suppress(InputError):
+            runs = run()
+            if _same_alone(actor, core, execution, runs):
+                actor.batches = True
+                return runs
+        actor.batches = False
+    runs = run()
+    if not actor.resets and not _forgets(actor, core, execution, runs):
+        raise InputError(
+            f"{actor.name} answers the same observations differently after other episodes, so it "
+            "keeps memory or draws numbers that cannot be seeded. A function is not told when an "
+            f"episode begins. Write it as a class:{_CLASS_FORM}"
+        )
+    return runs
 
 
-def play(core: Core, policy: Policy | None, watch: Callable[[], object] | None = None) -> Runs:
+def batches(setup: Setup, actor: Actor | None, episodes: int) -> Iterator[tuple[slice, Core]]:
+    """The episodes in groups that the actor can run at once, each with a core of its size."""
+    size, core = 1 if actor is not None and actor.batches is False else _BATCH, None
+    for done in range(0, episodes, size):
+        count = min(size, episodes - done)
+        core = core if core is not None and core.num_envs == count else setup.core(count)
+        yield slice(done, done + count), core
+
+
+def _joined(parts: list[Runs]) -> Runs:
+    def join(arrays: list[Array]) -> Array:
+        if arrays[0].ndim > 1:
+            longest = max(array.shape[1] for array in arrays)
+            arrays = [a[:, np.minimum(np.arange(longest), a.shape[1] - 1)] for a in arrays]
+        return np.concatenate(arrays)
+
+    if len(parts) == 1:
+        return parts[0]
+    arrays = {name: join([getattr(part, name) for part in parts]) for name in _ARRAYS}
+    return Runs(layout=parts[0].layout, **arrays)
+
+
+def play(
+    core: Core, actor: Actor | None, execution: Execution, watch: Callable[[], object] | None = None
+) -> Runs:
     """Run a freshly reset batch until every episode has ended, calling `watch` after each step."""
-    size, n, sim = core.num_envs, core.arm.n, core.sim
-    policy = core.expert if policy is None else policy
+    size, sim = core.num_envs, core.sim
     sim.meter = True
     active = np.ones(size, dtype=bool)
     success, failed = np.zeros((2, size), dtype=bool)
     lengths = np.zeros(size, dtype=int)
     peak, jitter, contact = np.zeros((3, size))
-    observations, log = [core.obs], []
-    plan, torque = np.empty((size, 0, n)), None
-    while active.any():
-        if not plan.shape[1]:
-            chunks = ask(policy, core.obs[active], n)
-            plan = np.zeros((size, *chunks.shape[1:]))
-            plan[active] = chunks
-        command, plan = plan[:, 0], plan[:, 1:]
-        outcome = core.step(command, active)
-        observations.append(core.obs)
-        log.append((command, core.executed, outcome.reward * active))
-        lengths += active
-        peak = np.maximum(peak, sim.peak_torque.max(axis=1))
-        contact = np.maximum(contact, sim.peak_force)
-        if torque is not None:
-            jitter += active * ((sim.mean_torque - torque) ** 2).mean(axis=1)
-        torque = sim.mean_torque.copy()
-        success |= active & outcome.success
-        failed |= active & outcome.terminated & ~outcome.success
-        active &= ~(outcome.terminated | outcome.truncated)
-        if watch is not None:
-            watch()
+    frames, log, torque = [(core.state.values, core.obs)], [], None
+    with executing(actor, core, execution) as executor:
+        while active.any():
+            command = executor.command(core.obs, core.state, active)
+            outcome = core.step(command, active)
+            frames.append((core.state.values, core.obs))
+            log.append((command, core.executed, outcome.reward * active))
+            lengths += active
+            peak = np.maximum(peak, sim.peak_torque.max(axis=1))
+            contact = np.maximum(contact, sim.peak_force)
+            if torque is not None:
+                jitter += active * ((sim.mean_torque - torque) ** 2).mean(axis=1)
+            torque = sim.mean_torque.copy()
+            success |= active & outcome.success
+            failed |= active & outcome.terminated & ~outcome.success
+            active &= ~(outcome.terminated | outcome.truncated)
+            if watch is not None:
+                watch()
     commands, executed, rewards = (np.stack(column, axis=1) for column in zip(*log, strict=True))
-    jitter = np.sqrt(jitter / np.maximum(1, lengths - 1))
+    values = np.stack([state for state, _ in frames], axis=1)
+    observations = values[..., : core.observer.width]
+    if core.observer.noise:
+        observations = np.stack([obs for _, obs in frames], axis=1)
     return Runs(
-        np.stack(observations, axis=1), commands, executed, rewards,
-        lengths, success, failed, peak, jitter, contact,
-    )  # fmt: skip
+        layout=core.state.layout,
+        values=values,
+        observations=observations,
+        commands=commands,
+        executed=executed,
+        rewards=rewards,
+        keys=core.keys.copy(),
+        lengths=lengths,
+        chunk=np.full(size, executor.chunk),
+        success=success,
+        failed=failed,
+        peak_torque=peak,
+        torque_jitter=np.sqrt(jitter / np.maximum(1, lengths - 1)),
+        contact_force=contact,
+    )
 
 
-def commands_along(policy: Policy, runs: Runs) -> Array:
-    """What `policy` would have sent at each of `runs.frames`, (M, n), chunks included."""
-    live, n = runs.live, runs.commands.shape[2]
-    length = ask(policy, runs.observations[:1, 0], n).shape[1]
-    asked = live[:, ::length]
-    chunks = np.zeros((*asked.shape, length, n))
-    chunks[asked] = ask(policy, runs.observations[:, :-1:length][asked], n)
-    return chunks.reshape(len(live), -1, n)[:, : live.shape[1]][live]
+def commands_along(actor: Actor | None, core: Core, execution: Execution, runs: Runs) -> Array:
+    """What would have been sent at each of `runs.frames`, (M, n), each episode in its order."""
+    if actor is None:
+        return core.expert(runs.frame_states)
+    commands, live, states = np.zeros(runs.commands.shape), runs.live, runs.states
+    alone = [slice(index, index + 1) for index in range(len(live))]
+    for rows in [slice(None)] if actor.batches else alone:
+        with executing(actor, core, execution, runs.keys[rows]) as executor:
+            for step in range(runs.lengths[rows].max()):
+                seen = runs.observations[rows, step], states[rows, step], live[rows, step]
+                commands[rows, step] = executor.command(*seen)
+    return commands[live]
+
+
+def _repeats(
+    actor: Actor, core: Core, execution: Execution, runs: Runs, index: int, share: float = 1.0
+) -> bool:
+    """Whether the first `share` of one episode, replayed alone, gets the commands that it got."""
+    one = runs[index : index + 1]
+    one = replace(one, lengths=np.ceil(share * one.lengths.clip(max=_AUDITED_STEPS)).astype(int))
+    gaps = commands_along(actor, core, execution, one) - one.commands[one.live]
+    return bool((np.abs(gaps) <= ROUNDING * core.half_range[0]).all())
+
+
+def _same_alone(actor: Actor, core: Core, execution: Execution, runs: Runs) -> bool:
+    """Whether running side by side changed nothing, as it does for hidden memory or draws."""
+    some = {int(runs.lengths.argmax()), len(runs.lengths) - 1}
+    if not all(_repeats(actor, core, execution, runs, index) for index in some):
+        return False
+    if actor.has_memory:
+        return True
+    frames = runs.frames[:: max(1, int(runs.lengths.sum()) // 64)]
+    with actor.episodes(runs.keys[:1]):
+        forward, backward = (actor.ask(core.observer.present(f))[0] for f in (frames, frames[::-1]))
+    return bool((np.abs(forward - backward[::-1]) <= ROUNDING * core.half_range[0]).all())
+
+
+def _forgets(actor: Actor, core: Core, execution: Execution, runs: Runs) -> bool:
+    """Whether episodes repeat after an ending, after half an episode, and after a single step."""
+    last = len(runs.lengths) - 1
+    replays = ((0, 0.5), (last, 1e-9), (0, 1.0), (last, 1.0))
+    return all(_repeats(actor, core, execution, runs, *replay) for replay in replays)

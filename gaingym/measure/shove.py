@@ -1,5 +1,7 @@
 """The paired shove: the loop gain measured with no training data and no linearisation."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,13 +9,15 @@ from gaingym.checks import Array, number, whole
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.measure.forecast.route import across_in_joints, calm_run, directions
-from gaingym.measure.rollout import Policy, ask
-from gaingym.sim.steering import apply
+from gaingym.measure.rollout import batches, rollout
+from gaingym.policies.executor import executing
+from gaingym.policies.trained import actor_for
+from gaingym.sim.kinematics import apply
 
 
 def paired_shove(
     setup: Setup,
-    policy: Policy | None,
+    policy: Any,
     at: ArrayLike | None = None,
     steps: int = 5,
     size: float = 0.0005,
@@ -31,8 +35,10 @@ def paired_shove(
     """
     setup = setup.calm().changed(fixed_horizon=False)
     steps, size = whole("steps", steps, 1, 10**6), number("size", size, 1e-9)
-    core = setup.core()
-    route, n = calm_run(core, policy or core.expert)[0], core.arm.n
+    core, execution = setup.core(), setup.execution
+    if (actor := actor_for(policy, core)) is not None and actor.batches is None:
+        rollout(setup, actor, 0, 2)  # finds out whether its episodes can run side by side
+    route, n = calm_run(core, actor, execution)[0], core.arm.n
     last = len(route.step) - steps - 1
     at = np.unique(np.linspace(1, last, 40).astype(int)) if at is None else np.atleast_1d(at)
     if at.min() < 0 or at.max() > last or last < 1:
@@ -42,18 +48,17 @@ def paired_shove(
     q = route.before[:, :n]
     push = gauge = np.full(q.shape, n**-0.5)
     if core.task.tube is not None:
-        along, across = directions(core, route, calm_run(core, core.expert)[0])
+        along, across = directions(core, route, calm_run(core)[0])
         push = across_in_joints(core, q, along, across)
         gauge = apply(core.arm.kinematics(q)[1].transpose(0, 2, 1), across)
 
-    batch = setup.core(len(at))
-    batch.reset(0, 0, qpos=core.task.start_pose)
-    plan, gaps = np.empty((len(at), 0, n)), []
-    for step in range(at.max() + steps):
-        batch.sim.displace(np.flatnonzero(at == step), size * push[step])
-        batch.observe()
-        plan = plan if plan.shape[1] else ask(policy or batch.expert, batch.obs, n)
-        batch.step(plan[:, 0], step < at + steps)
-        plan = plan[:, 1:]
-        gaps.append((batch.obs[:, :n] - q[step + 1]) @ gauge[step + 1] / size)
-    return at, np.array(gaps)[at[:, None] + np.arange(steps), np.arange(len(at))[:, None]]
+    gaps = np.zeros((len(at), at.max() + steps))
+    for rows, batch in batches(setup, actor, len(at)):
+        batch.reset(0, 0, qpos=core.task.start_pose)
+        with executing(actor, batch, execution) as executor:
+            for step in range(at[rows].max() + steps):
+                batch.sim.displace(np.flatnonzero(at[rows] == step), size * push[step])
+                batch.observe()
+                batch.step(executor.command(batch.obs, batch.state), step < at[rows] + steps)
+                gaps[rows, step] = (batch.state.q - q[step + 1]) @ gauge[step + 1] / size
+    return at, np.take_along_axis(gaps, at[:, None] + np.arange(steps), axis=1)

@@ -64,7 +64,7 @@ def hold_pose(
     )
     n, start = core.arm.n, core.task.start_pose
     # The pose does not move, so neither does the expert's target.
-    commands = core.expert(core.obs) + total_bias(errors, n)
+    commands = core.expert(core.state) + total_bias(errors, n)
     peaks, finals, distances = [], [], []
     for first in range(0, episodes, size):
         core.reset(np.full(size, seed), first + np.arange(size))

@@ -1,1 +1,1 @@
-"""Arms and their physics: loading, the PD law, the hold, delay and disturbances."""
+"""Arms and their physics: MJCF, the scene, the servo's law, disturbances and the batch."""

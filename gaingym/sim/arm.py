@@ -11,7 +11,8 @@ from mujoco.batch import Batch
 
 from gaingym.checks import Array
 from gaingym.errors import InputError
-from gaingym.sim import anatomy, mjcf
+from gaingym.sim import mjcf
+from gaingym.sim.chain import find_arm, home_qpos
 from gaingym.sim.profiler import untimed
 
 _SCRATCH = 256
@@ -84,6 +85,22 @@ class Arm:
         self._pose(q, velocity)
         moving = self._data.qfrc_bias - gravity - self._data.qfrc_passive
         return moving + self.inertia(q) @ acceleration
+
+    def gravity(self, q: Array) -> Array:
+        """The torques (N, n) that hold the arm's weight at poses q (N, n)."""
+        torques, bias = np.empty(q.shape), self._scratch.bind("qfrc_bias")
+        for at in range(0, len(q), _SCRATCH):
+            ids = np.arange(min(_SCRATCH, len(q) - at), dtype=np.int32)
+            self._qpos[ids] = q[at : at + _SCRATCH]
+            untimed(self._scratch.forward, ids, mujoco.mjtStage.mjSTAGE_VEL.value)
+            torques[at : at + _SCRATCH] = bias[ids]
+        return torques
+
+    @cached_property
+    def most_gravity(self) -> Array:
+        """About the largest of those torques in any pose, (n,)."""
+        poses = np.random.default_rng(0).uniform(self.span[:, 0], self.span[:, 1], (1024, self.n))
+        return np.abs(self.gravity(poses)).max(axis=0)
 
     def _pose(self, q: Array, velocity: Array | float = 0.0) -> None:
         self._data.qpos[:], self._data.qvel[:] = q, velocity
@@ -177,9 +194,9 @@ def load_arm(
     """
     spec, model = mjcf.read_spec(source)
     data = mujoco.MjData(model)
-    data.qpos[:] = anatomy.home_qpos(model)
+    data.qpos[:] = home_qpos(model)
     mujoco.mj_kinematics(model, data)
-    chain, body, point = anatomy.find_arm(model, data, tip, joints)
+    chain, body, point = find_arm(model, data, tip, joints)
     kp, kd, limits = mjcf.own_servos(model, chain)
     try:
         mjcf.rewrite(spec, model, data, chain, (body, point), limits)

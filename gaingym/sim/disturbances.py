@@ -10,9 +10,9 @@ from gaingym.checks import Array, number, per_joint, whole
 from gaingym.errors import InputError, unknown_name
 from gaingym.sim import streams
 from gaingym.sim.arm import Arm, load_arm
-from gaingym.sim.servo import GUST_WINDOW
+from gaingym.sim.kinematics import ready_pose
 from gaingym.sim.simulator import Simulator
-from gaingym.sim.steering import ready_pose
+from gaingym.theory.noise import window_variance
 
 KINDS = ("torque", "velocity", "wind", "action", "shove")
 USUAL_SIZE = {"torque": 1.5, "velocity": 0.05, "wind": 3.0, "action": 0.01}
@@ -79,7 +79,7 @@ class Disturbance:
         self.memory = math.exp(-hold / tau) if tau else 0.0
         self.scale = self.std
         if kind in ("torque", "velocity", "wind"):
-            self.scale = self.std / math.sqrt(_variance_of_mean(GUST_WINDOW / hold, self.memory))
+            self.scale = self.std / math.sqrt(window_variance(hold, tau))
         self._last = np.zeros((sim.size, len(self.std)))
 
     def draw(self, keys: Array, steps: Array) -> Array:
@@ -94,14 +94,6 @@ class Disturbance:
                 first = (steps[:, None] == 0) & (piece == 0)
                 noise[:, piece] = self._last = np.where(first, noise[:, piece], carried)
         return noise * self.scale
-
-
-def _variance_of_mean(count: float, memory: float) -> float:
-    """Variance of the mean of `count` terms of a unit AR(1) series; `count` need not be whole."""
-    if memory > 1 - 1e-5:
-        return 1.0
-    total = count * (1 + memory) / (1 - memory)
-    return (total - 2 * memory * (1 - memory**count) / (1 - memory) ** 2) / count**2
 
 
 def combine(

@@ -13,7 +13,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import InputError, unknown_name
-from gaingym.sim.anatomy import joint_name
+from gaingym.sim.chain import joint_name
 
 BUILT_IN = ("planar2", "spatial7", "mass")
 TIP = "gaingym_tip"

@@ -1,4 +1,4 @@
-"""N simulations of one arm under the PD law, with a zero-order hold and a command delay."""
+"""N simulations of one scene, stepped a control period at a time."""
 
 import math
 from functools import lru_cache
@@ -9,12 +9,13 @@ import mujoco
 import numpy as np
 from mujoco.batch import Batch, SimulationError
 
-from gaingym.checks import Array, number
-from gaingym.errors import DivergenceError, unknown_name
-from gaingym.sim.arm import Arm
-from gaingym.sim.mjcf import TIP, skip_idle_stages
+from gaingym.checks import Array
+from gaingym.errors import DivergenceError
+from gaingym.sim.mjcf import TIP
 from gaingym.sim.profiler import untimed
-from gaingym.sim.servo import MODES, gust_pieces
+from gaingym.sim.scene import Scene
+from gaingym.sim.servo import Servo
+from gaingym.theory.noise import gust_pieces
 
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _POSITIONS = mujoco.mjtStage.mjSTAGE_POS.value
@@ -33,37 +34,21 @@ class Simulator:
     """
 
     def __init__(
-        self,
-        arm: Arm,
-        model: mujoco.MjModel,
-        size: int,
-        control_hz: float,
-        mode: str,
-        delay: float,
-        threads: int,
+        self, scene: Scene, servo: Servo, size: int, dt: float, holds_position: bool, threads: int
     ) -> None:
-        if mode not in MODES:
-            raise unknown_name("action_mode", mode, MODES)
-        self.arm, self.model, self.size, self.mode = arm, model, size, mode
-        self.dt = self.period(control_hz)
-        self.delay = number("delay", delay, 0, 1)
-        self.pieces = gust_pieces(self.dt)
-        skip_idle_stages(model)
-        self._threads = threads
+        self.arm, self.model, self.size, self.dt = scene.arm, scene.compile(), size, dt
+        self.pieces = gust_pieces(dt)
+        self._servo, self._holds_position, self._threads = servo, holds_position, threads
         self._make_batch()
-        self.kp, self.kd, self.peak_torque, self.mean_torque = np.zeros((4, size, arm.n))
+        self.kp, self.kd = np.zeros((2, size, self.arm.n))
+        self.peak_torque, self.mean_torque = np.zeros((2, size, self.arm.n))
         self.peak_force = np.zeros(size)
         self.substeps = np.ones(size, dtype=int)
         self.meter = False
         self._blank = self.batch.state[0].copy()
-        self._senses = model.nsensor > 0
+        self._senses = self.model.nsensor > 0
         self._loaded = False
         self._rates: list[int] = []
-        self._late = math.floor(self.delay / self.dt + 1e-9)
-        self._fraction = round(max(0.0, self.delay / self.dt - self._late), 9)
-        # A ring of the targets sent so far; the newest is at `_head`.
-        self._sent = np.zeros((self._late + 2, size, arm.n))
-        self._head = 0
 
     def _make_batch(self) -> None:
         self.batch = batch = Batch(self.model, self.size, self._threads)
@@ -83,30 +68,23 @@ class Simulator:
         self.batch.forward(None, _POSITIONS)
         self.batch.warning[:] = state["batch"][1]
 
-    @staticmethod
-    def period(control_hz: float) -> float:
-        """Seconds between commands, for an accepted rate."""
-        return 1 / number("control_hz", control_hz, 1, 1000)
-
     def set_gains(self, rows: Array, kp: Array, kd: Array, substeps: Array | int) -> None:
         """Give the simulations `rows` new gains, (len(rows), n) or (1, n), and physics steps."""
         self.kp[rows], self.kd[rows], self.substeps[rows] = kp, kd, substeps
         self._rates = np.unique(self.substeps).tolist()
-        gain, bias = self.batch.expand("actuator_gainprm"), self.batch.expand("actuator_biasprm")
-        gain[rows, :, 0] = kd if self.mode == "velocity" else kp
-        bias[rows, :, 1] = 0.0 if self.mode == "velocity" else -kp
-        bias[rows, :, 2] = -kd
+        law = (kp, kp, kd) if self._holds_position else (kd, np.zeros_like(kp), kd)
+        self._servo.set_gains(self.batch, rows, *law)
         self.batch.expand("opt.timestep")[:] = self.dt / self.substeps
         # The batch runs a copy; the model that users see shows the first simulation.
-        self.model.actuator_gainprm[:], self.model.actuator_biasprm[:] = gain[0], bias[0]
+        for name in ("actuator_gainprm", "actuator_biasprm"):
+            getattr(self.model, name)[:] = self.batch.expand(name)[0]
         self.model.opt.timestep = self.dt / self.substeps[0]
 
     def reset(self, rows: Array, qpos: Array, qvel: Array) -> None:
-        """Restart the simulations `rows` (sorted), solver warm start and pending commands too."""
+        """Restart the simulations `rows` (sorted), the solver's warm start too."""
         # A state row is all that a simulation is. Writing it costs a tenth of `Batch.reset`.
         self.batch.state[rows], self.batch.warning[rows] = self._blank, 0
         self.qpos[rows], self.qvel[rows] = qpos, qvel
-        self._sent[:, rows] = (qvel if self.mode == "velocity" else qpos)[:, : self.arm.n]
         self.peak_force[rows] = 0.0
         self.batch.forward(rows, _POSITIONS)
 
@@ -117,25 +95,21 @@ class Simulator:
 
     def step(
         self,
-        commands: Array,
+        target: Array,
+        older: Array,
+        fraction: float,
         torque: Array | None = None,
         force: Array | None = None,
         active: Array | None = None,
     ) -> None:
-        """Hold `commands` (N, n) for one control period.
+        """Run one control period, holding `older` for a `fraction` of it and then `target`.
 
         Args:
+            target, older: what the servos follow, (N, n).
             torque: outside torque on the joints in each gust piece, (N, pieces, n).
             force: outside force on the tip in each gust piece, (N, pieces, 3) in newtons.
             active: which simulations to advance, (N,); the others stand still.
         """
-        target = commands + self.qpos[:, : self.arm.n] if self.mode == "delta" else commands
-        older = target
-        if self.delay:
-            self._head = (self._head + 1) % len(self._sent)
-            self._sent[self._head] = target
-            target = self._sent[self._head - self._late]
-            older = self._sent[self._head - self._late - 1]
         loaded = torque is not None or force is not None
         if self._loaded:
             self.torque[:] = self.force[:] = 0.0
@@ -146,7 +120,7 @@ class Simulator:
             rows = active
             if len(self._rates) > 1:
                 rows = (self.substeps == substeps) & (True if active is None else active)
-            plan = _segments(substeps, self.pieces if loaded else 1, self._fraction)
+            plan = _segments(substeps, self.pieces if loaded else 1, fraction)
             for count, piece, stale, last in plan:
                 self._ctrl[:] = target + stale * (older - target) if stale else target
                 if torque is not None:

@@ -31,6 +31,16 @@ def episode_keys(seeds: ArrayLike, episodes: ArrayLike) -> Array:
     return _mix(_mix(np.zeros(1, np.uint64), seeds), episodes)
 
 
+def policy_seeds(keys: Array) -> list[int]:
+    """For each episode's key, the 32-bit seed of whatever a policy draws in it."""
+    return (_mix(keys, zlib.crc32(b"policy")) >> np.uint64(32)).tolist()
+
+
+def policy_seed(seed: int, episode: int) -> int:
+    """The same for episode number `episode` after `env.reset(seed=seed)`."""
+    return policy_seeds(episode_keys(seed, episode))[0]
+
+
 def uniform(keys: Array, purpose: str, size: int, step: ArrayLike = 0) -> Array:
     """Draws (N, size) from the open interval (0, 1). `step` is one number or one a key."""
     stream = _mix(keys, zlib.crc32(purpose.encode()))

@@ -1,6 +1,7 @@
 """One learner in one setting with one seed: the unit of work, and of stored results."""
 
 import hashlib
+import inspect
 import json
 import sys
 import threading
@@ -16,26 +17,38 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gaingym.envs.core import Core
+from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.errors import GaingymError, InputError
-from gaingym.learning import Frames, Job, TrainedPolicy
-from gaingym.learning.registry import EXPERT, check_settings, find_learner, learner_module
+from gaingym.learning import Frames, Job
+from gaingym.learning.registry import (
+    EXPERT,
+    check_settings,
+    find_learner,
+    learner_module,
+    setting_names,
+)
 from gaingym.measure.assessment import ExpertRuns, assess
-from gaingym.measure.distance import TrainingData
 from gaingym.measure.rollout import stream
+from gaingym.policies.forms import Function
+from gaingym.policies.trained import TrainedPolicy, TrainingData
 from gaingym.seeding import seeded, with_torch
 from gaingym.sim import mjcf
 from gaingym.study import recorded
 from gaingym.study.attachments import Attachment, digest
 from gaingym.study.provenance import code_behind
 from gaingym.study.result import Result
-from gaingym.study.settings import EnvSettings, Settings
+from gaingym.study.settings import POLICY_KEYS, Settings
+from gaingym.tasks import Track
+from gaingym.tasks.loading import find_task
 
 _PACKAGES = ("gaingym", "mujoco", "numpy", "scipy", "gymnasium")
 _LEARNING_PACKAGES = ("torch", "stable_baselines3", "imitation")
 # Cells seed the global generators, so two cannot share a process at once.
 _ONE_AT_A_TIME = threading.Lock()
 _last_expert: dict[str, ExpertRuns] = {}
+_trained: dict[str, TrainedPolicy] = {}
+_MOST_TRAINED = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +60,9 @@ class Cell:
         files: the content of the arm, reference and dataset that the settings name.
         code: a hash or version of each module that decides the result.
         seen: for each environment seed, how many first episodes may be in the training data.
+        task: what `settings.task` stands for, as a worker may not have registered that name.
+        shares_policy: whether other cells differ from it in the executor's settings alone.
+        learns: false for a policy from elsewhere.
         screen: train and forecast, but run no episodes.
         trained: the policy's file, if a screening already trained it.
     """
@@ -58,13 +74,16 @@ class Cell:
     files: Mapping[str, Attachment] = field(default_factory=dict)
     code: Mapping[str, str] = field(default_factory=dict)
     seen: Mapping[int, int] = field(default_factory=dict)
+    task: str | type | None = None
+    shares_policy: bool = False
+    learns: bool = True
     screen: bool = False
     trained: bytes | None = None
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """What decides the result. Files count by content, not by name."""
-        settings = self.settings.model_dump(mode="json", exclude_none=True)
+        settings = {k: v for k, v in self.settings.plain().items() if v is not None}
         settings |= {name: attached.digest for name, attached in self.files.items()}
         code = digest(json.dumps(self.code, sort_keys=True).encode())
         learner = {"name": self.learner, "code": code, "settings": dict(self.options)}
@@ -77,11 +96,14 @@ class Cell:
 
     def setup(self, gust: float | None = None) -> Setup:
         """The environment, on one thread, as cells run side by side."""
-        loaded: dict[str, Any] = {"threads": 1}
+        loaded: dict[str, Any] = {"threads": 1, "task": self.task or self.settings.task}
         if "arm" in self.files and self.files["arm"].content is not None:
             loaded["arm"] = mjcf.from_archive(self.files["arm"].content)
         if "reference" in self.files:
             loaded["reference"] = self.files["reference"].content
+        # Learners and their policies read one vector, in whatever form the environment offers it.
+        if self.learns:
+            loaded["observation"] = "state"
         return self.settings.setup(gust, **loaded)
 
 
@@ -109,8 +131,13 @@ def run_cell(cell: Cell) -> Finished:
         return Finished(error=f"{kind}{error}", trace=traceback.format_exc())
 
 
+def code_of(learner: str, task: str | type) -> dict[str, str]:
+    """The hashes and versions of the code behind a learner on a task."""
+    return code_behind(learner_module(learner)) | code_behind(find_task(task).__module__)
+
+
 def _check_code(cell: Cell) -> None:
-    here = code_behind(learner_module(cell.learner))
+    here = code_of(cell.learner, cell.task or cell.settings.task)
     if others := sorted(name for name in cell.code if here.get(name) != cell.code[name]):
         raise InputError(
             f"The worker has another {', '.join(others)} than the study began with. It was edited "
@@ -119,88 +146,102 @@ def _check_code(cell: Cell) -> None:
 
 
 def _run(cell: Cell, learner: Any) -> Finished:
+    policy, data = None, None
+    if cell.trained is not None:
+        policy = TrainedPolicy.load(cell.trained)
+    elif learner is not None:
+        policy = _train(cell, learner)
+    else:
+        (job := _job(cell)).demonstrations()
+        data = job.training_data()
+    labels = 0 if policy is None or policy.data is None else len(policy.data.frames)
+    result = measure(cell, policy, data if policy is None else policy.data, labels)
+    files = {}
+    if policy is not None and policy.storable:
+        files[".npz"] = policy.to_bytes()
+        if hasattr(policy.model, "export") and result.assessment.chunk == 1:
+            files[".zip"] = policy.model.export(policy)
+    return Finished(replace(result, policy_files=tuple(files)).to_bytes(), files)
+
+
+def _job(cell: Cell) -> Job:
     settings, setup = cell.settings, cell.setup()
     demos: int | Frames = settings.demos
     if "dataset" in cell.files:
         demos = recorded.frames_for(cell.files["dataset"].content, setup)
     demo_setup = cell.setup(settings.demo_gust)
-    job = Job(setup, cell.seed, demos, demo_setup, settings.inputs, settings.label_budget)
-    policy: TrainedPolicy | None = None
-    if cell.trained is not None:
-        policy = TrainedPolicy.load(cell.trained)
-    elif learner is not None:
-        options = check_settings(cell.learner, cell.options)
-        options |= {"chunk": settings.chunk} if settings.chunk > 1 else {}
-        with seeded(stream(cell.seed, "training")):
-            model = learner(job, **options)
-        if not callable(model):
-            raise InputError(f"{cell.learner} must return a policy (a function), got {model!r}.")
-        low, high = job.core.to_command(np.array([[-1.0], [1.0]]))
-        policy = TrainedPolicy(model, low, high, _remembered(cell, job.core), _training_data(job))
-    else:
-        job.demonstrations()
-    data = _training_data(job) if policy is None else policy.data
-    labels = 0 if policy is None or data is None else len(data.frames)
-    result = measure(cell, policy, data, labels, job.core)
-    files = {}
-    if policy is not None and policy.storable:
-        files[".npz"] = policy.to_bytes()
-        if hasattr(policy.model, "export") and settings.chunk == 1:
-            files[".zip"] = policy.model.export(policy)
-    return Finished(replace(result, policy_files=tuple(files)).to_bytes(), files)
+    return Job(setup, cell.seed, demos, demo_setup, settings.inputs, settings.label_budget)
 
 
-def _remembered(cell: Cell, core: Core) -> dict[str, Any]:
+def _train(cell: Cell, learner: Any) -> TrainedPolicy:
+    # The anchor stays in the key, as it decides a chunk's labels.
+    usual = Execution().plain(("execute", "ensemble", "latency"))
+    shared = replace(cell, settings=cell.settings.model_copy(update=usual)).key
+    if shared in _trained:
+        return replace(_trained[shared], settings=_remembered(cell))
+    job, options = _job(cell), check_settings(cell.learner, cell.options)
+    options |= cell.settings.plain({"chunk", "history"} & set(setting_names(cell.learner)))
+    with seeded(stream(cell.seed, "training")):
+        if (model := learner(job, **options)) is None:
+            raise InputError(f"{cell.learner} must return a policy, but returned None.")
+        form = job.understood(model)
+    # A plain model is kept as it came, so that it can be saved.
+    model = model if type(form) is Function else form
+    policy = TrainedPolicy(model, *job.span, _remembered(cell), job.training_data())
+    if cell.shares_policy and not job.used_setup:
+        if len(_trained) >= _MOST_TRAINED:
+            del _trained[next(iter(_trained))]
+        _trained[shared] = policy
+    return policy
+
+
+def _remembered(cell: Cell) -> dict[str, Any]:
     """What a policy must know to be measured again, from any folder."""
-    used = resolved(cell.settings, core)
+    used = resolved(cell.settings, cell.setup().core())
     files = {name: one for name, one in cell.files.items() if name != "dataset"}
     return {
-        **{name: used[name] for name in (*EnvSettings.model_fields, "demo_gust")},
+        **{k: v for k, v in used.items() if k not in ("episodes", "natural_frequency")},
         **{name: one.path for name, one in files.items()},
         "digests": {name: one.digest for name, one in files.items()},
         "seen": sorted(cell.seen.items()),
     }
 
 
-def _training_data(job: Job) -> TrainingData | None:
-    frames = job.frames.observations[:, job.columns]
-    return TrainingData(frames, job.columns, job.bandwidth) if len(frames) else None
-
-
 def measure(
-    cell: Cell,
-    policy: TrainedPolicy | None,
-    data: TrainingData | None,
-    labels: int | str,
-    core: Core,
+    cell: Cell, policy: TrainedPolicy | None, data: TrainingData | None, labels: int | str
 ) -> Result:
-    """Measure a policy in the cell's setting, of which `core` is a simulation."""
+    """Measure a policy in the cell's setting. None is the expert."""
     settings, episodes = cell.settings, 0 if cell.screen else cell.settings.episodes
     setup, demo_setup = (
         cell.setup(gust).changed(fixed_horizon=False) for gust in (None, settings.demo_gust)
     )
-    # Neighbouring cells are other learners under the same gusts.
-    same = {*EnvSettings.model_fields, "demo_gust"}
-    shared = [item for item in cell.identity["settings"].items() if item[0] in same]
-    weather = repr((shared, cell.seed, episodes, cell.seen))
-    if weather not in _last_expert:
-        _last_expert.clear()
-        _last_expert[weather] = ExpertRuns.record(setup, demo_setup, cell.seed, episodes, cell.seen)
+    core, expert = setup.core(), None
+    if core.task.has_expert():
+        # Neighbouring cells are other learners under the same gusts.
+        shared = {k: v for k, v in cell.identity["settings"].items() if k not in POLICY_KEYS}
+        task_code = code_behind(type(core.task).__module__)
+        weather = repr((shared, settings.demo_gust, cell.seed, episodes, cell.seen, task_code))
+        if weather not in _last_expert:
+            _last_expert.clear()
+            runs = ExpertRuns.record(setup, demo_setup, cell.seed, episodes, cell.seen)
+            _last_expert[weather] = runs
+        expert = _last_expert[weather]
+    first = cell.seen.get(stream(cell.seed, "runs"), 0)
     with seeded(stream(cell.seed, "runs")):
-        assessment = assess(setup, policy, data, _last_expert[weather], cell.seed, labels)
+        assessment = assess(setup, policy, data, expert, cell.seed, episodes, first, labels)
     inertia = float(np.exp(np.log(np.diag(core.inertia)).mean()))
-    return Result(cell.identity, resolved(settings, core), _versions(), inertia, assessment)
+    ran = resolved(settings, core) | {"chunk": assessment.chunk, "execute": assessment.execute}
+    return Result(cell.identity, ran, _versions(), inertia, assessment)
 
 
 def resolved(settings: Settings, core: Core) -> dict[str, Any]:
     """The settings, with the defaults that the model and the task chose filled in."""
-    values = settings.model_dump(mode="json")
-    values |= {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist()}
-    if settings.task == "slalom":
-        values["posts"] = getattr(core.task, "posts", None)
-    if settings.task == "track":
-        values["steps"] = getattr(core.task, "reference_steps", None)
-        values["radius"] = getattr(core.task, "radius", None)
+    values = settings.plain() | {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist()}
+    for name, argument in list(inspect.signature(type(core.task)).parameters.items())[2:]:
+        if values.get(name) is None and isinstance(argument.default, int | float | str):
+            values[name] = argument.default
+    if isinstance(core.task, Track):
+        values["steps"] = core.task.reference_steps
     return values
 
 

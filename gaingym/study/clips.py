@@ -5,14 +5,16 @@ from collections.abc import Callable
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from gaingym.envs.core import Core
 from gaingym.envs.render import Camera, Window
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError, missing_extra
 from gaingym.files import refuse_existing, write_atomically
-from gaingym.measure.rollout import Policy, play, stream
-from gaingym.study.progress import say
+from gaingym.measure.rollout import play, stream
+from gaingym.policies.trained import actor_for
+from gaingym.progress import say
 
 _MOST_FPS = 30
 _ENDINGS = (".mp4", ".webm", ".gif")
@@ -28,19 +30,19 @@ def check_clip(setup: Setup, path: Path, overwrite: bool) -> None:
     Camera(setup.core()).close()
 
 
-def _first_run(core: Core, policy: Policy | None, show: Callable[[], object]) -> None:
+def _first_run(core: Core, setup: Setup, policy: Any, show: Callable[[], object]) -> None:
     core.reset(stream(0, "runs"), 0)
     show()
-    play(core, policy, show)
+    play(core, actor_for(policy, core), setup.execution, show)
 
 
-def write_clip(setup: Setup, policy: Policy | None, path: Path) -> None:
+def write_clip(setup: Setup, policy: Any, path: Path) -> None:
     """Write the run in real time, at up to 30 frames a second. None is the expert."""
     import imageio.v2 as imageio
 
     core, ending = setup.changed(fixed_horizon=False).core(), path.suffix.lower()
-    every = max(1, round(1 / core.sim.dt / _MOST_FPS))
-    seconds = every * core.sim.dt
+    every = max(1, round(1 / core.dt / _MOST_FPS))
+    seconds = every * core.dt
     options: dict = {"fps": 1 / seconds, "codec": "libvpx-vp9" if ending == ".webm" else "libx264"}
     options = {"duration": 1000 * seconds, "loop": 0} if ending == ".gif" else options
     say(f"Drawing up to {core.task.steps // every + 1} frames")
@@ -52,12 +54,12 @@ def write_clip(setup: Setup, policy: Policy | None, path: Path) -> None:
                 if not core.steps[0] % every:
                     writer.append_data(camera.draw(0))
 
-            _first_run(core, policy, film)
+            _first_run(core, setup, policy, film)
         write_atomically(path, draft.read_bytes())
 
 
-def watch(setup: Setup, policy: Policy | None) -> None:
+def watch(setup: Setup, policy: Any) -> None:
     """Show the run in a window."""
     core = setup.changed(fixed_horizon=False).core()
     with closing(Window(core)) as window:
-        _first_run(core, policy, lambda: window.draw(0))
+        _first_run(core, setup, policy, lambda: window.draw(0))

@@ -5,20 +5,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from gaingym.analysis.pooling import Grid, describe
 from gaingym.checks import whole
+from gaingym.envs.settings import overlay
 from gaingym.errors import InputError
-from gaingym.learning import TrainedPolicy, load_policy
-from gaingym.learning.loading import remembered_settings, trained_timing
+from gaingym.policies import TrainedPolicy, load_policy
+from gaingym.policies.loading import remembered_settings, trained_timing
+from gaingym.progress import progress
 from gaingym.study.attachments import Attachment, attach, digest
 from gaingym.study.cell import Cell, Finished, measure
 from gaingym.study.plan import Entry, check
-from gaingym.study.pooling import Pooled, describe
-from gaingym.study.progress import progress
 from gaingym.study.provenance import code_behind
 from gaingym.study.runner import Run, default_folder
-from gaingym.study.settings import Settings, as_trained, overlay
+from gaingym.study.settings import TRAINING_KEYS, Settings, as_trained
 from gaingym.study.store import Store
-from gaingym.study.study_file import Grid, Study
+from gaingym.study.study_file import Study
+from gaingym.tasks.loading import find_task
 
 _TIMING = ("control_hz", "delay")
 
@@ -54,7 +56,8 @@ def deploy(
         if (path := getattr(settings, key)) is not None
     }
     name = Path(source).name
-    cell = Cell(settings, name, {}, 0, files, code_behind(), dict(remembered.get("seen", ())))
+    code, seen = code_behind(find_task(settings.task).__module__), dict(remembered.get("seen", ()))
+    cell = Cell(settings, name, {}, 0, files, code, seen, learns=bool(remembered))
     gust = settings.gust_size(cell.setup(0.0).arguments["arm"])
     cell = replace(cell, settings=settings.model_copy(update={"gust": gust}))
     check(cell)
@@ -77,6 +80,8 @@ def deploy(
             f"Its actions are scaled by the action range of {shown}. If it was trained with "
             "others, give --trained-kp, --trained-kd, --trained-control-hz or --trained-delay."
         )
+    if remembered and settings.anchor != remembered.get("anchor", "step"):
+        note += f" Its chunks were not learned with anchor {settings.anchor}."
     return Deployment(name, policy, cell, " ".join([*policy.notes, note]))
 
 
@@ -100,16 +105,18 @@ def evaluate(
     entry = Entry(grid, {}, deployment.name, asked)
     store = Store(out or default_folder("evaluate", [entry]))
     labels = "they are not recorded" if policy.data is None else len(policy.data.frames)
+    unknown = dict.fromkeys(set(TRAINING_KEYS) - {"chunk", "demo_gust", *policy.settings})
     with store.claimed(asked, overwrite):
         done = {}
         with progress("Seeds", seeds) as advance:
             for cell in asked:
-                result = measure(cell, policy, policy.data, labels, cell.setup().core())
+                result = measure(cell, policy, policy.data, labels)
                 # What it did stands for it: a policy can change in ways that no file of it shows.
                 arrays, numbers = result.assessment.arrays, result.assessment.numbers
                 conduct = digest(repr(numbers).encode(), *(a.tobytes() for a in arrays.values()))
                 cell = replace(cell, code={**cell.code, "policy": conduct})
-                done[cell] = replace(result, identity=cell.identity).to_bytes()
+                ran = {**result.settings, **unknown}
+                done[cell] = replace(result, identity=cell.identity, settings=ran).to_bytes()
                 advance()
         store.begin(done)
         for cell, content in done.items():
@@ -117,6 +124,7 @@ def evaluate(
         study = Study(
             f"gaingym evaluate: {deployment.name}", deployment.note, {}, (grid,), seeds, 0
         )
-        run = Run(study, store, [Pooled(replace(entry, cells=tuple(done)), store)], [])
+        entry = replace(entry, cells=tuple(done))
+        run = Run(study, store, [entry], [store.pooled(entry)])
         run.write()
     return run

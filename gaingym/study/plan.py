@@ -1,6 +1,5 @@
 """Expand a study into its cells, and refuse it before any work if one cannot run."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.checks import Array, number, whole
-from gaingym.envs.gains import LEAST_GAIN, MOST_KP
+from gaingym.analysis.pooling import Grid
+from gaingym.checks import Array
+from gaingym.control.gains import LEAST_GAIN, MOST_KP
+from gaingym.envs.settings import Execution, overlay
 from gaingym.errors import InputError, unknown_name
-from gaingym.learning.job import input_columns
-from gaingym.learning.registry import EXPERT, check_settings, learner_module, setting_names
+from gaingym.learning.registry import EXPERT, check_settings, own_chunk, setting_names
 from gaingym.measure.rollout import check_size
+from gaingym.registry import TASKS
 from gaingym.study import recorded
 from gaingym.study.attachments import attach
-from gaingym.study.cell import Cell
-from gaingym.study.provenance import code_behind
-from gaingym.study.settings import MOST_GUST, TRAINING_KEYS, Settings, overlay
-from gaingym.study.study_file import Grid, Study
+from gaingym.study.cell import Cell, code_of
+from gaingym.study.settings import POLICY_KEYS, Settings
+from gaingym.study.study_file import Study
+from gaingym.tasks.loading import task_name
 
 MOST_CHUNKED_COMMANDS = 50_000_000
 
@@ -49,12 +50,9 @@ class Planner:
         self.study = study
         self.notes: dict[str, None] = {}
         self._attach, self._setting_names = cache(attach), cache(setting_names)
-        self._code = cache(lambda learner: code_behind(learner_module(learner)))
+        self._code, self._own_chunk = cache(code_of), cache(own_chunk)
         self._gusts: dict[tuple, float] = {}
-        self._inertias: dict[tuple, Array] = {}
-        if str(study.folder.resolve()) not in sys.path:
-            # So that `module:name` may lie beside the study file.
-            sys.path.append(str(study.folder.resolve()))
+        self._inertias: dict[str, Array] = {}
 
     def entries(self) -> list[Entry]:
         """All of them, in the order of the study's grids, points and learners."""
@@ -74,8 +72,8 @@ class Planner:
                 self._cell(grid, point, name) for point in trials for name in grid.learners
             ):
                 check_settings(cell.learner, cell.options)
-                if cell.settings not in checked:
-                    checked.add(cell.settings)
+                if (trial := (repr(cell.settings), cell.learner == EXPERT)) not in checked:
+                    checked.add(trial)
                     check(cell)
                     self._note_retargeting(cell)
             for point in grid.points():
@@ -92,24 +90,37 @@ class Planner:
         if not isinstance(learner, str):
             raise InputError(f"{name}.use must name a learner, got {learner!r}.")
         values = {key: value for key, value in given.items() if "." not in key}
-        values |= {key: own.pop(key) for key in TRAINING_KEYS if key in own}
+        values |= {key: own.pop(key) for key in POLICY_KEYS if key in own}
         if values.get("task") == "track" and ("reference" in values or "steps" not in values):
             values.setdefault("reference_hz", self.study.reference_hz)
-        settings = Settings.parse(values)
-        code, seen = self._code(learner), {}
-        if settings.dataset is not None:
-            episodes = self._attach("dataset", settings.dataset).content
-            settings, seen = recorded.as_recorded(values, episodes), recorded.seen(episodes)
-        whole("chunk", settings.chunk, 1, 10_000)
-        if learner == EXPERT:
-            settings = settings.model_copy(update={"chunk": 1})
-        elif "chunk" not in self._setting_names(learner) and settings.chunk > 1:
-            raise InputError(f"The learner {learner} cannot give chunks, so chunk must be 1.")
+        task = values.get("task")
+        if isinstance(task, type):
+            values["task"] = task_name(task)
+        seen: dict[int, int] = {}
+        if isinstance(values.get("dataset"), str):
+            episodes = self._attach("dataset", values["dataset"]).content
+            values, seen = recorded.as_recorded(values, episodes), recorded.seen(episodes)
+        settings = self._for_learner(Settings.parse(values), learner)
+        task = TASKS.get(settings.task, settings.task)
         named = {key: getattr(settings, key) for key in ("arm", "reference", "dataset")}
         files = {key: self._attach(key, path) for key, path in named.items() if path is not None}
-        cell = self._with_gust(Cell(settings, learner, own, 0, files, code, seen))
+        shares = any(key.rpartition(".")[2] in Execution.model_fields for key in grid.axes)
+        cell = Cell(settings, learner, own, 0, files, self._code(learner, task), seen, task, shares)
+        cell = self._with_gust(cell)
         cell = cell if settings.natural_frequency is None else self._with_kp(cell)
         return cell if settings.chunk == 1 else self._with_chunk_that_fits(cell)
+
+    def _for_learner(self, settings: Settings, learner: str) -> Settings:
+        """The settings with the learner's own chunk. The expert has neither memory nor executor."""
+        if learner == EXPERT:
+            return settings.model_copy(update={"chunk": 1, "history": 1, **Execution().plain()})
+        if self._own_chunk(learner) is None and (settings.chunk or 1) > 1:
+            raise InputError(f"The learner {learner} cannot give chunks, so chunk must be 1.")
+        if "history" not in self._setting_names(learner) and settings.history > 1:
+            raise InputError(f"The learner {learner} takes no history, so history must be 1.")
+        return settings.model_copy(
+            update={"chunk": settings.chunk or self._own_chunk(learner) or 1}
+        )
 
     def _with_gust(self, cell: Cell) -> Cell:
         s = cell.settings
@@ -119,7 +130,7 @@ class Planner:
 
     def _with_chunk_that_fits(self, cell: Cell) -> Cell:
         steps = cell.setup().core().task.steps
-        if cell.settings.chunk <= steps:
+        if (cell.settings.chunk or 1) <= steps:
             return cell
         self.notes["A chunk longer than the episode is cut to the episode's length."] = None
         return replace(cell, settings=cell.settings.model_copy(update={"chunk": steps}))
@@ -136,9 +147,9 @@ class Planner:
         s = cell.settings
         if s.kp is not None:
             raise InputError("Give kp or natural_frequency, not both.")
-        if (pose := (s.task, s.arm, s.tip, s.joints, s.reference)) not in self._inertias:
+        if (pose := repr((s.task, s.arm, s.tip, s.joints, s.task_arguments))) not in self._inertias:
             self._inertias[pose] = np.diag(cell.setup().core().inertia)
-        kp = self._inertias[pose] * number("natural_frequency", s.natural_frequency, 1e-3, 1e6) ** 2
+        kp = self._inertias[pose] * (s.natural_frequency or 0.0) ** 2
         if kp.min() < LEAST_GAIN or kp.max() > MOST_KP:
             raise InputError(
                 f"natural_frequency {s.natural_frequency:g} needs a Kp of {kp.min():.3g} to "
@@ -152,14 +163,9 @@ class Planner:
 def check(cell: Cell) -> None:
     """Raise if the cell's settings are wrong."""
     settings, core = cell.settings, cell.setup().core()
-    input_columns(core, settings.inputs)
-    number("demo_gust", settings.demo_gust, 0, MOST_GUST)
-    number("correlation_time", settings.correlation_time or 0.0)
-    number("radius", settings.radius or 0.0)
-    for name in ("demos", "episodes"):
-        check_size(whole(name, getattr(settings, name), 1, 1_000_000), core.task.steps)
-    if settings.label_budget is not None:
-        whole("label_budget", settings.label_budget, 10, 10_000_000)
+    check_size(max(settings.demos, settings.episodes), core.task.steps)
+    if cell.learner == EXPERT and not core.task.has_expert():
+        raise InputError(f"The task {settings.task} has no expert. Leave it out of the learners.")
     labels = settings.label_budget or settings.demos * core.task.steps
     if "dataset" in cell.files:
         episodes = cell.files["dataset"].content
@@ -171,7 +177,7 @@ def check(cell: Cell) -> None:
             )
         if labels < (settings.label_budget or 0):
             raise InputError(f"The dataset has {labels} labels, fewer than label_budget.")
-    if labels * settings.chunk > MOST_CHUNKED_COMMANDS:
+    if labels * (settings.chunk or 1) > MOST_CHUNKED_COMMANDS:
         raise InputError(
             f"Chunks of {settings.chunk:,} at each of {labels:,} frames are more than the "
             f"{MOST_CHUNKED_COMMANDS:,} commands that a learner may hold. Use a shorter chunk."

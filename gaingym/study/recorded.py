@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.data import replay
+from gaingym.analysis.pooling import describe
+from gaingym.analysis.retarget import replay
+from gaingym.analysis.retarget.retargeting import retarget
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.reading import read
-from gaingym.data.retargeting import retarget
+from gaingym.envs.core import Core
+from gaingym.envs.settings import EnvSettings, Shared, overlay
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning import Frames
 from gaingym.sim.mjcf import BUILT_IN
-from gaingym.study.settings import EnvSettings, Settings, overlay
 
 _MUST_MATCH = ("task", "action_mode", "control_hz")
 _REPLAYED_STEPS, _SAME_MOTION = 20, 1e-5  # rad
@@ -46,15 +48,17 @@ def _until_its_ending(episode: Episode) -> Episode:
     return replace(episode, **cut, terminated=steps < episode.steps)
 
 
-def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> Settings:
+def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> dict[str, Any]:
     """The settings, with those that were not given taken from the dataset."""
     about = episodes.metadata
-    stored = {**about.env_kwargs, **about.model_dump(exclude_none=True)}
     # It knows nothing of the gusts to measure under.
-    wanted = set(EnvSettings.model_fields) - {"damping_ratio", "gust", "fixed_horizon"}
-    recorded = {key: stored[key] for key in wanted if stored.get(key) is not None}
+    skipped = EnvSettings.model_fields.keys() - Shared.model_fields.keys()
+    skipped |= {"damping_ratio", "fixed_horizon"}
+    recorded = {k: v for k, v in about.env_kwargs.items() if k not in skipped and v is not None}
+    recorded |= about.model_dump(include={"task", "kp", "kd", "control_hz", "action_mode"})
     if "reference" in recorded:
         recorded["reference"] = values["dataset"]
+    about.named_task(values.get("task"))
     for key in _MUST_MATCH:
         if key in values and key in recorded and values[key] != recorded[key]:
             raise InputError(
@@ -68,7 +72,7 @@ def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> Settings:
     if values.get("demo_gust"):
         raise InputError("demo_gust cannot change a dataset that is already recorded.")
     given = {key: value for key, value in values.items() if value is not None}
-    return Settings.parse(overlay(recorded, given) | {"demos": len(episodes)})
+    return overlay(recorded, given) | {"demos": len(episodes)}
 
 
 def seen(episodes: Episodes) -> dict[int, int]:
@@ -79,24 +83,34 @@ def seen(episodes: Episodes) -> dict[int, int]:
 
 def differences(episodes: Episodes, setup: Setup) -> str:
     """In words, why the dataset's commands would make another motion in `setup`, if they would."""
-    about, sim = episodes.metadata, setup.core().sim
-    recorded = {"kp": about.kp, "kd": about.kd, "delay": about.env_kwargs.get("delay", 0.0)}
-    used = {"kp": sim.kp[0], "kd": sim.kd[0], "delay": sim.delay}
-    if not all(np.allclose(recorded[key], used[key]) for key in used):  # type: ignore[arg-type]
-        shown = {key: " ".join(f"{x:.4g}" for x in np.ravel(recorded[key])) for key in used}  # type: ignore[arg-type]
-        return ", ".join(f"{key} {value}" for key, value in shown.items())
-    return "" if _replays(episodes, setup.arguments["arm"]) else "another arm"
+    about, core = episodes.metadata, setup.core()
+    recorded: dict[str, Any] = {
+        "kp": about.kp,
+        "kd": about.kd,
+        "delay": about.env_kwargs.get("delay", 0.0),
+    }
+    if about.env_kwargs.get("gravity_compensation", True) != core.settings.gravity_compensation:
+        return f"gravity_compensation {not core.settings.gravity_compensation}"
+    used = _controller(core)
+    if not all(np.allclose(recorded[key], used[key]) for key in recorded):
+        return describe(recorded)
+    return "" if _replays(episodes, setup) else "another arm"
 
 
-def _replays(episodes: Episodes, arm: Any) -> bool:
-    """Whether the first commands repeat their motion on `arm`, as far as that can be tried."""
+def _controller(core: Core) -> dict[str, Any]:
+    gains = {"kp": core.sim.kp[0], "kd": core.sim.kd[0]}
+    return gains | core.settings.plain(("delay", "gravity_compensation"))
+
+
+def _replays(episodes: Episodes, setup: Setup) -> bool:
+    """Whether the first commands repeat their motion on the setup's arm, if that can be tried."""
     about, first = episodes.metadata, episodes[0]
-    if first.stream is None or first.commands is None:
+    if first.stream is None or first.commands is None or about.env_kwargs.get("sensor_noise"):
         return True
     # The commands already hold their noise.
     gusts = [one for one in about.disturbances if one["kind"] != "action"]
-    setup = Setup(str(about.task), about.environment(arm) | {"disturbances": gusts})
-    core = replay.start(setup, episodes.select([0]))
+    arguments = about.environment(setup.arguments["arm"]) | {"disturbances": gusts}
+    core = replay.start(Setup(setup.task, arguments), episodes.select([0]))
     for step, command in enumerate(
         first.commands[: min(_REPLAYED_STEPS, len(first.positions) - 1)]
     ):
@@ -109,8 +123,7 @@ def _replays(episodes: Episodes, arm: Any) -> bool:
 def frames_for(episodes: Episodes, setup: Setup) -> Frames:
     """The labelled frames, retargeted if `setup` has another controller or arm."""
     if differences(episodes, setup):
-        sim = setup.core().sim
-        controller = {"kp": sim.kp[0], "kd": sim.kd[0], "delay": sim.delay}
-        episodes = retarget(episodes, arm=setup.arguments["arm"], **controller).episodes
+        where: Any = {"arm": setup.arguments["arm"], "task": setup.task}
+        episodes = retarget(episodes, **where, **_controller(setup.core())).episodes
     index = np.repeat(np.arange(len(episodes)), [one.steps for one in episodes])
     return Frames(episodes.stacked("observations"), episodes.stacked("labels"), index)

@@ -58,12 +58,14 @@ class Result:
         header, arrays = unpack(
             source if isinstance(source, bytes) else Path(source), FORMAT, VERSION
         )
+        chunk = header["settings"]["chunk"]
+        execute = header["settings"].get("execute", chunk)
         return cls(
             header["identity"],
             header["settings"],
             header["versions"],
             header["inertia"],
-            Assessment(header["numbers"], arrays, header["failure"]),
+            Assessment(header["numbers"], arrays, header["failure"], chunk, execute),
             tuple(header.get("policy_files", [".npz"] * header["policy_saved"])),
             {name: Estimate(**one) for name, one in header["measures"].items()},
         )

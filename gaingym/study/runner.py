@@ -5,18 +5,19 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gaingym.analysis.advice import MOST_CONFIRMED, Advice, advise, promising
+from gaingym.analysis.pooling import Pooled
 from gaingym.checks import whole
 from gaingym.envs.core import cores
+from gaingym.progress import progress, say
 from gaingym.study import table, workers
-from gaingym.study.advice import Advice, advise, promising
 from gaingym.study.attachments import digest
 from gaingym.study.cell import Cell
 from gaingym.study.plan import Entry, Planner
-from gaingym.study.pooling import Pooled
-from gaingym.study.progress import progress, say
 from gaingym.study.store import Store
 from gaingym.study.study_file import Study
 
+_FIRST_FRESH_SEED = 1000
 _MOST_DEFAULT_WORKERS = 8  # each may hold torch, at about 1 GB
 
 
@@ -26,26 +27,31 @@ class Run:
 
     study: Study
     store: Store
+    entries: list[Entry]
     pooled: list[Pooled]
-    advice: list[Advice]
+    advice: Sequence[Advice] = ()
+    confirming: Sequence[Entry] = ()
 
     def rows(self) -> list[dict]:
         """The rows of `results.csv`, with None for what could not be measured."""
-        return list(table.rows([one.entry for one in self.pooled], self.store))
+        return list(table.rows(self.entries, self.store))
 
     def write(self) -> None:
         """Write the tables and the report."""
         # Imported here, so that workers never load matplotlib.
-        from gaingym.study.report.study import write_report
+        from gaingym.report.study import write_report
 
-        fresh = [one for advice in self.advice for one in advice.fresh]
-        self.store.write_tables(
-            *(
-                table.to_csv([one.entry for one in some], self.store)
-                for some in (self.pooled, fresh)
-            )
+        study, store = self.study, self.store
+        store.write_tables(table.to_csv(self.entries, store), table.to_csv(self.confirming, store))
+        write_report(
+            store.out,
+            self.pooled,
+            self.advice,
+            title=study.name,
+            description=study.description,
+            notes=study.notes,
+            errors=list(store.errors.values()),
         )
-        write_report(self)
 
 
 def default_folder(name: str, entries: Sequence[Entry]) -> Path:
@@ -107,22 +113,33 @@ def run_study(
         if screen:
             previews = [entry.with_cells(screen=True) for entry in entries]
             execute("Forecasts", _cells(previews))
-            chosen = promising([Pooled(entry, store) for entry in previews])
+            forecasts = [store.pooled(entry) for entry in previews]
+            chosen = promising(forecasts)
             entries = [
-                full if preview in chosen or all(map(store.has, full.cells)) else preview
-                for full, preview in zip(entries, previews, strict=True)
+                full if told in chosen or all(map(store.has, full.cells)) else preview
+                for full, preview, told in zip(entries, previews, forecasts, strict=True)
             ]
         execute("Cells", _cells(entries))
-        pooled = [Pooled(entry, store) for entry in entries]
-        advice = advise(pooled)
-        checks = [one.to_confirm(study.confirm) for one in advice]
-        execute("Confirming the best gains", _cells([entry for some in checks for entry in some]))
-        for one, some in zip(advice, checks, strict=True):
-            one.fresh = [Pooled(entry, store) for entry in some]
-        run = Run(study, store, pooled, advice)
+        pooled = {store.pooled(entry): entry for entry in entries}
+        advice = advise(list(pooled))
+        checks = [_fresh([pooled[one] for one in given.tied], study.confirm) for given in advice]
+        confirming = [entry for some in checks for entry in some]
+        execute("Confirming the best gains", _cells(confirming))
+        for given, some in zip(advice, checks, strict=True):
+            given.fresh = [store.pooled(entry) for entry in some]
+        run = Run(study, store, entries, list(pooled), advice, confirming)
         say("Writing the report")
         run.write()
     return run
+
+
+def _fresh(best: Sequence[Entry], seeds: int) -> list[Entry]:
+    """The first few of the `best` again, on seeds that had no part in choosing them."""
+    fresh = range(_FIRST_FRESH_SEED, _FIRST_FRESH_SEED + seeds)
+    return [
+        replace(entry, cells=tuple(replace(entry.cells[0], seed=seed) for seed in fresh))
+        for entry in best[: MOST_CONFIRMED if seeds else 0]
+    ]
 
 
 def _cells(entries: Sequence[Entry]) -> list[Cell]:

@@ -15,10 +15,13 @@ from typing import Any
 
 import filelock
 
+from gaingym.analysis.pooling import Pooled
 from gaingym.errors import InputError
 from gaingym.files import PARTIAL, write_atomically
+from gaingym.learning.registry import EXPERT
+from gaingym.progress import say
 from gaingym.study.cell import Cell, Finished
-from gaingym.study.progress import say
+from gaingym.study.plan import Entry
 from gaingym.study.result import Result
 from gaingym.study.settings import Settings
 
@@ -117,10 +120,25 @@ class Store:
 
     def settings(self, cell: Cell) -> dict[str, Any]:
         """The cell's settings, with the defaults that the arm and task chose if it has run."""
-        settings, result = cell.settings.model_dump(), self.result(cell)
+        settings, result = cell.settings.plain(), self.result(cell)
         # Names of files are this run's; the result may have been made under others.
         ran = {} if result is None else result.settings
-        return settings | {k: v for k, v in ran.items() if k in settings and k not in cell.files}
+        return settings | {k: v for k, v in ran.items() if k not in cell.files}
+
+    def pooled(self, entry: Entry) -> Pooled:
+        """The entry's finished seeds, together."""
+        first, finished = entry.cells[0], {c.seed: c for c in entry.cells if self.has(c)}
+        return Pooled(
+            name=entry.name,
+            grid=entry.grid,
+            point=entry.point,
+            key=first.key,
+            is_expert=first.learner == EXPERT,
+            settings=self.settings(next(iter(finished.values()), first)) | dict(first.options),
+            asked=len(entry.cells),
+            finished=list(finished),
+            load=lambda seed: self._read(self._path(finished[seed].key)),
+        )
 
     def keep(self, cell: Cell, finished: Finished) -> None:
         """Store what a worker sent. The result goes last, as it marks the cell finished."""

@@ -1,41 +1,25 @@
 """A study: settings, learners, seeds and grids, as a TOML file or a mapping gives them."""
 
 import math
+import sys
 import tomllib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from importlib.resources import files
-from itertools import product
 from pathlib import Path
 from typing import Any
 
+from gaingym.analysis.pooling import Grid
 from gaingym.checks import whole
+from gaingym.control.gains import GAIN_KEYS
+from gaingym.envs.settings import forms, overlay
 from gaingym.errors import InputError, MissingDependencyError, unknown_name
 from gaingym.learning.registry import EXPERT, find_learner
 from gaingym.sim.mjcf import BUILT_IN
-from gaingym.study.settings import GAIN_KEYS, Settings, forms, overlay
+from gaingym.study.settings import STUDY_KEYS, Settings
+from gaingym.tasks.loading import find_task
 
 MOST_CELLS = 20_000
-DEFAULT_LEARNERS = (EXPERT, "kernel", "bc", "dagger")
-_STUDY_KEYS = ("name", "description", "learners", "seeds", "confirm", "workers", "out")
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Every combination of `axes` for each of `learners`, with `fixed` over the study's settings.
-
-    A key is a setting, or `learner.setting` for one of a learner's own.
-    """
-
-    title: str
-    learners: tuple[str, ...]
-    fixed: Mapping[str, Any]
-    axes: Mapping[str, list[Any]]
-
-    def points(self) -> Iterator[dict[str, Any]]:
-        """The axes' values in each combination."""
-        for values in product(*self.axes.values()):
-            yield dict(zip(self.axes, values, strict=True))
 
 
 @dataclass(frozen=True)
@@ -45,7 +29,6 @@ class Study:
     Attributes:
         values: the settings that were given, and learners' own as `learner.setting`.
         confirm: fresh seeds on which to confirm the best gains.
-        folder: where the study's file lies, beside which a learner's module may.
         notes: what the user should know of how it was read.
         reference_hz: that of Track's cells which do not give one, if the control rate varies.
     """
@@ -58,7 +41,6 @@ class Study:
     confirm: int
     workers: int | None = None
     out: str | None = None
-    folder: Path = field(default_factory=Path)
     notes: tuple[str, ...] = ()
     reference_hz: float | None = None
 
@@ -73,11 +55,14 @@ class Study:
         """A study from the content of its file."""
         changes = changes or {}
         written = _with_paths_from(folder, raw)
+        if folder.resolve() != Path.cwd() and str(folder.resolve()) not in sys.path:
+            # So that `module:name` may lie beside the study file.
+            sys.path.append(str(folder.resolve()))
         notes: list[str] = []
         new_axes = {
             key: value
             for key, value in changes.items()
-            if key in Settings.model_fields and key != "joints" and isinstance(value, list)
+            if "." not in key and key not in ("joints", *STUDY_KEYS) and isinstance(value, list)
         }
         raw = overlay(written, changes)
         tables, grids = raw.get("learner", {}), raw.get("grid", {})
@@ -86,8 +71,8 @@ class Study:
             raise InputError("A learner's settings go in a table such as [learner.bc].")
         if not grids or not all(isinstance(grid, dict) for grid in grids):
             raise InputError("grid must be a table, [grid], or several, [[grid]].")
-        rest = {k: v for k, v in raw.items() if k not in (*_STUDY_KEYS, "learner", "grid")}
-        values = _flat(rest, (*_STUDY_KEYS, "learner", "grid")) | _flat(tables, ())
+        rest = {k: v for k, v in raw.items() if k not in (*STUDY_KEYS, "learner", "grid")}
+        values = _flat(rest) | _flat(tables)
         values |= {key: changes[key] for key in values if key in changes}
         learners = raw.get("learners")
         if "learners" in changes:
@@ -97,7 +82,7 @@ class Study:
                 k: v for k, v in values.items() if k.rpartition(".")[0] in kept or k in changes
             }
         if learners is None and any(not {"learner", "learners"} & set(grid) for grid in grids):
-            learners = _runnable_learners(notes)
+            learners = _runnable_learners(raw.get("task"), notes)
         seeds = whole("seeds", raw.get("seeds", 3), 1, 1000)
         for key in ("name", "description", "out"):
             if not isinstance(raw.get(key, ""), str):
@@ -113,7 +98,6 @@ class Study:
             whole("confirm", raw.get("confirm", seeds), 0, 1000),
             raw.get("workers"),
             raw.get("out"),
-            folder,
             tuple(dict.fromkeys(notes)),
         )
         size = sum(math.prod(map(len, g.axes.values())) * len(g.learners) for g in study.grids)
@@ -155,9 +139,10 @@ def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def _runnable_learners(notes: list[str]) -> list[str]:
-    runnable, absent, advice = [EXPERT], [], ""
-    for name in DEFAULT_LEARNERS[1:]:
+def _runnable_learners(task: Any, notes: list[str]) -> list[str]:
+    has_expert = task is None or isinstance(task, list) or find_task(task).has_expert()
+    runnable, absent, advice = [EXPERT] * has_expert, [], ""
+    for name in ("kernel", "bc", "dagger") if has_expert else ("kernel", "bc"):
         try:
             find_learner(name)
             runnable.append(name)
@@ -202,17 +187,16 @@ def _keeping_the_motion(study: Study, own_rate: Any, rate_changed: bool) -> Stud
     return replace(study, reference_hz=rate, notes=(*study.notes, note))
 
 
-def _flat(table: Mapping[str, Any], also_valid: tuple[str, ...]) -> dict[str, Any]:
-    """Keys with nested tables joined by dots. Keys with no dot must be settings."""
+def _flat(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys with nested tables joined by dots."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        if isinstance(value, dict):
-            inner = value if key != "learner" else _flat(value, ())
-            flat |= inner if key == "learner" else {f"{key}.{k}": v for k, v in inner.items()}
-        elif "." in key or key in Settings.model_fields:
+        if not isinstance(value, dict):
             flat[key] = value
+        elif key == "learner":
+            flat |= _flat(value)
         else:
-            raise unknown_name("key", key, (*Settings.model_fields, *also_valid))
+            flat |= {f"{key}.{name}": inner for name, inner in value.items()}
     return flat
 
 
@@ -228,10 +212,10 @@ def _grid(
     if not isinstance(table.get("learner"), dict):
         learners = table.pop("learner", learners)
     learners = changes.get("learners", table.pop("learners", learners))
-    if misplaced := set(table) & set(_STUDY_KEYS):
+    if misplaced := set(table) & set(STUDY_KEYS):
         raise InputError(f"{min(misplaced)} belongs at the top of the study, above [grid].")
     fixed, axes = {}, {}
-    flat = _flat(table, ("title", "learners"))
+    flat = _flat(table)
     changed = {key: value for key, value in changes.items() if flat.keys() & forms(key)}
     for key in (new_axes.keys() - changed.keys()) & set(GAIN_KEYS):
         if (values := new_axes[key]) and not any(isinstance(one, list) for one in values):

@@ -5,10 +5,10 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from gaingym.analysis.pooling import shown
 from gaingym.measure.assessment import MEASURES, expert_fails
 from gaingym.study.cell import Cell
 from gaingym.study.plan import Entry
-from gaingym.study.pooling import shown
 from gaingym.study.store import Store
 
 VERSION = 1
@@ -24,7 +24,9 @@ def rows(entries: Sequence[Entry], store: Store) -> Iterator[dict[str, Any]]:
 
     A cell that lies in several grids, or that an axis does not affect, is given once.
     """
-    own = {f"{entry.name}.{key}": None for entry in entries for key in entry.cells[0].options}
+    # Tasks and learners have settings of their own, which the others leave empty.
+    own = {key: None for entry in entries for cell in entry.cells for key in store.settings(cell)}
+    own |= {f"{entry.name}.{key}": None for entry in entries for key in entry.cells[0].options}
     seen = set()
     for entry in entries:
         for cell in entry.cells:
@@ -35,7 +37,7 @@ def rows(entries: Sequence[Entry], store: Store) -> Iterator[dict[str, Any]]:
 
 def _row(name: str, cell: Cell, store: Store, own: dict[str, Any]) -> dict[str, Any]:
     result = store.result(cell)
-    row = store.settings(cell) | own
+    row = own | store.settings(cell)
     row |= {f"{name}.{key}": value for key, value in cell.options.items()}
     row |= {"learner": name, "seed": cell.seed}
     measures = {} if result is None else result.measures

@@ -1,13 +1,24 @@
-"""The tasks, one a file. A new one is named in `gaingym/__init__.py`, which registers it."""
+"""The tasks, one a file, and what it takes to write another. See docs/tasks.md."""
 
-from importlib import import_module
-
-from gaingym import ENVIRONMENTS
 from gaingym.tasks.base import Task
+from gaingym.tasks.pictures import Marker, Outline
+from gaingym.tasks.push import Push
+from gaingym.tasks.reach import Reach
+from gaingym.tasks.slalom import Slalom
+from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
+from gaingym.tasks.track import Track
 
-TASKS: dict[str, type[Task]] = {
-    name: getattr(import_module(f"{__name__}.{name}"), name.title())
-    for name in ENVIRONMENTS.values()
-}
-
-__all__ = ["TASKS", "Task"]
+__all__ = [
+    "Draws",
+    "Marker",
+    "Outline",
+    "Physics",
+    "Push",
+    "Reach",
+    "Slalom",
+    "Start",
+    "State",
+    "Task",
+    "Track",
+    "Verdict",
+]

@@ -9,8 +9,8 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
-from gaingym.sim.steering import apply, ready_pose, solve_poses
-from gaingym.tasks.base import Colour, Marker
+from gaingym.sim.kinematics import apply, ready_pose, solve_poses
+from gaingym.tasks.pictures import Colour, Marker
 
 TABLE_TOP = -0.03
 """The height of what a course is drawn on, in course units; the tip works at 0."""

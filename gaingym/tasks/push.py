@@ -3,51 +3,48 @@
 Lengths are in course units: metres on an arm of 1 m reach, scaled with the course on others.
 """
 
-import math
-
 import mujoco
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.sim import mjcf, streams
+from gaingym.control.controller import Controller
 from gaingym.sim.arm import Arm
-from gaingym.sim.servo import Servo
-from gaingym.sim.steering import joint_velocity
-from gaingym.tasks import base
-from gaingym.tasks.base import Marker, Outline, State, Verdict
+from gaingym.sim.kinematics import joint_velocity
+from gaingym.sim.scene import Scene
+from gaingym.tasks import base, pictures
+from gaingym.tasks.pictures import Marker, Outline
 from gaingym.tasks.placement import place
+from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
 
-SECONDS, PUCK_RADIUS, FINGER_RADIUS, TOLERANCE, TUBE, SPEED = 8.0, 0.04, 0.015, 0.025, 0.05, 0.15
+PUCK_RADIUS, FINGER_RADIUS, TOLERANCE, TUBE, SPEED = 0.04, 0.015, 0.025, 0.05, 0.15
 START, PUCK, GOAL = (-0.25, 0.55), (-0.12, 0.55), (0.18, 0.55)
 PUCK_SPREAD, GOAL_SPREAD = (0.02, 0.04), (0.03, 0.08)
 PUCK_KG, TABLE_DRAG, TABLE_FRICTION = 0.3, 6.0, 0.3  # kg, N·s/m, N
+_SLIDES = ("gaingym_puck_x", "gaingym_puck_y")
 
 
 class Push(base.Task):
     """Bring the puck within 0.025 of its goal, in eight seconds."""
 
+    seconds = 8.0
     bandwidth = 0.04
-    longest_substep = 0.0025
     no_forecast = "the task makes and breaks contact, which no linear model describes"
 
     def __init__(self, arm: Arm, dt: float) -> None:
         super().__init__(arm, dt)
-        self.steps = math.ceil(SECONDS / dt - 1e-9)
-        parts = ("tip", "puck", "goal", "puck_velocity")
-        self.feature_names = [f"{part}_{axis}" for part in parts for axis in "xy"]
-        self.told = {2: 0.02, 3: 0.02, 4: 0.04, 5: 0.04}
+        self.policy_inputs = {"puck": 0.02, "goal": 0.04}
         rim = np.linspace(0, 2 * np.pi, 40)
         self.placement = place(arm, np.c_[-0.25 * np.cos(rim), 0.55 + 0.17 * np.sin(rim)])
         self.start_pose = self.placement.pose
         self.up, self.tube = self.placement.axes[2], TUBE * self.placement.scale
 
-    def build(self) -> mujoco.MjModel:
-        spec, where = self.arm.spec.copy(), self.placement
+    def build(self, scene: Scene) -> None:
+        spec, tip, where = scene.spec, scene.tip, self.placement
         sphere, finger = mujoco.mjtGeom.mjGEOM_SPHERE, FINGER_RADIUS * where.scale
-        tip = spec.body(mjcf.TIP)
         puck = spec.worldbody.add_body(name="gaingym_puck", pos=where.origin, gravcomp=1.0)
-        for axis in where.axes[:2]:
+        for name, axis in zip(_SLIDES, where.axes[:2], strict=True):
             slide = puck.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=axis, pos=[0, 0, 0])
+            slide.name = name
             slide.damping[0], slide.frictionloss = TABLE_DRAG, TABLE_FRICTION
             slide.armature = slide.limited = slide.stiffness[0] = 0
         # Spheres in one plane meet as discs do, with one cheap contact. Markers draw the discs.
@@ -57,56 +54,50 @@ class Push(base.Task):
             geom.solref = [0.02, 1.0]
         puck.explicitinertial, puck.mass, puck.inertia = True, PUCK_KG, [1e-4] * 3
         puck.ipos = [0, 0, 0]
-        tip.add_site(name="gaingym_touch", type=sphere, size=[2 * finger] * 3, group=5)
-        spec.add_sensor(
-            type=mujoco.mjtSensor.mjSENS_TOUCH,
-            objtype=mujoco.mjtObj.mjOBJ_SITE,
-            objname="gaingym_touch",
-        )
-        for bit in ("CONTACT", "SENSOR", "CONSTRAINT"):
-            spec.option.disableflags &= ~getattr(mujoco.mjtDisableBit, f"mjDSBL_{bit}").value
-        return spec.compile()
+        scene.allow_contact(longest_substep=0.0025)
+        scene.sense_touch(2 * finger)
 
-    def start(self, keys: Array) -> tuple[Array, Array, Array]:
-        draws = 2 * streams.uniform(keys, "start", 4) - 1
-        puck = (PUCK + PUCK_SPREAD * draws[:, :2]) * self.placement.scale
-        qpos = np.hstack([np.tile(self.start_pose, (len(keys), 1)), puck])
-        return qpos, np.zeros_like(qpos), GOAL + GOAL_SPREAD * draws[:, 2:]
+    def start(self, draws: Draws) -> Start:
+        shares = 2 * draws.uniform(4) - 1
+        puck = (PUCK + PUCK_SPREAD * shares[:, :2]) * self.placement.scale
+        slides = dict(zip(_SLIDES, np.hsplit(puck, 2), strict=True))
+        goal = GOAL + GOAL_SPREAD * shares[:, 2:]
+        return Start(self.start_pose, episode={"goal": goal}, joints=slides)
 
-    def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
-        tip, scale = self.placement.to_course(sim.tip)[:, :2], self.placement.scale
-        return tip, sim.qpos[:, self.n :] / scale, goal, sim.qvel[:, self.n :] / scale
+    def observe(self, physics: Physics) -> dict[str, Array]:
+        puck, velocity = np.concatenate([physics.joint(name) for name in _SLIDES], axis=-1)
+        return {
+            "finger": self.placement.to_course(physics.tip)[:, :2],
+            "puck": puck / self.placement.scale,
+            "goal": physics.episode.goal,
+            "puck_velocity": velocity / self.placement.scale,
+        }
 
-    def _parts(self, obs: Array) -> list[Array]:
-        """The tip, the puck and the goal, each (..., 2)."""
-        return [obs[..., 2 * self.n + at : 2 * self.n + at + 2] for at in (0, 2, 4)]
-
-    def _remaining(self, obs: Array) -> tuple[Array, Array]:
+    def _remaining(self, state: State) -> tuple[Array, Array]:
         """The puck's distance to the goal, and the tip's to its place behind the puck."""
-        tip, puck, goal = self._parts(obs)
+        tip, puck, goal = state.finger, state.puck, state.goal
         left = np.linalg.norm(goal - puck, axis=1)
         back = (puck - goal) * ((PUCK_RADIUS + FINGER_RADIUS) / np.maximum(left, 1e-9))[:, None]
         return left, np.linalg.norm(tip - puck - back, axis=1)
 
-    def judge(self, before: Array, after: Array) -> Verdict:
+    def judge(self, before: State, after: State) -> Verdict:
         (was, was_behind), (left, behind) = self._remaining(before), self._remaining(after)
         gained = np.minimum(was - left + 0.5 * (was_behind - behind), SPEED * self.dt)
         arrived = left < TOLERANCE
         reward = gained / (SPEED * base.REWARD_PERIOD) + base.SUCCESS_BONUS * arrived
-        return Verdict(reward, arrived, np.zeros(len(left), dtype=bool))
+        return Verdict(reward, arrived)
 
-    def astray(self, runs: Array) -> Array:
-        _, puck, goal = self._parts(runs)
-        return base.distance_to_segment(puck, puck[:, :1], goal) > TUBE
+    def off_path(self, runs: State) -> Array:
+        return base.distance_to_segment(runs.puck, runs.puck[:, :1], runs.goal) > TUBE
 
-    def expert(self, obs: Array, servo: Servo) -> Array:
+    def expert(self, state: State, controller: Controller) -> Array:
         """Circle the puck until behind it, then lean in; steer by staying behind it."""
-        q = self.pose_ahead(obs, servo)
+        q = controller.pose_ahead(state.q, state.qd)
         world, jacobian = self.arm.kinematics(q)
         tip = self.placement.to_course(world)
         # Points of the plane as complex numbers.
-        puck, goal = (part[:, 0] + 1j * part[:, 1] for part in self._parts(obs)[1:])
-        puck += servo.delay * (obs[:, 2 * self.n + 6] + 1j * obs[:, 2 * self.n + 7])
+        puck, goal = (part[:, 0] + 1j * part[:, 1] for part in (state.puck, state.goal))
+        puck += controller.delay * (state.puck_velocity[:, 0] + 1j * state.puck_velocity[:, 1])
         out = tip[:, 0] + 1j * tip[:, 1] - puck
         astern = np.angle((puck - goal) * out.conj())
         aligned = np.exp(-((astern / 0.5) ** 2))
@@ -117,19 +108,19 @@ class Push(base.Task):
         heading = np.exp(1j * np.angle(out)) * local / np.maximum(1, np.abs(local) / (1.5 * SPEED))
         velocity = self.placement.vector(np.c_[heading.real, heading.imag, -rate * tip[:, 2]])
         wanted = joint_velocity(self.arm, jacobian, velocity, self.start_pose - q, 1.0)
-        return self.follow(obs, servo, wanted)
+        return controller.command(state.q, state.qd, wanted)
 
-    def plan(self, obs: Array) -> Array:
-        return self._parts(obs)[1]
+    def project(self, state: State) -> Array:
+        return state.puck
 
     def outline(self) -> Outline:
         return Outline(("puck's x", "puck's y"))
 
-    def markers(self, obs: Array) -> list[Marker]:
-        where, (tip, puck, goal) = self.placement, self._parts(obs)
+    def markers(self, state: State) -> list[Marker]:
+        where, tip, puck, goal = self.placement, state.finger, state.puck, state.goal
         return [
             *where.table((-0.33, 0.33), (0.36, 0.74)),
-            where.upright(goal[0], goal[1], PUCK_RADIUS + TOLERANCE, 0.003, base.GOAL_COLOUR),
-            where.upright(puck[0], puck[1], PUCK_RADIUS, 0.035, base.OBJECT_COLOUR),
-            where.upright(tip[0], tip[1], FINGER_RADIUS, 0.05, base.TIP_COLOUR),
+            where.upright(goal[0], goal[1], PUCK_RADIUS + TOLERANCE, 0.003, pictures.GOAL_COLOUR),
+            where.upright(puck[0], puck[1], PUCK_RADIUS, 0.035, pictures.OBJECT_COLOUR),
+            where.upright(tip[0], tip[1], FINGER_RADIUS, 0.05, pictures.TIP_COLOUR),
         ]

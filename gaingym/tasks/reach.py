@@ -1,19 +1,17 @@
 """Bring the tip to a random goal."""
 
-import math
-
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.control.controller import Controller
 from gaingym.errors import InputError
-from gaingym.sim import streams
 from gaingym.sim.arm import Arm
-from gaingym.sim.servo import Servo
-from gaingym.sim.steering import dexterity, joint_velocity, ready_pose
-from gaingym.tasks import base
-from gaingym.tasks.base import Marker, Outline, State, Verdict
+from gaingym.sim.kinematics import dexterity, joint_velocity
+from gaingym.tasks import base, pictures
+from gaingym.tasks.pictures import Marker
+from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
 
-SECONDS, START_SPREAD, GOAL_SPREAD = 5.0, 0.02, 0.6
+START_SPREAD, GOAL_SPREAD = 0.02, 0.6
 # In units of the arm's reach.
 TOLERANCE, TUBE, SPEED = 0.02, 0.06, 0.4
 _GOALS = 8192
@@ -22,6 +20,7 @@ _GOALS = 8192
 class Reach(base.Task):
     """Come within 2 % of the arm's reach of a goal, in five seconds."""
 
+    seconds = 5.0
     bandwidth = 0.1
     no_forecast = "each episode has another goal, so one calm run does not stand for them all"
 
@@ -29,13 +28,10 @@ class Reach(base.Task):
         super().__init__(arm, dt)
         if not arm.reach:
             raise InputError("No joint moves this arm's tip. Name another with `tip`.")
-        self.steps = math.ceil(SECONDS / dt - 1e-9)
-        self.start_pose, self.tube = ready_pose(arm), TUBE * arm.reach
-        self.feature_names = [f"{what}_{axis}" for what in ("goal", "to_goal") for axis in "xyz"]
-        self.told = dict.fromkeys(range(3), 0.05 * arm.reach)
+        self.tube = TUBE * arm.reach
+        self.policy_inputs = {"goal": 0.05 * arm.reach}
         self._per_joint = np.where(arm.hinges, 1.0, np.ptp(arm.span, axis=1) / 4)
         self._goals = arm.remember("reach goals", self._reachable_goals)
-        self._to_goal = slice(2 * arm.n + 3, 2 * arm.n + 6)
 
     def _reachable_goals(self) -> Array:
         """Tips of random poses near the start, less those that are awkward or already reached."""
@@ -54,55 +50,49 @@ class Reach(base.Task):
                 return goals
         raise InputError("This arm's tip moves too little to reach for anything.")
 
-    def start(self, keys: Array) -> tuple[Array, Array, Array]:
-        draws = streams.uniform(keys, "start", self.n + 1)
-        qpos = self.start_pose + START_SPREAD * self._per_joint * (2 * draws[:, 1:] - 1)
-        return qpos, np.zeros_like(qpos), self._goals[(draws[:, 0] * len(self._goals)).astype(int)]
+    def start(self, draws: Draws) -> Start:
+        shares = draws.uniform(self.arm.n + 1)
+        q = self.start_pose + START_SPREAD * self._per_joint * (2 * shares[:, 1:] - 1)
+        return Start(
+            q, episode={"goal": self._goals[(shares[:, 0] * len(self._goals)).astype(int)]}
+        )
 
-    def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
-        return goal, goal - sim.tip
+    def observe(self, physics: Physics) -> dict[str, Array]:
+        goal = physics.episode.goal
+        return {"goal": goal, "to_goal": goal - physics.tip}
 
-    def judge(self, before: Array, after: Array) -> Verdict:
-        to_goal = np.array([before[:, self._to_goal].T, after[:, self._to_goal].T])
+    def judge(self, before: State, after: State) -> Verdict:
+        to_goal = np.array([before.to_goal.T, after.to_goal.T])
         was, now = np.sqrt(np.add.reduce(to_goal * to_goal, axis=1))
         arrived = now < TOLERANCE * self.arm.reach
         pace = SPEED * self.arm.reach
         reward = np.minimum(was - now, pace * self.dt) / (pace * base.REWARD_PERIOD)
         reward[arrived] += base.SUCCESS_BONUS
-        return Verdict(reward, arrived, np.zeros(len(now), dtype=bool))
+        return Verdict(reward, arrived)
 
-    def _goal(self, obs: Array) -> Array:
-        return obs[..., 2 * self.n : 2 * self.n + 3]
-
-    def astray(self, runs: Array) -> Array:
-        to_goal = runs[..., self._to_goal]
+    def off_path(self, runs: State) -> Array:
+        to_goal = runs.to_goal
         aside = base.distance_to_segment(to_goal, to_goal[:, :1], np.zeros(3))
         return aside > TUBE * self.arm.reach
 
-    def expert(self, obs: Array, servo: Servo) -> Array:
-        q = self.pose_ahead(obs, servo)
+    def expert(self, state: State, controller: Controller) -> Array:
+        q = controller.pose_ahead(state.q, state.qd)
         tip, jacobian = self.arm.kinematics(q)
-        heading = min(3.0, 0.7 / self.dt) * (self._goal(obs) - tip)
+        heading = min(3.0, 0.7 / self.dt) * (state.goal - tip)
         excess = np.linalg.norm(heading, axis=1, keepdims=True) / (SPEED * self.arm.reach)
         heading /= np.maximum(1.0, excess)
         # Below the speed limit, which leaves room in the action range for turning round.
         wanted = joint_velocity(self.arm, jacobian, heading, self.start_pose - q, 1.0)
-        return self.follow(obs, servo, wanted)
-
-    def plan(self, obs: Array) -> Array:
-        return (self._goal(obs) - obs[..., self._to_goal])[..., :2]
-
-    def outline(self) -> Outline:
-        return Outline(("x (m)", "y (m)"))
+        return controller.command(state.q, state.qd, wanted)
 
     def extent(self) -> Array:
         return self._goals
 
-    def markers(self, obs: Array) -> list[Marker]:
-        goal, size = self._goal(obs), TOLERANCE * self.arm.reach
-        tip = goal - obs[self._to_goal]
+    def markers(self, state: State) -> list[Marker]:
+        goal, size = state.goal, TOLERANCE * self.arm.reach
+        tip = state.tip
         return [
-            Marker("sphere", goal, goal, 1.5 * size, base.GOAL_COLOUR),
-            Marker("sphere", tip, tip, 0.7 * size, base.TIP_COLOUR),
-            Marker("capsule", tip, goal, 0.1 * size, base.PATH_COLOUR),
+            Marker("sphere", goal, goal, 1.5 * size, pictures.GOAL_COLOUR),
+            Marker("sphere", tip, tip, 0.7 * size, pictures.TIP_COLOUR),
+            Marker("capsule", tip, goal, 0.1 * size, pictures.PATH_COLOUR),
         ]

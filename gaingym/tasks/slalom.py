@@ -9,13 +9,13 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from gaingym.checks import Array, whole
-from gaingym.sim import streams
+from gaingym.control.controller import Controller
 from gaingym.sim.arm import Arm
-from gaingym.sim.servo import Servo
-from gaingym.sim.steering import joint_velocity, solve_poses
-from gaingym.tasks import base
-from gaingym.tasks.base import Marker, Outline, State, Verdict
+from gaingym.sim.kinematics import joint_velocity, solve_poses
+from gaingym.tasks import base, pictures
+from gaingym.tasks.pictures import Marker, Outline
 from gaingym.tasks.placement import TABLE_TOP, place
+from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
 
 MOST_POSTS = 6
 START_X, FIRST_POST, SPACING, CENTRE_Y, SWING = -0.5, -0.3, 0.2, 0.55, 0.1
@@ -35,6 +35,8 @@ def path_y(x: Array, posts: int) -> Array:
 class Slalom(base.Task):
     """Reach the mat, passing each of `posts` posts (1 to 6) on the path's side, untouched."""
 
+    no_forecast = ""
+
     def __init__(self, arm: Arm, dt: float, posts: int = 5) -> None:
         super().__init__(arm, dt)
         self.posts = whole("posts", posts, 1, MOST_POSTS)
@@ -42,7 +44,7 @@ class Slalom(base.Task):
         self._sides = np.sign(path_y(self.post_x, self.posts) - CENTRE_Y)[:, None]
         self.end_x = float(self.post_x[-1] + 0.1)
         self.steps = math.floor(1.6 * (self.end_x - START_X) / (SPEED * dt) + 1e-9) + 1
-        self.feature_names = ["x", "y", "z", "off_path", "path_ahead"]
+        self.policy_inputs = {}
         # Placed for the longest course, so that its length changes nothing else.
         x = np.linspace(START_X, FIRST_POST + SPACING * (MOST_POSTS - 0.5), 53)
         self.placement = place(arm, np.column_stack([x, path_y(x, MOST_POSTS)]))
@@ -54,21 +56,16 @@ class Slalom(base.Task):
         poses = solve_poses(arm, starts, self.start_pose, rounds=12)[0]
         self._starts = polynomial.polyfit(offsets, poses, 4)
 
-    def start(self, keys: Array) -> tuple[Array, Array, Array]:
-        qpos = self.start_at(START_SPREAD * streams.normal(keys, "start", 1)[:, 0])
-        return qpos, np.zeros_like(qpos), np.empty((len(keys), 0))
+    def start(self, draws: Draws) -> Start:
+        return Start(polynomial.polyval(START_SPREAD * draws.normal(1)[:, 0], self._starts).T)
 
-    def start_at(self, offsets: Array) -> Array:
-        """Start poses (N, n) with the cup `offsets` (N,) to the side of the path."""
-        return polynomial.polyval(offsets, self._starts).T
+    def observe(self, physics: Physics) -> dict[str, Array]:
+        cup = self.placement.to_course(physics.tip)
+        here, ahead = path_y(cup[:, 0] + _HERE_AND_AHEAD, self.posts)
+        return {"cup": cup, "beside_path": cup[:, 1] - here, "path_ahead": ahead - here}
 
-    def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
-        cup = self.placement.to_course(sim.tip)
-        here, ahead = path_y(cup[:, 0] + _HERE_AND_AHEAD, self.posts)[..., None]
-        return cup, cup[:, 1:2] - here, ahead - here
-
-    def judge(self, before: Array, after: Array) -> Verdict:
-        (x0, y0), (x, y) = self.plan(before).T, self.plan(after).T
+    def judge(self, before: State, after: State) -> Verdict:
+        (x0, y0, _), (x, y, z) = before.cup.T, after.cup.T
         dx, dy = x - x0, y - y0
         # The nearest point of the whole step to each post, or a slow rate would pass through one.
         to_x, to_y = self.post_x[:, None] - x0, CENTRE_Y - y0
@@ -81,23 +78,20 @@ class Slalom(base.Task):
         beside = (to_x * dy - to_y * dx) * dx * self._sides
         wrong_side = (passed & (beside < 0)).any(axis=0)
         # With no table and an endless mat, an arm that is flung about would count as a success.
-        failed = touched | wrong_side | (np.abs(after[:, 2 * self.n + 2]) > MOST_LIFT)
+        failed = touched | wrong_side | (np.abs(z) > MOST_LIFT)
         arrived = (x > self.end_x - MAT_DEPTH) & (np.abs(y - CENTRE_Y) < MAT_REACH) & ~failed
         # Capped, so that hurry does not pay; going back costs in full, so that pacing does not.
         progress = dx / (SPEED * self.dt)
-        closeness = np.exp(-((self._off_path(after) / TUBE) ** 2))
+        closeness = np.exp(-((np.hypot(z, after.beside_path) / TUBE) ** 2))
         reward = np.minimum(progress, np.minimum(np.abs(progress), 1.0) * closeness)
         reward = reward * (self.dt / base.REWARD_PERIOD) + base.SUCCESS_BONUS * arrived
         return Verdict(reward, arrived, failed)
 
-    def _off_path(self, obs: Array) -> Array:
-        return np.hypot(obs[..., 2 * self.n + 2], obs[..., 2 * self.n + 3])
+    def off_path(self, runs: State) -> Array:
+        return np.hypot(runs.cup[..., 2], runs.beside_path) > TUBE
 
-    def astray(self, runs: Array) -> Array:
-        return self._off_path(runs) > TUBE
-
-    def expert(self, obs: Array, servo: Servo) -> Array:
-        q = self.pose_ahead(obs, servo)
+    def expert(self, state: State, controller: Controller) -> Array:
+        q = controller.pose_ahead(state.q, state.qd)
         tip, jacobian = self.arm.kinematics(q)
         cup = self.placement.to_course(tip)
         x = np.minimum(cup[:, 0] + LOOK_AHEAD, self.end_x)
@@ -111,28 +105,30 @@ class Slalom(base.Task):
             self.start_pose - q,
             base.SPEED_LIMIT,
         )
-        return self.follow(obs, servo, wanted)
+        return controller.command(state.q, state.qd, wanted)
 
-    def plan(self, obs: Array) -> Array:
-        return obs[..., 2 * self.n : 2 * self.n + 2]
+    def project(self, state: State) -> Array:
+        return state.cup[..., :2]
 
     def outline(self) -> Outline:
         x = np.linspace(START_X, self.end_x, 20 * self.posts + 11)
         posts = np.array([[post, CENTRE_Y, POST_RADIUS] for post in self.post_x])
         return Outline(("x", "y"), np.column_stack([x, path_y(x, self.posts)]), posts)
 
-    def markers(self, obs: Array) -> list[Marker]:
+    def markers(self, state: State) -> list[Marker]:
         where = self.placement
         path = np.pad(self.outline().path, ((0, 0), (0, 1)), constant_values=TABLE_TOP)
-        cup = where.to_world(obs[None, 2 * self.n : 2 * self.n + 3])[0]
+        cup = where.to_world(state.cup[None])[0]
         up = self.up * 0.022 * where.scale
         return [
             *where.table((START_X - 0.07, self.end_x + 0.14), (CENTRE_Y - 0.17, CENTRE_Y + 0.17)),
-            *base.polyline(where.to_world(path), 0.004 * where.scale),
+            *pictures.polyline(where.to_world(path), 0.004 * where.scale),
             *(
-                where.upright(x, CENTRE_Y, POST_RADIUS, 0.07, base.OBJECT_COLOUR)
+                where.upright(x, CENTRE_Y, POST_RADIUS, 0.07, pictures.OBJECT_COLOUR)
                 for x in self.post_x
             ),
-            where.upright(self.end_x + 0.04, CENTRE_Y, 0.04 + MAT_DEPTH, 0.005, base.GOAL_COLOUR),
-            Marker("cylinder", cup - up, cup + up, CUP_RADIUS * where.scale, base.TIP_COLOUR),
+            where.upright(
+                self.end_x + 0.04, CENTRE_Y, 0.04 + MAT_DEPTH, 0.005, pictures.GOAL_COLOUR
+            ),
+            Marker("cylinder", cup - up, cup + up, CUP_RADIUS * where.scale, pictures.TIP_COLOUR),
         ]

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaingym.checks import Array, finite, number, whole
+from gaingym.control.controller import Controller
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
-from gaingym.sim.servo import Servo
-from gaingym.tasks import base
-from gaingym.tasks.base import Marker, Outline, State, Verdict
+from gaingym.tasks import base, pictures
+from gaingym.tasks.pictures import Marker, Outline
+from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
 
 MOST_STEPS = 1_000_000
 _RETURN_RATE = 5.0  # 1/s, in velocity mode, where the controller holds no position
@@ -25,6 +26,7 @@ class Track(base.Task):
     """
 
     succeeds_by_lasting = True
+    no_forecast = ""
 
     def __init__(
         self,
@@ -61,8 +63,7 @@ class Track(base.Task):
             poses = PchipInterpolator(period * np.arange(len(poses)), poses)(times)
         self.path = np.broadcast_to(arm.home, (len(times), arm.n)) if poses is None else poses
         self.start_pose = self.path[0].copy()
-        self.feature_names = ["phase", *(f"{name}_reference" for name in arm.joint_names)]
-        self.told = {0: 0.5 / self.steps}
+        self.policy_inputs = {"phase": 0.5 / self.steps}
         self._velocity = np.gradient(self.path, dt, axis=0, edge_order=min(2, self.steps))  # type: ignore[call-overload]
         # A held command stands for the middle of its period.
         self._middle = (self.path[1:] + self.path[:-1]) / 2
@@ -75,78 +76,80 @@ class Track(base.Task):
             self._torque += arm.friction * np.tanh(self._speed / 0.01)
 
     def _check_path(self, path: Array, steps: int | None) -> Array:
-        if path.ndim == 1 and self.n == 1:
+        n = self.arm.n
+        if path.ndim == 1 and n == 1:
             path = path[:, None]
         rows = 2 if steps is None else steps + 1
-        if path.ndim != 2 or path.shape[1] != self.n or not rows <= len(path) <= MOST_STEPS + 1:
+        if path.ndim != 2 or path.shape[1] != n or not rows <= len(path) <= MOST_STEPS + 1:
             raise InputError(
-                f"reference must have shape (steps + 1, {self.n}), with at least {rows} rows, "
+                f"reference must have shape (steps + 1, {n}), with at least {rows} rows, "
                 f"got {path.shape}."
             )
         if ((path < self.arm.limits[:, 0]) | (path > self.arm.limits[:, 1])).any():
             raise InputError(f"reference leaves the joint ranges {self.arm.limits.tolist()}.")
         return path.copy() if steps is None else path[:rows].copy()
 
-    def start(self, keys: Array) -> tuple[Array, Array, Array]:
-        rows = (len(keys), 1)
-        return np.tile(self.path[0], rows), np.tile(self._velocity[0], rows), np.empty((rows[0], 0))
+    def start(self, draws: Draws) -> Start:
+        return Start(self.path[0], self._velocity[0])
 
-    def features(self, sim: State, goal: Array, steps: Array) -> tuple[Array, ...]:
-        steps = np.minimum(steps, self.steps)
-        return steps[:, None] / self.steps, self.path[steps]
+    def observe(self, physics: Physics) -> dict[str, Array]:
+        steps = np.minimum(physics.step, self.steps)
+        return {"phase": steps / self.steps, "reference": self.path[steps]}
 
-    def error(self, obs: Array) -> Array:
+    def error(self, state: State) -> Array:
         """Joint position minus the reference, (..., n) in rad."""
-        return obs[..., : self.n] - obs[..., 2 * self.n + 1 : 3 * self.n + 1]
+        return state.q - state.reference
 
-    def judge(self, before: Array, after: Array) -> Verdict:
+    def judge(self, before: State, after: State) -> Verdict:
         used = np.linalg.norm(self.error(after), axis=-1) / self.radius
         reward = np.maximum(0.0, 1 - used**2) * (self.dt / base.REWARD_PERIOD)
-        return Verdict(reward, np.zeros(len(after), dtype=bool), used >= 1)
+        return Verdict(reward, failure=used >= 1)
 
-    def astray(self, runs: Array) -> Array:
+    def off_path(self, runs: State) -> Array:
         return np.linalg.norm(self.error(runs), axis=-1) >= self.radius
 
-    def expert(self, obs: Array, servo: Servo) -> Array:
-        step = np.round(obs[:, 2 * self.n] * self.steps) + servo.delay / self.dt
+    def expert(self, state: State, controller: Controller) -> Array:
+        step = np.round(state.phase * self.steps) + controller.delay / self.dt
         middle, speed, torque = (
             _between_rows(table, step) for table in (self._middle, self._speed, self._torque)
         )
-        if servo.mode == "velocity":
-            rate = min(_RETURN_RATE, 0.5 / (self.dt + 2 * servo.delay))
-            pull = np.clip(-rate * self.error(obs), -base.SPEED_LIMIT, base.SPEED_LIMIT)
-            return (
-                speed
-                + torque / servo.kd
-                + self.follow(obs, servo, speed + pull)
-                - self.follow(np.hstack([obs[:, : self.n], speed]), servo, speed)
-            )
-        target = middle + (torque + servo.kd * speed) / servo.kp
-        return target if servo.mode == "absolute" else target - obs[:, : self.n]
+        torque = torque + controller.weight(middle)
+        if controller.mode.holds_position:
+            target = middle + (torque + controller.kd * speed) / controller.kp
+            return controller.mode.to_command(target, state.q)
+        rate = min(_RETURN_RATE, 0.5 / (self.dt + 2 * controller.delay))
+        pull = np.clip(-rate * self.error(state), -base.SPEED_LIMIT, base.SPEED_LIMIT)
+        returning = controller.command(state.q, state.qd, speed + pull)
+        return (
+            speed + torque / controller.kd + returning - controller.command(state.q, speed, speed)
+        )
 
-    def command_limit(self, servo: Servo) -> Array:
+    def command_limit(self, controller: Controller) -> Array:
         speed, torque = np.abs(self._speed).max(axis=0), np.abs(self._torque).max(axis=0)
-        needed = (torque + servo.kd * speed) / servo.gain
-        if servo.mode == "velocity":
-            return needed + 2 * servo.limit(base.SPEED_LIMIT)
-        lead = speed * (self.dt + servo.delay) + min(self.radius, 2 * np.pi)
-        if servo.mode == "absolute":
-            lead = lead + np.abs(self.path - self.arm.span.mean(axis=1)).max(axis=0)
-        return needed + lead
+        torque = torque + (self.arm.most_gravity if controller.sags else 0.0)
+        needed = (torque + controller.kd * speed) / controller.gain
+        if not controller.mode.holds_position:
+            return needed + 2 * controller.limit(base.SPEED_LIMIT)
+        lead = speed * (self.dt + controller.delay) + min(self.radius, 2 * np.pi)
+        centre = controller.mode.range(self.arm, lead)[0]
+        return needed + (lead + np.abs(controller.mode.origin(self.path) - centre).max(axis=0))
 
-    def plan(self, obs: Array) -> Array:
-        seconds = obs[..., 2 * self.n] * self.steps * self.dt
-        return np.stack([seconds, np.linalg.norm(self.error(obs), axis=-1)], axis=-1)
+    def project(self, state: State) -> Array:
+        seconds = state.phase * self.steps * self.dt
+        return np.stack([seconds, np.linalg.norm(self.error(state), axis=-1)], axis=-1)
 
     def outline(self) -> Outline:
         edge = np.array([[0.0, self.radius], [self.steps * self.dt, self.radius]])
         return Outline(("time (s)", "distance from the reference (rad)"), edge)
 
-    def markers(self, obs: Array) -> list[Marker]:
+    def markers(self, state: State) -> list[Marker]:
         way = self.arm.tips(self.path[:: max(1, self.steps // 100)])
-        now = self.arm.tips(obs[None, 2 * self.n + 1 : 3 * self.n + 1])[0]
+        now = self.arm.tips(state.reference[None])[0]
         size = 0.003 * (self.arm.reach or 1.0)
-        return [*base.polyline(way, size), Marker("sphere", now, now, 8 * size, base.GOAL_COLOUR)]
+        return [
+            *pictures.polyline(way, size),
+            Marker("sphere", now, now, 8 * size, pictures.GOAL_COLOUR),
+        ]
 
 
 def _between_rows(table: Array, index: Array) -> Array:

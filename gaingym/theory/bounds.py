@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gaingym.checks import finite, number, per_joint, positive
 from gaingym.errors import InputError
 from gaingym.theory import checks
 from gaingym.theory.gain import amplification
@@ -16,21 +17,21 @@ from gaingym.theory.proxy import finite_means, finite_proxies
 def directional_tail(proxy: ArrayLike, direction: ArrayLike, radius: float) -> float:
     """P(|uᵀe| ≥ r) ≤ 2 exp(−r² / 2uᵀXu) for a zero-mean e with proxy X, capped at 1."""
     matrix = checks.psd("proxy", proxy)
-    u = checks.per_joint("direction", direction, len(matrix))
-    return min(1.0, float(_tail(1, u @ matrix @ u, checks.number("radius", radius))))
+    u = per_joint("direction", direction, len(matrix))
+    return min(1.0, float(_tail(1, u @ matrix @ u, positive("radius", radius))))
 
 
 def euclidean_tail(proxy: ArrayLike, radius: float) -> float:
     """P(‖e‖ ≥ r) ≤ 2n exp(−r² / 2n λmax(X)) for a zero-mean e with proxy X, capped at 1."""
     values = np.linalg.eigvalsh(checks.psd("proxy", proxy))
-    return min(1.0, float(_tail(len(values), values[-1], checks.number("radius", radius))))
+    return min(1.0, float(_tail(len(values), values[-1], positive("radius", radius))))
 
 
 def tail_radius(proxy: ArrayLike, chance: float) -> float:
     """The radius, in rad, at which `euclidean_tail` equals `chance`."""
     values = np.linalg.eigvalsh(checks.psd("proxy", proxy))
     n = len(values)
-    chance = checks.number("chance", chance, most=1.0)
+    chance = positive("chance", chance, 1.0)
     return math.sqrt(2 * n * max(values[-1], 0.0) * math.log(2 * n / chance))
 
 
@@ -43,8 +44,8 @@ def loss_bound(
     validation loss plus `generalisation_slack`. The errors must be independent from chunk to chunk
     and have zero mean. A trained policy's are neither, so for it this is not a bound.
     """
-    variance = amplification(loop, steps, chunk=chunk) * checks.number("loss", loss, zero=True)
-    bound = (steps + 1) * float(_tail(loop.n, variance, checks.number("radius", radius)))
+    variance = amplification(loop, steps, chunk=chunk) * number("loss", loss)
+    bound = (steps + 1) * float(_tail(loop.n, variance, positive("radius", radius)))
     return min(1.0, bound) if cap else bound
 
 
@@ -101,9 +102,9 @@ def generalisation_slack(episode_losses: ArrayLike, max_loss: float, delta: floa
 
     It is the lesser of Hoeffding's bound and the empirical Bernstein bound, each at δ/2.
     """
-    losses = checks.finite("episode_losses", episode_losses)
-    ceiling = checks.number("max_loss", max_loss)
-    delta = checks.number("delta", delta, most=1.0)
+    losses = finite("episode_losses", episode_losses)
+    ceiling = positive("max_loss", max_loss)
+    delta = positive("delta", delta, 1.0)
     if losses.ndim != 1 or len(losses) < 2:
         raise InputError(f"Give one loss an episode, for 2 or more; got shape {losses.shape}.")
     if losses.min() < 0 or losses.max() > ceiling:
@@ -118,7 +119,7 @@ def generalisation_slack(episode_losses: ArrayLike, max_loss: float, delta: floa
 
 
 def _radii(radius: ArrayLike) -> np.ndarray:
-    radii = checks.finite("radius", radius)
+    radii = finite("radius", radius)
     if ((radii <= 0) | (radii > 1e100)).any():
         raise InputError(f"radius must be positive and below 1e100, got {radius!r}.")
     return radii

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gaingym.checks import number, positive
 from gaingym.theory import checks
 from gaingym.theory.noise import GUST_WINDOW
 
@@ -14,19 +15,19 @@ def covariance(mass: float, kp: float, kd: float, intensity: float = 1.0) -> np.
     `intensity` is the σ² of a white action error. At σ² = 1 the first entry is the squared H₂ norm
     of the map from action error to position.
     """
-    position = checks.number("intensity", intensity, zero=True) * _ratio(kp, kd)
-    return np.diag([position, position * kp / checks.number("mass", mass)])
+    position = number("intensity", intensity) * _ratio(kp, kd)
+    return np.diag([position, position * kp / positive("mass", mass)])
 
 
 def gust_variance(kp: float, kd: float, std: float) -> float:
     """0.05 std² / (2 Kp Kd), in rad²: the variance under a white gust, at high control rates."""
-    return GUST_WINDOW * checks.number("std", std, zero=True) ** 2 * _ratio(kp, kd) / kp**2
+    return GUST_WINDOW * number("std", std) ** 2 * _ratio(kp, kd) / kp**2
 
 
 def eigenvalues(mass: float, kp: float, kd: float, dt: float) -> np.ndarray:
     """exp(dt (−Kd ± √(Kd² − 4m Kp)) / 2m): the two eigenvalues of A, complex."""
-    mass, dt = checks.number("mass", mass), checks.number("dt", dt)
-    kp, kd = checks.number("kp", kp, zero=True), checks.number("kd", kd, zero=True)
+    mass, dt = positive("mass", mass), positive("dt", dt)
+    kp, kd = number("kp", kp), number("kd", kd)
     root = np.sqrt(complex(kd**2 - 4 * mass * kp))
     return np.exp(dt * (-kd + np.array([root, -root])) / (2 * mass))
 
@@ -37,19 +38,19 @@ def amplification_ceiling(kp: float, kd: float, dt: float) -> float:
     Each term of Γ is the square of the continuous impulse response's integral over one period.
     By Cauchy–Schwarz that is at most dt times the integral of its square.
     """
-    return checks.number("dt", dt) * _ratio(kp, kd)
+    return positive("dt", dt) * _ratio(kp, kd)
 
 
 def explicit_bound(
     kp: float, kd: float, dt: float, loss: float, radius: float, steps: int
 ) -> float:
     """P(failure) ≤ 2 (T + 1) exp(−r² Kd / (Kp dt L)), capped at 1. It needs no remainder term."""
-    variance = amplification_ceiling(kp, kd, dt) * checks.number("loss", loss, zero=True)
-    radius, steps = checks.number("radius", radius), checks.count("steps", steps)
+    variance = amplification_ceiling(kp, kd, dt) * number("loss", loss)
+    radius, steps = positive("radius", radius), checks.horizon(steps)
     return min(1.0, 2 * (steps + 1) * math.exp(-(radius**2) / (2 * variance))) if variance else 0.0
 
 
 def _ratio(kp: float, kd: float) -> float:
-    if checks.number("kd", kd, zero=True) == 0:
+    if number("kd", kd) == 0:
         raise checks.UnstableError("With no damping the variance grows without limit.")
-    return checks.number("kp", kp) / (2 * kd)
+    return positive("kp", kp) / (2 * kd)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gaingym.checks import whole
 from gaingym.errors import InputError
 from gaingym.theory import checks
 from gaingym.theory.dynamics import transpose
@@ -49,7 +50,7 @@ class Certificate:
     def truncation(self, steps: int) -> np.ndarray:
         """ρ*²ᵗ Ψ, (k,), in rad². Times X̄ it bounds X∞ − X_t. A delay's steps come off t."""
         lags = np.array([loop.lag for loop in self.loops])
-        elapsed = (checks.count("steps", steps) - lags).clip(min=0)
+        elapsed = (checks.horizon(steps) - lags).clip(min=0)
         return self.contraction ** (2 * elapsed) * self.index
 
     def verify(self) -> bool:
@@ -82,8 +83,8 @@ def certify(
     given, and otherwise searched for. Raises NoCertificateError, with the reason, if there is none.
     """
     listed = (loops,) if isinstance(loops, Loop) else tuple(loops)
-    checks.count("The number of loops in a certificate", len(listed), MAX_CERTIFIED_LOOPS)
-    n = checks.count("The number of joints in a certificate", listed[0].n, MAX_CERTIFIED_JOINTS)
+    whole("The number of loops in a certificate", len(listed), 1, MAX_CERTIFIED_LOOPS)
+    n = whole("The number of joints in a certificate", listed[0].n, 1, MAX_CERTIFIED_JOINTS)
     if any(loop.b.shape != listed[0].b.shape for loop in listed):
         raise InputError(
             "Loops in one certificate need the same joints and the same kind of delay."

@@ -1,10 +1,9 @@
-"""Checks at the door of the theory's functions, and its size limits."""
-
-from numbers import Integral
+"""The theory's limits of size, and checks on its matrices."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gaingym.checks import finite, whole
 from gaingym.errors import InputError
 
 MAX_STEPS = 100_000
@@ -15,41 +14,9 @@ class UnstableError(InputError):
     """The loop does not settle, so the quantity asked for does not exist."""
 
 
-def finite(name: str, value: ArrayLike) -> np.ndarray:
-    """A copy of `value` as an array of finite floats."""
-    try:
-        array = np.array(value, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be numeric, got {value!r}.") from None
-    if not np.isfinite(array).all():
-        raise InputError(f"{name} must be finite, got {value!r}.")
-    return array
-
-
-def number(name: str, value: float, *, zero: bool = False, most: float = np.inf) -> float:
-    """One finite number above zero, or from zero on if `zero`."""
-    array = finite(name, value)
-    if array.ndim or array < 0 or (array == 0 and not zero):
-        kind = "one number, zero or more" if zero else "one positive number"
-        raise InputError(f"{name} must be {kind}, got {value!r}.")
-    if array > most:
-        raise InputError(f"{name} must be at most {most:g}, got {value!r}.")
-    return float(array)
-
-
-def count(name: str, value: int, most: int = MAX_STEPS) -> int:
-    """A whole number from 1 to `most`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= value <= most:
-        raise InputError(f"{name} must be a whole number from 1 to {most:,}, got {value!r}.")
-    return int(value)
-
-
-def per_joint(name: str, value: ArrayLike, n: int) -> np.ndarray:
-    """One number or one a joint, as shape (n,)."""
-    array = finite(name, value)
-    if array.ndim > 1 or array.size not in (1, n):
-        raise InputError(f"{name} must be one number or {n}, one a joint; got {array.tolist()}.")
-    return np.broadcast_to(array, (n,)).copy()
+def horizon(steps: int, name: str = "steps") -> int:
+    """A number of steps within the theory's limit."""
+    return whole(name, steps, 1, MAX_STEPS)
 
 
 def psd(name: str, value: ArrayLike, *, definite: bool = False) -> np.ndarray:

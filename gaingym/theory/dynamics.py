@@ -17,9 +17,9 @@ def continuous(
     mass: np.ndarray, stiffness: np.ndarray, damping: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """A (..., 2n, 2n) and B (..., 2n, n) of M ë + diag(damping) ė + diag(stiffness) e = torque."""
-    n = len(mass)
+    n = mass.shape[-1]
     inverse = np.linalg.inv(mass)
-    batch = np.broadcast_shapes(stiffness.shape, damping.shape)[:-1]
+    batch = np.broadcast_shapes(mass.shape[:-1], stiffness.shape, damping.shape)[:-1]
     a, b = np.zeros((*batch, 2 * n, 2 * n)), np.zeros((*batch, 2 * n, n))
     a[..., :n, n:] = np.eye(n)
     a[..., n:, :n] = -inverse * stiffness[..., None, :]
@@ -41,14 +41,16 @@ def expm(matrix: np.ndarray) -> np.ndarray:
     a hundred times slower.
     """
     identity = np.eye(matrix.shape[-1])
-    halvings = max(0, math.frexp(np.abs(matrix).sum(axis=-1).max())[1] + 1)
+    # Each matrix has its own count, so that it rounds the same way in any batch.
+    halvings = (np.frexp(np.abs(matrix).sum(axis=-1).max(axis=-1))[1] + 1).clip(min=0)
+    halvings = np.asarray(halvings)[..., None, None]
     small = matrix / 2.0**halvings
     # Kept as exp − I, so that slow modes are not rounded away beside fast ones.
     change = np.zeros_like(small)
     for order in range(16, 0, -1):
         change = small @ (identity + change) / order
-    for _ in range(halvings):
-        change = 2 * change + change @ change
+    for done in range(halvings.max()):
+        change = np.where(done < halvings, 2 * change + change @ change, change)
     return identity + change
 
 
@@ -57,6 +59,13 @@ def hold(a: np.ndarray, b: np.ndarray, seconds: float) -> tuple[np.ndarray, np.n
     size = a.shape[-1]
     both = expm(extend(a, b) * seconds)
     return both[..., :size, :size], both[..., :size, size:]
+
+
+def held_step(
+    mass: np.ndarray, stiffness: np.ndarray, damping: np.ndarray, seconds: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A (..., 2n, 2n) and B (..., 2n, n) of x' = A x + B τ for x = (q, q̇), with the torque held."""
+    return hold(*continuous(mass, stiffness, damping), seconds)
 
 
 def split_delay(delay: float, dt: float) -> tuple[int, float]:

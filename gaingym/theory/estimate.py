@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gaingym.checks import finite, positive, whole
 from gaingym.theory import checks
 from gaingym.theory.loop import Loop
 from gaingym.theory.noise import Errors, processes
@@ -41,7 +42,7 @@ class Estimate:
 
     def rates(self, radii: ArrayLike) -> np.ndarray:
         """The same runs' failure rate at other radii."""
-        return 1 - np.searchsorted(self.peaks, checks.finite("radii", radii)) / self.runs
+        return 1 - np.searchsorted(self.peaks, finite("radii", radii)) / self.runs
 
 
 def failure_estimate(
@@ -61,11 +62,11 @@ def failure_estimate(
     to no fewer than 2,000. `output`, (m, n), puts the tube around J e. `progress` is told the share
     of the work done.
     """
-    radius, steps = checks.number("radius", radius), checks.count("steps", steps)
+    radius, steps = positive("radius", radius), checks.horizon(steps)
     if runs is None:
         width = sum(_root(process.q).shape[1] for process in processes(loop, errors))
         runs = int(np.clip(_DRAWS // (steps * max(width, 1)), 2_000, 250_000))
-    peaks = np.zeros(checks.count("runs", runs, MAX_RUNS))
+    peaks = np.zeros(whole("runs", runs, 1, MAX_RUNS))
     for rows, t, squares in _walk(loop, errors, steps, runs, seed, output):
         np.maximum(peaks[rows], squares, out=peaks[rows])
         if progress and (t % 100 == 0 or t == steps):
@@ -83,8 +84,8 @@ def sample_distances(
     output: ArrayLike | None = None,
 ) -> np.ndarray:
     """‖e_t‖ in sampled runs: (runs, steps + 1), in rad. At most 50 million values."""
-    steps = checks.count("steps", steps)
-    distances = np.zeros((checks.count("runs", runs, MAX_STORED // steps), steps + 1))
+    steps = checks.horizon(steps)
+    distances = np.zeros((whole("runs", runs, 1, MAX_STORED // steps), steps + 1))
     for rows, t, squares in _walk(loop, errors, steps, runs, seed, output):
         distances[rows, t] = np.sqrt(squares)
     return distances
@@ -94,7 +95,7 @@ def _walk(
     loop: Loop, errors: Errors, steps: int, runs: int, seed: int, output: ArrayLike | None
 ) -> Iterator[tuple[slice, int, np.ndarray]]:
     """Yield a block of runs, a step, and ‖e‖² of those runs at that step."""
-    rng = np.random.Generator(np.random.SFC64(checks.count("seed + 1", seed + 1, 2**64) - 1))
+    rng = np.random.Generator(np.random.SFC64(whole("seed", seed, 0, 2**64 - 1)))
     watch = checks.output_map(output, loop.n)
     means = finite_means(loop, errors, steps)
     parts = processes(loop, errors)

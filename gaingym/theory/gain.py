@@ -24,7 +24,7 @@ def amplification(
     >>> round(amplification(Loop(1.0, kp=50, kd=40, dt=0.02), 50), 6)
     0.011437
     """
-    chunk = checks.count("chunk", chunk)
+    chunk = checks.horizon(chunk, "chunk")
     response = checks.output_map(output, loop.n) @ loop.impulse_response(steps)
     gram = response @ dynamics.transpose(response)
     if chunk > 1:

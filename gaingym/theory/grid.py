@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gaingym.checks import finite, whole
 from gaingym.errors import InputError
-from gaingym.theory import checks, dynamics, noise
+from gaingym.theory import dynamics, noise
 from gaingym.theory.loop import Loop
 
 MAX_POINTS = 1_000_000
@@ -19,7 +20,7 @@ def landscape(loop: Loop, errors: noise.Errors, kp: ArrayLike, kd: ArrayLike) ->
     if loop.velocity:
         raise InputError("A velocity servo has no Kp to vary.")
     kps, kds = _axis("kp", kp, loop.n), _axis("kd", kd, loop.n)
-    points = checks.count("The number of pairs of gains", len(kps) * len(kds), MAX_POINTS)
+    points = whole("The number of pairs of gains", len(kps) * len(kds), 1, MAX_POINTS)
     loop.with_gains(kps.max(axis=0), kds.max(axis=0))  # Refuses gains too large to compute with.
     _, late = dynamics.split_delay(loop.delay, loop.dt)
     variance = np.full(points, np.inf)
@@ -43,7 +44,7 @@ def landscape(loop: Loop, errors: noise.Errors, kp: ArrayLike, kd: ArrayLike) ->
 
 
 def _axis(name: str, values: ArrayLike, n: int) -> np.ndarray:
-    array = checks.finite(name, values)
+    array = finite(name, values)
     if array.ndim == 0 or array.shape[1:] not in ((), (n,)):
         raise InputError(f"{name} must have shape (settings,) or (settings, {n}): {array.shape}.")
     return array if array.ndim == 2 else np.repeat(array[:, None], n, axis=1)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gaingym.checks import number, per_joint, positive, whole
 from gaingym.errors import InputError
 from gaingym.theory import checks, dynamics
 
@@ -49,13 +50,13 @@ class Loop:
         velocity: bool = False,
     ) -> None:
         self.mass = checks.psd("mass", mass, definite=True)
-        self.n = n = checks.count("The number of joints", len(self.mass), checks.MAX_JOINTS)
-        self.kp = checks.per_joint("kp", kp, n)
-        self.kd = checks.per_joint("kd", kd, n)
-        self.damping = checks.per_joint("damping", damping, n)
-        self.stiffness = checks.per_joint("stiffness", stiffness, n)
-        self.dt = checks.number("dt", dt, most=MAX_PERIOD)
-        self.delay = checks.number("delay", delay, zero=True, most=checks.MAX_STEPS * self.dt)
+        self.n = n = whole("The number of joints", len(self.mass), 1, checks.MAX_JOINTS)
+        self.kp = per_joint("kp", kp, n)
+        self.kd = per_joint("kd", kd, n)
+        self.damping = per_joint("damping", damping, n)
+        self.stiffness = per_joint("stiffness", stiffness, n)
+        self.dt = positive("dt", dt, MAX_PERIOD)
+        self.delay = number("delay", delay, 0, checks.MAX_STEPS * self.dt)
         self.velocity = velocity
         if velocity and self.kp.any():
             raise InputError(f"A velocity servo has no stiffness: kp must be 0, got {kp!r}.")
@@ -135,7 +136,7 @@ class Loop:
 
     def impulse_response(self, steps: int) -> np.ndarray:
         """(steps, n, n). Entry s maps an action error to the position error s + 1 steps on."""
-        response = np.zeros((checks.count("steps", steps), self.n, self.n))
+        response = np.zeros((checks.horizon(steps), self.n, self.n))
         state = self.b
         with np.errstate(over="ignore", invalid="ignore"):
             for s in range(self.lag, steps):

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gaingym.checks import number, per_joint
 from gaingym.errors import InputError
 from gaingym.theory import checks, dynamics
 from gaingym.theory.loop import Loop
 
-GUST_WINDOW = 0.05  # s
+GUST_WINDOW = 0.05
+"""Seconds over which a gust's mean has the stated standard deviation."""
 MAX_CORRELATION_TIME = 1e6  # s
 
 
@@ -84,7 +86,7 @@ def sources(errors: Errors) -> list[ActionError | Gust]:
 def total_bias(errors: Errors, n: int) -> np.ndarray:
     """The mean error of a command, (n,)."""
     actions = [source for source in sources(errors) if isinstance(source, ActionError)]
-    return sum((checks.per_joint("bias", source.bias, n) for source in actions), np.zeros(n))
+    return sum((per_joint("bias", source.bias, n) for source in actions), np.zeros(n))
 
 
 def processes(loop: Loop, errors: Errors) -> list[Process]:
@@ -106,16 +108,24 @@ def action_process(
     return Process(*_drive(a, b, error.proxy(b.shape[-1]), decay), lag)
 
 
+def gust_pieces(dt: float) -> int:
+    """Equal parts of a control period, none longer than the gust's window."""
+    return max(1, math.ceil(dt / GUST_WINDOW - 1e-9))
+
+
+def window_variance(length: float, correlation_time: float) -> float:
+    """The variance of the mean over the window, of unit draws held for `length` seconds each."""
+    decay, k = _decay(length, correlation_time), GUST_WINDOW / length
+    spread = 2 * math.exp(-decay) * math.expm1(-k * decay) - k * math.expm1(-2 * decay)
+    return spread / (k * math.expm1(-decay)) ** 2
+
+
 def gust_process(a: np.ndarray, b: np.ndarray, dt: float, gust: Gust) -> Process:
     """`gust` driving the continuous system (a, b), seen every `dt` seconds."""
-    pieces = max(1, math.ceil(dt / GUST_WINDOW - 1e-9))
+    pieces = gust_pieces(dt)
     length = dt / pieces
     decay = _decay(length, gust.correlation_time)
-    k = GUST_WINDOW / length
-    # Variance of the mean of k pieces, for pieces of unit variance.
-    shrink = (2 * math.exp(-decay) * math.expm1(-k * decay) - k * math.expm1(-2 * decay)) / (
-        k * math.expm1(-decay)
-    ) ** 2
+    shrink = window_variance(length, gust.correlation_time)
     variance = _variance("The gust's std", gust.std, b.shape[-1]) / shrink
     piece, fresh, start = _drive(*dynamics.hold(a, b, length), variance, decay)
     step, q = piece, fresh
@@ -125,7 +135,7 @@ def gust_process(a: np.ndarray, b: np.ndarray, dt: float, gust: Gust) -> Process
 
 
 def _variance(name: str, std: ArrayLike, n: int) -> np.ndarray:
-    values = checks.per_joint(name, std, n)
+    values = per_joint(name, std, n)
     if ((values < 0) | (values > 1e12)).any():
         raise InputError(f"{name} must be from 0 to 1e12, got {std!r}.")
     return np.diag(values**2)
@@ -133,7 +143,7 @@ def _variance(name: str, std: ArrayLike, n: int) -> np.ndarray:
 
 def _decay(seconds: float, correlation_time: float) -> float:
     """−ln ρ between two draws `seconds` apart."""
-    tau = checks.number("correlation_time", correlation_time, zero=True, most=MAX_CORRELATION_TIME)
+    tau = number("correlation_time", correlation_time, 0, MAX_CORRELATION_TIME)
     return seconds / tau if tau else math.inf
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gaingym.checks import finite, per_joint
 from gaingym.errors import InputError
 from gaingym.theory import checks
 from gaingym.theory.loop import Loop
@@ -33,7 +34,7 @@ def corners(
     whether a corner is underdamped: `regime` does.
     """
     for name, (low, high) in (("kp", kp), ("kd", kd)):
-        if (checks.per_joint(name, low, loop.n) > checks.per_joint(name, high, loop.n)).any():
+        if (per_joint(name, low, loop.n) > per_joint(name, high, loop.n)).any():
             raise InputError(f"{name} must be (low, high), got ({low!r}, {high!r}).")
     return {
         stiff + damped: loop.with_gains(p, d)
@@ -58,7 +59,7 @@ def order_corners(values: dict[str, float]) -> Ordering:
     """
     if set(values) != {"CO", "SO", "CU", "SU"}:
         raise InputError(f"Give a value for each of CO, SO, CU and SU; got {sorted(values)}.")
-    checks.finite("values", list(values.values()))
+    finite("values", list(values.values()))
     monotone = all(values["CO"] <= values[middle] <= values["SU"] for middle in ("SO", "CU"))
     return Ordering(tuple(sorted(values, key=values.__getitem__)), monotone)
 

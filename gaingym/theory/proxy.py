@@ -27,7 +27,7 @@ def finite_proxies(
     such as the tip's Jacobian, the result is J X_t Jᵀ.
     """
     n, watch = loop.n, checks.output_map(output, loop.n)
-    proxies = np.zeros((checks.count("steps", steps) + 1, n, n))
+    proxies = np.zeros((checks.horizon(steps) + 1, n, n))
     with np.errstate(over="ignore", invalid="ignore"):
         for process in processes(loop, errors):
             state = process.start
@@ -41,7 +41,7 @@ def finite_means(
     loop: Loop, errors: Errors, steps: int, *, output: ArrayLike | None = None
 ) -> np.ndarray:
     """The mean error that a bias causes, for t = 0 … steps: (steps + 1, n), in rad."""
-    means = np.zeros((checks.count("steps", steps) + 1, loop.n))
+    means = np.zeros((checks.horizon(steps) + 1, loop.n))
     bias = total_bias(errors, loop.n)
     if bias.any():
         means[1:] = np.cumsum(loop.impulse_response(steps) @ bias, axis=0)
@@ -85,7 +85,7 @@ def servo_torque(loop: Loop, errors: Errors, steps: int) -> tuple[np.ndarray, np
     n, gain = loop.n, np.diag(loop.kd if loop.velocity else loop.kp)
     feedback = -np.hstack([np.diag(loop.kp), np.diag(loop.kd)])
     a, b = dynamics.hold(loop.a_continuous, loop.b_continuous, loop.dt)
-    means, variances = np.zeros((2, checks.count("steps", steps), n))
+    means, variances = np.zeros((2, checks.horizon(steps), n))
     bias, mean = total_bias(errors, n), np.zeros(2 * n)
     with np.errstate(over="ignore", invalid="ignore"):
         for t in range(steps):

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from gaingym.envs.setup import Setup
 from gaingym.learning import Frames, Job
 from gaingym.learning.registry import find_learner
-from gaingym.measure.rollout import ask, rollout
+from gaingym.measure.rollout import rollout
 from gaingym_baselines import fourier, kernel
 
 SHORT = Setup("slalom", {"posts": 2, "gust": 2.0})
@@ -17,7 +17,7 @@ imitation = pytest.mark.skipif(not find_spec("imitation"), reason="needs imitati
 
 
 def copy_error(policy, frames):
-    errors = ask(policy, frames.observations, 2)[:, 0] - frames.commands
+    errors = policy(frames.observations)[:, 0] - frames.commands
     return np.sqrt((errors**2).sum() / (frames.commands**2).sum())
 
 

@@ -12,6 +12,7 @@ from gaingym.measure.copy_error import bias_and_autocorrelation, copy_error, err
 from gaingym.measure.distance import beyond_one_bandwidth, distance, tally
 from gaingym.measure.pull_back import implied_spread, pull_back
 from gaingym.measure.rollout import commands_along, rollout
+from gaingym.policies.trained import actor_for
 
 
 def test_distance_is_the_nearest_frame_in_bandwidths_capped_at_three():
@@ -119,11 +120,13 @@ def test_a_chunk_runs_open_loop():
     def policy(obs):
         return obs[:, None, :1] + 0.01 * np.arange(3)[:, None]
 
-    runs = rollout(setup, policy, 0, 2)
+    runs, core = rollout(setup, policy, 0, 2), setup.core()
     asked_at = np.arange(7) // 3 * 3
     wanted = runs.observations[:, asked_at, :1] + 0.01 * (np.arange(7) % 3)[:, None]
     np.testing.assert_allclose(runs.commands, wanted)
-    np.testing.assert_allclose(commands_along(policy, runs), wanted.reshape(-1, 1))
+    np.testing.assert_allclose(
+        commands_along(actor_for(policy, core), core, setup.execution, runs), wanted.reshape(-1, 1)
+    )
 
 
 @pytest.mark.parametrize(

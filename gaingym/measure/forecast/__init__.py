@@ -1,15 +1,19 @@
 """Forecast a policy's success from one calm run. The method is in docs/forecast.md."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.envs.core import Core
+from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.measure.forecast.loop import LocalLoop
-from gaingym.measure.forecast.route import observe
+from gaingym.measure.forecast.route import state_at
 from gaingym.measure.forecast.sampling import Sampled, sample
-from gaingym.measure.rollout import Policy, ask
+from gaingym.policies.actor import Actor
+from gaingym.policies.trained import actor_for
 
 __all__ = ["Forecast", "LocalLoop", "forecast", "per_step"]
 
@@ -19,6 +23,7 @@ MOST_STEPS = 30_000
 _TOLERATED, _TOLERATED_UNEXPLAINED = (0.2, 1.5), (0.05, 1.15)
 _MOST_BEYOND_LIMITS = 0.05
 _OVERSHOOT = -0.3
+_NOT_A_FUNCTION = "the policy is not deterministic, or has memory"
 
 
 def _nothing() -> Array:
@@ -68,31 +73,46 @@ def per_step(share: Array, steps: int) -> Array:
     return np.sign(share) * np.abs(share) ** (1 / steps)
 
 
-def forecast(setup: Setup, policy: Policy | None) -> Forecast:
+def _beyond_the_method(core: Core, actor: Actor | None, execution: Execution) -> str:
+    """Why no forecast is tried, or nothing."""
+    settings = core.settings
+    reasons = {
+        core.task.no_forecast: core.task.no_forecast,
+        f"the episode has more than {MOST_STEPS:,} steps": core.task.steps > MOST_STEPS,
+        "the gains differ from episode to episode": settings.kp_range is not None
+        or settings.kd_range is not None,
+        "the linear model has no weight that sags": core.controller.sags,
+        "the linear model is of the ideal servo": settings.servo is not None,
+    }
+    if actor is not None:
+        reasons |= {
+            "the policy has memory": actor.has_memory,
+            _NOT_A_FUNCTION: actor.batches is False,
+            "it does not model sensor noise": settings.sensor_noise,
+            "it does not model latency": execution.latency,
+            "it does not model ensembling": execution.ensemble is not None,
+            "it does not model deltas from a chunk's first position": execution.anchor == "chunk",
+        }
+    return next((reason for reason, holds in reasons.items() if holds), "")
+
+
+def forecast(setup: Setup, policy: Any) -> Forecast:
     """Forecast a deterministic `policy` under the disturbances of `setup`. None is the expert."""
     core = setup.core()
-    if core.task.no_forecast:
-        return Forecast(reason=core.task.no_forecast)
-    if core.task.steps > MOST_STEPS:
-        return Forecast(reason=f"the episode has more than {MOST_STEPS:,} steps")
-    if len(core.servo.kp) > 1 or {"kp_range", "kd_range"} & set(setup.arguments):
-        return Forecast(reason="the gains differ from episode to episode")
-    calls = 0
-
-    def counted(obs: Array) -> Array:
-        nonlocal calls
-        calls += len(obs)
-        return (core.expert if policy is None else policy)(obs)
-
-    if not np.array_equal(ask(counted, core.obs, core.arm.n), ask(counted, core.obs, core.arm.n)):
-        return Forecast(reason="the policy is not deterministic", policy_calls=calls)
+    actor = actor_for(policy, core)
+    if reason := _beyond_the_method(core, actor, setup.execution):
+        return Forecast(reason=reason)
     try:
-        loop = LocalLoop(setup, counted)
+        loop = LocalLoop(setup, actor)
     except np.linalg.LinAlgError:
-        return Forecast(reason="the calm run meets a singular pose", policy_calls=calls)
+        return Forecast(reason="the calm run meets a singular pose")
+    if not loop.repeats():
+        return Forecast(reason=_NOT_A_FUNCTION, policy_calls=loop.policy_calls)
     runs = sample(loop)
     if reason := _doubt(loop, runs):
-        return Forecast(reason=reason, policy_calls=calls, physics_steps=loop.physics_steps)
+        return Forecast(
+            reason=reason, policy_calls=loop.policy_calls, physics_steps=loop.physics_steps
+        )
 
     spread = np.sqrt(runs.squares / np.where(runs.visits >= 10, runs.visits, np.nan))
     place = _picture(loop, np.zeros(len(spread)))
@@ -113,7 +133,7 @@ def forecast(setup: Setup, policy: Policy | None) -> Forecast:
         covariance=loop.covariance(),
         how=_how(loop, runs, worst),
         where=(float(place[worst, 0]), float(place[worst, 1])) if risk.any() else None,
-        policy_calls=calls,
+        policy_calls=loop.policy_calls,
         physics_steps=loop.physics_steps,
     )
 
@@ -121,7 +141,7 @@ def forecast(setup: Setup, policy: Policy | None) -> Forecast:
 def _picture(loop: LocalLoop, across: Array) -> Array:
     states = loop.route.before[loop.anchors].copy()
     states[:, : loop.n] += across[:, None] * loop.push[loop.anchors]
-    return loop.task.plan(observe(loop.core, states, loop.route.step[loop.anchors]))
+    return loop.task.project(state_at(loop.core, states, loop.route.step[loop.anchors]))
 
 
 def _doubt(loop: LocalLoop, runs: Sampled) -> str:
@@ -148,7 +168,7 @@ def _how(loop: LocalLoop, runs: Sampled, worst: int) -> str:
         return ""
     if runs.failed.sum() < (~runs.success).sum() / 2:
         return "stalling"
-    window = max(GAIN_STEPS, round(1 / loop.core.sim.dt))
+    window = max(GAIN_STEPS, round(1 / loop.core.dt))
     leading_up = loop.shove_response(window)[: loop.anchors[worst] + 1]
     overshoot = np.nan_to_num(leading_up).min(axis=1)
     return "oscillating" if np.median(overshoot) < _OVERSHOOT else "drifting"

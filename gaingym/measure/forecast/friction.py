@@ -7,7 +7,7 @@ from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.measure.forecast.route import Route
 from gaingym.measure.linear import holding_torque
-from gaingym.sim.servo import GUST_WINDOW
+from gaingym.theory.noise import GUST_WINDOW
 
 _CREEP = 1e-6  # (rad/s)², which keeps the slope of an unshaken joint's friction finite
 
@@ -28,7 +28,7 @@ def shaken_friction(
     if not arm.friction.any():
         return drag, drag
     mass = 1 / np.diagonal(np.linalg.inv(inertia), axis1=1, axis2=2)
-    speed, acceleration = np.hsplit((route.after - route.before) / core.sim.dt, 2)
+    speed, acceleration = np.hsplit((route.after - route.before) / core.dt, 2)
     for _ in range(20):
         total = damping + drag + 1e-9
         # A gust that is held for longer than the joint takes to respond moves it less.

@@ -1,6 +1,5 @@
 """The arm, its controller and its disturbances as linear maps along a calm run."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -11,8 +10,9 @@ from gaingym.envs.core import Core
 from gaingym.measure.forecast.friction import shaken_friction
 from gaingym.measure.forecast.route import Route
 from gaingym.sim.disturbances import Disturbance
-from gaingym.sim.servo import GUST_WINDOW, held_step
-from gaingym.sim.steering import apply
+from gaingym.sim.kinematics import apply
+from gaingym.theory.dynamics import held_step
+from gaingym.theory.noise import GUST_WINDOW
 
 
 class LocalArm:
@@ -32,12 +32,12 @@ class LocalArm:
         self, core: Core, disturbances: Sequence[Disturbance], route: Route, chunk: int
     ) -> None:
         sim, arm = core.sim, core.arm
-        self._sim, self._n, self._chunk = sim, arm.n, chunk
+        self._sim, self._mode, self._n, self._chunk = sim, core.mode, arm.n, chunk
         self._noises = [d for d in disturbances if d.kind != "shove"]
         q = (route.before + route.after)[:, : arm.n] / 2
         self.inertia = np.array([arm.inertia(pose) for pose in q])
         self._jacobian = arm.kinematics(q)[1]
-        stiffness = sim.kp[0] * (sim.mode != "velocity") + arm.stiffness
+        stiffness = sim.kp[0] * core.mode.holds_position + arm.stiffness
         damping = sim.kd[0] + arm.damping
         drag, freed = shaken_friction(
             core, route, self.inertia, damping, self._gust_power(core, damping)
@@ -53,9 +53,8 @@ class LocalArm:
             return rest[0] - rest[1]
 
         self._drift = held_step(self.inertia, stiffness, damping, sim.dt)[0]
-        late = math.floor(sim.delay / sim.dt + 1e-9)
-        fraction = max(0.0, sim.delay / sim.dt - late)
-        gain = core.servo.gain[0]
+        late, fraction = core.hold.late, core.hold.fraction
+        gain = core.controller.gain[0]
         # Of the last two targets in the queue: the newer one, then the older.
         self._drive = np.concatenate([effect(fraction, 1) * gain, effect(0, fraction) * gain], -1)
         cuts = np.linspace(0, 1, sim.pieces + 1)
@@ -73,16 +72,16 @@ class LocalArm:
             if noise.kind == "wind":
                 power += GUST_WINDOW * ((self._jacobian * noise.std[:, None]) ** 2).sum(axis=1)
             elif noise.kind == "action":
-                power += self._sim.dt * (noise.std * core.servo.gain[0]) ** 2
+                power += self._sim.dt * (noise.std * core.controller.gain[0]) ** 2
             else:
                 scale = damping if noise.kind == "velocity" else 1
                 power += GUST_WINDOW * (noise.std * scale) ** 2
         return power
 
     def _calm_prediction(self, route: Route, late: int) -> Array:
-        n, mode = self._n, self._sim.mode
-        targets = route.command + route.before[:, :n] * (mode == "delta")
-        held = route.before[0, n:] if mode == "velocity" else route.before[0, :n]
+        q, velocity = np.hsplit(route.before, 2)
+        targets = self._mode.to_target(route.command, q)
+        held = self._mode.target_at_rest(q[0], velocity[0])
         index = np.arange(len(targets))
         sent = [
             np.where((route.step >= age)[:, None], targets[np.maximum(index - age, 0)], held)
@@ -96,9 +95,7 @@ class LocalArm:
         rows[:, : 2 * self._n] = states
         q, velocity = np.hsplit(states, 2)
         queue = np.split(rows, self._cuts, axis=1)[2]
-        queue[:] = np.tile(
-            velocity if self._sim.mode == "velocity" else q, queue.shape[1] // self._n
-        )
+        queue[:] = np.tile(self._mode.target_at_rest(q, velocity), queue.shape[1] // self._n)
         return rows
 
     def advance(
@@ -129,7 +126,7 @@ class LocalArm:
                     torque[:, piece] += apply(self._jacobian[at].transpose(0, 2, 1), value)
                 else:
                     torque[:, piece] += value * (self._sim.kd[0] if noise.kind == "velocity" else 1)
-        queue = np.hstack([command + joints[:, :n] * (self._sim.mode == "delta"), queue])
+        queue = np.hstack([self._mode.to_target(command, joints[:, :n]), queue])
         joints = apply(self._drift[at], joints) + apply(self._drive[at], queue[:, -2 * n :])
         joints += apply(self._load[at], torque.reshape(size, -1))
         return np.hstack([joints, plan, queue[:, :-n], *memories]), torque.mean(axis=1)

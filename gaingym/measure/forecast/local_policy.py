@@ -1,14 +1,14 @@
 """A black-box policy as local slopes, probed around points of its calm run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from gaingym.checks import Array
 from gaingym.envs.core import Core
-from gaingym.measure.forecast.route import observe
-from gaingym.measure.rollout import Policy, ask
-from gaingym.sim.steering import apply
+from gaingym.measure.forecast.route import state_at
+from gaingym.sim.kinematics import apply
+from gaingym.tasks import State
 
 _VELOCITY_PROBE = 0.1  # rad/s
 
@@ -20,6 +20,7 @@ class LocalPolicy:
     So the directions that decide success are probed at several distances.
 
     Args:
+        policy: from states to the chunks (N, H, n) that run.
         states, steps: the anchors, (A, 2n) and (A,).
         basis: columns are the directions in joint space to probe, (A, n, n).
         probes: for each direction, the positive distances at which to probe it both ways.
@@ -29,7 +30,7 @@ class LocalPolicy:
     def __init__(
         self,
         core: Core,
-        policy: Policy,
+        policy: Callable[[State], Array],
         states: Array,
         steps: Array,
         basis: Array,
@@ -37,7 +38,7 @@ class LocalPolicy:
         bounded: bool,
     ) -> None:
         self._core, self._policy, self._states, self._steps = core, policy, states, steps
-        self._bounded, n = bounded, core.arm.n
+        self._bounded, self._across, n = bounded, basis[..., 0], core.arm.n
         self.centre = self.true_commands(states, steps)
         self.chunk = self.centre.shape[1]
         full = np.tile(np.eye(2 * n), (len(states), 1, 1))
@@ -49,7 +50,7 @@ class LocalPolicy:
 
     def true_commands(self, states: Array, steps: Array) -> Array:
         """The policy's own chunks (N, H, n)."""
-        return ask(self._policy, observe(self._core, states, steps), self._core.arm.n)
+        return self._policy(state_at(self._core, states, steps))
 
     def _reads_velocity(self) -> bool:
         some = np.unique(np.linspace(0, len(self._states) - 1, 8).astype(int))
@@ -74,10 +75,10 @@ class LocalPolicy:
         chunks = self.centre[anchors]
         if self._bounded:
             edge = 1.5 * self._nodes[0][-1]
-            coordinates = np.hstack([coordinates[:, :1].clip(-edge, edge), coordinates[:, 1:]])
-            if self._core.sim.mode == "absolute":
-                held = np.linalg.solve(self._coordinates[anchors], coordinates[..., None])[..., 0]
-                chunks = chunks + (offsets - held)[:, None, : self._core.arm.n]
+            excess = coordinates[:, :1] - coordinates[:, :1].clip(-edge, edge)
+            coordinates = np.hstack([coordinates[:, :1] - excess, coordinates[:, 1:]])
+            # What is held is the motion that it asks for, so an absolute target goes with the arm.
+            chunks = chunks + self._core.mode.origin(excess * self._across[anchors])[:, None]
         for c, nodes, table in zip(coordinates.T, self._nodes, self._tables, strict=False):
             left = np.searchsorted(nodes[1:-1], c)
             share = ((c - nodes[left]) / np.diff(nodes)[left])[:, None, None]

@@ -8,9 +8,10 @@ from gaingym.envs.setup import Setup
 from gaingym.measure.forecast.local_arm import LocalArm
 from gaingym.measure.forecast.local_policy import LocalPolicy
 from gaingym.measure.forecast.route import Route, across_in_joints, calm_run, directions
-from gaingym.measure.rollout import Policy
-from gaingym.sim import streams
-from gaingym.sim.steering import apply
+from gaingym.measure.rollout import ROUNDING
+from gaingym.policies.actor import Actor
+from gaingym.sim.kinematics import apply
+from gaingym.tasks import State
 
 # In widths of the task's tube, which is 4 cm on the slalom.
 _ACROSS = np.array([0.1, 0.3, 0.65, 1.2])
@@ -24,23 +25,26 @@ class LocalLoop:
     Attributes:
         route: the policy's calm run, in its first `own` steps. If that stalls or strays, the
             rest of the expert's follows, for the disturbed runs that get past the trouble.
-        physics_steps: control steps simulated to make it.
+        physics_steps, policy_calls: control steps simulated, and states shown to the policy.
         anchors: the steps of the route at which the policy was probed, (A,).
         push, gauge: a displacement of the joints across the path, (K, n), and the row that reads
             how much of one is left, (K, n). On a task that goes by the clock, all joints alike.
     """
 
-    def __init__(self, setup: Setup, policy: Policy | None) -> None:
+    def __init__(self, setup: Setup, actor: Actor | None) -> None:
         self.disturbances = setup.core().disturbances
         self.core = core = setup.calm().changed(fixed_horizon=False).core()
-        self.task, self.n = core.task, core.arm.n
-        policy = core.expert if policy is None else policy
+        self.task, self.n, self.policy_calls = core.task, core.arm.n, 0
+        self._actor, self._execution = actor, setup.execution
         if self.task.tube is None:
-            basis, probes = self._by_the_clock(policy)
+            basis, probes = self._by_the_clock()
         else:
-            basis, probes = self._along_a_course(policy, self.task.tube)
+            basis, probes = self._along_a_course(self.task.tube)
         states, steps = self.route.before[self.anchors], self.route.step[self.anchors]
-        self.policy = LocalPolicy(core, policy, states, steps, basis, probes, bool(self.task.tube))
+        self.policy = LocalPolicy(
+            core, self._ask, states, steps, basis, probes, bool(self.task.tube)
+        )
+        self.policy_calls += -(-self.own // self.policy.chunk)
         self.arm = LocalArm(core, self.disturbances, self.route, self.policy.chunk)
         self._expand_kinematics(states[:, : self.n])
         between = np.interp(np.arange(self.own), self.anchors, np.arange(len(self.anchors)))
@@ -48,19 +52,33 @@ class LocalLoop:
         before, after = slopes[between.astype(int)], slopes[np.ceil(between).astype(int)]
         self._slopes = before + share * (after - before)
 
-    def _by_the_clock(self, policy: Policy) -> tuple[Array, list[Array]]:
-        self.route = calm_run(self.core, policy)[0]
+    def _ask(self, states: State) -> Array:
+        self.policy_calls += len(states)
+        if self._actor is None:
+            return self.core.expert(states)[:, None]
+        obs = self.core.observer.present(states.values[:, : self.core.observer.width])
+        length = min(self._execution.execute or self.task.steps, self.task.steps)
+        return self._actor.clip(self._actor.ask(obs)[0][:, :length])
+
+    def repeats(self) -> bool:
+        """Whether the policy, asked again at the anchors, gave the commands of its calm run."""
+        asked = (self.anchors < self.own) & (self.route.step[self.anchors] % self.policy.chunk == 0)
+        gaps = self.policy.centre[asked, 0] - self.route.command[self.anchors[asked]]
+        return bool((np.abs(gaps) <= ROUNDING * self.core.half_range).all())
+
+    def _by_the_clock(self) -> tuple[Array, list[Array]]:
+        self.route = calm_run(self.core, self._actor, self._execution)[0]
         self.own = self.physics_steps = len(self.route.step)
         self.anchors = np.arange(self.own)
         self.push = self.gauge = np.full((self.own, self.n), self.n**-0.5)
         size = min(getattr(self.task, "radius", 1.0), 1.0) / np.sqrt(self.n)
         return np.tile(np.eye(self.n), (self.own, 1, 1)), [size * np.array([0.1, 0.6])] * self.n
 
-    def _along_a_course(self, policy: Policy, tube: float) -> tuple[Array, list[Array]]:
+    def _along_a_course(self, tube: float) -> tuple[Array, list[Array]]:
         core, n = self.core, self.n
-        guide = calm_run(core, core.expert)[0]
+        guide = calm_run(core)[0]
         way = core.arm.tips(guide.before[:, :n])
-        route, arrived = calm_run(core, policy, way)
+        route, arrived = calm_run(core, self._actor, self._execution, way)
         self.own, self.physics_steps = len(route.step), len(route.step) + len(guide.step)
         if not arrived:
             away, nearest = cKDTree(way).query(core.arm.tips(route.before[:, :n]))
@@ -69,7 +87,7 @@ class LocalLoop:
         q = route.before[:, :n]
         tips, jacobian = core.arm.kinematics(q)
         along, across = directions(core, route, guide)
-        self.anchors = _thin(route, tips / tube, self.own, core.sim.dt)
+        self.anchors = _thin(route, tips / tube, self.own, core.dt)
         self.push = across_in_joints(core, q, along, across)
         self.gauge = apply(jacobian.transpose(0, 2, 1), across)
         forward = across_in_joints(core, q, across, along)
@@ -103,8 +121,8 @@ class LocalLoop:
 
     def starts(self, count: int) -> Array:
         """States (count, 2n) drawn as the task draws them, from a stream no episode uses."""
-        qpos, qvel, _ = self.task.start(streams.episode_keys(2**63, np.arange(count)))
-        return np.hstack([qpos, qvel])
+        starts = self.core.draw(2**63, np.arange(count), count)
+        return np.hstack([starts.qpos, starts.qvel])
 
     def _linear_step(self, rows: Array, at: Array, white: Array, feedback: bool = True) -> Array:
         chunks = (self._slopes[at] @ rows[:, None, : 2 * self.n, None])[..., 0] * feedback

@@ -7,30 +7,23 @@ from scipy.spatial import cKDTree
 
 from gaingym.checks import Array
 from gaingym.envs.core import Core
-from gaingym.measure.rollout import Policy, ask
+from gaingym.envs.settings import Execution
+from gaingym.policies.actor import Actor
+from gaingym.policies.executor import executing
+from gaingym.tasks import Physics, State
 
 _STALL_SECONDS = 1.0
 # In widths of the task's tube.
 _STALL_DISTANCE, _GONE = 0.05, 2.5
 
 
-@dataclass(frozen=True)
-class Pose:
-    """A state that was never simulated: qpos (N, n), qvel (N, n) and the tip (N, 3)."""
-
-    qpos: Array
-    qvel: Array
-    tip: Array
-
-
-def observe(core: Core, states: Array, steps: Array, tips: Array | None = None) -> Array:
-    """The observations (N, d) of states (N, 2n) at step numbers (N,), on a task with no goal."""
-    q, velocity = np.hsplit(states, 2)
-    pose = Pose(q, velocity, core.arm.tips(q) if tips is None else tips)
-    blocks = [states, *core.task.features(pose, np.empty((len(q), 0)), steps)]  # type: ignore[arg-type]
-    if core.observe_gains:
-        blocks.append(np.tile(core.obs[:1, -2 * core.arm.n :], (len(q), 1)))
-    return np.hstack(blocks)
+def state_at(core: Core, joints: Array, steps: Array, tips: Array | None = None) -> State:
+    """The state of joints (N, 2n) that were never simulated, on a task that draws no goal."""
+    q, qd = np.hsplit(joints, 2)
+    tips = core.arm.tips(q) if tips is None else tips
+    nothing = State(np.empty((len(q), 0)), {})
+    physics = Physics(core.sim.model, core.arm.n, q, qd, tips, steps, nothing)
+    return core.observer.read(physics, core.sim.kp, core.sim.kd)
 
 
 @dataclass(frozen=True)
@@ -57,7 +50,12 @@ class Route:
         return Route(*map(np.concatenate, pairs))
 
 
-def calm_run(core: Core, policy: Policy, way: Array | None = None) -> tuple[Route, bool]:
+def calm_run(
+    core: Core,
+    actor: Actor | None = None,
+    execution: Execution | None = None,
+    way: Array | None = None,
+) -> tuple[Route, bool]:
     """Run one simulation from the usual start, and say whether it got to the end.
 
     It goes on through a post, since a disturbed run may miss it. Given the tips (K, 3) of the
@@ -66,23 +64,22 @@ def calm_run(core: Core, policy: Policy, way: Array | None = None) -> tuple[Rout
     task, n = core.task, core.arm.n
     core.reset(0, 0, qpos=task.start_pose)
     core.sim.meter = True
-    plan, log, tips = np.empty((1, 0, n)), [], [core.sim.tip[0].copy()]
-    patience = max(2, round(_STALL_SECONDS / core.sim.dt))
-    for step in range(task.steps):
-        plan = plan if plan.shape[1] else ask(policy, core.obs, n)
-        before = core.obs
-        core.step(plan[:, 0])
-        states = before[0, : 2 * n], core.obs[0, : 2 * n]
-        log.append((step, *states, plan[0, 0], core.sim.mean_torque[0].copy()))
-        plan = plan[:, 1:]
-        tips.append(core.sim.tip[0].copy())
-        if arrived := bool(task.judge(before, core.obs).success[0]):
-            break
-        if way is not None and task.tube is not None:
-            moved = np.linalg.norm(tips[-1] - tips[-patience]) if step >= patience else np.inf
-            away = np.linalg.norm(way - tips[-1], axis=1).min()
-            if moved < _STALL_DISTANCE * task.tube or away > _GONE * task.tube:
+    log, tips = [], [core.sim.tip[0].copy()]
+    patience = max(2, round(_STALL_SECONDS / core.dt))
+    with executing(actor, core, execution or Execution()) as executor:
+        for step in range(task.steps):
+            before, command = core.state, executor.command(core.obs, core.state)
+            core.step(command)
+            joints = before.values[0, : 2 * n], core.state.values[0, : 2 * n]
+            log.append((step, *joints, command[0], core.sim.mean_torque[0].copy()))
+            tips.append(core.sim.tip[0].copy())
+            if arrived := bool(task.judge(before, core.state).success.any()):
                 break
+            if way is not None and task.tube is not None:
+                moved = np.linalg.norm(tips[-1] - tips[-patience]) if step >= patience else np.inf
+                away = np.linalg.norm(way - tips[-1], axis=1).min()
+                if moved < _STALL_DISTANCE * task.tube or away > _GONE * task.tube:
+                    break
     return Route(*map(np.array, zip(*log, strict=True))), arrived
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.measure.forecast.loop import LocalLoop
-from gaingym.measure.forecast.route import observe
-from gaingym.sim.steering import apply
+from gaingym.measure.forecast.route import state_at
+from gaingym.sim.kinematics import apply
 
 SAMPLES = 1000
 _KEPT = 60
@@ -47,7 +47,7 @@ def sample(loop: LocalLoop, roughness: Array | None = None) -> Sampled:
     last_anchor = np.zeros(SAMPLES, dtype=int)
     visits, squares = np.zeros((2, len(loop.anchors)))
     tips = loop.tips(last_anchor, rows[:, :n])
-    obs = observe(core, rows[:, : 2 * n], last_anchor, tips)
+    state = state_at(core, rows[:, : 2 * n], last_anchor, tips)
     seen, beyond = [], 0
     for step in range(task.steps):
         anchors, states = loop.nearest(tips, step), rows[:, : 2 * n]
@@ -71,15 +71,15 @@ def sample(loop: LocalLoop, roughness: Array | None = None) -> Sampled:
                 rows[:, :n] += shove.std
 
         tips = loop.tips(anchors, rows[:, :n])
-        before, obs = obs, observe(core, rows[:, : 2 * n], steps + 1, tips)
-        _, won, lost = task.judge(before, obs)
+        before, state = state, state_at(core, rows[:, : 2 * n], steps + 1, tips)
+        _, won, lost = np.broadcast_arrays(*task.judge(before, state))
         if task.tube:
             lost = lost | (np.abs(offset).max(axis=1) > _RUNAWAY)
         if task.succeeds_by_lasting and step + 1 == task.steps:
             won = ~lost
         success[alive], failed[alive], last_anchor[alive] = won & ~lost, lost, anchors
         going = ~(won | lost)
-        rows, alive, tips, obs = rows[going], alive[going], tips[going], obs[going]
+        rows, alive, tips, state = rows[going], alive[going], tips[going], state[going]
         if not len(alive):
             break
     *columns, weights = map(np.array, zip(*seen, strict=True))
@@ -92,7 +92,7 @@ def _beyond_limits(
     loop: LocalLoop, at: Array, before: Array, after: Array, outside: Array
 ) -> Array:
     arm, route, n = loop.core.arm, loop.route, loop.n
-    extra = (after - before - route.after[at] + route.before[at])[:, n:] / loop.core.sim.dt
+    extra = (after - before - route.after[at] + route.before[at])[:, n:] / loop.core.dt
     torque = route.torque[at] + apply(loop.arm.inertia[at], extra) - outside
     low, high = 0.999 * arm.torque_range.T
     stopped = (after[:, :n] < arm.limits[:, 0]) | (after[:, :n] > arm.limits[:, 1])

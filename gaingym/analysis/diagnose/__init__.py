@@ -1,0 +1,1 @@
+"""Distance from the data and pull-back, from recordings alone."""

@@ -1,0 +1,1 @@
+"""Each joint's servo, fitted to a log."""

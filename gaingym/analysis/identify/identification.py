@@ -1,0 +1,182 @@
+"""Identify each joint's servo from a log, and say which of its figures the log determines."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gaingym.analysis.identify.figures import FIGURES, Joint, fill
+from gaingym.analysis.identify.fit import Fit, fit_servo, shared_error_ratio
+from gaingym.analysis.identify.model import Run, Trace
+from gaingym.checks import number
+from gaingym.data.episodes import Episodes
+from gaingym.errors import InputError
+
+FEWEST_FRAMES = 10  # in an episode, after its lead
+FEWEST_IN_ALL = 60
+MOST_FRAMES = 20_000
+_AT_REST = 0.02  # of the fitted motion
+MIXED = (
+    "The episodes do not share one servo: their gains, load or pose differ. Fit them one at a "
+    "time with --episodes."
+)
+
+
+@dataclass(frozen=True)
+class Identification:
+    """The result of `identify`."""
+
+    control_hz: float
+    fitted_frames: int
+    held_out_frames: int
+    joints: list[Joint]
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON values, without the curves."""
+        names = [entry.name for entry in fields(Joint) if entry.name != "held_out"]
+        joints = [{name: getattr(joint, name) for name in names} for joint in self.joints]
+        return {"version": 1, **vars(self), "joints": joints}
+
+
+def identify(
+    episodes: Episodes,
+    *,
+    max_delay: float = 0.3,
+    progress: Callable[[range], Iterable[int]] = iter,
+) -> Identification:
+    """Fit every joint on about three quarters of the log, and check it on the rest.
+
+    Args:
+        max_delay: the longest delay to consider, in seconds.
+        progress: wraps the loop over joints.
+    """
+    rate = episodes.metadata.control_hz
+    if rate is None:
+        raise InputError("The log has no timestamps and states no rate. Pass --control-hz.")
+    longest = number("max_delay", max_delay, 0, 10) * rate
+    lead = _lead(longest)
+    runs, notes = _runs(episodes, lead)
+    fitted, held = _hold_out(runs, lead)
+    joints = []
+    # On a busy machine, threads make this small algebra several times slower.
+    with threadpool_limits(1):
+        for index in progress(range(len(episodes.metadata.joint_names))):
+            parts = [[(u[:, index], q[:, index]) for u, q in part] for part in (fitted, held, runs)]
+            name = episodes.metadata.joint_names[index]
+            joints.append(_joint(Joint(name), parts[0], parts[1], parts[2], rate, longest))
+    poor = [joint.name for joint in joints if (joint.error_ratio or 0) >= 1]
+    if poor:
+        notes.append(f"On held-out frames the fit is no better than the target itself for {poor}.")
+    if any(MIXED in joint.reasons.values() for joint in joints):
+        notes.append("Some joints differ between episodes, so any figure here may be an average.")
+    frames = [sum(len(positions) - lead for _, positions in part) for part in (fitted, held)]
+    return Identification(rate, frames[0], frames[1], joints, (*episodes.notes, *notes))
+
+
+def _lead(longest: float) -> int:
+    """Frames at the start of a run on which a target from before the log could still act."""
+    return math.ceil(longest - 1e-9) + 1
+
+
+def _runs(episodes: Episodes, lead: int) -> tuple[list[Run], list[str]]:
+    mode = episodes.metadata.action_mode
+    if mode == "velocity":
+        raise InputError("These commands are velocities, and identify needs position targets.")
+    runs, notes, room = [], [], MOST_FRAMES
+    for episode in episodes:
+        if episode.commands is None:
+            cause = "The log has no joint targets. Name a column for each joint with --commands."
+            raise InputError(" ".join([cause, *episodes.notes]))
+        steps = min(episode.steps, lead + room)
+        if steps >= lead + FEWEST_FRAMES:
+            positions = episode.positions[:steps].astype(float)
+            runs.append((episode.commands[:steps] + positions * (mode == "delta"), positions))
+            room -= steps - lead
+    if MOST_FRAMES - room < FEWEST_IN_ALL:
+        raise InputError(
+            f"The log is too short: identify needs {FEWEST_IN_ALL} frames beyond the first {lead} "
+            f"of each episode, which --max-delay sets, and found {MOST_FRAMES - room} in episodes "
+            f"of at least {lead + FEWEST_FRAMES}. {' '.join(episodes.notes)}".strip()
+        )
+    if short := sum(episode.steps < lead + FEWEST_FRAMES for episode in episodes):
+        notes.append(f"Left out {short} episode(s) of fewer than {lead + FEWEST_FRAMES} frames.")
+    if room < FEWEST_FRAMES and episodes.steps > MOST_FRAMES:
+        notes.append(f"Used the first {MOST_FRAMES:,} of {episodes.steps:,} frames.")
+    return runs, notes
+
+
+def _hold_out(runs: list[Run], lead: int) -> tuple[list[Run], list[Run]]:
+    """Every fourth run from the last, if that is a fair share; or else the last quarter."""
+    lengths = np.array([len(positions) - lead for _, positions in runs])
+    out = np.arange(len(runs))[::-1] % 4 == 0
+    if 0.15 <= lengths[out].sum() / lengths.sum() <= 0.4:
+        return [runs[i] for i in np.flatnonzero(~out)], [runs[i] for i in np.flatnonzero(out)]
+    cuts = np.clip(lengths.sum() * 3 // 4 - (lengths.cumsum() - lengths), 0, lengths)
+    pairs = list(zip(runs, cuts, strict=True))
+    fitted = [(u[: lead + cut], q[: lead + cut]) for (u, q), cut in pairs if cut]
+    held = [(u[cut:], q[cut:]) for (u, q), cut in pairs if lead + cut < len(q)]
+    return fitted, held
+
+
+def _joint(
+    joint: Joint, fitted: list[Run], held: list[Run], runs: list[Run], rate: float, longest: float
+) -> Joint:
+    lead = _lead(longest)
+    fitted = [_from_rest(run, lead) for run in fitted]
+    for side, skip, what in ((1, lead, "joint never moves"), (0, 0, "target never changes")):
+        if all(np.ptp(run[side][skip:]) <= 1e-9 * np.abs(run[side]).max() for run in fitted):
+            joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), f"The {what} while fitted.")
+            return joint
+    # Fitting in units of the motion makes the result the same in degrees and radians.
+    positions = np.concatenate([positions for _, positions in fitted])
+    centre, scale = positions.mean(), positions.std()
+
+    def trace(part: list[Run], known: int | None = None) -> Trace:
+        return Trace([((u - centre) / scale, (q - centre) / scale) for u, q in part], lead, known)
+
+    fit = fit_servo(trace(fitted), longest, rate)
+    shortest = max(len(positions) - lead for _, positions in held) // 3
+    check = trace(held, known=min(shortest, max(4, round(0.1 * rate))))
+    free = np.where(check.known, np.nan, check.free_run(fit.model, fit.offset)[0])
+    joint.held_out = np.array([check.targets, check.positions, free]) * scale + centre
+    errors = (np.array([free, check.targets]) - check.positions)[:, ~check.known]
+    ours, naive = np.linalg.norm(errors, axis=1)
+    if naive > 1e-9 and max(check.positions.std(), check.targets.std()) > _AT_REST:
+        joint.error_ratio = float(ours / naive)
+    else:
+        joint.reasons["error_ratio"] = "In the held-out frames it rests or sits on its target."
+    long_runs = [trace([run]) for run in runs if len(run[1]) >= lead + FEWEST_IN_ALL][:8]
+    if objection := _objection(fit, long_runs, longest):
+        joint.reasons |= dict.fromkeys(FIGURES, objection)
+    else:
+        fill(joint, fit, rate)
+    return joint
+
+
+def _from_rest(run: Run, lead: int) -> Run:
+    """A run that starts at rest on its target has a known past, so none of it need be left out."""
+    targets, positions = run
+    held = abs(targets[1] - targets[0]) <= 1e-3 * targets.std()
+    if held and np.abs(positions[:2] - targets[0]).max() <= 0.05 * positions.std():
+        return np.pad(targets, (lead, 0), "edge"), np.pad(positions, (lead, 0), "edge")
+    return run
+
+
+def _objection(fit: Fit, long_runs: list[Trace], longest: float) -> str | None:
+    """Why no figure of this fit should be believed."""
+    if fit.unexplained > 0.7:
+        return (
+            f"The position does not follow the target: the fit misses by {fit.unexplained:.0%} of "
+            "the motion. The joint may be still, or the columns, units or --action-mode wrong."
+        )
+    if longest and fit.model.delay > longest - 0.05:
+        return "The best delay is the longest tried. Raise --max-delay."
+    if len(long_runs) > 1 and fit.unexplained > 0.03:
+        ratio = shared_error_ratio(long_runs, fit.model)
+        if ratio < 0.4:
+            return MIXED
+    return None

@@ -1,0 +1,1 @@
+"""What the theory says of an arm and its gains."""

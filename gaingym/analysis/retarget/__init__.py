@@ -1,0 +1,1 @@
+"""The same motion under another controller."""

@@ -1,0 +1,173 @@
+"""Rewrite demonstrations for another controller, and run them to see how well that went."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gaingym.analysis.retarget.replay import play, start
+from gaingym.analysis.retarget.tracking import HeldStep, Paths, TorqueRule
+from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.simulated import describe
+from gaingym.envs.core import Core
+from gaingym.envs.settings import overlay
+from gaingym.envs.setup import Setup
+from gaingym.errors import InputError, unknown_name
+from gaingym.measure.intervals import Estimate, rate, ratio
+from gaingym.measure.rollout import check_size
+
+Method = Literal["held-step", "torque"]
+CHANGEABLE = (
+    "kp",
+    "kd",
+    "damping_ratio",
+    "action_mode",
+    "control_hz",
+    "delay",
+    "gravity_compensation",
+)
+_GRACE = 2  # steps past the end, for a replay that is a hair short of the finish
+_UNLIMITED = 1e3  # a log from elsewhere has no task to bound its commands
+
+
+@dataclass(frozen=True)
+class Retargeted:
+    """The new episodes, which are the replay's, and how it compares with the original."""
+
+    episodes: Episodes
+    success: Estimate
+    original_success: Estimate
+    rms_error: Estimate
+    """Joint-space distance from the original at the same moment, in rad. Counted in frames."""
+    max_error: float
+    clipped: Estimate
+    """The share of episodes with a command at the end of the action range."""
+
+
+def retarget(
+    episodes: Episodes,
+    *,
+    method: Method = "held-step",
+    arm: str | None = None,
+    task: str | None = None,
+    progress: Callable[[range], Iterable[int]] = iter,
+    **changes: Any,
+) -> Retargeted:
+    """Find the commands that make the same motion under `changes`, and run them.
+
+    The simulator is deterministic, so an open-loop replay of the new episodes repeats that run.
+
+    Args:
+        arm: needed for a log from elsewhere, and where the dataset's arm is a file.
+        task: needed where the dataset's task is a `module:Class`.
+        progress: wraps the loop over steps.
+        changes: any of kp, kd, damping_ratio, action_mode, control_hz, delay and
+            gravity_compensation.
+    """
+    if method not in get_args(Method):
+        raise unknown_name("method", method, get_args(Method))
+    usable = [episode for episode in episodes if len(episode.positions) > 1]
+    if not usable:
+        raise InputError("No episode has more than one frame, so there is no motion to keep.")
+    source = replace(episodes, episodes=usable)
+    setup = _setup(source, arm, task, changes)
+    core, old_rate = start(setup, source), source.metadata.control_hz or math.nan
+    n, dt = core.arm.n, core.dt
+    paths = Paths([episode.positions for episode in source], old_rate)
+    frames = np.array([len(episode.positions) - 1 for episode in source])
+    durations = frames / old_rate / dt
+    limits = np.ceil(durations - 1e-9) + _GRACE * np.array([e.terminated for e in source])
+    check_size(len(source), int(limits.max()))
+    planner: Callable[[int], np.ndarray] = HeldStep(core, paths)
+    if method == "torque":
+        speeds = [e.observations[:, n : 2 * n] for e in source if e.observations is not None]
+        planner = TorqueRule(core, paths, Paths(speeds, old_rate) if speeds else None)
+    # Rounded as a stored action is, so that anyone's replay of the dataset is this one.
+    actions = []
+
+    def command(step: int) -> np.ndarray:
+        actions.append(core.to_action(planner(step)).clip(-1, 1).astype(np.float32))
+        return core.to_command(actions[-1])
+
+    with threadpool_limits(1):  # threads only slow down matrices this small
+        replays = play(core, command, limits, source, progress)
+    wanted = np.stack([paths.at(step * dt) for step in range(len(actions) + 1)], axis=1)
+    errors = [
+        np.linalg.norm(replay.positions - path[: replay.steps + 1], axis=1)[: int(end + 1e-9) + 1]
+        for replay, path, end in zip(replays, wanted, durations, strict=True)
+    ]
+    squares, counts = np.array([(error @ error, len(error)) for error in errors]).T
+    at_end = (np.abs(np.stack(actions, axis=1)) == 1).any(axis=2)
+    clipped = np.array([at_end[row, : replay.steps].any() for row, replay in enumerate(replays)])
+    result = _package(source, replays, core)
+    if dropped := len(episodes) - len(source):
+        result = replace(result, notes=(*result.notes, f"Left out {dropped} one-frame episode(s)."))
+    return Retargeted(
+        episodes=result,
+        success=_success(result),
+        original_success=_success(source),
+        rms_error=ratio([squares], [counts], (0, np.inf), int(counts.sum())).mapped(math.sqrt),
+        max_error=float(max(error.max() for error in errors)),
+        clipped=rate([clipped]),
+    )
+
+
+def _setup(source: Episodes, arm: str | None, task: str | None, changes: dict[str, Any]) -> Setup:
+    metadata = source.metadata
+    changes = {name: value for name, value in changes.items() if value is not None}
+    for name in changes:
+        if name not in CHANGEABLE:
+            raise unknown_name("change", name, CHANGEABLE)
+    if metadata.control_hz is None:
+        raise InputError("The log has no timestamps and states no rate. Pass --log.control-hz.")
+    slowing = changes.setdefault("control_hz", metadata.control_hz) / metadata.control_hz
+    if slowing > 1 + 1e-9:
+        raise InputError(
+            f"The recording is at {metadata.control_hz:g} Hz and does not hold the motion between "
+            "its frames, so the new rate cannot be higher."
+        )
+    if metadata.task is None:
+        if arm is None:
+            raise InputError("A log from elsewhere needs its arm's model. Pass --arm.")
+        free = {"radius": np.inf, "action_range": (-_UNLIMITED, _UNLIMITED)}
+        steps = max(len(episode.positions) for episode in source) + _GRACE
+        return Setup(
+            "track", {"arm": arm, "action_mode": "absolute", "steps": steps, **free, **changes}
+        )
+    arguments = metadata.environment(arm)
+    arguments.pop("action_range", None)  # it belonged to the old controller
+    if arguments.get("sensor_noise"):
+        raise InputError("The dataset's positions hold sensor noise, so its motion is not known.")
+    if metadata.task == "track" and slowing < 1:
+        arguments["reference_hz"] = arguments.get("reference_hz") or metadata.control_hz
+    return Setup(metadata.named_task(task), overlay(arguments, changes))
+
+
+def _package(source: Episodes, replays: list[Episode], core: Core) -> Episodes:
+    old, notes = source.metadata, source.notes
+    metadata = describe(core, policy=old.policy, seed=old.seed)
+    if old.task is None:
+        plain = [Episode(positions=e.positions, commands=e.commands) for e in replays]
+        kept = old.model_dump(include={"task", "env_kwargs", "bandwidths", "joint_names"})
+        return Episodes(plain, metadata.model_copy(update=kept), notes)
+    if (
+        old.policy
+        and core.task.has_expert()
+        and (
+            old.disturbances
+            or not np.allclose(source.stacked("labels"), source.stacked("commands"))
+        )
+    ):
+        # These commands now act out the gusts or a policy's slips, which no clone should copy.
+        replays = [replace(e, labels=core.expert(e.states[:-1])) for e in replays]
+        notes += ("The commands repeat the motion, slips included. The labels are the expert's.",)
+    return Episodes(replays, metadata, notes)
+
+
+def _success(episodes: Episodes) -> Estimate:
+    if any(episode.success is None for episode in episodes):
+        return Estimate(reason="the episodes do not say whether they succeeded")
+    return rate([np.array([episode.success for episode in episodes])])

@@ -1,0 +1,40 @@
+"""The flags of the commands that open a policy."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gaingym.cli.options import assignments, flags_of, given
+from gaingym.study.evaluation import Deployment, deploy
+from gaingym.study.settings import RunSettings
+
+_Flags: Any = flags_of(RunSettings)
+_TRAINED = ("kp", "kd", "control_hz", "delay")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyOptions(_Flags):
+    """The setting to run a policy in, and what one from elsewhere cannot say of itself."""
+
+    set: tuple[str, ...] = ()
+    """A task's own settings, such as size=0.2."""
+    vec_normalize: Path | None = None
+    """A zip's VecNormalize statistics, if they do not lie beside it, or `off` for none."""
+    trained_kp: tuple[float, ...] | None = None
+    """The Kp whose action range it was trained with; the one in use if not given."""
+    trained_kd: tuple[float, ...] | None = None
+    """The same for Kd."""
+    trained_control_hz: float | None = None
+    """The rate that it was trained at; that in its file, or else 20, if not given."""
+    trained_delay: float | None = None
+    """The delay that it was trained with; that in its file, or else 0, if not given."""
+
+    def settings(self) -> dict[str, Any]:
+        """Those that were given."""
+        return assignments(self.set, given(self, RunSettings.model_fields))
+
+    def deploy(self, policy: str, **more: Any) -> Deployment:
+        """Open the policy, with `more` settings."""
+        trained = {key: getattr(self, f"trained_{key}") for key in _TRAINED}
+        trained = {key: value for key, value in trained.items() if value is not None}
+        return deploy(policy, more | self.settings(), trained, self.vec_normalize)

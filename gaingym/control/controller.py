@@ -1,0 +1,88 @@
+"""The controller as an expert sees it: which command gives the joints a wanted velocity."""
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.control.modes import ActionMode
+from gaingym.sim.arm import Arm
+from gaingym.sim.kinematics import apply
+from gaingym.theory.dynamics import held_step
+
+_SETTLING = 0.05  # seconds in which a command removes an error in velocity
+
+
+class Controller:
+    """The inverse of one held step, at one inertia (n, n), for R simulations.
+
+    R is 1 when all share their gains.
+
+    Attributes:
+        kp, kd: gains, (R, n).
+        sags: whether nothing but the commands holds the arm's weight.
+        forward, feedback: command = forward @ wanted velocity + feedback @ velocity, (R, n, n).
+    """
+
+    def __init__(
+        self,
+        arm: Arm,
+        inertia: Array,
+        kp: Array,
+        kd: Array,
+        *,
+        mode: ActionMode,
+        dt: float,
+        delay: float,
+        sags: bool,
+    ) -> None:
+        self.arm, self.mode, self.delay, self.sags = arm, mode, delay, sags
+        self.kp, self.kd = kp, kd
+        n = arm.n
+        a, b = held_step(inertia, kp * mode.holds_position, kd + arm.damping, dt)
+        # Over one step: (mean velocity, final velocity) = drift @ velocity + push @ torque.
+        per_second = np.repeat([1 / dt, 1.0], n)[:, None]
+        drift, push = a[..., n:] * per_second, b * per_second
+        # The velocity and torque that repeat themselves, step after step, at a unit mean velocity.
+        balance = np.concatenate([drift - np.eye(2 * n, n, -n), push], axis=-1)
+        steady = np.linalg.pinv(balance)[..., :n]
+        # Least squares on both velocities, in the metric of kinetic energy. The weight on torque
+        # spreads the correction over the settling time, which a delay must lengthen.
+        effort = 1.5 * max(1.0, (_SETTLING + 3 * delay) / dt) - 1.25
+        weighted = push.transpose(0, 2, 1) @ np.kron(np.eye(2), inertia)
+        cost = weighted @ push + effort * dt**2 * np.linalg.inv(inertia)
+        feedback = -np.linalg.solve(cost, weighted @ drift)
+        self.forward = (steady[:, n:] - feedback @ steady[:, :n]) / self.gain[..., None]
+        # A late target has to lead by the distance covered in the meantime.
+        self.forward += mode.holds_position * delay * np.eye(n)
+        self.feedback = feedback / self.gain[..., None]
+
+    @property
+    def gain(self) -> Array:
+        """Torque for one unit of command, (R, n)."""
+        return self.mode.gain(self.kp, self.kd)
+
+    def weight(self, q: Array) -> Array | float:
+        """The torque (N, n) against gravity that commands must supply at poses `q`."""
+        return self.arm.gravity(q) if self.sags else 0.0
+
+    def pose_ahead(self, q: Array, qd: Array) -> Array:
+        """Where the joints will be when a command sent now takes effect, (N, n)."""
+        return q + self.delay * qd
+
+    def command(self, q: Array, qd: Array, wanted: Array) -> Array:
+        """The command (N, n) that takes joints at `q` and `qd` to the `wanted` velocity."""
+        load = self.arm.friction * np.tanh(wanted / 0.01) + self.weight(self.pose_ahead(q, qd))
+        load += self.arm.stiffness * (q - self.arm.model.qpos_spring)
+        command = apply(self.forward, wanted) + apply(self.feedback, qd) + load / self.gain
+        return command + self.mode.origin(q)
+
+    def limit(self, speed: float) -> Array:
+        """The largest command (R, n), from the mode's origin, needed to set off at `speed`."""
+        stretch = np.abs(self.arm.span - self.arm.model.qpos_spring[:, None]).max(axis=1)
+        load = self.arm.friction + self.arm.stiffness * stretch
+        load = load + (self.arm.most_gravity if self.sags else 0.0)
+        return np.abs(self.forward).sum(axis=-1) * speed + load / self.gain
+
+    def assign(self, rows: Array, other: "Controller") -> None:
+        """Give some simulations the gains of `other`."""
+        self.kp[rows], self.kd[rows] = other.kp, other.kd
+        self.forward[rows], self.feedback[rows] = other.forward, other.feedback

@@ -1,0 +1,175 @@
+"""LeRobot datasets: read v2.1 and v3.0, write v3.0. LeRobot itself is not needed."""
+
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gaingym.data.columns import Columns, Table, natural_order
+from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.folders import inside, read_json, write_json
+from gaingym.data.formats import arrow
+from gaingym.data.logs import assemble
+from gaingym.data.sidecar import Sidecar
+from gaingym.errors import InputError
+
+VERSIONS = ("v2.1", "v3.0")
+STATE, REST, REWARD = "observation.state", "observation.environment_state", "next.reward"
+# LeRobot takes any name that starts with "action" or "observation" for a policy's output or input.
+LABEL = "gaingym.label"
+QUANTILES = (1, 10, 50, 90, 99)
+
+
+def read_lerobot(root: Path, columns: Columns) -> Episodes:
+    """The dataset in folder `root`. Video and image columns are never loaded."""
+    info = read_json(root, "meta/info.json")
+    if info.get("codebase_version") not in VERSIONS:
+        raise InputError(
+            f"Its LeRobot format version is {info.get('codebase_version')!r}; gaingym reads "
+            f"{' and '.join(VERSIONS)}."
+        )
+    # Found by listing: the path templates in the metadata could point anywhere.
+    paths = sorted(root.glob("data/*/*.parquet"), key=lambda path: natural_order(str(path)))
+    if not paths:
+        raise InputError("It has no parquet files under data/.")
+    frames = sum(pq.read_metadata(inside(root, path)).num_rows for path in paths)
+    if frames != info.get("total_frames", frames):
+        raise InputError(
+            f"meta/info.json promises {info['total_frames']!r} frames and the files under data/ "
+            f"hold {frames}, so the dataset is incomplete."
+        )
+    elements = {name: _element_names(kind) for name, kind in info.get("features", {}).items()}
+    table = replace(arrow.files_table(paths, "parquet"), elements=elements)
+    if sidecar := Sidecar.read(root):
+        return _read_own(table, sidecar)
+    return assemble([table], columns, control_hz=info.get("fps"))
+
+
+def _element_names(feature: dict[str, Any]) -> list[str]:
+    names = feature.get("names") or []
+    if isinstance(names, dict):  # as in {"motors": [...]}
+        names = next(iter(names.values()))
+    return [str(name) for name in names] if isinstance(names, list) else []
+
+
+def _read_own(table: Table, sidecar: Sidecar) -> Episodes:
+    index = table.load("episode_index")
+    states, commands, labels = (table.numbers([name])[0] for name in (STATE, "action", LABEL))
+    joints = states.shape[1]
+    if REST in table.names:
+        states = np.hstack([states, table.numbers([REST])[0]])
+    rewards = table.load(REWARD) if REWARD in table.names else None
+    edges = [0, *(np.flatnonzero(np.diff(index)) + 1), len(index)]
+    episodes = []
+    for (start, stop), ending in zip(pairwise(edges), sidecar.endings, strict=True):
+        frames = np.vstack([states[start:stop], *ending.last_frame])
+        episodes.append(
+            Episode(
+                positions=frames[:, :joints],
+                commands=commands[start:stop],
+                labels=labels[start:stop],
+                observations=frames if REST in table.names else None,
+                rewards=None if rewards is None else rewards[start:stop],
+                **ending.fields(),
+            )
+        )
+    return Episodes(episodes, sidecar.metadata)
+
+
+def write_lerobot(episodes: Episodes, root: Path) -> None:
+    """Fill the empty folder `root`."""
+    metadata = episodes.metadata
+    if metadata.control_hz is None:
+        raise InputError("A LeRobot dataset needs a rate, and these episodes have none.")
+    rate = int(metadata.control_hz) if metadata.control_hz % 1 == 0 else metadata.control_hz
+    task = metadata.task or "unknown"
+    data = _frame_columns(episodes, rate)
+    edges = np.cumsum([0, *(episode.steps for episode in episodes)])
+    index = [
+        {
+            "episode_index": number,
+            "tasks": [task],
+            "length": stop - start,
+            "dataset_from_index": start,
+            "dataset_to_index": stop,
+            **{
+                f"{of}/{unit}_index": 0
+                for of in ("data", "meta/episodes")
+                for unit in ("chunk", "file")
+            },
+            **{
+                f"stats/{name}/{statistic}": value
+                for name, values in data.items()
+                for statistic, value in _statistics(values[start:stop]).items()
+            },
+        }
+        for number, (start, stop) in enumerate(pairwise(edges))
+    ]
+    for folder in ("data", "meta/episodes"):
+        (root / folder / "chunk-000").mkdir(parents=True)
+    table = pa.table({name: arrow.from_numpy(values) for name, values in data.items()})
+    pq.write_table(table, root / "data/chunk-000/file-000.parquet")
+    pq.write_table(pa.Table.from_pylist(index), root / "meta/episodes/chunk-000/file-000.parquet")
+    tasks = pd.DataFrame({"task_index": [0]}, index=pd.Index([task], name="task"))
+    tasks.to_parquet(root / "meta/tasks.parquet")
+    write_json(root / "meta/stats.json", {name: _statistics(data[name]) for name in data})
+    write_json(root / "meta/info.json", _info(episodes, data, rate))
+
+
+def _frame_columns(episodes: Episodes, rate: float) -> dict[str, np.ndarray]:
+    """(steps, width) for each column. Doubles, so that a dataset gives back what was recorded."""
+    lengths = [episode.steps for episode in episodes]
+    frame = np.concatenate([np.arange(length) for length in lengths])
+    data = {
+        STATE: episodes.stacked("positions").astype(float),
+        "action": episodes.stacked("commands").astype(float),
+        LABEL: episodes.stacked("labels").astype(float),
+        "timestamp": (frame / rate).astype(np.float32),
+        "frame_index": frame,
+        "episode_index": np.repeat(np.arange(len(lengths)), lengths),
+        "index": np.arange(len(frame)),
+        "task_index": np.zeros_like(frame),
+    }
+    if episodes[0].observations is not None:
+        data[REST] = episodes.stacked("observations")[:, data[STATE].shape[1] :].astype(float)
+    if episodes[0].rewards is not None:
+        data[REWARD] = episodes.stacked("rewards").astype(float)
+    return {name: values.reshape(len(frame), -1) for name, values in data.items()}
+
+
+def _statistics(values: np.ndarray) -> dict[str, list]:
+    named = {name: getattr(values, name)(axis=0) for name in ("min", "max", "mean", "std")}
+    quantiles = np.percentile(values, QUANTILES, axis=0)
+    named |= {f"q{share:02d}": row for share, row in zip(QUANTILES, quantiles, strict=True)}
+    return {"count": [len(values)]} | {name: row.tolist() for name, row in named.items()}
+
+
+def _info(episodes: Episodes, data: dict[str, np.ndarray], rate: float) -> dict[str, Any]:
+    joints = list(episodes.metadata.joint_names)
+    return {
+        "codebase_version": "v3.0",
+        "robot_type": "gaingym" if episodes.metadata.task else None,
+        "fps": rate,
+        "total_episodes": len(episodes),
+        "total_frames": episodes.steps,
+        "total_tasks": 1,
+        "splits": {"train": f"0:{len(episodes)}"},
+        "chunks_size": 1000,
+        "data_files_size_in_mb": 100,
+        "video_files_size_in_mb": 200,
+        "data_path": "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet",
+        "video_path": None,
+        "features": {
+            name: {
+                "dtype": values.dtype.name,
+                "shape": [values.shape[1]],
+                "names": joints if name in (STATE, "action", LABEL) else None,
+            }
+            for name, values in data.items()
+        },
+    }

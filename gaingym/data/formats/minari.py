@@ -1,0 +1,223 @@
+"""Minari datasets.
+
+Minari writes them. They are read directly, because Minari's loader may build the environment that
+the metadata names, which runs code of the dataset's choosing.
+"""
+
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from gaingym.data.columns import Columns, Table
+from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.folders import inside, read_json
+from gaingym.data.logs import assemble
+from gaingym.data.sidecar import Ending, Sidecar
+from gaingym.data.simulated import describe, from_actions
+from gaingym.envs.core import Core
+from gaingym.errors import InputError
+from gaingym.registry import ENVIRONMENTS
+from gaingym.sim.mjcf import BUILT_IN
+
+VERSIONS = ("0.4", "0.5", "0.6")
+
+# The program of `_store`. h5py meets most failed writes in destructors, which cannot raise, and
+# HDF5 crashes if it goes on or tidies up. So the first error of any kind ends the process at once.
+_STORE = """
+import os, pickle, sys
+
+def stop(kind, error, traceback):
+    print(f"{kind.__name__}: {error}", error.__context__ or "", flush=True)
+    os._exit(1)
+
+sys.excepthook = stop
+sys.unraisablehook = lambda event: stop(event.exc_type, event.exc_value, None)
+sys.path[:] = pickle.load(sys.stdin.buffer)
+
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+
+buffers = iter(lambda: pickle.load(sys.stdin.buffer), None)
+MinariStorage.read(sys.argv[1]).update_episodes(EpisodeBuffer(**buffer) for buffer in buffers)
+"""
+
+
+def read_minari(root: Path, columns: Columns) -> Episodes:
+    """The dataset in folder `root`, stored as HDF5, Arrow or Parquet."""
+    info = read_json(root, "data/metadata.json")
+    sidecar = Sidecar.read(root)
+    version = info.get("minari_version")
+    # Our own datasets carry their own version, whichever Minari wrote them.
+    if sidecar is None and str(version).rpartition(".")[0] not in VERSIONS:
+        raise InputError(
+            f"Its Minari version is {version!r}; gaingym reads {VERSIONS[0]} to {VERSIONS[-1]}."
+        )
+    tables = _tables(root, info.get("data_format", "hdf5"), int(info["total_episodes"]))
+    if sidecar is None:
+        spec = json.loads(info.get("env_spec") or "{}")
+        if spec.get("id") in ENVIRONMENTS and not columns.positions:
+            return _collected(tables, spec)
+        return assemble(tables, columns)
+    joints = len(sidecar.metadata.joint_names)
+    pairs = zip(tables, sidecar.endings, strict=True)
+    return Episodes([_own_episode(*pair, joints) for pair in pairs], sidecar.metadata)
+
+
+def _tables(root: Path, storage: str, count: int) -> Iterator[Table]:
+    if storage == "hdf5":
+        import h5py
+
+        from gaingym.data.formats.hdf5 import group_table, subgroups
+
+        with h5py.File(inside(root, root / "data/main_data.hdf5"), "r") as file:
+            groups = subgroups(file)
+            if len(groups) != count:
+                raise InputError(f"Its metadata promises {count} episodes; it has {len(groups)}.")
+            yield from map(group_table, groups.values())
+    elif storage in ("arrow", "parquet"):
+        from gaingym.data.formats.arrow import files_table
+
+        for index in range(count):
+            paths = sorted(root.glob(f"data/{index}/*.{storage}"))
+            if not paths:
+                raise InputError(f"Its metadata promises {count} episodes; {index} is missing.")
+            yield _unpadded(files_table([inside(root, path) for path in paths], storage))
+    else:
+        raise InputError(f"Its storage format is {storage!r}, not hdf5, arrow or parquet.")
+
+
+def _unpadded(table: Table) -> Table:
+    """In a table, Minari gives the last frame a step of zeros."""
+
+    def load(name: str) -> np.ndarray:
+        per_step = name.partition("/")[0] in ("actions", "rewards", "terminations")
+        return table.load(name)[:-1] if per_step else table.load(name)
+
+    return Table(table.names, load)
+
+
+def _collected(tables: Iterator[Table], spec: dict[str, Any]) -> Episodes:
+    """What Minari's own collector took from one of our environments: actions, not commands."""
+    task = ENVIRONMENTS[spec["id"]]
+    arguments = {k: v for k, v in spec["kwargs"].items() if k not in ("task", "render_mode")}
+    wrappers = [wrapper["entry_point"] for wrapper in spec.get("additional_wrappers", ())]
+    if arguments.get("arm", BUILT_IN[0]) not in BUILT_IN or not all(
+        wrapper.startswith("gaingym.wrappers:") for wrapper in wrappers
+    ):
+        raise InputError(
+            "Its environment has an arm from a file or wrappers from elsewhere, so its actions "
+            "cannot be turned into commands. Name its columns with --positions and --commands."
+        )
+    core = Core(task, **arguments)
+    episodes = [
+        from_actions(
+            core,
+            table.load("observations"),
+            table.load("actions"),
+            rewards=table.load("rewards"),
+            terminated=bool(table.load("terminations")[-1]),
+        )
+        for table in tables
+    ]
+    notes = (f"What its wrappers {wrappers} did was not recorded.",) if wrappers else ()
+    return Episodes(episodes, describe(core), notes)
+
+
+def _own_episode(table: Table, ending: Ending, joints: int) -> Episode:
+    states = table.load("observations")
+    return Episode(
+        positions=states[:, :joints],
+        commands=table.load("infos/command")[:-1],
+        labels=table.load("infos/label")[:-1],
+        observations=states if states.shape[1] > joints else None,
+        rewards=table.load("rewards"),
+        **ending.fields(),
+    )
+
+
+def write_minari(episodes: Episodes, root: Path, name: str, env: gymnasium.Env | None) -> None:
+    """Fill the empty folder `root`. With `env`, actions are its own and Minari can recover it."""
+    import minari
+    from minari.dataset.minari_storage import MinariStorage
+
+    first = episodes[0]
+    spaces = [
+        gymnasium.spaces.Box(-np.inf, np.inf, values.shape[1:], np.float64)
+        for values in (first.states, first.positions)
+    ]
+    storage = MinariStorage.new(
+        root / "data",
+        observation_space=env.observation_space if env else spaces[0],
+        action_space=env.action_space if env else spaces[1],
+        env_spec=env.spec if env else None,
+    )
+    name = re.sub(r"[^-\w]", "-", name)
+    storage.update_metadata(
+        {
+            "dataset_id": name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0",
+            "minari_version": minari.__version__,
+            "algorithm_name": episodes.metadata.policy or "unknown",
+            "gaingym": episodes.metadata.model_dump(mode="json"),
+        }
+    )
+    _store(root / "data", (_buffer(episode, env) for episode in episodes))
+
+
+def _store(folder: Path, buffers: Iterable[dict[str, Any]]) -> None:
+    """Have Minari add episodes in another process, since a failed write takes HDF5's with it."""
+    # Not multiprocessing, which would run a caller's script again or fork its threads.
+    command = [sys.executable, "-BP", "-Wignore", "-c", _STORE, str(folder)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as child:
+        assert child.stdin is not None
+        try:
+            with suppress(BrokenPipeError):  # it has stopped, and says why below
+                for message in chain([sys.path], buffers, [None]):
+                    pickle.dump(message, child.stdin)
+        finally:
+            said = " ".join(child.communicate()[0].decode(errors="replace").split())
+    if child.returncode:
+        if number := re.search(r"errno\W+(\d+)", said, re.IGNORECASE):
+            raise OSError(int(number[1]), os.strerror(int(number[1])))
+        raise OSError(f"Minari stopped with status {child.returncode}: {said or 'no message'}")
+
+
+def _buffer(episode: Episode, env: Any) -> dict[str, Any]:
+    steps, joints = len(episode.positions) - 1, episode.positions.shape[1]
+    if not steps or episode.commands is None or episode.labels is None:
+        raise InputError("Minari needs two frames and a command in every episode.")
+    commands, labels = episode.commands[:steps], episode.labels[:steps]
+    last = np.arange(steps) == steps - 1
+    buffer = {
+        "observations": episode.states,
+        "actions": commands,
+        "rewards": np.zeros(steps) if episode.rewards is None else episode.rewards[:steps],
+        "terminations": last & episode.terminated,
+        "truncations": last & (not episode.terminated),
+    }
+    infos = {"command": commands, "label": labels}
+    if env is not None:
+        buffer["actions"], infos["label_action"] = (
+            env.unwrapped.to_action(values).clip(-1, 1).astype(np.float32)
+            for values in (commands, labels)
+        )
+        start = episode.states[0]
+        buffer["options"] = {"qpos": start[:joints], "qvel": start[joints : 2 * joints]}
+        if episode.stream is not None and episode.stream[1] == 0:
+            buffer["seed"] = episode.stream[0]
+    # Minari has an info for each frame. Nothing is commanded from the last, so it repeats.
+    infos = {key: np.vstack([values, values[-1:]]) for key, values in infos.items()}
+    if episode.success is not None:
+        infos["is_success"] = np.append(False, last & episode.success)
+    return {**buffer, "infos": infos}

@@ -1,0 +1,111 @@
+"""From the physics to the named state, and from the state to what a policy sees."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+from gymnasium import spaces
+
+from gaingym.checks import Array, choice
+from gaingym.envs.settings import EnvSettings
+from gaingym.errors import broken_contract
+from gaingym.sim import streams
+from gaingym.tasks import Physics, State, Task
+from gaingym.tasks.state import lay_out
+
+INPUTS = ("positions", "positions+velocities", "all")
+_VELOCITY_BANDWIDTH = 10.0  # times that of positions: the speed that crosses one in 0.1 s
+
+
+class Observer:
+    """A state's first `width` columns are observed: joints, the task's features, then any gains.
+
+    The tip, the step and the task's hidden features follow them.
+    """
+
+    def __init__(self, task: Task, settings: EnvSettings, physics: Physics) -> None:
+        self._task, self._n = task, task.arm.n
+        self._gains, self._as_dict = settings.observe_gains, settings.observation == "dict"
+        self.noise = settings.sensor_noise
+        blocks = self._blocks(physics, *np.zeros((2, *physics.q.shape)))
+        features = [name for name in blocks if name not in ("q", "qd", "gains")]
+        unseen = [name for name in ("tip", "step") if name not in task.observe(physics)]
+        unseen += task.hidden
+        self._features = [name for name in features if name not in unseen]
+        seen = ["q", "qd", *self._features, *["gains"] * self._gains]
+        self.width = lay_out({name: blocks[name] for name in seen})[1]
+        self.layout, self._whole = lay_out({name: blocks[name] for name in (*seen, *unseen)})
+
+    def _blocks(self, physics: Physics, kp: Array, kd: Array) -> dict[str, Array]:
+        blocks = {"q": physics.q, "qd": physics.qd, "tip": physics.tip, "step": physics.step}
+        blocks.update(self._task.observe(physics))
+        if self._gains:
+            blocks["gains"] = np.log1p(np.hstack([kp, kd]))
+        return blocks
+
+    def read(self, physics: Physics, kp: Array, kd: Array) -> State:
+        """The state of N simulations whose gains are (N, n) or (1, n)."""
+        blocks, values = self._blocks(physics, kp, kd), np.empty((len(physics.step), self._whole))
+        try:
+            for name, block in blocks.items():
+                values[:, self.layout[name]] = block
+            whole = len(blocks) == len(self.layout)
+        except (KeyError, ValueError):
+            whole = False
+        if not whole:
+            name = f"{type(self._task).__name__}.observe"
+            raise broken_contract(name, "the same names and shapes at every step", blocks)
+        return State(values, self.layout)
+
+    def observe(self, state: State, keys: Array, steps: Array) -> Array:
+        """The observations (N, d) of states at these episodes' steps, each (N,)."""
+        obs = state.values[:, : self.width]
+        if self.noise:
+            obs = obs.copy()
+            obs[:, : self._n] += self.noise * streams.normal(keys, "sensor", self._n, steps)
+        return obs
+
+    def state_of(self, obs: Array, with_tip: bool) -> State:
+        """As much of the state as observations (N, d) hold, which the arm's `tip` follows from."""
+        obs = obs[:, : self.width]
+        if with_tip and self.layout["tip"] == slice(self.width, self.width + 3):
+            obs = np.hstack([obs, self._task.arm.tips(obs[:, : self._n])])
+        return State(obs, self.layout)
+
+    def present(self, obs: Array) -> Any:
+        """A copy of observations (..., d), in the form that the environment gives them."""
+        if not self._as_dict:
+            return obs.copy()
+        return {name: obs[..., columns].copy() for name, columns in self._keys().items()}
+
+    def flatten(self, obs: Any) -> Any:
+        """The inverse of `present`."""
+        if isinstance(obs, Mapping) and obs.keys() == self._keys().keys():
+            return np.concatenate([obs[name] for name in self._keys()], axis=-1)
+        return obs
+
+    def _keys(self) -> dict[str, slice]:
+        return {"agent_pos": slice(self._n), "environment_state": slice(self._n, self.width)}
+
+    def space(self) -> spaces.Space:
+        """The space of one presented observation."""
+        # MuJoCo calls anything larger a divergence, which is raised as an error.
+        bounds = self.present(np.full(self.width, mujoco.mjMAXVAL))
+        if self._as_dict:
+            return spaces.Dict({k: spaces.Box(-b, b, dtype=np.float64) for k, b in bounds.items()})
+        return spaces.Box(-bounds, bounds, dtype=np.float64)
+
+    def policy_inputs(self, inputs: str = "positions") -> tuple[Array, Array]:
+        """The observation's columns that a clone reads, and the bandwidth of each; both (k,)."""
+        task, n = self._task, self._n
+        widths = dict.fromkeys(range(n), task.bandwidth)
+        if choice("choice of inputs", inputs, INPUTS) != "positions":
+            widths |= dict.fromkeys(range(n, 2 * n), task.bandwidth * _VELOCITY_BANDWIDTH)
+        if inputs == "all":
+            widths |= dict.fromkeys(range(2 * n, self.width), task.bandwidth)
+        own = dict.fromkeys(self._features, task.bandwidth)
+        for name, width in (own if task.policy_inputs is None else task.policy_inputs).items():
+            columns = np.atleast_1d(np.arange(self._whole)[self.layout[name]])
+            widths |= dict.fromkeys(columns[columns < self.width].tolist(), width)
+        return np.array(list(widths)), np.array(list(widths.values()))

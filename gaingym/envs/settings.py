@@ -1,0 +1,167 @@
+"""The settings of an environment. Flags, study keys, cell keys and sidecars derive from these."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, model_validator
+
+from gaingym import checks
+from gaingym.control.gains import DAMPING_KEYS, STIFFNESS_KEYS
+from gaingym.control.modes import MODES
+from gaingym.errors import InputError, unknown_name
+from gaingym.tasks.loading import argument_names, find_task
+
+
+def checked(check: Callable[..., Any], *limits: Any, off: str | None = None) -> Any:
+    """A field's validator, from one of `gaingym.checks`. With `off`, that word or None is None."""
+
+    def validate(value: Any, field: Any) -> Any:
+        if off is not None and (value is None or (isinstance(value, str) and value == off)):
+            return None
+        return check(field.field_name, value, *limits)
+
+    return PlainValidator(validate)
+
+
+def _numbers(name: str, value: Any) -> Any:
+    """A tuple of floats, or the array if it has a row for each simulation."""
+    if isinstance(value, bool):
+        raise InputError(f"{name} cannot be true or false.")
+    array = np.atleast_1d(checks.finite(name, value))
+    return tuple(array.tolist()) if array.ndim == 1 else array
+
+
+PerJoint = Annotated[tuple[float, ...] | None, checked(_numbers, off="")]
+Switch = Annotated[bool, checked(checks.switch)]
+# From Python these may also be a class and an `MjSpec`. Whatever loads them checks them.
+_Loaded = Annotated[str, PlainValidator(lambda value: value)]
+
+
+class Model(BaseModel):
+    """Frozen settings, whose errors name the key."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """Settings from a mapping."""
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
+                raise cause from None
+            raise InputError(f"{first['loc'][0]} = {first['input']!r}: {first['msg']}.") from None
+
+    def plain(self, names: Iterable[str] | None = None) -> dict[str, Any]:
+        """All the values, or the named ones, with arrays as lists and paths as text."""
+        values = dict(self)
+        wanted = values.keys() if names is None else set(names)
+        return {name: plain(value) for name, value in values.items() if name in wanted}
+
+
+def plain(value: Any) -> Any:
+    """`value` as JSON would give it back, as far as it can be."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, tuple | list):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+class Shared(Model):
+    """What environments, commands and study files all take. Other keys are the task's own."""
+
+    model_config = ConfigDict(extra="allow")
+    also_valid: ClassVar[tuple[str, ...]] = ()  # keys of the same file, for hints
+
+    task: _Loaded = "slalom"
+    """slalom, track, reach, push, an installed task's name, or module:Class."""
+    arm: _Loaded = "planar2"
+    """planar2, spatial7, mass, or the path of an MJCF file."""
+    tip: str | None = None
+    """The site or body that does the task; found from the model if not given."""
+    joints: tuple[str, ...] | None = None
+    """The joints to control, base first; found from the model if not given."""
+    kp: PerJoint = None
+    """N·m/rad, one number or one a joint; the model's own if not given."""
+    kd: PerJoint = None
+    """N·m·s/rad, one number or one a joint; the model's own if not given."""
+    damping_ratio: PerJoint = None
+    """Instead of kd, from each joint's inertia at the start pose."""
+    control_hz: Annotated[float, checked(checks.number, 1, 1000)] = 20.0
+    """Rate of new commands, from 1 to 1000."""
+    action_mode: Annotated[str, checked(checks.choice, MODES)] = "delta"
+    """delta, absolute or velocity."""
+    delay: Annotated[float, checked(checks.number, 0, 1)] = 0.0
+    """Seconds from command to effect, at most 1."""
+    gravity_compensation: Switch = True
+    """Whether the controller holds the arm's weight."""
+    observation: Annotated[str, checked(checks.choice, ("state", "dict"))] = "state"
+    """What a policy from elsewhere reads: state, one vector, or dict, with LeRobot's keys."""
+    sensor_noise: Annotated[float, checked(checks.number, 0, 1e3)] = 0.0
+    """Standard deviation of the noise on the joint positions that a policy sees, in rad."""
+    fixed_horizon: Switch = False
+    """Make endings absorbing for learners that step the environment themselves."""
+
+    @property
+    def task_arguments(self) -> dict[str, Any]:
+        """The settings that are given to the task."""
+        return dict(self.model_extra or {})
+
+    @model_validator(mode="after")
+    def _check_task_arguments(self) -> Self:
+        own, fields = argument_names(find_task(self.task)), type(self).model_fields
+        for name in self.task_arguments.keys() - own:
+            if name in fields:
+                raise InputError(f"The task {self.task} has no {name}.")
+            raise unknown_name(f"{self.task} argument", name, [*fields, *own, *self.also_valid])
+        return self
+
+
+class EnvSettings(Shared):
+    """An environment's arguments; see docs/environments.md. Those added here need Python."""
+
+    kp_range: Any = None
+    kd_range: Any = None
+    observe_gains: Switch = False
+    action_range: Any = None
+    gust: Annotated[tuple[float, ...], checked(_numbers)] = (0.0,)
+    disturbances: Any = ()
+    max_episode_steps: Annotated[int | None, checked(checks.whole, 1, 10**9, off="")] = None
+    servo: Any = None
+    threads: Annotated[int | None, checked(checks.whole, 1, 1024, off="")] = None
+
+
+class Execution(Model):
+    """How a policy's answers become commands. None of it needs a policy to be trained again."""
+
+    execute: Annotated[int | None, checked(checks.whole, 1, 10**6, off="all")] = None
+    """Commands of a chunk that run before the policy is asked again; all if not given."""
+    ensemble: Annotated[float | None, checked(checks.number, -10, 10, off="off")] = None
+    """ACT's temporal ensembling: ask every step, and weigh chunks by exp(-m i), oldest first."""
+    latency: Annotated[float, checked(checks.number, 0, 10)] = 0.0
+    """Seconds that an answer takes. The old chunk runs on meanwhile, or the last target holds."""
+    anchor: Annotated[str, checked(checks.choice, ("step", "chunk"))] = "step"
+    """A delta counts from the position at its own step, or at the chunk's first."""
+
+    @model_validator(mode="after")
+    def _check_ensemble(self) -> Self:
+        if self.ensemble is not None and self.execute not in (None, 1):
+            raise InputError("With ensemble the policy is asked every step, so execute must be 1.")
+        return self
+
+
+def forms(key: str) -> tuple[str, ...]:
+    """The keys that say the same thing as this one, itself included."""
+    return next((keys for keys in (STIFFNESS_KEYS, DAMPING_KEYS) if key in keys), (key,))
+
+
+def overlay(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` with `changes` on top. A new gain replaces the old one, in any of its forms."""
+    replaced = {form for key in changes for form in forms(key) if form != key}
+    return {key: value for key, value in values.items() if key not in replaced} | dict(changes)

@@ -1,0 +1,43 @@
+"""Import what a user names as `module:name`."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from gaingym.errors import InputError
+from gaingym.seeding import seeded
+
+
+def import_named(name: str) -> Callable[..., Any]:
+    """The function or class. As with `python -m`, the module may be in the current folder."""
+    module, _, attribute = name.partition(":")
+    here = Path(f"{module}.py")
+    if "" not in sys.path:
+        sys.path.append("")
+    if here.is_file() and _another_file(sys.modules.get(module), here):
+        # One of that name may be left from an earlier current folder.
+        spec = PathFinder.find_spec(module)
+        if spec is not None and here.samefile(spec.origin or ""):
+            del sys.modules[module]
+    try:
+        # Whatever the module draws as it loads is then the same in every process.
+        with nullcontext() if module in sys.modules else seeded(0):
+            loaded = importlib.import_module(module)
+        found = getattr(loaded, attribute)
+    except Exception as error:  # the user's module may raise anything
+        raise InputError(f"Cannot load {name!r}: {type(error).__name__}: {error}") from None
+    if here.is_file() and (taken := _another_file(loaded, here)):
+        raise InputError(f"{module!r} may mean ./{here} or {taken}. Rename one of them.")
+    if not callable(found):
+        raise InputError(f"{name!r} is neither a function nor a class.")
+    return found
+
+
+def _another_file(module: object, path: Path) -> str | None:
+    """The module's file, unless that is `path`."""
+    file = getattr(module, "__file__", None)
+    return file if file and Path(file).resolve() != path.resolve() else None

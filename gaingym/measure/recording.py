@@ -1,0 +1,54 @@
+"""Run the expert or a policy, and keep its episodes."""
+
+from typing import Any, Literal
+
+from gaingym.checks import whole
+from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.simulated import describe
+from gaingym.envs.setup import Setup
+from gaingym.measure.rollout import rollout, stream
+
+Purpose = Literal["demos", "held-out", "runs"]
+
+
+def record(
+    setup: Setup,
+    episodes: int = 20,
+    *,
+    seed: int = 0,
+    policy: Any = None,
+    name: str = "policy",
+    purpose: Purpose | None = None,
+) -> Episodes:
+    """The first `episodes` episodes of a seed.
+
+    Args:
+        policy: None is the expert. Whoever acts, the labels are the expert's if there is one.
+        name: what to call the policy in the metadata.
+        purpose: which of the episodes that `compare` runs with this seed. By default the expert
+            makes its demonstrations, and a policy meets episodes on which nothing is measured.
+    """
+    source = stream(
+        whole("seed", seed, 0, 2**31 - 1), purpose or ("recorded" if policy else "demos")
+    )
+    core = setup.core()
+    metadata = describe(core, policy="expert" if policy is None else name, seed=seed)
+    runs = rollout(setup, policy, source, whole("episodes", episodes, 1, 100_000))
+    arrived = runs.success & (not core.task.succeeds_by_lasting)
+    ended = (runs.failed | arrived) & (not core.settings.fixed_horizon)
+    kept = []
+    for index, steps in enumerate(runs.lengths.tolist()):
+        observations = runs.observations[index, : steps + 1]
+        kept.append(
+            Episode(
+                positions=observations[:, : core.arm.n],
+                commands=runs.executed[index, :steps],
+                labels=core.expert(runs.states[index, :steps]) if core.task.has_expert() else None,
+                observations=observations,
+                rewards=runs.rewards[index, :steps],
+                terminated=bool(ended[index]),
+                success=bool(runs.success[index]),
+                stream=(source, index),
+            )
+        )
+    return Episodes(kept, metadata)

@@ -1,0 +1,96 @@
+"""A policy made ready to run: its answers checked, and its draws tied to the episode."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.errors import InputError, blamed, broken_contract
+from gaingym.policies import forms
+from gaingym.policies.forms import Function, Policy, Range, Resettable
+from gaingym.seeding import generators_held_by, seeded
+from gaingym.sim import streams
+
+
+class Actor:
+    """Runs any `Policy` of n joints.
+
+    Attributes:
+        limits: the range to which its commands are clipped, if it has one.
+        batches: whether episodes can run side by side; None until a rollout has found out.
+    """
+
+    def __init__(self, policy: Policy, n: int, limits: Range | None = None) -> None:
+        self.policy, self.n, self.limits = policy, n, limits
+        self.batches = False if isinstance(policy, Resettable) else None
+        self._written = forms.as_written(policy)
+        self.name = forms.name_of(self._written)
+
+    @property
+    def resets(self) -> bool:
+        """Whether it is told when an episode begins. A plain function is not."""
+        return not isinstance(self.policy, Function)
+
+    @cached_property
+    def has_memory(self) -> bool:
+        """Whether it declares any."""
+        return self._start(0) is not None
+
+    @contextmanager
+    def episodes(self, keys: Array) -> Iterator[Any]:
+        """The memory of episodes that begin now. Meanwhile, other draws follow the first's key."""
+        seeds = streams.policy_seeds(keys)
+        with seeded(seeds[0], generators_held_by(self._written)):
+            # One by one, so that each episode's memory is drawn from its own stream.
+            memories = [self._start(seed) for seed in seeds]
+            yield memories[0] if len(memories) == 1 else _joined(memories)
+
+    def _start(self, seed: int) -> Any:
+        with blamed(f"{self.name}.start"):
+            memory = self.policy.start(1, np.random.default_rng(seed))
+        if isinstance(memory, np.ndarray) and memory.shape[:1] != (1,):
+            raise broken_contract(f"{self.name}.start(1, rng)", "one row an episode", memory)
+        return memory
+
+    def ask(self, obs: Any, memory: Any = None) -> tuple[Array, Any]:
+        """Chunks (N, H, n) for presented observations, and the new memory."""
+        name, rows = f"{self.name}.act" if self.resets else self.name, forms.count(obs)
+        with blamed(name):
+            result = self.policy.act(obs, memory)
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise broken_contract(name, "a pair (commands, memory)", result)
+        if isinstance(result[1], np.ndarray) and result[1].shape[:1] != (rows,):
+            raise broken_contract(name, f"a memory of {rows} rows", result)
+        return forms.chunks_of(name, result[0], rows, self.n), result[1]
+
+    def observe(self, obs: Any, memory: Any) -> Any:
+        """The memory after a step on which it is not asked."""
+        with blamed(f"{self.name}.observe"):
+            return self.policy.observe(obs, memory)  # type: ignore[attr-defined]
+
+    def clip(self, commands: Array) -> Array:
+        """Commands (..., n) within its limits."""
+        return commands if self.limits is None else np.clip(commands, *self.limits)
+
+
+def _joined(memories: list[Any]) -> Any:
+    """The memories of single episodes as that of a batch."""
+    first = memories[0]
+    if first is None:
+        return None
+    if isinstance(first, np.ndarray) and first.shape[:1] == (1,):
+        return np.concatenate(memories)
+    if hasattr(first, "new_empty") and first.shape[:1] == (1,):
+        import torch
+
+        return torch.cat(memories)
+    if isinstance(first, Mapping):
+        return {key: _joined([memory[key] for memory in memories]) for key in first}
+    if type(first) is tuple:
+        return tuple(_joined(list(parts)) for parts in zip(*memories, strict=True))
+    if isinstance(first, list) and len(first) == 1:
+        return [memory[0] for memory in memories]
+    raise InputError(f"A memory that holds a {type(first).__name__} has no rows.")

@@ -1,0 +1,126 @@
+"""Open a policy trained anywhere: our file, Stable-Baselines3's, `imitation`'s, or a function."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gaingym.envs.core import Core
+from gaingym.errors import InputError
+from gaingym.importing import import_named
+from gaingym.policies.forms import Function, adapt, to_commands
+from gaingym.policies.sb3 import files as sb3_files
+from gaingym.policies.sb3.statistics_match import OFF
+from gaingym.policies.trained import TrainedPolicy
+
+ZIP_NOTE, ZIP_NOTE_VERSION = "gaingym.json", 1
+"""The member in which a zip that gaingym exported keeps its action range and settings."""
+
+
+def _path(source: str | Path) -> Path | None:
+    """The policy's file, or None if `source` names a function."""
+    # `imitation`'s `save_stable_model` writes a folder.
+    for path in (Path(source), Path(f"{source}.zip"), Path(source, "model.zip")):
+        if path.is_file():
+            return path
+    if ":" in str(source):
+        return None
+    if Path(source).is_dir():
+        raise InputError(f"{source} is a folder with no model.zip. Name the policy's file.")
+    raise InputError(f"There is no policy file at {source}, and it is not a module:function.")
+
+
+def _members(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except zipfile.BadZipFile:
+        raise InputError(
+            f"{path} is neither a gaingym policy nor a Stable-Baselines3 zip or policy, or it is "
+            "damaged."
+        ) from None
+
+
+def _is_sb3(path: Path) -> bool:
+    members = _members(path)
+    return sb3_files.is_model_zip(members) or sb3_files.torch_pickle(members) is not None
+
+
+def _zip_note(path: Path) -> dict[str, Any]:
+    if ZIP_NOTE not in _members(path):
+        return {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            note = json.loads(archive.read(ZIP_NOTE))
+    except (ValueError, zipfile.BadZipFile):
+        raise InputError(f"{path} is damaged: its {ZIP_NOTE} cannot be read.") from None
+    if note.get("version") != ZIP_NOTE_VERSION:
+        raise InputError(f"{path} has format version {note.get('version')}. Upgrade gaingym.")
+    return note
+
+
+def remembered_settings(source: str | Path) -> dict[str, Any]:
+    """The settings that a policy was trained under; empty unless gaingym saved it.
+
+    Nothing in the file is run.
+    """
+    if (path := _path(source)) is None:
+        return {}
+    if _is_sb3(path):
+        return _zip_note(path).get("settings", {})
+    return dict(TrainedPolicy.load(path).settings)
+
+
+def trained_timing(source: str | Path) -> dict[str, float]:
+    """The `control_hz` and `delay` that a Stable-Baselines3 or `imitation` policy was trained at.
+
+    Our environments mark their spaces with them, and a policy's file keeps its spaces. The result
+    is empty for a file without those marks, for our own files and for a function. Nothing in the
+    file is run.
+    """
+    if (path := _path(source)) is None or not _is_sb3(path):
+        return {}
+    # A wrapper replaces one space and leaves the other.
+    for space in sb3_files.space_attributes(path):
+        timing = {name: space.get(f"gaingym_{name}") for name in ("control_hz", "delay")}
+        found = {k: float(value) for k, value in timing.items() if isinstance(value, int | float)}
+        if len(found) == len(timing):
+            return found
+    return {}
+
+
+def load_policy(
+    source: str | Path, core: Core | None = None, vec_normalize: str | Path | None = None
+) -> TrainedPolicy:
+    """A policy that gives physical commands.
+
+    Args:
+        source: a file that gaingym saved, a Stable-Baselines3 zip or saved policy, a policy or
+            folder that `imitation` saved, or `module:function` for a function from one
+            observation (d,) to one action (n,) in [-1, 1]. Files of those two libraries are
+            pickles, so name only those you trust.
+        core: gives its action range to a policy that does not remember one.
+        vec_normalize: the policy's `VecNormalize` statistics, if they do not lie beside it, or
+            "off" to say that it has none.
+    """
+    path = _path(source)
+    note = {} if path is None else _zip_note(path)
+    foreign = path is not None and _is_sb3(path) and not note
+    if not foreign and vec_normalize is not None and str(vec_normalize) != OFF:
+        raise InputError(f"{source} reads raw observations. Leave out --vec-normalize.")
+    if path is not None and not _is_sb3(path):
+        return TrainedPolicy.load(path)
+    if note:
+        span = np.array(note["low"]), np.array(note["high"])
+    elif core is not None:
+        span = tuple(core.to_command(np.array([[-1.0], [1.0]])))
+    else:
+        raise InputError(f"{source} does not remember its action range. Pass `core`.")
+    if path is None:
+        return TrainedPolicy(adapt(import_named(str(source)), span, single=True), *span)
+    width = None if core is None else core.observer.width
+    opened = sb3_files.open_policy(path, vec_normalize if foreign else OFF, width)
+    model = Function(lambda obs: to_commands(opened(obs), span))
+    return TrainedPolicy(model, *span, note.get("settings", {}), notes=opened.notes)

@@ -1,0 +1,1 @@
+"""Policies that Stable-Baselines3 and `imitation` saved."""

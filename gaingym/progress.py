@@ -1,0 +1,55 @@
+"""Progress with time left, on standard error."""
+
+import multiprocessing
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+_LOG_PERIOD = 5.0  # seconds between lines where there is no terminal
+
+
+def say(text: str) -> None:
+    """A line for the person waiting."""
+    print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
+    """Yield a function to call as each of `total` items ends: a bar, or lines for a log."""
+    console, began = Console(stderr=True), time.monotonic()
+    done, logged = 0, began
+    columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        task = bar.add_task(f"{what}: 0/{total}", total=total)
+        if not console.is_terminal:
+            say(f"{what}: 0/{total}")
+
+        def advance() -> None:
+            nonlocal done, logged
+            done, now = done + 1, time.monotonic()
+            left = timedelta(seconds=round((now - began) / done * (total - done)))
+            line = f"{what}: {done}/{total}, about {left} left"
+            bar.update(task, completed=done, description=line)
+            if not console.is_terminal and (done in (1, total) or now - logged > _LOG_PERIOD):
+                logged = now
+                say(line)
+
+        yield advance
+
+
+class SlowProgress:
+    """Takes a task and its share done. It speaks every few seconds, so quick work is mute."""
+
+    def __init__(self) -> None:
+        self._last = time.monotonic()
+
+    def __call__(self, task: str, share: float) -> None:
+        # A worker's lines would break into its parent's bar.
+        if time.monotonic() - self._last > _LOG_PERIOD and multiprocessing.parent_process() is None:
+            self._last = time.monotonic()
+            say(f"{task}: {share:.0%}")

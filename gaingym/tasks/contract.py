@@ -1,0 +1,148 @@
+"""Check what an outsider's task returns, so that a slip is an error and not a wrong number."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gaingym.checks import Array, whole
+from gaingym.errors import InputError, blamed, broken_contract
+from gaingym.tasks.base import Task
+from gaingym.tasks.pictures import Marker, Outline
+from gaingym.tasks.state import NEVER, Draws, Physics, Start, State, Verdict
+
+_RESERVED = {"q", "qd", "gains", "values", "layout"}
+
+
+class _Breach(Exception):
+    """Its arguments are what was wanted, and what came."""
+
+
+@dataclass
+class _Checked:
+    """A task's method, with a check that takes the task, the result and the arguments."""
+
+    task: Task
+    name: str
+    check: Callable[..., Any] | None
+
+    def __call__(self, *arguments: Any) -> Any:
+        title = f"{type(self.task).__name__}.{self.name}"
+        with blamed(title):
+            result = getattr(type(self.task), self.name)(self.task, *arguments)
+        try:
+            return self.check(self.task, result, *arguments) if self.check else None
+        except _Breach as breach:
+            raise broken_contract(title, *breach.args) from None
+
+
+def enforce(task: Task) -> None:
+    """Have every later call of the task's methods checked."""
+    if not {"arm", "dt"} <= vars(task).keys():
+        raise InputError(f"{type(task).__name__}.__init__ must call super().__init__(arm, dt).")
+    whole(f"{type(task).__name__}.steps", task.steps, 1, 10**9)
+    for name, check in _CHECKS.items():
+        setattr(task, name, _Checked(task, name, check))
+
+
+def _array(what: str, value: Any, *shapes: tuple[int, ...], dtype: type = float) -> Array:
+    """`value` as a finite array of one of these shapes, in which −1 is any size."""
+    try:
+        array = np.array(value)
+    except ValueError:
+        array = np.array(None)
+    fits = any(
+        len(shape) == array.ndim
+        and all(a in (-1, b) for a, b in zip(shape, array.shape, strict=True))
+        for shape in shapes
+    )
+    if (
+        not fits
+        or array.dtype.kind not in ("b" if dtype is bool else "biuf")
+        or not np.isfinite(array).all()
+    ):
+        listed = " or ".join(str(shape).replace("-1", "k") for shape in shapes)
+        kind = "booleans" if dtype is bool else "finite numbers"
+        raise _Breach(f"{what}{kind} of shape {listed}", value)
+    return array.astype(dtype)
+
+
+def _blocks(what: str, values: Any, count: int) -> dict[str, Array]:
+    names = list(values) if isinstance(values, Mapping) else [None]
+    if not all(isinstance(name, str) and name.isidentifier() for name in names):
+        raise _Breach(f"{what}a dict of arrays, by names that could be attributes", values)
+    if taken := _RESERVED & set(names):
+        raise _Breach(f"{what}no {min(taken)!r}, as the state has its own", values)
+    return {name: _array(f"{name!r} as ", values[name], (count,), (count, -1)) for name in values}
+
+
+def _start(task: Task, start: Any, draws: Draws) -> Start:
+    if not isinstance(start, Start):
+        raise _Breach("a Start", start)
+    count, shapes = len(draws), ((task.arm.n,), (len(draws), task.arm.n))
+    joints = {k: _array(f"{k!r} as ", v, (count,), (count, -1)) for k, v in start.joints.items()}
+    return Start(
+        _array("q as ", start.q, *shapes),
+        _array("qd as ", start.qd, (), *shapes),
+        _blocks("as `episode` ", start.episode, count),
+        {name: value.reshape(count, -1) for name, value in joints.items()},
+    )
+
+
+def _observe(task: Task, features: Any, physics: Physics) -> dict[str, Array]:
+    features = _blocks("", features, len(physics.step))
+    if absent := {*task.hidden, *(task.policy_inputs or ())} - set(features):
+        raise _Breach(f"{min(absent)!r}, which `hidden` or `policy_inputs` names", features)
+    return features
+
+
+def _judge(task: Task, verdict: Any, before: State, after: State) -> Verdict:
+    if not isinstance(verdict, tuple) or len(verdict) != len(Verdict._fields):
+        raise _Breach("a Verdict", verdict)
+    rows = (len(after),)
+    # One value for all is most likely a sum or an `any` over the wrong axis.
+    success, failure = (
+        np.zeros(rows, bool) if flag is NEVER else _array(f"{name} as ", flag, rows, dtype=bool)
+        for name, flag in (("success", verdict[1]), ("failure", verdict[2]))
+    )
+    return Verdict(_array("reward as ", verdict[0], rows), success & ~failure, failure)
+
+
+def _expert(task: Task, commands: Any, state: State, _: Any) -> Array:
+    return _array("", commands, (len(state), task.arm.n))
+
+
+def _off_path(task: Task, frames: Any, runs: State) -> Array:
+    return _array("", frames, runs.values.shape[:2], dtype=bool)
+
+
+def _project(task: Task, points: Any, state: State) -> Array:
+    return _array("", points, (*state.values.shape[:-1], 2))
+
+
+def _outline(task: Task, outline: Any) -> Outline:
+    if not isinstance(outline, Outline):
+        raise _Breach("an Outline", outline)
+    path = _array("path as ", outline.path, (-1, 2))
+    return Outline(outline.axes, path, _array("posts as ", outline.posts, (-1, 3)))
+
+
+def _markers(task: Task, markers: Any, _: State) -> list[Marker]:
+    if not isinstance(markers, list) or not all(isinstance(one, Marker) for one in markers):
+        raise _Breach("a list of Markers", markers)
+    return markers
+
+
+_CHECKS: dict[str, Callable[..., Any] | None] = {
+    "build": None,
+    "start": _start,
+    "update": None,
+    "observe": _observe,
+    "judge": _judge,
+    "expert": _expert,
+    "off_path": _off_path,
+    "project": _project,
+    "outline": _outline,
+    "markers": _markers,
+}

@@ -1,0 +1,42 @@
+"""What a task draws: markers in the scene, and an outline under runs seen from above."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gaingym.checks import Array
+
+Colour = tuple[float, float, float, float]
+PATH_COLOUR: Colour = (0.1, 0.6, 0.55, 1.0)
+GOAL_COLOUR: Colour = (0.3, 0.75, 0.35, 0.7)
+TIP_COLOUR: Colour = (0.95, 0.65, 0.1, 1.0)
+OBJECT_COLOUR: Colour = (0.8, 0.28, 0.22, 1.0)
+
+
+class Marker(NamedTuple):
+    """A shape to draw, in world metres.
+
+    A `capsule`, `cylinder` or `arrow` runs from `start` to `end`, a `box` has them as opposite
+    corners, and a `sphere` is at `start`.
+    """
+
+    shape: str
+    start: Array
+    end: Array
+    radius: float
+    colour: Colour
+
+
+class Outline(NamedTuple):
+    """What to draw under runs seen from above: a path (K, 2), and posts as rows (x, y, radius)."""
+
+    axes: tuple[str, str]
+    path: Array = np.empty((0, 2))
+    posts: Array = np.empty((0, 3))
+
+
+def polyline(points: Array, radius: float, colour: Colour = PATH_COLOUR) -> list[Marker]:
+    """Markers that join points (K, 3)."""
+    return [
+        Marker("capsule", points[i], points[i + 1], radius, colour) for i in range(len(points) - 1)
+    ]

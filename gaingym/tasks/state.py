@@ -1,0 +1,159 @@
+"""What a task reads and gives: the physics, the named state, a start and a verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gaingym.checks import Array
+from gaingym.errors import InputError
+from gaingym.sim import streams
+
+Layout = Mapping[str, int | slice]
+"""The column, or the columns, of each name."""
+
+
+def lay_out(blocks: Mapping[str, Array]) -> tuple[Layout, int]:
+    """The layout and the width of blocks (N,) or (N, k) side by side."""
+    layout: dict[str, int | slice] = {}
+    width = 0
+    for name, block in blocks.items():
+        layout[name] = width if block.ndim == 1 else slice(width, width + block.shape[1])
+        width += 1 if block.ndim == 1 else block.shape[1]
+    return layout, width
+
+
+class State:
+    """Columns of `values` (..., D) by name, as in `state.q`. Each is a view, (...,) or (..., k).
+
+    A simulation's state has `q`, `qd`, `tip` and `step`, and all that the task's `observe` gives.
+    """
+
+    __slots__ = ("layout", "values")
+    layout: Layout
+    values: Array
+
+    def __init__(self, values: Array, layout: Layout) -> None:
+        _set_values(self, values)
+        _set_layout(self, layout)
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in self.layout:
+            raise AttributeError(f"There is no {name!r} here, only {', '.join(self.layout)}.")
+        columns = self.layout[name]
+        if getattr(columns, "start", columns) >= self.values.shape[-1]:
+            raise InputError(
+                f"The task reads {name!r}, which an observation does not hold. So its expert can "
+                "label only the environment's current observation."
+            )
+        return self.values[..., columns]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        getattr(self, name)[...] = value
+
+    def __getitem__(self, rows: Any) -> "State":
+        return State(self.values[rows], self.layout)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, (self.values, self.layout)
+
+
+_set_values, _set_layout = vars(State)["values"].__set__, vars(State)["layout"].__set__
+
+
+@dataclass(slots=True)
+class Physics:
+    """N simulations, as a task's `observe` reads them.
+
+    Attributes:
+        qpos, qvel: of the whole scene, the arm's n joints first.
+        tip: in world metres, (N, 3).
+        step: control steps since the episode's start, (N,).
+        episode: the values that `start` drew, by name. `update` may change them.
+    """
+
+    model: mujoco.MjModel
+    n: int
+    qpos: Array
+    qvel: Array
+    tip: Array
+    step: Array
+    episode: State
+
+    @property
+    def q(self) -> Array:
+        """The arm's joint positions, (N, n)."""
+        return self.qpos[:, : self.n]
+
+    @property
+    def qd(self) -> Array:
+        """The arm's joint velocities, (N, n)."""
+        return self.qvel[:, : self.n]
+
+    def joint(self, name: str) -> tuple[Array, Array]:
+        """The position and velocity of a joint that the task added, each (N, its size)."""
+        position, velocity = joint_columns(self.model, name)
+        return self.qpos[:, position], self.qvel[:, velocity]
+
+
+def joint_columns(model: mujoco.MjModel, name: str) -> tuple[slice, slice]:
+    """Where a joint lies in `qpos` and in `qvel`."""
+    joint = model.joint(name)
+    position, velocity = joint.qposadr[0], joint.dofadr[0]
+    sizes = len(joint.qpos0), len(joint.damping)
+    return slice(position, position + sizes[0]), slice(velocity, velocity + sizes[1])
+
+
+class Draws:
+    """Random numbers for N episodes, each from its own stream. `len` gives N."""
+
+    def __init__(self, keys: Array) -> None:
+        self._keys, self._calls = keys, 0
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def uniform(self, size: int) -> Array:
+        """(N, size), between 0 and 1."""
+        return streams.uniform(self._keys, self._next_purpose(), size)
+
+    def normal(self, size: int) -> Array:
+        """(N, size), standard normal."""
+        return streams.normal(self._keys, self._next_purpose(), size)
+
+    def _next_purpose(self) -> str:
+        self._calls += 1
+        return "start" if self._calls == 1 else f"start {self._calls}"
+
+
+@dataclass(frozen=True)
+class Start:
+    """How N episodes begin.
+
+    Attributes:
+        q, qd: the arm's joint positions and velocities, (n,) or (N, n).
+        episode: values that last the episode, such as a goal; each (N,) or (N, k).
+        joints: the positions (N, size) of joints that the task added, by name.
+    """
+
+    q: ArrayLike
+    qd: ArrayLike = 0.0
+    episode: Mapping[str, Array] = field(default_factory=dict)
+    joints: Mapping[str, Array] = field(default_factory=dict)
+
+
+NEVER = np.array(False)
+
+
+class Verdict(NamedTuple):
+    """One step's reward, and whether it ends the episode well or badly; each (N,)."""
+
+    reward: Array
+    success: Array = NEVER
+    failure: Array = NEVER
