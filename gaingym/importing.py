@@ -3,13 +3,24 @@
 import importlib
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from gaingym.errors import InputError
 from gaingym.seeding import seeded
+
+_beside: list[Path] = []
+
+
+def look_beside(folder: Path) -> None:
+    """Also find modules in this folder, in place of the one given last."""
+    for old in _beside:
+        with suppress(ValueError):
+            sys.path.remove(str(old))
+    _beside[:] = [] if folder.resolve() == Path.cwd() else [folder.resolve()]
+    sys.path.extend(map(str, _beside))
 
 
 def import_named(name: str) -> Callable[..., Any]:
@@ -30,8 +41,9 @@ def import_named(name: str) -> Callable[..., Any]:
         found = getattr(loaded, attribute)
     except Exception as error:  # the user's module may raise anything
         raise InputError(f"Cannot load {name!r}: {type(error).__name__}: {error}") from None
-    if here.is_file() and (taken := _another_file(loaded, here)):
-        raise InputError(f"{module!r} may mean ./{here} or {taken}. Rename one of them.")
+    others = [_another_file(loaded, here), *(f / here for f in _beside if (f / here).is_file())]
+    if here.is_file() and (other := next(filter(None, others), None)):
+        raise InputError(f"{module!r} may mean ./{here} or {other}. Rename one of them.")
     if not callable(found):
         raise InputError(f"{name!r} is neither a function nor a class.")
     return found

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 _DEPTH, _BREADTH = 7, 100
@@ -96,11 +97,12 @@ def generators_held_by(code: Any) -> list[Any]:
         found = {id(inner): inner for one in level for inner in _held(one)}
         level = [inner for key, inner in found.items() if key not in seen]
         seen |= found
-    return [
-        one
-        for one in seen.values()
-        if isinstance(one, kinds) and type(one) is not random.SystemRandom
-    ]
+    # A bound method such as `random.gauss` leads to a global one.
+    shared: list[Any] = [random.random, np.random.rand]
+    for generator in (*(one.__self__ for one in shared), getattr(torch, "default_generator", None)):
+        seen.pop(id(generator), None)
+    generators = [one for one in seen.values() if isinstance(one, kinds)]
+    return [one for one in generators if not isinstance(one, random.SystemRandom)]
 
 
 def _held(value: Any) -> list[Any]:
@@ -111,6 +113,8 @@ def _held(value: Any) -> list[Any]:
         # As in `helpers.rng`.
         named += [vars(one).get(name) for one in named if inspect.ismodule(one) for name in names]
         return [*cells, *named, *(value.__defaults__ or ()), *vars(value).values()]
+    if isinstance(value, gymnasium.Space):
+        return [value.np_random]  # made on first use
     if inspect.ismethod(value):
         return [value.__self__, value.__func__]
     if isinstance(value, functools.partial):

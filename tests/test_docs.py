@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -32,11 +33,42 @@ def test_links_lead_to_files_and_headings():
                 assert anchor in slugs, (page, anchor)
 
 
-@pytest.mark.parametrize("page", ["measures", "studies", "forecast", "theory"])
-def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(blocks(f"docs/{page}.md", "python")), {})
-    assert re.search(r"\d", capsys.readouterr().out)
+def run_page(page):
+    names = {}
+    exec("\n".join(blocks(f"docs/{page}.md", "python")), names)
+    return SimpleNamespace(**names)
+
+
+def test_the_measures_page_finds_that_the_expert_pulls_back():
+    page = run_page("measures")
+    assert page.pull_back(page.sums).low > 0.02
+
+
+def test_the_forecast_page_agrees_with_its_shove_and_the_results_page():
+    page = run_page("forecast")
+    assert page.told.success == pytest.approx(0.59, abs=0.1)
+    assert page.per_step(page.left[:, -1], 5) == pytest.approx(
+        page.told.loop_gain[page.at], abs=0.02
+    )
+
+
+def test_the_studies_page_measures_both_of_its_points():
+    rows = run_page("studies").run.rows()
+    assert rows[1]["labels"] == pytest.approx(2 * rows[0]["labels"], rel=0.05)
+
+
+def test_the_theory_page_builds_the_loop_that_it_describes():
+    loop = run_page("theory").loop
+    assert (loop.n, loop.dt, loop.lag) == (7, 0.02, 1)
+
+
+def test_the_policies_page_holds_its_pose(capsys):
+    run_page("policies")
+    assert float(capsys.readouterr().out) > 0.5
+
+
+def test_the_tasks_page_writes_a_task_that_passes_its_check():
+    assert run_page("tasks").Touch.seconds == 4
 
 
 def test_the_study_file_has_its_cells(tmp_path):

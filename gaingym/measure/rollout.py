@@ -25,7 +25,9 @@ _BATCH = 2048
 ROUNDING = 1e-4  # of the action range; single precision differs this much between batch sizes
 _AUDITED_STEPS = 2000
 
-_CLASS_FORM = """
+_HIDES_MEMORY = """answers the same observations differently after other episodes, so it keeps \
+memory or draws numbers that cannot be seeded. A function is not told when an episode begins. \
+Write it as a class:
 
     class Policy:
         def reset(self):  # called as each episode begins
@@ -126,32 +128,35 @@ def rollout(setup: Setup, policy: Any, seed: int, episodes: int, first: int = 0)
     check_size(episodes, core.horizon)
     actor, indices = actor_for(policy, core), first + np.arange(episodes)
 
-    def run() -> Runs:
+    def run(count: int = episodes) -> Runs:
         parts, progress = [], SlowProgress()
-        for rows, batch in batches(setup, actor, episodes):
+        for rows, batch in batches(setup, actor, count):
             batch.reset(np.uint64(seed), indices[rows])
             parts.append(play(batch, actor, execution))
-            progress("Episodes", rows.stop / episodes)
+            progress("Episodes", rows.stop / count)
         return _joined(parts)
 
     if actor is None:
         return run()
+    # Memory that a function hides is at its freshest now.
+    audit = _Audit(actor, core, execution, None if actor.resets else run(1))
     if actor.batches is not False:
         # Code that was written for one episode may fail in any way. Alone, it fails for good.
         with suppress(InputError):
-            runs = run()
-            if _same_alone(actor, core, execution, runs):
+            if audit.same_alone(runs := run()):
                 actor.batches = True
                 return runs
         actor.batches = False
-    runs = run()
-    if not actor.resets and not _forgets(actor, core, execution, runs):
-        raise InputError(
-            f"{actor.name} answers the same observations differently after other episodes, so it "
-            "keeps memory or draws numbers that cannot be seeded. A function is not told when an "
-            f"episode begins. Write it as a class:{_CLASS_FORM}"
-        )
-    return runs
+    if actor.resets:
+        return run()
+    try:
+        if audit.forgets(runs := run()):
+            return runs
+    except InputError as error:
+        if audit.first_repeats():
+            raise
+        raise InputError(f"{actor.name} {_HIDES_MEMORY}") from error
+    raise InputError(f"{actor.name} {_HIDES_MEMORY}")
 
 
 def batches(setup: Setup, actor: Actor | None, episodes: int) -> Iterator[tuple[slice, Core]]:
@@ -241,31 +246,48 @@ def commands_along(actor: Actor | None, core: Core, execution: Execution, runs: 
     return commands[live]
 
 
-def _repeats(
-    actor: Actor, core: Core, execution: Execution, runs: Runs, index: int, share: float = 1.0
-) -> bool:
-    """Whether the first `share` of one episode, replayed alone, gets the commands that it got."""
-    one = runs[index : index + 1]
-    one = replace(one, lengths=np.ceil(share * one.lengths.clip(max=_AUDITED_STEPS)).astype(int))
-    gaps = commands_along(actor, core, execution, one) - one.commands[one.live]
-    return bool((np.abs(gaps) <= ROUNDING * core.half_range[0]).all())
+@dataclass(frozen=True)
+class _Audit:
+    """Replays episodes to a policy, to see whether its commands depend on anything else.
 
+    Attributes:
+        first: for a function, the episode that it ran before any other.
+    """
 
-def _same_alone(actor: Actor, core: Core, execution: Execution, runs: Runs) -> bool:
-    """Whether running side by side changed nothing, as it does for hidden memory or draws."""
-    some = {int(runs.lengths.argmax()), len(runs.lengths) - 1}
-    if not all(_repeats(actor, core, execution, runs, index) for index in some):
+    actor: Actor
+    core: Core
+    execution: Execution
+    first: Runs | None
+
+    def _close(self, one: Array, other: Array) -> bool:
+        return bool((np.abs(one - other) <= ROUNDING * self.core.half_range[0]).all())
+
+    def _repeats(self, one: Runs, share: float = 1.0) -> bool:
+        """Whether the first `share` of one episode, replayed alone, gets the same commands."""
+        steps = np.ceil(share * one.lengths.clip(max=_AUDITED_STEPS)).astype(int)
+        one = replace(one, lengths=steps)
+        again = commands_along(self.actor, self.core, self.execution, one)
+        return self._close(again, one.commands[one.live])
+
+    def first_repeats(self) -> bool:
+        """Whether a function still answers as it did at first."""
+        with suppress(InputError):
+            return self.first is None or self._repeats(self.first)
         return False
-    if actor.has_memory:
-        return True
-    frames = runs.frames[:: max(1, int(runs.lengths.sum()) // 64)]
-    with actor.episodes(runs.keys[:1]):
-        forward, backward = (actor.ask(core.observer.present(f))[0] for f in (frames, frames[::-1]))
-    return bool((np.abs(forward - backward[::-1]) <= ROUNDING * core.half_range[0]).all())
 
+    def same_alone(self, runs: Runs) -> bool:
+        """Whether running side by side changed nothing, as it does for hidden memory or draws."""
+        some = {int(runs.lengths.argmax()), len(runs.lengths) - 1}
+        if not (self.first_repeats() and all(self._repeats(runs[i : i + 1]) for i in some)):
+            return False
+        if self.actor.has_memory:
+            return True
+        frames, show = runs.frames[:: max(1, runs.lengths.sum() // 64)], self.core.observer.present
+        with self.actor.episodes(runs.keys[:1]):
+            forward, backward = (self.actor.ask(show(one))[0] for one in (frames, frames[::-1]))
+        return self._close(forward, backward[::-1])
 
-def _forgets(actor: Actor, core: Core, execution: Execution, runs: Runs) -> bool:
-    """Whether episodes repeat after an ending, after half an episode, and after a single step."""
-    last = len(runs.lengths) - 1
-    replays = ((0, 0.5), (last, 1e-9), (0, 1.0), (last, 1.0))
-    return all(_repeats(actor, core, execution, runs, *replay) for replay in replays)
+    def forgets(self, runs: Runs) -> bool:
+        """Whether episodes repeat after an ending, after half an episode, and after one step."""
+        replays = ((runs[:1], 0.5), (runs[-1:], 1e-9), (runs[:1], 1.0), (runs[-1:], 1.0))
+        return all(self._repeats(*replay) for replay in replays) and self.first_repeats()

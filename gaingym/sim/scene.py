@@ -4,8 +4,21 @@ from functools import cached_property
 
 import mujoco
 
+from gaingym.errors import InputError
 from gaingym.sim import mjcf
 from gaingym.sim.arm import Arm
+
+_DEFAULTS = {
+    "geom": (
+        *("type", "size", "pos", "quat", "fromto", "mass", "density", "rgba", "material", "group"),
+        *("contype", "conaffinity", "condim", "friction", "solref", "solimp", "margin", "gap"),
+        "priority",
+    ),
+    "joint": (
+        *("type", "pos", "axis", "ref", "range", "limited", "armature", "damping", "stiffness"),
+        *("springref", "frictionloss", "actfrclimited", "actfrcrange"),
+    ),
+}
 
 
 class Scene:
@@ -22,7 +35,14 @@ class Scene:
     @cached_property
     def spec(self) -> mujoco.MjSpec:
         """The model to edit, which starts as the bare arm with all its contacts off."""
-        return self.arm.spec.copy()
+        spec = self.arm.spec.copy()
+        # What is added would otherwise get the arm's defaults, such as its motors' inertia.
+        plain = mujoco.MjSpec()
+        for kind, names in _DEFAULTS.items():
+            for name in names:
+                value = getattr(getattr(plain.default, kind), name)
+                setattr(getattr(spec.default, kind), name, value)
+        return spec
 
     @property
     def tip(self) -> mujoco.MjsBody:
@@ -52,6 +72,9 @@ class Scene:
     def compile(self) -> mujoco.MjModel:
         """A new model of the scene."""
         # Compiling a model with meshes is slow, and most scenes are the bare arm.
-        model = self.spec.compile() if "spec" in vars(self) else self.arm.model.__copy__()
+        try:
+            model = self.spec.compile() if "spec" in vars(self) else self.arm.model.__copy__()
+        except ValueError as error:
+            raise InputError(f"MuJoCo refuses what `build` added: {str(error).strip()}") from None
         mjcf.skip_idle_stages(model)
         return model

@@ -1,7 +1,6 @@
 """A study: settings, learners, seeds and grids, as a TOML file or a mapping gives them."""
 
 import math
-import sys
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from gaingym.checks import whole
 from gaingym.control.gains import GAIN_KEYS
 from gaingym.envs.settings import forms, overlay
 from gaingym.errors import InputError, MissingDependencyError, unknown_name
+from gaingym.importing import look_beside
 from gaingym.learning.registry import EXPERT, find_learner
 from gaingym.sim.mjcf import BUILT_IN
 from gaingym.study.settings import STUDY_KEYS, Settings
@@ -55,9 +55,7 @@ class Study:
         """A study from the content of its file."""
         changes = changes or {}
         written = _with_paths_from(folder, raw)
-        if folder.resolve() != Path.cwd() and str(folder.resolve()) not in sys.path:
-            # So that `module:name` may lie beside the study file.
-            sys.path.append(str(folder.resolve()))
+        look_beside(folder)
         notes: list[str] = []
         new_axes = {
             key: value

@@ -46,7 +46,6 @@ class Push(base.Task):
             slide = puck.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=axis, pos=[0, 0, 0])
             slide.name = name
             slide.damping[0], slide.frictionloss = TABLE_DRAG, TABLE_FRICTION
-            slide.armature = slide.limited = slide.stiffness[0] = 0
         # Spheres in one plane meet as discs do, with one cheap contact. Markers draw the discs.
         for body, radius, mass in ((tip, finger, 0.0), (puck, PUCK_RADIUS * where.scale, PUCK_KG)):
             geom = body.add_geom(type=sphere, size=[radius, 0, 0], mass=mass, rgba=[0, 0, 0, 0])

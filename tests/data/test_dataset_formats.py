@@ -41,7 +41,7 @@ def recorded():
         episodes.append(
             replace(episode, labels=episode.commands / 2, rewards=rewards, stream=(seed, 0))
         )
-    return Episodes(episodes, describe(core, "slalom", ARGUMENTS, policy="expert"))
+    return Episodes(episodes, describe(core, policy="expert"))
 
 
 def edit_json(path, **changes):

@@ -10,6 +10,7 @@ from gaingym.envs.setup import Setup
 from gaingym.learning import Frames, Job
 from gaingym.learning.registry import find_learner
 from gaingym.measure.rollout import rollout
+from gaingym.tasks.slalom import path_y
 from gaingym_baselines import fourier, kernel
 
 SHORT = Setup("slalom", {"posts": 2, "gust": 2.0})
@@ -63,12 +64,46 @@ def test_a_clone_reads_only_its_inputs_and_gives_its_chunk(name, inputs, reads):
     + [pytest.param(name, marks=imitation) for name in ("bc", "dagger", "dart")],
 )
 def test_a_budget_is_spent_exactly_on_clean_labels(name):
-    job = Job(SHORT, demos=2, budget=700)
-    find_learner(name)(job, **({} if "kernel" in name else {"batches": 20}))
-    assert len(job.frames) == 700
-    np.testing.assert_allclose(
-        job.frames.commands, job.core.expert(job.frames.observations), atol=1e-6
+    # Under so stiff a velocity servo, a command is all but the joint velocity that is wanted.
+    gusts = [{"kind": "velocity", "std": 0.1}]
+    setup = Setup(
+        "slalom", {"posts": 2, "action_mode": "velocity", "kd": 400, "disturbances": gusts}
     )
+    job = Job(setup, demos=2, budget=700)
+    options = ({} if "kernel" in name else {"batches": 20}) | (
+        {"noise_scale": 10} if "dart" in name else {}
+    )
+    find_learner(name)(job, **options)
+    assert len(job.frames) == 700
+    frames = job.frames[job.frames.observations[:, 4] < -0.06]  # before it slows for the mat
+    upper, fore = 0.5 * np.exp(1j * np.cumsum(frames.observations[:, :2], axis=1)).T
+    velocity = 1j * ((upper + fore) * frames.commands[:, 0] + fore * frames.commands[:, 1])
+    ahead = (upper + fore).real + 0.06
+    heading = ahead + 1j * path_y(ahead, 2) - (upper + fore)
+    assert np.abs(velocity - 0.15 * heading / np.abs(heading)).max() < 0.015
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["kernel", "fourier", "kernel-dagger", "kernel-dart"]
+    + [pytest.param(name, marks=imitation) for name in ("bc", "dagger", "dart")],
+)
+def test_a_clone_with_history_reads_that_many_frames(name):
+    job = Job(SHORT, demos=2)
+    options = {"batches": 20} if name in ("bc", "dagger", "dart") else {}
+    options |= {"rounds": 1, "runs": 1} if "da" in name else {}
+    policy = find_learner(name)(job, history=3, **options)
+    run = job.frames[job.frames.episode == job.frames.episode[-1]].observations
+    np.testing.assert_array_equal(run[[0, 9], 18:], run[[0, 7], :9])
+
+    def answer(moved):
+        memory = policy.start(1, None)
+        for step in range(5):
+            command, memory = policy.act(run[None, 10 + step, :9] + 0.02 * (step == moved), memory)
+        return command
+
+    same = [np.allclose(answer(moved), answer(None), rtol=1e-9, atol=0) for moved in range(5)]
+    assert same == [True, True, False, False, False]
 
 
 def test_darts_noise_follows_the_learners_error():

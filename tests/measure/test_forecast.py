@@ -57,13 +57,15 @@ def test_a_linear_policy_gives_the_closed_form():
         ({"gust": 2.0}, 1),
         ({"gust": 2.0}, 6),
         ({"gust": 2.0, "delay": 0.08, "control_hz": 30}, 1),
-        ({"gust": 1.0, "kd": 6, "action_mode": "absolute"}, 1),
+        ({"gust": 4.0, "kp": 40, "kd": 10, "action_mode": "absolute"}, 1),
+        ({"gust": 2.0, "execute": 3}, 6),
     ],
 )
 def test_it_foresees_a_clones_success_at_a_tenth_of_the_cost(arguments, chunk):
     setup = Setup("slalom", {"posts": 3, **arguments})
     policy = kernel.train(Job(setup), chunk=chunk)
     told, runs = forecast(setup, policy), rollout(setup, policy, 0, 400)
+    assert 0.15 < runs.success.mean() < 0.85
     assert told.success == pytest.approx(runs.success.mean(), abs=0.1)
     assert told.physics_steps < runs.lengths.sum() / 20
     assert chunk > 1 or told.policy_calls < runs.lengths.sum() / 20

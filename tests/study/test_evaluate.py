@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 from stable_baselines3 import PPO, SAC
@@ -79,25 +78,24 @@ def test_a_zip_acts_as_stable_baselines_does_with_its_statistics(algorithm, tmp_
     assert command("evaluate agent.zip --posts 1 --episodes 3").status == 0
 
 
-def test_an_exported_network_is_a_ppo_zip_on_both_stacks(network, tmp_path):
+@pytest.mark.parametrize("stack", ["imitation", "current"])
+def test_an_exported_network_is_a_ppo_zip_on_both_stacks(network, tmp_path, stack):
+    if not (python := Path(__file__).parents[2] / f".venv-{stack}/bin/python").exists():
+        pytest.skip(f"scripts/test has not made .venv-{stack}")
     path = tmp_path / "clone.zip"
     path.write_bytes(network.model.export(network))
-    obs = np.linspace(-1, 1, 9)
-    np.testing.assert_allclose(load_policy(path)(obs), network(obs), atol=1e-6)
-    wanted = 2 * (network(obs) - network.low) / (network.high - network.low) - 1
-    env = gymnasium.make("gaingym/Slalom-v0")
-    np.testing.assert_allclose(
-        PPO.load(path, env).predict(obs, deterministic=True)[0], wanted, atol=1e-6
-    )
+    obs, weights = np.linspace(-1, 1, 9), network.model.parameters
+    hidden = np.tanh(weights[:36].reshape(4, 9) @ obs + weights[36:40])
+    command = weights[40:48].reshape(2, 4) @ hidden + weights[48:]
+    np.testing.assert_allclose(load_policy(path)(obs), command, atol=1e-6)
     script = (
-        "import sys, numpy as np; from stable_baselines3 import PPO\n"
-        "print(*PPO.load(sys.argv[1]).predict(np.linspace(-1, 1, 9), deterministic=True)[0])"
+        "import sys, gymnasium, numpy as np; from stable_baselines3 import PPO\n"
+        "model = PPO.load(sys.argv[1], gymnasium.make('gaingym:gaingym/Slalom-v0'))\n"
+        "print(*model.predict(np.linspace(-1, 1, 9), deterministic=True)[0])"
     )
-    for stack in ("imitation", "current"):
-        venv = Path(__file__).parents[2] / f".venv-{stack}"
-        if venv.exists() and not venv.samefile(sys.prefix):
-            said = subprocess.check_output([venv / "bin/python", "-c", script, path], text=True)
-            np.testing.assert_allclose(np.array(said.split(), float), wanted, atol=1e-6)
+    said = subprocess.check_output([python, "-c", script, path], text=True)
+    wanted = 2 * (command - [-1, -2]) / [2, 5] - 1
+    np.testing.assert_allclose(np.array(said.split(), float), wanted, atol=1e-6)
 
 
 def test_a_policy_file_loads_without_pickle_or_torch(network, tmp_path):
