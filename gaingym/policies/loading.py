@@ -10,7 +10,7 @@ import numpy as np
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
 from gaingym.importing import import_named
-from gaingym.policies.forms import Function, adapt, to_commands
+from gaingym.policies.forms import adapt
 from gaingym.policies.sb3 import files as sb3_files
 from gaingym.policies.sb3.statistics_match import OFF
 from gaingym.policies.trained import TrainedPolicy
@@ -92,7 +92,10 @@ def trained_timing(source: str | Path) -> dict[str, float]:
 
 
 def load_policy(
-    source: str | Path, core: Core | None = None, vec_normalize: str | Path | None = None
+    source: str | Path,
+    core: Core | None = None,
+    vec_normalize: str | Path | None = None,
+    frame_padding: str | None = None,
 ) -> TrainedPolicy:
     """A policy that gives physical commands.
 
@@ -104,12 +107,16 @@ def load_policy(
         core: gives its action range to a policy that does not remember one.
         vec_normalize: the policy's `VecNormalize` statistics, if they do not lie beside it, or
             "off" to say that it has none.
+        frame_padding: "zeros" or "first": what filled its stack of frames as an episode began,
+            if its file does not tell.
     """
     path = _path(source)
     note = {} if path is None else _zip_note(path)
     foreign = path is not None and _is_sb3(path) and not note
     if not foreign and vec_normalize is not None and str(vec_normalize) != OFF:
         raise InputError(f"{source} reads raw observations. Leave out --vec-normalize.")
+    if not foreign and frame_padding is not None:
+        raise InputError(f"{source} needs no frames stacked for it. Leave out --frame-padding.")
     if path is not None and not _is_sb3(path):
         return TrainedPolicy.load(path)
     if note:
@@ -121,6 +128,10 @@ def load_policy(
     if path is None:
         return TrainedPolicy(adapt(import_named(str(source)), span, single=True), *span)
     width = None if core is None else core.observer.width
-    opened = sb3_files.open_policy(path, vec_normalize if foreign else OFF, width)
-    model = Function(lambda obs: to_commands(opened(obs), span))
-    return TrainedPolicy(model, *span, note.get("settings", {}), notes=opened.notes)
+    if foreign:
+        model = sb3_files.open_policy(path, span, width, vec_normalize, frame_padding)
+    else:
+        # What gaingym exports reads one raw frame, so a wider one is of another task.
+        model = sb3_files.open_policy(path, span, None, OFF, None)
+        model.check_width(width or model.wrappers.layout.width)
+    return TrainedPolicy(model, *span, note.get("settings", {}), notes=model.notes)

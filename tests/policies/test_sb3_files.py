@@ -16,7 +16,7 @@ from stable_baselines3 import A2C, DDPG, PPO, SAC, TD3
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from gaingym import sb3
 from gaingym.envs.setup import Setup
@@ -239,8 +239,6 @@ def test_unbounded_actions_are_clipped_and_other_spaces_refused():
     policy.memory = torch.nn.GRU(2, 2)
     torch.save(policy, "policy.pt")
     assert "recurrent" in refusal("policy.pt")
-    make(PPO, VecNormalize(VecFrameStack(batch(), 3))).learn(16).save("stacked")
-    assert "stack 3 frames" in refusal("stacked.zip")
 
 
 @pytest.mark.parametrize("algorithm", [PPO, SAC])

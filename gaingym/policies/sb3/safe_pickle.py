@@ -16,11 +16,13 @@ class StandIn:
         name: of the class or function that would have made the object, without its module.
         args: what that would have been called with.
         state: what the object would then have been given; for most, a dict of its attributes.
+        items: what it would have been filled with, if it is a kind of dict.
     """
 
     name = ""
     args: tuple[Any, ...] = ()
     state: Any = None
+    items: dict[Any, Any] | None = None
 
     def __init__(self, *args: Any) -> None:
         self.args = args
@@ -28,10 +30,14 @@ class StandIn:
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
-    def _ignore(self, *_: Any) -> None:
-        """Subclasses of dict and list are filled item by item, and a result may be called."""
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.items = self.items or {}
+        self.items[key] = value
 
-    __setitem__ = __call__ = append = _ignore
+    def _ignore(self, *_: Any) -> None:
+        """Subclasses of list are filled item by item, and a result may be called."""
+
+    __call__ = append = _ignore
 
 
 class _Unpickler(pickle.Unpickler):
@@ -60,8 +66,8 @@ def read_pickle(file: IO[bytes], roots: Collection[str] = ()) -> Any:
 
 
 def attributes(value: Any) -> dict[str, Any]:
-    """The attributes of a stand-in, or a dict's own items; empty for anything else."""
-    found = value.state if isinstance(value, StandIn) else value
+    """The attributes of a stand-in, or the items of any dict; empty for anything else."""
+    found = (value.items or value.state) if isinstance(value, StandIn) else value
     return found if isinstance(found, dict) else {}
 
 

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import InputError
+from gaingym.policies.sb3.layout import WHOLE, Shapes, flatten, parts, shapes_of
 from gaingym.policies.sb3.safe_pickle import attributes, numbers, read_pickle
 
 _MOST_BYTES = 2**24
@@ -18,16 +20,20 @@ class Statistics:
     """The running mean and variance of the observations.
 
     Attributes:
-        mean, variance: (d,).
+        shapes: of the observation that they were taken of. Its W values are flattened here.
+        mean, variance: (W,).
+        applied: which values are normalised, (W,). Those of a dict's other keys stay raw.
         count: the observations that they have seen, over all simulations.
         epsilon: added to the variance.
         clip: the largest size of a normalised value.
         updating: whether each step still changed them when they were saved.
-        latest: the last raw observations that passed through, (N, d); None if there were none.
+        latest: the last raw observations that passed through, (N, W); None if there were none.
     """
 
+    shapes: Shapes
     mean: Array
     variance: Array
+    applied: Array
     count: float
     epsilon: float
     clip: float
@@ -36,12 +42,20 @@ class Statistics:
 
     @property
     def spread(self) -> Array:
-        """What each value is divided by, (d,)."""
+        """What each value is divided by, (W,)."""
         return np.sqrt(self.variance + self.epsilon)
 
     def normalise(self, obs: Array) -> Array:
-        """Raw observations (N, d) as the policy saw them in training."""
-        return np.clip((obs - self.mean) / self.spread, -self.clip, self.clip).astype(np.float32)
+        """Raw observations (N, W) as the policy saw them in training."""
+        scaled = np.clip((obs - self.mean) / self.spread, -self.clip, self.clip)
+        return np.where(self.applied, scaled, obs).astype(np.float32)
+
+    def take(self, index: Any) -> "Statistics":
+        """Those of some values. The shape that `index` gives takes the place of (W,)."""
+        arrays = {name: getattr(self, name)[index] for name in ("mean", "variance", "applied")}
+        return replace(
+            self, **arrays, latest=None if self.latest is None else self.latest[:, index]
+        )
 
     def one_step_earlier(self) -> "Statistics":
         """The statistics before they took in `latest`."""
@@ -78,21 +92,35 @@ def _parse(wrapper: object) -> Statistics | None:
     saved = attributes(wrapper)
     if not numbers(saved["norm_obs"]):
         return None
-    if isinstance(saved["obs_rms"], dict):
-        raise ValueError("they are of a Dict observation, not of one vector")
-    moments = attributes(saved["obs_rms"])
-    mean, variance = numbers(moments["mean"]), numbers(moments["var"])
+    space = attributes(saved["observation_space"])
+    is_dict = "spaces" in space
+    boxes = attributes(space["spaces"]) if is_dict else {WHOLE: space}
+    shapes = {key: attributes(box)["_shape"] for key, box in parts(boxes).items()}
+    running = attributes(saved["obs_rms"]) if is_dict else {WHOLE: saved["obs_rms"]}
+    moments = {key: attributes(one) for key, one in running.items()}
+
+    def joined(name: str, otherwise: float) -> Array:
+        arrays = {key: numbers(one[name]) for key, one in moments.items()}
+        if any(array.shape != shapes[key] for key, array in arrays.items()):
+            raise ValueError("their shapes differ")
+        return np.hstack([arrays.get(k, np.full(s, otherwise)).ravel() for k, s in shapes.items()])
+
     # A wrapper that was never reset has none, or an empty array.
-    latest = numbers(saved["old_obs"]) if "old_obs" in saved else np.empty(0)
+    old = saved.get("old_obs", 0.0)
+    latest = {key: numbers(one) for key, one in (attributes(old) or {WHOLE: old}).items()}
     statistics = Statistics(
-        mean=mean,
-        variance=variance,
-        count=float(numbers(moments["count"])),
+        shapes=shapes,
+        mean=joined("mean", 0.0),
+        variance=joined("var", 1.0),
+        applied=np.hstack(
+            [np.full(shape, key in moments).ravel() for key, shape in shapes.items()]
+        ),
+        count=float(numbers(next(iter(moments.values()))["count"])),
         epsilon=float(numbers(saved["epsilon"])),
         clip=float(numbers(saved["clip_obs"])),
         updating=bool(numbers(saved["training"])),
-        latest=latest if latest.shape[1:] == mean.shape else None,
+        latest=flatten(latest) if shapes_of(latest) == shapes else None,
     )
-    if variance.shape != mean.shape or not np.isfinite([*mean, *variance, statistics.count]).all():
-        raise ValueError("they are not finite, or their shapes differ")
+    if not np.isfinite([*statistics.mean, *statistics.variance, statistics.count]).all():
+        raise ValueError("they are not finite")
     return statistics

@@ -11,6 +11,10 @@ Stable-Baselines3 writes each:
   on-policy model keeps the first observation of its training there. Without it, an off-policy
   model keeps the observation of the step before, and an on-policy model nothing.
 - `load` with an environment drops `_last_obs`.
+- `VecFrameStack` around `VecNormalize` copies those float32 values into an array of the space's
+  type, and `_last_original_obs` is then a single frame.
+
+Of a stack, only the newest frame is compared.
 """
 
 import re
@@ -24,6 +28,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import InputError
+from gaingym.policies.sb3.layout import Layout, Shapes, describe, flatten, parts, shapes_of
 from gaingym.policies.sb3.statistics import Statistics, read_statistics
 
 OFF = "off"
@@ -58,12 +63,13 @@ class Traces:
     """What a policy's file tells of the observations that it was trained on.
 
     Attributes:
-        space: the observation space, a `Box` of shape (d,).
+        space, layout: the observation space, and how it holds our observations.
         joints: n. An observation starts with n positions and n velocities.
         data: the attributes of the model that a zip saved; empty for a bare policy.
     """
 
     space: Any
+    layout: Layout
     joints: int
     data: Mapping[str, Any]
 
@@ -74,13 +80,36 @@ class Traces:
 
     @property
     def seen(self) -> Array | None:
-        """The last observations as the policy saw them, (N, d)."""
-        return self.data.get("_last_obs")
+        """The last frames as the policy saw them, (N, d)."""
+        return self._newest("_last_obs")
 
     @property
     def raw(self) -> Array | None:
         """The same before `VecNormalize`, if there was one. Only off-policy models keep them."""
-        return self.data.get("_last_original_obs") if self.off_policy else None
+        return self._newest("_last_original_obs") if self.off_policy else None
+
+    def _newest(self, name: str) -> Array | None:
+        obs = self.data.get(name)
+        return None if obs is None else self.layout.split(obs)[:, -1]
+
+    @property
+    def inner_shapes(self) -> Shapes | None:
+        """Those of the observation that `VecNormalize` got, if the file tells."""
+        obs = self.data.get("_last_original_obs")
+        return None if obs is None else shapes_of(obs)
+
+    @property
+    def stacked_last(self) -> bool:
+        """Whether frames were surely stacked after `VecNormalize`, and not before."""
+        return self.layout.frames > 1 and self.inner_shapes not in (None, self.layout.shapes)
+
+    def aligned(self, statistics: Statistics) -> Statistics | None:
+        """Statistics of its stacks as (k, d), or of its frames as (1, d); None if of neither."""
+        layouts = [self.layout, *[self.layout.one_frame] * self.layout.side_by_side]
+        for layout in layouts:
+            if statistics.shapes == layout.shapes and self.inner_shapes in (None, layout.shapes):
+                return statistics.take(layout.columns)
+        return None
 
     @property
     def steps(self) -> int:
@@ -110,8 +139,12 @@ class Traces:
         """Whether it was trained on normalised observations; None if the file does not tell."""
         if not self.steps:
             return None
-        if self.seen is not None and self.space.dtype != np.float32:
-            return self.seen.dtype == np.float32
+        boxes = parts(self.space).values()
+        if self.seen is not None and all(box.dtype != np.float32 for box in boxes):
+            last = parts(self.data["_last_obs"]).values()
+            if self.stacked_last:
+                return any(np.array_equal(part, part.astype(np.float32)) for part in last)
+            return any(part.dtype == np.float32 for part in last)
         if self.data.get("_last_original_obs") is None:
             return False
         if self.seen is not None and self.raw is not None:
@@ -213,10 +246,13 @@ def judge(statistics: Statistics | None, traces: Traces) -> Verdict:
         if traces.normalised():
             return Verdict(Match.NO, "they leave observations raw, and the zip's were normalised")
         return Verdict(Match.UNCONFIRMED, "they leave observations raw")
-    if statistics.mean.shape != traces.space.shape:
-        shapes = f"{statistics.mean.shape}, not {traces.space.shape}"
+    if (aligned := traces.aligned(statistics)) is None:
+        own, wanted = statistics.shapes, traces.inner_shapes or traces.layout.shapes
+        shapes = f"{describe(own)}, not {describe(wanted)}"
         return Verdict(Match.NO, f"they are of observations of shape {shapes}")
-    if not traces.steps:
+    statistics = aligned.take(-1)
+    # ARS resets at every trial, and keeps only the first observation of its training.
+    if not traces.steps or "n_delta" in traces.data:
         return Verdict(Match.UNCONFIRMED, "the policy's file holds nothing to check them against")
     seen, raw, latest = traces.seen, traces.raw, statistics.latest
     pairs = [(statistics, latest), (statistics, raw), (statistics.one_step_earlier(), raw)]
@@ -230,7 +266,7 @@ def judge(statistics: Statistics | None, traces: Traces) -> Verdict:
 def _judge_by_count(statistics: Statistics, traces: Traces) -> Verdict:
     """For statistics that do not reproduce the zip's last observation."""
     kept = traces.data.get("_last_original_obs")
-    simulations, count = len(kept) if kept is not None else 1, round(statistics.count)
+    simulations, count = len(flatten(kept)) if kept is not None else 1, round(statistics.count)
     extras = [count - steps for steps in traces.step_counts() if count > steps]
     counts = f"they have seen {count:,} observations and the zip {traces.steps:,} steps"
     if not extras:
@@ -267,6 +303,8 @@ def _follows(seen: Array, latest: Array, earlier: Statistics, joints: int) -> Ma
     standard deviations, along their velocity; those of unrelated runs lie about 1 apart.
     """
     positions, velocities = np.s_[:, :joints], np.s_[:, joints : 2 * joints]
+    if not earlier.applied[: 2 * joints].all():
+        return Match.UNCONFIRMED  # the distances below need the joints' own spread
     # An arm at rest has just started a new episode.
     moving = latest[velocities].any(axis=1)
     if not moving.any():

@@ -1,0 +1,113 @@
+"""How a policy's observation space arranges one or several of our observations."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict
+
+from gaingym.checks import Array
+from gaingym.errors import InputError
+
+KEYS = ("agent_pos", "environment_state")
+"""The parts of a dict observation, in the order in which they make the vector."""
+WHOLE = ""
+"""The key of an observation that is one array."""
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+def parts(value: Any) -> dict[str, Any]:
+    """An observation's arrays, or a space's boxes, by their sorted keys."""
+    if isinstance(value, Mapping):
+        return {key: value[key] for key in sorted(value)}
+    return {WHOLE: value}
+
+
+def shapes_of(obs: Any) -> Shapes:
+    """Those of one row of a batch of observations."""
+    return {key: part.shape[1:] for key, part in parts(obs).items()}
+
+
+def flatten(obs: Any) -> Array:
+    """A batch of observations in any form as (N, W), one part after the other."""
+    return np.hstack([np.reshape(part, (len(part), -1)) for part in parts(obs).values()])
+
+
+def describe(shapes: Shapes) -> str:
+    """For a message."""
+    return str(shapes.get(WHOLE, shapes))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """An observation that holds k frames of width d, oldest first.
+
+    Attributes:
+        shapes: of each part. One that is w wide in a frame has (k × w,) or (k, w).
+    """
+
+    shapes: Shapes
+    frames: int
+
+    @property
+    def columns(self) -> Array:
+        """Where `flatten` puts each frame's values, (k, d)."""
+        sizes = [math.prod(shape) for shape in self.shapes.values()]
+        blocks = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        return np.hstack([block.reshape(self.frames, -1) for block in blocks])
+
+    @property
+    def width(self) -> int:
+        """d."""
+        return sum(map(math.prod, self.shapes.values())) // self.frames
+
+    @property
+    def side_by_side(self) -> bool:
+        """Whether its frames have no axis of their own, as `VecFrameStack` leaves them."""
+        return all(len(shape) == 1 for shape in self.shapes.values())
+
+    @property
+    def one_frame(self) -> "Layout":
+        """That of the observation before it was stacked."""
+        return Layout({k: (math.prod(s) // self.frames,) for k, s in self.shapes.items()}, 1)
+
+    def split(self, obs: Any) -> Array:
+        """The policy's own observations as frames (N, k, d)."""
+        return flatten(obs)[:, self.columns]
+
+    def join(self, frames: Array) -> Any:
+        """The inverse of `split`."""
+        obs, start = {}, 0
+        for key, shape in self.shapes.items():
+            stop = start + math.prod(shape) // self.frames
+            obs[key], start = frames[:, :, start:stop].reshape(-1, *shape), stop
+        return obs.get(WHOLE, obs)
+
+
+def layout_of(path: Path, space: Box | Dict, joints: int, width: int | None) -> Layout:
+    """How `space` holds observations that are `width` wide; if that is None, a single one."""
+    shapes = {key: box.shape for key, box in parts(space).items()}
+    size = sum(map(math.prod, shapes.values()))
+    width = width or size
+    frames = size // width
+    widths = [width] if WHOLE in shapes else [joints, width - joints]
+    fits = any(
+        list(shapes.values()) == form
+        for form in ([(frames * w,) for w in widths], [(frames, w) for w in widths])
+    )
+    # Our environments mark their own space, and a wrapper that stacks frames makes a new one.
+    if not fits or (frames > 1 and hasattr(space, "gaingym_control_hz")):
+        raise wrong_width(path, shapes, width)
+    return Layout(shapes, frames)
+
+
+def wrong_width(path: Path, shapes: Shapes, width: int) -> InputError:
+    """The error for a policy that was not trained on observations of this width."""
+    return InputError(
+        f"{path} reads observations of shape {describe(shapes)}, and this task and arm give "
+        f"{(width,)}. Give the task, the arm and the settings that it was trained in."
+    )
