@@ -40,7 +40,7 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
 
 def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
     """An NPZ archive of `arrays`, with `header` as JSON in the array `header`."""
-    text = json.dumps({"format": kind, "version": version, **header}, allow_nan=False)
+    text = json.dumps({"format": kind, "version": version, **header})
     buffer = io.BytesIO()
     np.savez_compressed(buffer, header=np.array(text), **arrays)  # type: ignore[arg-type]
     return buffer.getvalue()

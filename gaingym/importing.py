@@ -39,6 +39,9 @@ def import_named(name: str) -> Callable[..., Any]:
         with nullcontext() if module in sys.modules else seeded(0):
             loaded = importlib.import_module(module)
         found = getattr(loaded, attribute)
+    except ModuleNotFoundError as error:
+        hint = " Run from its folder, or put that on PYTHONPATH." * (error.name == module)
+        raise InputError(f"Cannot load {name!r}: {error}.{hint}") from None
     except Exception as error:  # the user's module may raise anything
         raise InputError(f"Cannot load {name!r}: {type(error).__name__}: {error}") from None
     others = [_another_file(loaded, here), *(f / here for f in _beside if (f / here).is_file())]

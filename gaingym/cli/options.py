@@ -97,11 +97,13 @@ def assignments(words: Iterable[str], flags: Mapping[str, Any]) -> dict[str, Any
     """`flags` and the `key=value` words of `--set`. A value is TOML, or else plain text."""
     found = dict(flags)
     for word in words:
+        value: Any
         key, equals, value = word.partition("=")
         if not equals:
             raise InputError(f"--set takes key=value, got {word!r}.")
         with suppress(tomllib.TOMLDecodeError):
-            value = tomllib.loads(f"value = {value}")["value"]
+            toml = value.lower() if value in ("True", "False") else value
+            value = None if value == "None" else tomllib.loads(f"value = {toml}")["value"]
         if found.setdefault(key, value) != value:
             raise InputError(f"{key} is set twice, to {found[key]!r} and to {value!r}.")
     return found

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gaingym.cli.options import assignments, flags_of, given
 from gaingym.study.evaluation import Deployment, deploy
@@ -20,6 +20,8 @@ class PolicyOptions(_Flags):
     """A task's own settings, such as size=0.2."""
     vec_normalize: Path | None = None
     """A zip's VecNormalize statistics, if they do not lie beside it, or `off` for none."""
+    frame_padding: Literal["zeros", "first"] | None = None
+    """What filled a zip's stack of frames as an episode began, if the zip does not show it."""
     trained_kp: tuple[float, ...] | None = None
     """The Kp whose action range it was trained with; the one in use if not given."""
     trained_kd: tuple[float, ...] | None = None
@@ -37,4 +39,6 @@ class PolicyOptions(_Flags):
         """Open the policy, with `more` settings."""
         trained = {key: getattr(self, f"trained_{key}") for key in _TRAINED}
         trained = {key: value for key, value in trained.items() if value is not None}
-        return deploy(policy, more | self.settings(), trained, self.vec_normalize)
+        return deploy(
+            policy, more | self.settings(), trained, self.vec_normalize, self.frame_padding
+        )

@@ -13,7 +13,7 @@ from gaingym.envs.core import Core, Starts
 from gaingym.envs.model_view import ModelView
 from gaingym.envs.settings import EnvSettings
 from gaingym.errors import InputError, unknown_name
-from gaingym.tasks.loading import argument_names
+from gaingym.tasks.loading import own_settings
 
 RENDER_MODES = ["rgb_array", "human"]
 GAINS = ("kp", "kd", "damping_ratio", "kp_range", "kd_range")
@@ -30,7 +30,7 @@ class Adapter:
         if render_mode is not None and render_mode not in RENDER_MODES:
             raise unknown_name("render_mode", render_mode, RENDER_MODES)
         self.core, self.render_mode = core, render_mode
-        self._arguments = {*EnvSettings.model_fields, *argument_names(type(core.task))}
+        self._arguments = {*EnvSettings.model_fields, *own_settings(type(core.task))}
         self.metadata = {**getattr(self, "metadata", {}), "render_fps": round(1 / core.dt)}
         self._touches = core.sim.model.nsensor > 0
         self._view = ModelView()

@@ -22,6 +22,9 @@ class Observer:
     """A state's first `width` columns are observed: joints, the task's features, then any gains.
 
     The tip, the step and the task's hidden features follow them.
+
+    Attributes:
+        features: the names of those that are observed, in order.
     """
 
     def __init__(self, task: Task, settings: EnvSettings, physics: Physics) -> None:
@@ -32,8 +35,8 @@ class Observer:
         features = [name for name in blocks if name not in ("q", "qd", "gains")]
         unseen = [name for name in ("tip", "step") if name not in task.observe(physics)]
         unseen += task.hidden
-        self._features = [name for name in features if name not in unseen]
-        seen = ["q", "qd", *self._features, *["gains"] * self._gains]
+        self.features = [name for name in features if name not in unseen]
+        seen = ["q", "qd", *self.features, *["gains"] * self._gains]
         self.width = lay_out({name: blocks[name] for name in seen})[1]
         self.layout, self._whole = lay_out({name: blocks[name] for name in (*seen, *unseen)})
 
@@ -104,7 +107,7 @@ class Observer:
             widths |= dict.fromkeys(range(n, 2 * n), task.bandwidth * _VELOCITY_BANDWIDTH)
         if inputs == "all":
             widths |= dict.fromkeys(range(2 * n, self.width), task.bandwidth)
-        own = dict.fromkeys(self._features, task.bandwidth)
+        own = dict.fromkeys(self.features, task.bandwidth)
         for name, width in (own if task.policy_inputs is None else task.policy_inputs).items():
             columns = np.atleast_1d(np.arange(self._whole)[self.layout[name]])
             widths |= dict.fromkeys(columns[columns < self.width].tolist(), width)

@@ -11,7 +11,7 @@ from gaingym import checks
 from gaingym.control.gains import DAMPING_KEYS, STIFFNESS_KEYS
 from gaingym.control.modes import MODES
 from gaingym.errors import InputError, unknown_name
-from gaingym.tasks.loading import argument_names, find_task
+from gaingym.tasks.loading import find_task, own_settings
 
 
 def checked(check: Callable[..., Any], *limits: Any, off: str | None = None) -> Any:
@@ -115,12 +115,25 @@ class Shared(Model):
 
     @model_validator(mode="after")
     def _check_task_arguments(self) -> Self:
-        own, fields = argument_names(find_task(self.task)), type(self).model_fields
-        for name in self.task_arguments.keys() - own:
-            if name in fields:
+        task, fields = find_task(self.task), type(self).model_fields
+        own = own_settings(task)
+        if taken := own.keys() & self.reserved():
+            raise InputError(
+                f"{task.__name__} has a setting {min(taken)!r}, and so has gaingym. Rename yours."
+            )
+        for name, value in self.task_arguments.items():
+            if name in fields and name not in own:
                 raise InputError(f"The task {self.task} has no {name}.")
-            raise unknown_name(f"{self.task} argument", name, [*fields, *own, *self.also_valid])
+            if name not in own:
+                raise unknown_name(f"{self.task} argument", name, [*fields, *own, *self.also_valid])
+            if isinstance(value, str) and isinstance(own[name], int | float):
+                raise InputError(f"{name} is {own[name]!r} by default, and cannot be {value!r}.")
         return self
+
+    @classmethod
+    def reserved(cls) -> set[str]:
+        """The names that a task's own settings cannot have."""
+        return {*EnvSettings.model_fields, *Execution.model_fields, "render_mode", "num_envs"}
 
 
 class EnvSettings(Shared):

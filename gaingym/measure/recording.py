@@ -32,7 +32,11 @@ def record(
         whole("seed", seed, 0, 2**31 - 1), purpose or ("recorded" if policy else "demos")
     )
     core = setup.core()
-    metadata = describe(core, policy="expert" if policy is None else name, seed=seed)
+    how = ", ".join(
+        f"{k} {v}" for k, v in setup.execution.model_dump(exclude_defaults=True).items()
+    )
+    name = "expert" if policy is None else f"{name} ({how})" if how else name
+    metadata = describe(core, policy=name, seed=seed)
     runs = rollout(setup, policy, source, whole("episodes", episodes, 1, 100_000))
     arrived = runs.success & (not core.task.succeeds_by_lasting)
     ended = (runs.failed | arrived) & (not core.settings.fixed_horizon)

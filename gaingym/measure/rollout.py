@@ -47,7 +47,7 @@ class Runs:
         values, layout: the true states, (E, T + 1, D); `states` reads them by name.
         observations: what the policy saw, (E, T + 1, d).
         commands, executed: what the executor sent, and the same with action noise; (E, T, n).
-        rewards: (E, T).
+        rewards: (E, T), and 0 past the end.
         keys, lengths, chunk: each one's random key, steps taken and longest answer; (E,).
         success, failed: how each ended, (E,). Neither is true of one that ran out of time.
         peak_torque, torque_jitter: the largest motor torque, and the RMS change in a motor's
@@ -178,7 +178,8 @@ def _joined(parts: list[Runs]) -> Runs:
     if len(parts) == 1:
         return parts[0]
     arrays = {name: join([getattr(part, name) for part in parts]) for name in _ARRAYS}
-    return Runs(layout=parts[0].layout, **arrays)
+    joined = Runs(layout=parts[0].layout, **arrays)
+    return replace(joined, rewards=joined.rewards * joined.live)
 
 
 def play(

@@ -133,22 +133,31 @@ class Predictor:
     policy: Any
     span: Range
 
-    def start(self, n: int, rng: np.random.Generator) -> tuple[None, Array]:
+    def start(self, n: int, rng: np.random.Generator) -> tuple[None, Array] | None:
+        # That library's own algorithms are all memoryless; its recurrent one is in sb3-contrib.
+        if type(self.policy).__module__.startswith("stable_baselines3."):
+            return None
         return None, np.ones(n, dtype=bool)
 
-    def act(self, obs: Any, memory: tuple[Any, Array]) -> tuple[Array, tuple[Any, Array]]:
-        name, (state, starts) = f"{name_of(self.policy)}.predict", memory
+    def act(self, obs: Any, memory: tuple[Any, Array] | None) -> tuple[Array, Any]:
+        name = f"{name_of(self.policy)}.predict"
+        state, starts = memory or (None, np.zeros(count(obs), dtype=bool))
+        # A model's `predict` leaves the scaling to its training environment.
+        if (scaler := getattr(self.policy, "get_vec_normalize_env", lambda: None)()) is not None:
+            obs = scaler.normalize_obs(obs)
         takes = inspect.signature(self.policy.predict).parameters
         options = {"deterministic": True} if "deterministic" in takes else {}
         with blamed(name):
-            result = self.policy.predict(obs, state, starts, **options)
+            # One without memory may take the observations alone.
+            passed = (obs, state, starts)[: 3 if "args" in takes else len(takes) - len(options)]
+            result = self.policy.predict(*passed, **options)
         if not isinstance(result, tuple) or len(result) != 2:
             raise broken_contract(name, "a pair (actions, state)", result)
         actions = chunks_of(name, result[0], len(starts), len(self.span[0]))
         space = getattr(self.policy, "action_space", None)
         if space is not None and np.abs([space.low, space.high]).max() < 1e6:
             actions = (2 * actions - space.low - space.high) / (space.high - space.low)
-        return to_commands(actions, self.span), (result[1], np.zeros_like(starts))
+        return to_commands(actions, self.span), memory and (result[1], np.zeros_like(starts))
 
 
 def chunks_of(name: str, answer: Any, rows: int, n: int) -> Array:

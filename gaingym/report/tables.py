@@ -83,7 +83,10 @@ def _note(one: Pooled) -> str:
         return f"{one.asked - len(one.finished)} of {one.asked} seeds failed"
     if one.expert_fails:
         return "the expert fails here; not ranked"
-    return "" if one.outcomes else "screened out"
+    if not one.outcomes:
+        return "screened out"
+    cut = [k for k in ("chunk", "execute") if one.point.get(k, one.settings[k]) != one.settings[k]]
+    return ", ".join(f"ran with {key} {one.settings[key]}" for key in cut)
 
 
 def differences(pooled: Sequence[Pooled]) -> Table:

@@ -1,7 +1,6 @@
 """One learner in one setting with one seed: the unit of work, and of stored results."""
 
 import hashlib
-import inspect
 import json
 import sys
 import threading
@@ -40,7 +39,7 @@ from gaingym.study.provenance import code_behind
 from gaingym.study.result import Result
 from gaingym.study.settings import POLICY_KEYS, Settings
 from gaingym.tasks import Track
-from gaingym.tasks.loading import find_task
+from gaingym.tasks.loading import find_task, own_settings
 
 _PACKAGES = ("gaingym", "mujoco", "numpy", "scipy", "gymnasium")
 _LEARNING_PACKAGES = ("torch", "stable_baselines3", "imitation")
@@ -138,7 +137,7 @@ def code_of(learner: str, task: str | type) -> dict[str, str]:
 
 def _check_code(cell: Cell) -> None:
     here = code_of(cell.learner, cell.task or cell.settings.task)
-    if others := sorted(name for name in cell.code if here.get(name) != cell.code[name]):
+    if others := sorted(name for name in here if here[name] != cell.code.get(name)):
         raise InputError(
             f"The worker has another {', '.join(others)} than the study began with. It was edited "
             "meanwhile, or the worker has another version installed."
@@ -197,12 +196,13 @@ def _train(cell: Cell, learner: Any) -> TrainedPolicy:
 
 def _remembered(cell: Cell) -> dict[str, Any]:
     """What a policy must know to be measured again, from any folder."""
-    used = resolved(cell.settings, cell.setup().core())
+    used = resolved(cell.settings, core := cell.setup().core())
     files = {name: one for name, one in cell.files.items() if name != "dataset"}
     return {
         **{k: v for k, v in used.items() if k not in ("episodes", "natural_frequency")},
         **{name: one.path for name, one in files.items()},
         "digests": {name: one.digest for name, one in files.items()},
+        "features": core.observer.features,
         "seen": sorted(cell.seen.items()),
     }
 
@@ -237,9 +237,9 @@ def measure(
 def resolved(settings: Settings, core: Core) -> dict[str, Any]:
     """The settings, with the defaults that the model and the task chose filled in."""
     values = settings.plain() | {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist()}
-    for name, argument in list(inspect.signature(type(core.task)).parameters.items())[2:]:
-        if values.get(name) is None and isinstance(argument.default, int | float | str):
-            values[name] = argument.default
+    for name, default in own_settings(type(core.task)).items():
+        if values.get(name) is None and isinstance(default, int | float | str):
+            values[name] = default
     if isinstance(core.task, Track):
         values["steps"] = core.task.reference_steps
     return values

@@ -40,6 +40,7 @@ def deploy(
     given: Mapping[str, Any],
     trained: Mapping[str, Any] | None = None,
     vec_normalize: Path | None = None,
+    frame_padding: Any = None,
 ) -> Deployment:
     """Open a policy, in the settings that it remembers with the `given` ones on top.
 
@@ -49,6 +50,8 @@ def deploy(
     remembered = remembered_settings(source)
     if remembered and trained:
         raise InputError(f"{source} remembers the settings that it was trained with.")
+    if decided := given.keys() & {*TRAINING_KEYS, "natural_frequency"}:
+        raise InputError(f"{min(decided)} is a setting of training, and this policy is trained.")
     settings = Settings.parse(as_trained(remembered, given))
     files = {
         key: _attach(key, path, None if key in given else remembered.get("digests", {}).get(key))
@@ -69,7 +72,12 @@ def deploy(
         if settings.task == "track":
             setup = setup.changed(reference_hz=settings.reference_hz or settings.control_hz)
     core = replace(setup, arguments=overlay(setup.arguments, trained)).core()
-    policy = load_policy(source, core, vec_normalize)
+    if (learned := remembered.get("features", core.observer.features)) != core.observer.features:
+        raise InputError(
+            f"{source} learned the features {learned}, and the task now gives "
+            f"{core.observer.features}. Train it again."
+        )
+    policy = load_policy(source, core, vec_normalize, frame_padding)
     if len(policy.low) != core.arm.n:
         raise InputError(f"{source} controls {len(policy.low)} joints; this arm has {core.arm.n}.")
     gains = remembered or {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist(), **trained}

@@ -6,8 +6,9 @@ import importlib
 import importlib.util
 import inspect
 import marshal
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
@@ -39,6 +40,16 @@ def _our_code() -> dict[str, str]:
     source, assets = (Path(str(importlib.import_module(name).__file__)).parent for name in _OURS)
     files = [*sorted(source.rglob("*.py")), *sorted(assets.rglob("*.xml"))]
     return {"gaingym": _hash(files)} | {name: metadata.version(name) for name in _PHYSICS}
+
+
+def files_named(values: Iterable[Any]) -> dict[str, str]:
+    """A hash of each file that is named among a task's or a learner's own settings."""
+    found = {}
+    for name in values:
+        if isinstance(name, str) and os.path.isfile(name):
+            with open(name, "rb") as file:
+                found[f"file {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return found
 
 
 def _hash(files: list[Path]) -> str:

@@ -13,6 +13,7 @@ from gaingym.envs.settings import Execution, Shared, checked, overlay
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning.job import MOST_HISTORY
+from gaingym.measure.assessment import MEASURES
 from gaingym.sim.arm import load_arm
 from gaingym.sim.disturbances import USUAL_SIZE, usual_size
 from gaingym.sim.mjcf import Source
@@ -48,6 +49,11 @@ class RunSettings(Execution, Shared):
     def task_arguments(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in _SHIPPED_TASKS_OWN}
         return {k: v for k, v in own.items() if v is not None} | super().task_arguments
+
+    @classmethod
+    def reserved(cls) -> set[str]:
+        columns = {*MEASURES, "learner", "seed", "missing", "error", "policy", "grid", *STUDY_KEYS}
+        return (super().reserved() | columns | Settings.model_fields.keys()) - {*_SHIPPED_TASKS_OWN}
 
     def gust_size(self, arm: Source | None = None) -> float:
         """`gust`, or the usual one for its kind on this arm, which may be given already loaded."""
@@ -106,7 +112,7 @@ def as_trained(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
         if key in remembered and given.get(key, remembered[key]) != remembered[key]:
             raise InputError(f"The policy was trained with {key} = {remembered[key]!r}.")
     # It remembers the Kd that its damping ratio stood for.
-    dropped = {"damping_ratio", "digests", "seen"}
+    dropped = {"damping_ratio", "digests", "seen", "features"}
     if remembered.get("task") == "track" and "reference" not in given:
         # At another control rate it must still make the motion that it learned.
         rate = remembered.get("reference_hz") or remembered.get("control_hz")

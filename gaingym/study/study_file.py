@@ -80,7 +80,7 @@ class Study:
                 k: v for k, v in values.items() if k.rpartition(".")[0] in kept or k in changes
             }
         if learners is None and any(not {"learner", "learners"} & set(grid) for grid in grids):
-            learners = _runnable_learners(raw.get("task"), notes)
+            learners = _runnable_learners(raw.get("task"), "dataset" in raw, notes)
         seeds = whole("seeds", raw.get("seeds", 3), 1, 1000)
         for key in ("name", "description", "out"):
             if not isinstance(raw.get(key, ""), str):
@@ -137,8 +137,10 @@ def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
-def _runnable_learners(task: Any, notes: list[str]) -> list[str]:
+def _runnable_learners(task: Any, has_dataset: bool, notes: list[str]) -> list[str]:
     has_expert = task is None or isinstance(task, list) or find_task(task).has_expert()
+    if not (has_expert or has_dataset):
+        raise InputError(f"The task {task} has no expert. Give a dataset, or learners such as ppo.")
     runnable, absent, advice = [EXPERT] * has_expert, [], ""
     for name in ("kernel", "bc", "dagger") if has_expert else ("kernel", "bc"):
         try:

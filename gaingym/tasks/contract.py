@@ -1,18 +1,21 @@
 """Check what an outsider's task returns, so that a slip is an error and not a wrong number."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gaingym.checks import Array, whole
+from gaingym.control.controller import Controller
 from gaingym.errors import InputError, blamed, broken_contract
 from gaingym.tasks.base import Task
 from gaingym.tasks.pictures import Marker, Outline
 from gaingym.tasks.state import NEVER, Draws, Physics, Start, State, Verdict
 
 _RESERVED = {"q", "qd", "gains", "values", "layout"}
+_BY_ROW = ("start", "update", "observe", "judge", "expert")
+_PHYSICS = ("qpos", "qvel", "tip", "step")
 
 
 class _Breach(Exception):
@@ -26,24 +29,101 @@ class _Checked:
     task: Task
     name: str
     check: Callable[..., Any] | None
+    calls: int = 0
+
+    @property
+    def title(self) -> str:
+        return f"{type(self.task).__name__}.{self.name}"
 
     def __call__(self, *arguments: Any) -> Any:
-        title = f"{type(self.task).__name__}.{self.name}"
-        with blamed(title):
-            result = getattr(type(self.task), self.name)(self.task, *arguments)
+        self.calls += 1
+        rows = _rows_of(arguments) if self.name in _BY_ROW else 1
+        row = slice(self.calls % rows, self.calls % rows + 1)
+        # Each call is tried again on one row, as a forgotten axis mixes the simulations silently.
+        alone = [_row(one, row) for one in arguments] if rows > 1 else None
+        result = self._call(*arguments)
+        if alone is not None:
+            parts = zip(_parts(result, arguments), _parts(self._call(*alone), alone), strict=False)
+            if not all(_agree(whole, one, row) for whole, one in parts):
+                raise InputError(
+                    f"{self.title} gives a simulation another result in a batch than alone. Reduce "
+                    "over the last axis only, and take random numbers from `draws`."
+                )
+        return result
+
+    def _call(self, *arguments: Any) -> Any:
+        before = dict(vars(self.task))
+        guarded = [_read_only(one, self.name == "update") for one in arguments]
+        with blamed(self.title):
+            result = getattr(type(self.task), self.name)(self.task, *guarded)
+        for name, value in vars(self.task).items():
+            if isinstance(value, np.ndarray) and before.get(name, value) is not value:
+                raise InputError(
+                    f"{self.title} keeps {name!r} on the task, which all episodes share. Return it "
+                    "from `start` as Start(..., episode={...}), and change it in `update`."
+                )
         try:
             return self.check(self.task, result, *arguments) if self.check else None
         except _Breach as breach:
-            raise broken_contract(title, *breach.args) from None
+            raise broken_contract(self.title, *breach.args) from None
 
 
 def enforce(task: Task) -> None:
     """Have every later call of the task's methods checked."""
+    name = type(task).__name__
     if not {"arm", "dt"} <= vars(task).keys():
-        raise InputError(f"{type(task).__name__}.__init__ must call super().__init__(arm, dt).")
-    whole(f"{type(task).__name__}.steps", task.steps, 1, 10**9)
-    for name, check in _CHECKS.items():
-        setattr(task, name, _Checked(task, name, check))
+        raise InputError(f"{name}.__init__ must call super().__init__(arm, dt).")
+    if isinstance(task.hidden, str):
+        raise InputError(f"{name}.hidden must be a tuple of names, such as ({task.hidden!r},).")
+    whole(f"{name}.steps", task.steps, 1, 10**9)
+    for method, check in _CHECKS.items():
+        setattr(task, method, _Checked(task, method, check))
+
+
+def _rows_of(arguments: tuple[Any, ...]) -> int:
+    """The simulations in a call, or 1 if it cannot be made for one of them."""
+    if isinstance(last := arguments[-1], Controller) and len(last.kp) > 1:
+        return 1
+    return len(arguments[0].step if isinstance(arguments[0], Physics) else arguments[0])
+
+
+def _row(argument: Any, row: slice) -> Any:
+    if isinstance(argument, Physics):
+        parts = {name: getattr(argument, name)[row] for name in _PHYSICS}
+        episode = State(argument.episode.values[row].copy(), argument.episode.layout)
+        return replace(argument, **parts, episode=episode)
+    return argument[row] if isinstance(argument, State | Draws) else argument
+
+
+def _parts(result: Any, arguments: Sequence[Any]) -> list[Array]:
+    """The arrays in which a call's effect lies."""
+    if result is None:
+        return [arguments[0].episode.values]
+    if isinstance(result, Start):
+        q, qd = np.broadcast_arrays(np.atleast_2d(result.q), np.atleast_2d(result.qd))
+        return [q, qd, *result.episode.values(), *result.joints.values()]
+    if isinstance(result, Mapping):
+        return list(result.values())
+    return list(result) if isinstance(result, Verdict) else [result]
+
+
+def _agree(whole: Array, one: Array, row: slice) -> bool:
+    part = whole if len(whole) == 1 else whole[row]
+    return part.shape == one.shape and np.allclose(part, one, rtol=1e-6, atol=1e-9)
+
+
+def _read_only(argument: Any, but_the_episode: bool = False) -> Any:
+    """A view through which a task cannot change the simulation, as `x /= norm` would."""
+    if isinstance(argument, np.ndarray):
+        view = argument.view()
+        view.flags.writeable = False
+        return view
+    if isinstance(argument, State):
+        return State(_read_only(argument.values), argument.layout)
+    if isinstance(argument, Physics):
+        names = _PHYSICS if but_the_episode else (*_PHYSICS, "episode")
+        return replace(argument, **{name: _read_only(getattr(argument, name)) for name in names})
+    return argument
 
 
 def _array(what: str, value: Any, *shapes: tuple[int, ...], dtype: type = float) -> Array:

@@ -30,12 +30,18 @@ def task_name(task: str | type) -> str:
     return task if isinstance(task, str) else f"{task.__module__}:{task.__qualname__}"
 
 
-def argument_names(task: type[Task]) -> list[str]:
-    """The settings that only this task takes."""
-    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
-    return [name for name, one in inspect.signature(task).parameters.items() if one.kind in named][
-        2:
-    ]
+def own_settings(task: type[Task]) -> dict[str, Any]:
+    """The settings that only this task takes, each with its default or None."""
+    found: dict[str, Any] = {}
+    for kind in task.__mro__[: task.__mro__.index(Task)]:
+        parameters = list(inspect.signature(kind).parameters.values())
+        for one in parameters[2:]:
+            if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY):
+                found.setdefault(one.name, None if one.default is one.empty else one.default)
+        # Only `**settings` passes them on to a base class.
+        if all(one.kind != one.VAR_KEYWORD for one in parameters):
+            break
+    return found
 
 
 def is_ours(task: type[Task]) -> bool:

@@ -119,6 +119,9 @@ class Draws:
     def __len__(self) -> int:
         return len(self._keys)
 
+    def __getitem__(self, rows: slice) -> "Draws":
+        return Draws(self._keys[rows])
+
     def uniform(self, size: int) -> Array:
         """(N, size), between 0 and 1."""
         return streams.uniform(self._keys, self._next_purpose(), size)

@@ -177,6 +177,8 @@ def test_a_function_may_sample_from_generators_of_its_own():
 
     many, one = rollout(SETUP, policy, 0, 3), rollout(SETUP, policy, 0, 1, first=2)
     np.testing.assert_array_equal(many.frames[many.episode == 2], one.frames)
+    assert many.rewards[2].sum() == pytest.approx(one.rewards.sum())
+    assert not many.rewards[~many.live].any()
     noise = many.commands[many.live] - core.expert(many.frames)
     assert noise.std() == pytest.approx(np.hypot(0.02, 0.02 / np.sqrt(3)), rel=0.2)
 
@@ -285,3 +287,17 @@ def test_a_saved_policy_with_history_is_the_same_in_a_plain_loop(command, result
     command("evaluate --episodes 8 --out b", Path("a", row["policy"]))
     for name in ("history", "val_loss", "steps_lost", "pull_back"):
         assert results("b")[0][name] == row[name]
+
+
+def test_a_model_in_memory_gets_its_statistics_and_a_forecast(make_sb3):
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    env = VecNormalize(make_sb3("gaingym/Slalom-v0", 2, 0, posts=1))
+    model = PPO("MlpPolicy", env, n_steps=32, seed=0, device="cpu").learn(64)
+    wanted = plain_loop(
+        lambda _: lambda o: model.predict(env.normalize_obs(o), deterministic=True)[0], 2, 0
+    )
+    found = rollout(SETUP, model, 0, 2).frames
+    np.testing.assert_allclose(found, np.vstack([frames[:-1] for frames, _ in wanted]), atol=1e-4)
+    assert "memory" not in forecast(SETUP, model).reason

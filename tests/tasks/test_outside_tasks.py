@@ -91,6 +91,9 @@ def test_the_manuals_task_has_no_expert_and_is_still_measured_and_learned(comman
         command("evaluate --episodes 10 --out c", Path("b", results("b")[0]["policy"])).status == 0
     )
     assert results("c")[0]["success"] == results("b")[0]["success"]
+    Path("touch.py").write_text(TOUCH.replace("to_goal", "offset"))
+    assert "learned the features" in command("evaluate", Path("b", results("b")[0]["policy"])).err
+    assert "is a setting of training" in command("evaluate touch:steer --set history=2").err
     assert "has no expert" in command("compare --learners expert", task).err
     assert "has no expert" in command("compare", task, flags, "--out e").err
 
@@ -165,6 +168,40 @@ def broken(**methods):
     return type("Mine", (Drop,), methods)
 
 
+def keeping(self, draws):
+    self.goal = draws.uniform(3)
+    return Drop.start(self, draws)
+
+
+def test_a_forgotten_axis_is_caught_in_any_batch(make_sb3):
+    def judge(self, before, after):
+        return Verdict(after.count, failure=np.full(len(after), after.height.min() < 0))
+
+    env = make_sb3("gaingym/Task-v0", 8, 0, task=broken(judge=judge))
+    env.reset()
+    with pytest.raises(InputError, match="in a batch than alone"):  # noqa: PT012
+        for _ in range(40):
+            env.step(np.zeros((8, 2)))
+
+
+def test_a_tasks_settings_keep_their_type_and_their_files_count(command, results):
+    Path("filed.py").write_text(
+        TOUCH + "class Filed(Touch):\n"
+        "    def __init__(self, arm, dt, path='r.txt', easy=True, most=np.inf, **more):\n"
+        "        super().__init__(arm, dt, **more)\n"
+        "        self.radius += easy * float(open(path).read())\n"
+        "def train(job):\n    return lambda obs: 0 * obs[:, :2]\n"
+        "class Lagged(Touch):\n    def __init__(self, arm, dt, lag=0): ...\n"
+    )
+    flags = "compare --task filed:Filed --learners filed:train --episodes 2 --seeds 1 --gust 0"
+    for content, more, success in (("9", "", "1"), ("0", "", "0"), ("9", "easy=False", "0")):
+        Path("r.txt").write_text(content)
+        assert command(flags, "--out a --overwrite --set radius=0.01", more).status == 0
+        assert (results("a")[0]["success"], results("a")[0]["most"]) == (success, "inf")
+    assert "cannot be 'no'" in command(flags, "--set easy=no").err
+    assert "'lag', and so has gaingym" in command(flags, "--task filed:Lagged").err
+
+
 def remembering(self, before, after):
     self.calls = getattr(self, "calls", 0) + 1
     return Verdict(after.count + self.calls)
@@ -213,7 +250,11 @@ def remembering(self, before, after):
             broken(judge=lambda self, a, b: Verdict(b.height - b.height.mean())),
             "in a batch than alone",
         ),
-        (broken(judge=remembering), "Mine remembers an earlier episode"),
+        (broken(judge=remembering), "in a batch than alone"),
+        (broken(start=keeping), "Mine.start keeps 'goal' on the task"),
+        (broken(judge=lambda self, a, b: np.negative(b.q, out=b.q)), "Mine.judge .* read-only"),
+        (broken(hidden="count"), "must be a tuple"),
+        (broken(__init__=lambda self, arm, dt, delay=1: None), "'delay', and so has gaingym"),
     ],
 )
 def test_a_broken_contract_names_the_method_and_what_it_returned(task, said):

@@ -34,8 +34,8 @@ def start(setup: Setup, source: Episodes) -> Core:
         or not np.allclose(observed[:, :width], first[:, :width], atol=1e-5)
     ):
         raise InputError(
-            "The episodes' first frames cannot be reproduced: the arm is another, or their "
-            "goals are unknown because `gaingym record` did not make them."
+            "The episodes' first frames cannot be reproduced: the arm or the task has changed, or "
+            "their goals are unknown because `gaingym record` did not make them."
         )
     return core
 
