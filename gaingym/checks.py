@@ -60,7 +60,7 @@ def finite(name: str, value: Any) -> Array:
         array = np.asarray(value, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be numbers, got {value!r}.") from None
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) != array.size:  # quicker than `all` on a few
         shown = value if array.size <= 16 else "an array that holds one"
         raise InputError(f"{name} must be finite, with no NaN or infinity, got {shown}.")
     return array

@@ -28,6 +28,8 @@ from gaingym.tasks.loading import find_task, is_ours, make_task
 from gaingym.tasks.state import joint_columns, lay_out
 
 MOST_SIMULATIONS = 200_000
+# As arrays, which NumPy takes faster than Python's numbers.
+_LOWEST, _HIGHEST, _ONE = np.array(-1.0), np.array(1.0), np.array(1)
 
 
 class Outcome(NamedTuple):
@@ -92,10 +94,13 @@ class Core:
         self.executed = np.zeros((size, arm.n))
         self._ended = np.zeros(size, dtype=bool)
         self._won = np.zeros(size, dtype=bool)
+        self._some_over = False  # whether any simulation may be past its ending
         layout, width = lay_out(self.task.start(Draws(self.keys[:1])).episode)
         self._episode = State(np.zeros((size, width)), layout)
         self._place(self.draw(0, 0, size), self._all)
-        self.observer = Observer(self.task, settings, self._physics())
+        # Live views, made once.
+        self._physics = self._physics_of(slice(None))
+        self.observer = Observer(self.task, settings, self._physics)
         self.observe()
 
     def _horizon(self) -> int:
@@ -197,7 +202,7 @@ class Core:
 
     def to_command(self, action: Array) -> Array:
         """Actions (N, n), clipped to [-1, 1], as physical commands."""
-        return self.centre + self.half_range * np.minimum(np.maximum(action, -1.0), 1.0)
+        return self.centre + self.half_range * np.minimum(np.maximum(action, _LOWEST), _HIGHEST)
 
     def to_action(self, command: Array) -> Array:
         """Physical commands (N, n) as actions. One out of range gives an action beyond 1."""
@@ -265,9 +270,10 @@ class Core:
                 drawn[:, : self.arm.n] = per_joint(name, given, self.arm.n, len(rows))
         self._place(starts, rows)
         if len(rows) == self.num_envs:
+            self._some_over = False
             return self.observe()
         values, sim = self.state.values.copy(), self.sim
-        values[rows] = self.observer.read(self._physics(rows), sim.kp[rows], sim.kd[rows]).values
+        values[rows] = self.observer.read(self._physics_of(rows), sim.kp[rows], sim.kd[rows]).values
         return self._show(State(values, self.state.layout))
 
     def _place(self, starts: Starts, rows: Array) -> None:
@@ -282,16 +288,18 @@ class Core:
         self.hold.reset(rows, self.mode.target_at_rest(starts.qpos[:, :n], starts.qvel[:, :n]))
         self.sim.reset(rows, starts.qpos, starts.qvel)
 
-    def _physics(self, rows: Array | None = None) -> Physics:
+    def _physics_of(self, rows: Array | slice) -> Physics:
         sim = self.sim
         parts = sim.qpos, sim.qvel, sim.tip, self.steps, self._episode
-        return Physics(
-            sim.model, self.arm.n, *(parts if rows is None else [p[rows] for p in parts])
-        )
+        return Physics(sim.model, self.arm.n, *(part[rows] for part in parts))  # type: ignore[arg-type]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._physics = self._physics_of(slice(None))
 
     def observe(self) -> Array:
         """Read `state` and `obs` afresh from the physics."""
-        return self._show(self.observer.read(self._physics(), self.sim.kp, self.sim.kd))
+        return self._show(self.observer.read(self._physics, self.sim.kp, self.sim.kd))
 
     def _show(self, state: State) -> Array:
         self.state, self.obs = state, self.observer.observe(state, self.keys, self.steps)
@@ -310,30 +318,32 @@ class Core:
             noise, torque, force = combine(self.disturbances, sim.kd, self.keys, self.steps)
             commands = commands if noise is None else commands + noise
         self.executed = commands
-        target = self.mode.to_target(commands, sim.qpos[:, : self.arm.n])
+        target = self.mode.to_target(commands, self._physics.q)
         sim.step(*self.hold.send(target), torque, force, active)
-        self.steps += 1
+        self.steps += _ONE
         for shove in self.disturbances:
             if shove.kind == "shove":
                 due = (self.steps == shove.step) & (True if active is None else active)
                 sim.displace(np.flatnonzero(due), shove.std)
-        physics = self._physics()
-        self.task.update(physics)
-        self._show(self.observer.read(physics, sim.kp, sim.kd))
-
+        self.task.update(self._physics)
+        self.observe()
         reward, success, failure = self.task.judge(before, self.state)
-        late, going = self.steps >= self.horizon, ~self._ended & (self.steps <= self.horizon)
-        self._ended |= (success | failure) & going
+        ended, late = success | failure, self.steps >= self.horizon
         if self.task.succeeds_by_lasting:
             success = success | ((self.steps >= self.task.steps) & ~failure)
+        over = np.count_nonzero(ended) or np.count_nonzero(late)
+        if not (over or self._some_over or freezes):
+            return Outcome(reward, ended, late, ended.copy())
+        going = ~self._ended & (self.steps <= self.horizon)
+        reward, ended = reward * going, self._ended | (ended & going)
+        self._ended[:] = ended
         self._won |= success & going
+        self._some_over = True
         if not freezes:
-            return Outcome(
-                reward * going, self._ended.copy(), late & ~self._ended, self._won.copy()
-            )
-        sim.qvel[self._ended] = 0.0
+            return Outcome(reward, ended, late & ~ended, self._won.copy())
+        sim.qvel[ended] = 0.0
         self.observe()
-        return Outcome(reward * going, np.zeros_like(late), late, self._won.copy())
+        return Outcome(reward, np.zeros_like(late), late, self._won.copy())
 
 
 def cores() -> int:

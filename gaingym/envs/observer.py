@@ -39,10 +39,11 @@ class Observer:
         seen = ["q", "qd", *self.features, *["gains"] * self._gains]
         self.width = lay_out({name: blocks[name] for name in seen})[1]
         self.layout, self._whole = lay_out({name: blocks[name] for name in (*seen, *unseen)})
+        self._index = {name: np.s_[:, columns] for name, columns in self.layout.items()}
 
     def _blocks(self, physics: Physics, kp: Array, kd: Array) -> dict[str, Array]:
         blocks = {"q": physics.q, "qd": physics.qd, "tip": physics.tip, "step": physics.step}
-        blocks.update(self._task.observe(physics))
+        blocks |= self._task.observe(physics)
         if self._gains:
             blocks["gains"] = np.log1p(np.hstack([kp, kd]))
         return blocks
@@ -52,7 +53,7 @@ class Observer:
         blocks, values = self._blocks(physics, kp, kd), np.empty((len(physics.step), self._whole))
         try:
             for name, block in blocks.items():
-                values[:, self.layout[name]] = block
+                values[self._index[name]] = block
             whole = len(blocks) == len(self.layout)
         except (KeyError, ValueError):
             whole = False
@@ -72,9 +73,10 @@ class Observer:
     def state_of(self, obs: Array, with_tip: bool) -> State:
         """As much of the state as observations (N, d) hold, which the arm's `tip` follows from."""
         obs = obs[:, : self.width]
+        names = ["q", "qd", *self.features]
         if with_tip and self.layout["tip"] == slice(self.width, self.width + 3):
-            obs = np.hstack([obs, self._task.arm.tips(obs[:, : self._n])])
-        return State(obs, self.layout)
+            obs, names = np.hstack([obs, self._task.arm.tips(obs[:, : self._n])]), [*names, "tip"]
+        return State(obs, {name: self.layout[name] for name in names})
 
     def present(self, obs: Array) -> Any:
         """A copy of observations (..., d), in the form that the environment gives them."""

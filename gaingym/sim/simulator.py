@@ -53,6 +53,7 @@ class Simulator:
     def _make_batch(self) -> None:
         self.batch = batch = Batch(self.model, self.size, self._threads)
         self.qpos, self.qvel, self._ctrl = (batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
+        self._warning = batch.warning
         self.tip = batch.bind("site_xpos")[:, self.model.site(TIP).id]
         self.torque = batch.bind("qfrc_applied")[:, : self.arm.n]
         self.force = batch.bind("xfrc_applied")[:, self.arm.tip_body, :3]
@@ -128,7 +129,7 @@ class Simulator:
                 if force is not None:
                     self.force[:] = force[:, piece]
                 self._advance(rows, count, substeps, last)
-        if np.count_nonzero(self.batch.warning):
+        if np.count_nonzero(self._warning):
             self._diverged()
 
     def _advance(self, rows: Array | None, count: int, substeps: int, last: bool) -> None:

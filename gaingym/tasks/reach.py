@@ -30,6 +30,10 @@ class Reach(base.Task):
             raise InputError("No joint moves this arm's tip. Name another with `tip`.")
         self.tube = TUBE * arm.reach
         self.policy_inputs = {"goal": 0.05 * arm.reach}
+        pace = SPEED * arm.reach
+        # As arrays, which NumPy takes faster than Python's numbers.
+        self._tolerance, self._most_gained = np.array(TOLERANCE * arm.reach), np.array(pace * dt)
+        self._full_reward = np.array(pace * base.REWARD_PERIOD)
         self._per_joint = np.where(arm.hinges, 1.0, np.ptp(arm.span, axis=1) / 4)
         self._goals = arm.remember("reach goals", self._reachable_goals)
 
@@ -64,10 +68,10 @@ class Reach(base.Task):
     def judge(self, before: State, after: State) -> Verdict:
         to_goal = np.array([before.to_goal.T, after.to_goal.T])
         was, now = np.sqrt(np.add.reduce(to_goal * to_goal, axis=1))
-        arrived = now < TOLERANCE * self.arm.reach
-        pace = SPEED * self.arm.reach
-        reward = np.minimum(was - now, pace * self.dt) / (pace * base.REWARD_PERIOD)
-        reward[arrived] += base.SUCCESS_BONUS
+        arrived = now < self._tolerance
+        reward = np.minimum(was - now, self._most_gained) / self._full_reward
+        if np.count_nonzero(arrived):
+            reward[arrived] += base.SUCCESS_BONUS
         return Verdict(reward, arrived)
 
     def off_path(self, runs: State) -> Array:

@@ -41,7 +41,7 @@ class Slalom(base.Task):
         super().__init__(arm, dt)
         self.posts = whole("posts", posts, 1, MOST_POSTS)
         self.post_x = FIRST_POST + SPACING * np.arange(self.posts)
-        self._sides = np.sign(path_y(self.post_x, self.posts) - CENTRE_Y)[:, None]
+        self._sides = np.sign(path_y(self.post_x, self.posts) - CENTRE_Y)
         self.end_x = float(self.post_x[-1] + 0.1)
         self.steps = math.floor(1.6 * (self.end_x - START_X) / (SPEED * dt) + 1e-9) + 1
         self.policy_inputs = {}
@@ -74,9 +74,9 @@ class Slalom(base.Task):
         gaps = (to_x - along * dx) ** 2 + (to_y - along * dy) ** 2
         touched = gaps.min(axis=0) < (POST_RADIUS + CUP_RADIUS) ** 2
         # Going back past a post counts too, so no way round the course is left open.
-        passed = (to_x > 0) != (to_x > dx)
-        beside = (to_x * dy - to_y * dx) * dx * self._sides
-        wrong_side = (passed & (beside < 0)).any(axis=0)
+        post, row = np.nonzero((to_x > 0) != (to_x > dx))
+        beside = (to_x[post, row] * dy[row] - to_y[row] * dx[row]) * dx[row] * self._sides[post]
+        wrong_side = np.bincount(row[beside < 0], minlength=len(x)) > 0
         # With no table and an endless mat, an arm that is flung about would count as a success.
         failed = touched | wrong_side | (np.abs(z) > MOST_LIFT)
         arrived = (x > self.end_x - MAT_DEPTH) & (np.abs(y - CENTRE_Y) < MAT_REACH) & ~failed

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import mujoco
@@ -9,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaingym.checks import Array
-from gaingym.errors import InputError
 from gaingym.sim import streams
 
 Layout = Mapping[str, int | slice]
@@ -43,13 +43,9 @@ class State:
     def __getattr__(self, name: str) -> Array:
         if name not in self.layout:
             raise AttributeError(f"There is no {name!r} here, only {', '.join(self.layout)}.")
-        columns = self.layout[name]
-        if getattr(columns, "start", columns) >= self.values.shape[-1]:
-            raise InputError(
-                f"The task reads {name!r}, which an observation does not hold. So its expert can "
-                "label only the environment's current observation."
-            )
-        return self.values[..., columns]
+        # A lookup that ends up here is slow, so from now on the name is a property.
+        setattr(State, name, property(partial(_columns, name)))
+        return _columns(name, self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         getattr(self, name)[...] = value
@@ -64,6 +60,13 @@ class State:
         return State, (self.values, self.layout)
 
 
+def _columns(name: str, state: State) -> Array:
+    try:
+        return state.values[..., state.layout[name]]
+    except KeyError:
+        raise AttributeError(name) from None
+
+
 _set_values, _set_layout = vars(State)["values"].__set__, vars(State)["layout"].__set__
 
 
@@ -72,6 +75,7 @@ class Physics:
     """N simulations, as a task's `observe` reads them.
 
     Attributes:
+        q, qd: the arm's joint positions and velocities, (N, n).
         qpos, qvel: of the whole scene, the arm's n joints first.
         tip: in world metres, (N, 3).
         step: control steps since the episode's start, (N,).
@@ -85,16 +89,11 @@ class Physics:
     tip: Array
     step: Array
     episode: State
+    q: Array = field(init=False)
+    qd: Array = field(init=False)
 
-    @property
-    def q(self) -> Array:
-        """The arm's joint positions, (N, n)."""
-        return self.qpos[:, : self.n]
-
-    @property
-    def qd(self) -> Array:
-        """The arm's joint velocities, (N, n)."""
-        return self.qvel[:, : self.n]
+    def __post_init__(self) -> None:
+        self.q, self.qd = self.qpos[:, : self.n], self.qvel[:, : self.n]
 
     def joint(self, name: str) -> tuple[Array, Array]:
         """The position and velocity of a joint that the task added, each (N, its size)."""
