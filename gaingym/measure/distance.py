@@ -1,6 +1,6 @@
 """Distance from the data, and the per-episode sums from which the other measures follow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from gaingym.measure.intervals import Estimate, ratio
 EDGES = (0.5, 1.0, 1.5, 2.0)
 CAP = 3.0
 BINS = ("under 0.5", "0.5 to 1", "1 to 1.5", "1.5 to 2", "2 or more")
+_BLOCKS, _SMALLEST_BLOCK = 64, 512
 
 
 def distance(frames: Array, data: Array, bandwidth: ArrayLike) -> Array:
@@ -20,9 +21,67 @@ def distance(frames: Array, data: Array, bandwidth: ArrayLike) -> Array:
 
     `bandwidth` is one number or one a column.
     """
+    return Nearest(data / bandwidth).distances(frames / bandwidth)
+
+
+class Nearest:
+    """An exact search of `data` (D, k), in bandwidths, that stays quick where the arm rests."""
+
+    def __init__(self, data: Array) -> None:
+        data = data[distinct(data)]
+        # Points stored in the tree's order halve the time in seven dimensions.
+        self._data = data[_tree(data, 16).indices]
+        self._tree = _tree(self._data)
+
+    def to(self, frame: Array) -> Array:
+        """The point of the data (k,) nearest to `frame` (k,)."""
+        return self._data[self._tree.query(frame)[1]]
+
+    def distances(
+        self, frames: Array, workers: int = 1, progress: Callable[[int], object] = lambda _: None
+    ) -> Array:
+        """From each of `frames` (M, k), capped at 3. `progress` is told how many are done."""
+        order, d = _tree(frames, 16).indices, np.empty(len(frames))
+        size = max(_SMALLEST_BLOCK, len(self._data) // _BLOCKS)
+        for done in range(0, len(frames), size):
+            progress(done)
+            rows = order[done : done + size]
+            block = frames[rows]
+            d[rows] = self._for(block).query(block, distance_upper_bound=CAP, workers=workers)[0]
+        return np.minimum(d, CAP)
+
+    def _for(self, block: Array) -> cKDTree:
+        """A tree that holds the nearest point to each frame of `block` (M, k).
+
+        Seen from outside, the points of a noisy rest are all about as far, and a tree visits most
+        of them. If the frames rest too, only the side that faces them can be nearest.
+        """
+        centre = block.mean(axis=0)
+        radius = np.linalg.norm(block - centre, axis=1).max()
+        gap, row = self._tree.query(centre, distance_upper_bound=CAP)
+        if not radius < 2 * gap < np.inf:
+            return self._tree
+        # A point at y from the centre's nearest is nearer to a frame at f only if y² ≤ 2 y·f.
+        y = self._data - self._data[row]
+        squared = np.einsum("ij,ij->i", y, y)
+        most = y @ (centre - self._data[row]) + (radius + 1e-9) * np.sqrt(squared)
+        facing = squared <= 2 * most
+        return _tree(self._data[facing]) if facing.sum() <= 8 * len(block) else self._tree
+
+
+def distinct(points: Array) -> Array:
+    """The rows of `points` (M, k) without later copies, among which a tree searches one by one."""
+    # Copies are adjacent once sorted by any one mixture of the columns.
+    mixture = np.einsum("ij,j->i", points, np.exp(np.sin(1 + np.arange(points.shape[1]))))
+    order = np.argsort(mixture, kind="stable")
+    ties = np.flatnonzero(np.diff(mixture[order]) == 0)
+    earlier, later = order[ties], order[ties + 1]
+    return np.delete(np.arange(len(points)), later[(points[earlier] == points[later]).all(axis=1)])
+
+
+def _tree(points: Array, leafsize: int = 64) -> cKDTree:
     # Sliding midpoints suit data that lie along thin curves.
-    tree = cKDTree(data / bandwidth, balanced_tree=False, compact_nodes=True)
-    return np.minimum(tree.query(frames / bandwidth, distance_upper_bound=CAP)[0], CAP)
+    return cKDTree(points, leafsize=leafsize, balanced_tree=False)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from gaingym.analysis.diagnose.coverage import ENOUGH, FEW
-from gaingym.analysis.diagnose.diagnosis import Diagnosis, Rollouts
+from gaingym.analysis.diagnose.diagnosis import Diagnosis, Rollouts, with_joints
 from gaingym.data.columns import printable
 from gaingym.data.episodes import Episodes
 from gaingym.measure.intervals import Estimate
@@ -65,6 +65,7 @@ def write(out: Path, result: Diagnosis, demos: Episodes, rollouts: Episodes | No
     pictures = []
     with styled():
         if result.rollouts is not None and rollouts is not None:
+            rollouts = with_joints(rollouts, demos.metadata.joint_names)
             pictures.append(_departures(result.rollouts, result.distances, demos, rollouts))
         if result.demos.displaced_by_stretch:
             pictures.append(_stretches(result.demos.displaced_by_stretch))

@@ -12,6 +12,7 @@ from gaingym.analysis.diagnose.diagnosis import diagnose
 from gaingym.data import Episode, Episodes, Metadata
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
+from gaingym.measure.distance import distance, distinct
 from gaingym.measure.recording import record
 
 
@@ -26,6 +27,17 @@ def wander(keep, noise, episodes=30):
     """y[t + 1] = keep × y[t] + noise."""
     kicks = np.random.default_rng(0).normal(0, noise, (episodes, 200))
     return lfilter([1], [1, -keep], kicks, axis=1)
+
+
+def bends(progress, joints=2):
+    """Poses (frames, joints) along a winding path, in bandwidths."""
+    waves = [12 * np.cos((11 - joint) * progress + joint) for joint in range(1, joints)]
+    return np.column_stack([60 * progress, *waves])
+
+
+def named(paths, names=None):
+    names = names or [f"q_{joint}" for joint in range(paths[0].shape[1])]
+    return Episodes([Episode(positions=path) for path in paths], Metadata(joint_names=names))
 
 
 LINE = along_a_line(np.zeros((5, 200)))
@@ -70,6 +82,73 @@ def test_what_only_looks_like_recovery_does_not_pass(sideways, verdicts):
     assert diagnose(along_a_line(sideways), bandwidth=0.02).demos.verdict in verdicts
 
 
+@pytest.mark.parametrize(
+    ("joints", "frames", "noise"), [(2, 150, 0), (2, 150, 0.3), (2, 40, 0), (6, 150, 0.1)]
+)
+def test_shifted_copies_of_a_winding_path_have_no_correction(joints, frames, noise):
+    rng, paths = np.random.default_rng(0), []
+    for pace in rng.uniform(0.8, 1.25, 16):
+        path = bends(np.linspace(0, 1, int(frames * pace)) ** pace, joints)
+        paths.append(rng.normal(path + rng.normal(0, 2 / joints, joints), noise))
+    demos = diagnose(named(paths), bandwidth=1).demos
+    assert demos.displaced.value > 0.25
+    assert demos.correction.low <= 0 <= demos.correction.high + 1e-12
+    assert demos.correction.value == pytest.approx(0, abs=1e-3)
+    assert demos.verdict == "lacks"
+
+
+def test_concentric_arcs_that_start_at_different_places_have_no_correction():
+    rng = np.random.default_rng(0)
+    angles = np.linspace(rng.uniform(0, 0.4, 16), 4, 90).T
+    paths = [rng.normal(12) * np.column_stack([np.cos(a), np.sin(a)]) for a in angles]
+    demos = diagnose(named(paths), bandwidth=1).demos
+    assert demos.correction.value == pytest.approx(0, abs=1e-3)
+    assert demos.verdict == "lacks"
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.2])
+def test_a_known_return_to_a_winding_path_is_measured_through_noise(rate):
+    rng = np.random.default_rng(0)
+    kicks = rng.normal(0, 0.6 * np.sqrt(2 * rate), (20, 300, 3))
+    offsets = lfilter([1], [1, rate - 1], kicks, axis=1)[:, 100:]
+    paths = rng.normal(bends(np.linspace(0, 1, 200), 3) + offsets, 0.1)
+    demos = diagnose(named(paths), bandwidth=1).demos
+    assert demos.correction.low < rate < demos.correction.high < 1.4 * rate
+    assert demos.verdict == "holds"
+
+
+@pytest.mark.parametrize(("noise", "tick"), [(0, 0), (0.01, 0), (0.01, 0.02)])
+@pytest.mark.parametrize("apart", [0, 0.04, 0.5])
+def test_distances_are_exact_where_half_the_frames_rest(noise, tick, apart):
+    rng, path = np.random.default_rng(0), bends(np.linspace(0, 1, 1200), 4)
+    data, frames = (
+        rng.normal(np.vstack([0 * path + path[0] - gap, path]), noise) for gap in (0, apart)
+    )
+    if tick:
+        data, frames = (tick * np.round(x / tick) for x in (data, frames))
+    assert len(distinct(data)) == len(np.unique(data, axis=0))
+    d = distance(frames, data, 1.0)
+    np.testing.assert_allclose(d, cdist(frames, data).min(axis=1), atol=1e-12)
+    assert (diagnose(named([data]), named([frames]), bandwidth=1).distances[0] == d).all()
+
+
+def test_joints_pair_by_name():
+    rng, path = np.random.default_rng(0), bends(np.linspace(0, 1, 50), 3)
+    demos, runs = named([path], ["pan", "lift", "elbow"]), rng.normal(path, 0.5, (5, 50, 3))
+
+    def measured(columns, names):
+        result = diagnose(demos, named(runs[..., columns], names), bandwidth=[1, 2, 0.5]).rollouts
+        return result.pull_back, [(d.step, d.position, d.joint[:3]) for d in result.departures]
+
+    expected = measured([0, 1, 2], ["pan", "lift", "elbow"])
+    assert measured([2, 0, 1], ["elbow.pos", "pan.pos", "lift.pos"]) == expected
+    assert measured([1, 1, 0, 2], ["gripper", "lift", "pan", "elbow"]) == expected
+    assert measured([0, 1, 2], None)[0] == expected[0]
+    for columns, names in (([0, 1, 2], ["pan", "lift", "wrist"]), ([0, 1], None)):
+        with pytest.raises(InputError, match="the rollouts'"):
+            measured(columns, names)
+
+
 def test_demonstrations_to_different_goals_get_no_verdict():
     demos = diagnose(record(Setup("reach", {"gust": 3}), 30)).demos
     assert demos.verdict is None
@@ -103,5 +182,5 @@ def test_what_cannot_be_measured_is_null_with_a_reason():
 
 def test_mismatched_recordings_are_caught():
     with pytest.raises(InputError, match="joints"):
-        diagnose(LINE, replace(LINE, metadata=Metadata(joint_names=("y", "x"))))
+        diagnose(LINE, replace(LINE, metadata=Metadata(joint_names=("y", "z"))))
     assert "units" in diagnose(LINE, along_a_line(np.ones((5, 200)), 57.3)).notes[0]

@@ -7,13 +7,11 @@ points. So being early or late on the usual path is no displacement.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import cKDTree
 
-from gaingym.measure.distance import CAP, EDGES
+from gaingym.analysis.diagnose.correction import DISPLACED, correction
+from gaingym.analysis.diagnose.paths import Path, dot, evenly, mean_offsets
 from gaingym.measure.intervals import Estimate, ratio
-from gaingym.measure.pull_back import FEWEST_EPISODES, FEWEST_STEPS
 
-DISPLACED = EDGES[0]  # bandwidths
 STRETCHES = 5
 FEW, ENOUGH = 0.05, 0.25  # shares of displaced frames
 _ONE_ROUTE = 0.75  # of the other demonstrations pass near the usual frame
@@ -32,29 +30,32 @@ class Coverage:
     displaced_by_stretch: list[Estimate]
     """The same in each fifth of an episode."""
     correction: Estimate
-    """The share of its displacement that a displaced frame loses in the next step."""
+    """The share of its displacement that a displaced frame regains in a step."""
 
 
 def coverage(demos: list[np.ndarray]) -> Coverage:
     """Judge demonstrations, each (frames, k) in bandwidths. Large sets are sampled evenly."""
     demos = [demo for demo in demos if len(demo) >= STRETCHES + 2]
-    demos = [demos[index] for index in _evenly(len(demos), _MOST_EPISODES)]
+    demos = [demos[index] for index in evenly(len(demos), _MOST_EPISODES)]
     if len(demos) < _FEWEST_DEMOS:
         return _unknown(
             f"it takes {_FEWEST_DEMOS} demonstrations of {STRETCHES + 2} frames or more"
         )
     if demos[0].shape[1] == 1:
         return _unknown("one joint alone cannot be to the side of a path")
-    rows = [1 + _evenly(len(demo) - 2, _MOST_FRAMES // len(demos)) for demo in demos]
+    rows = [1 + evenly(len(demo) - 2, _MOST_FRAMES // len(demos)) for demo in demos]
     episode = np.repeat(np.arange(len(demos)), [len(row) for row in rows])
     stretch = np.concatenate(
         [row * STRETCHES // len(demo) for row, demo in zip(rows, demos, strict=True)]
     )
-    # Each sampled frame between the one before it and the one after: (3, frames, k).
-    frames = np.hstack(
-        [demo[np.add.outer([-1, 0, 1], row)] for row, demo in zip(rows, demos, strict=True)]
+    earlier, frames = (
+        np.concatenate([demo[row - back] for row, demo in zip(rows, demos, strict=True)])
+        for back in (1, 0)
     )
-    (before, now, after), neighbours = _displacements(frames, episode, demos)
+    paths = [Path(demo) for demo in demos]
+    others = episode != np.arange(len(demos))[:, None]
+    nearby, beside = np.stack([path.passes(earlier) for path in paths], axis=1) & others
+    neighbours = nearby.sum(axis=0)
     near = neighbours > 0
     if near.mean() < 0.5:
         return _unknown(
@@ -68,20 +69,14 @@ def coverage(demos: list[np.ndarray]) -> Coverage:
     def share(among: np.ndarray) -> Estimate:
         return ratio(sums(among & away), sums(among), (0, 1), int(among.sum()))
 
-    # Choosing and projecting by the frame before keeps sensor noise from passing for a return,
-    # and pairing two frames keeps it from passing for a displacement.
-    away = near & ((before * now).sum(axis=1) >= DISPLACED**2)
-    chosen = near & ((before * before).sum(axis=1) >= DISPLACED**2)
-    count = int(chosen.sum())
-    if count < FEWEST_STEPS or len(set(episode[chosen])) < FEWEST_EPISODES:
-        correction = Estimate(count=count, reason=f"only {count} frames are displaced")
-    else:
-        returned, held = (chosen * (before * x).sum(axis=1) for x in (now - after, now))
-        correction = ratio(sums(returned), sums(held), count=count)
+    # Pairing two frames keeps sensor noise from passing for a displacement.
+    before, now = (mean_offsets(points, paths, nearby)[0] for points in (earlier, frames))
+    away = near & (dot(before, now) >= DISPLACED**2)
+    regained = correction(demos, paths, episode, np.concatenate(rows), beside)
     stretches = [share(near & (stretch == index)) for index in range(STRETCHES)]
     one_route = bool(np.median(neighbours) >= _ONE_ROUTE * (len(demos) - 1))
-    verdict, explanation = _judge(stretches, correction, [len(demo) for demo in demos], one_route)
-    return Coverage(verdict, explanation, share(near), stretches, correction)
+    verdict, explanation = _judge(stretches, regained, [len(demo) for demo in demos], one_route)
+    return Coverage(verdict, explanation, share(near), stretches, regained)
 
 
 def _judge(
@@ -116,34 +111,3 @@ def _judge(
 def _unknown(reason: str) -> Coverage:
     missing = Estimate(reason=reason)
     return Coverage(None, f"No verdict: {reason}.", missing, [], missing)
-
-
-def _evenly(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
-def _displacements(
-    frames: np.ndarray, episode: np.ndarray, demos: list[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Mean offsets (3, M, k) from the other demonstrations nearby, and how many there are, (M,)."""
-    total, neighbours = np.zeros_like(frames), np.zeros(len(episode))
-    for index, demo in enumerate(demos):
-        tree = cKDTree(demo, balanced_tree=False)
-        near = (episode != index) & (tree.query(frames[0], distance_upper_bound=CAP)[0] < CAP)
-        points = frames[:, near].reshape(-1, demo.shape[1])
-        offsets = _from_path(points, demo, tree.query(points)[1])
-        total[:, near] += offsets.reshape(3, -1, demo.shape[1])
-        neighbours += near
-    return total / np.maximum(neighbours, 1)[:, None], neighbours
-
-
-def _from_path(points: np.ndarray, path: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-    """Offsets (M, k) of `points` from the two segments of `path` that meet at frame `nearest`."""
-    options = []
-    for side in (-1, 1):
-        way = path[np.clip(nearest + side, 0, len(path) - 1)] - path[nearest]
-        offset = points - path[nearest]
-        along = (offset * way).sum(axis=1) / np.maximum((way * way).sum(axis=1), 1e-18)
-        options.append(offset - along.clip(0, 1)[:, None] * way)
-    first, second = options
-    return np.where(((first**2).sum(axis=1) < (second**2).sum(axis=1))[:, None], first, second)

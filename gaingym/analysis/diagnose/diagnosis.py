@@ -9,14 +9,24 @@ from scipy.spatial import cKDTree
 
 from gaingym.analysis.diagnose.coverage import Coverage, coverage
 from gaingym.checks import per_joint
-from gaingym.data.episodes import Episodes
+from gaingym.data.episodes import Episode, Episodes, Metadata
+from gaingym.data.joints import pair
 from gaingym.errors import InputError
-from gaingym.measure.distance import BINS, CAP, beyond_one_bandwidth, share, tally
+from gaingym.measure.distance import (
+    BINS,
+    CAP,
+    Nearest,
+    beyond_one_bandwidth,
+    distinct,
+    share,
+    tally,
+)
 from gaingym.measure.intervals import Estimate, rate
 from gaingym.measure.pull_back import pull_back
 
 _SHARE_OF_SPREAD = 0.04  # about the slalom's own bandwidth, on its demonstrations
-_FOLDS, _PROBES, _BLOCK = 4, 1000, 200_000
+_FOLDS, _PROBES = 4, 1000
+_REPORT_EVERY = 200_000  # frames
 
 
 @dataclass(frozen=True)
@@ -73,7 +83,7 @@ def diagnose(
     bandwidth: float | Sequence[float] | None = None,
     progress: Callable[[str], object] = lambda _: None,
 ) -> Diagnosis:
-    """Judge `demos`, and measure `rollouts` against them.
+    """Judge `demos`, and measure `rollouts` against them, pairing their joints by name.
 
     Args:
         bandwidth: the unit of distance, one number or one a joint. By default the task's for a
@@ -83,6 +93,7 @@ def diagnose(
     joints = len(demos.metadata.joint_names)
     notes = [f"Demonstrations: {note}" for note in demos.notes]
     if rollouts is not None:
+        rollouts = with_joints(rollouts, demos.metadata.joint_names)
         notes += [f"Rollouts: {note}" for note in rollouts.notes] + _compare(demos, rollouts)
     widths, source = dict(demos.metadata.bandwidths), "recorded"
     if any(e.observations is None for part in (demos, rollouts or ()) for e in part):
@@ -105,11 +116,40 @@ def diagnose(
     progress("Judging the demonstrations")
     result = Diagnosis([widths[j] for j in range(joints)], source, coverage(data), None, ())
     if rollouts is not None:
-        measured, distances = _measure(np.concatenate(data), rollouts, widths, progress)
+        measured, distances = _measure(Nearest(np.concatenate(data)), rollouts, widths, progress)
         result = replace(result, rollouts=measured, distances=distances)
         if np.median([run[0] for run in distances if len(run)]) >= CAP:
             notes.append("Most runs start far from the data. Check their units, zero and joints.")
     return replace(result, notes=tuple(notes))
+
+
+def with_joints(rollouts: Episodes, names: Sequence[str]) -> Episodes:
+    """The frames of `rollouts` with the joints `names`, in that order.
+
+    Joints that are only numbered pair in order. Other names that differ are an `InputError`.
+    """
+    found = rollouts.metadata.joint_names
+    mismatch = f"The demonstrations' joints are {list(names)}, the rollouts' {list(found)}."
+    try:
+        order = pair(names, found)
+    except InputError as error:
+        raise InputError(mismatch) from error
+    if order is None and len(names) != len(found):
+        raise InputError(mismatch)
+    if order is None or order == list(range(len(found))):
+        return rollouts
+    # An observation's other columns have no names to pair by, so only the positions are kept.
+    episodes = [
+        Episode(
+            positions=e.positions[:, order],
+            commands=None if e.commands is None else e.commands[:, order],
+        )
+        for e in rollouts
+    ]
+    taken, old = tuple(found[index] for index in order), rollouts.metadata
+    metadata = Metadata(joint_names=taken, control_hz=old.control_hz, task=old.task)
+    note = f"Took the joints {list(taken)}, to match the demonstrations'."
+    return Episodes(episodes, metadata, (*rollouts.notes, note))
 
 
 def _candidate_bandwidths(demos: list[np.ndarray]) -> tuple[float, float]:
@@ -124,16 +164,13 @@ def _candidate_bandwidths(demos: list[np.ndarray]) -> tuple[float, float]:
         inside, others = frames[fold == index], frames[fold != index]
         if len(others):
             probes = inside[:: len(inside) // _PROBES + 1]
-            gaps.append(cKDTree(others, balanced_tree=False).query(probes)[0])
+            gaps.append(cKDTree(others[distinct(others)], balanced_tree=False).query(probes)[0])
     spread = np.sqrt(frames.var(axis=0).sum())
     return float(_SHARE_OF_SPREAD * spread), float(2 * np.median(np.concatenate(gaps)))
 
 
 def _compare(demos: Episodes, rollouts: Episodes) -> list[str]:
     ours, theirs = demos.metadata, rollouts.metadata
-    names = ours.joint_names, theirs.joint_names
-    if len(names[0]) != len(names[1]) or (names[0] != names[1] and {*names[0]} == {*names[1]}):
-        raise InputError(f"The demonstrations' joints are {names[0]}, the rollouts' {names[1]}.")
     if ours.task and theirs.task and ours.task != theirs.task:
         raise InputError(
             f"The demonstrations are of {ours.task!r}, the rollouts of {theirs.task!r}."
@@ -153,22 +190,22 @@ def _scaled(episodes: Episodes, widths: dict[int, float]) -> list[np.ndarray]:
 
 
 def _measure(
-    data: np.ndarray,
+    nearest: Nearest,
     rollouts: Episodes,
     widths: dict[int, float],
     progress: Callable[[str], object],
 ) -> tuple[Rollouts, list[np.ndarray]]:
     runs = _scaled(rollouts, widths)
     lengths = [len(run) for run in runs]
-    # Large leaves, and points stored in the tree's order, halve the time in seven dimensions.
-    data = data[_tree_order(data)]
-    tree = cKDTree(data, leafsize=64, balanced_tree=False)
-    frames = np.concatenate(runs)
-    order, d = _tree_order(frames), np.empty(len(frames))
-    for done in range(0, len(frames), _BLOCK):
-        progress(f"Measuring distances: {done:,} of {len(frames):,} frames")
-        rows = order[done : done + _BLOCK]
-        d[rows] = tree.query(frames[rows], distance_upper_bound=CAP, workers=-1)[0].clip(max=CAP)
+    total, reported = sum(lengths), -_REPORT_EVERY
+
+    def report(done: int) -> None:
+        nonlocal reported
+        if done - reported >= _REPORT_EVERY:
+            progress(f"Measuring distances: {done:,} of {total:,} frames")
+            reported = done
+
+    d = nearest.distances(np.concatenate(runs), workers=-1, progress=report)
     tallies = [tally(d, np.repeat(np.arange(len(runs)), lengths))]
     distances = np.split(d, np.cumsum(lengths)[:-1])
     left = np.array([(run >= 1).any() for run in distances])
@@ -176,14 +213,10 @@ def _measure(
     departures = []
     for index in np.flatnonzero(left).tolist():
         step = int(np.argmax(distances[index] >= 1))
-        offset = runs[index][step] - data[tree.query(runs[index][step])[1]]
+        offset = runs[index][step] - nearest.to(runs[index][step])
         joint = names[np.abs(offset[: len(names)]).argmax()]
         position = rollouts[index].positions[step].tolist()
         departures.append(Departure(index, step, position, joint, bool(distances[index][-1] < 1)))
     bins = {name: share(tallies, index) for index, name in enumerate(BINS)}
     figures = beyond_one_bandwidth(tallies), pull_back(tallies), rate([left])
     return Rollouts(bins, *figures, departures), distances
-
-
-def _tree_order(points: np.ndarray) -> np.ndarray:
-    return cKDTree(points, balanced_tree=False).indices
