@@ -23,15 +23,18 @@ GAIN_KEYS = (*STIFFNESS_KEYS, *DAMPING_KEYS)
 class Gains:
     """Kp and Kd for `size` simulations: shared, one row each, or drawn afresh each episode.
 
-    A model with plain motors has no gains of its own, and gets critical damping at 10 rad/s.
+    A joint with a plain motor has no gains of its own, and gets critical damping at 10 rad/s.
     """
 
     def __init__(self, arm: Arm, inertia: Array, size: int, holds_position: bool = True) -> None:
         self._inertia, self._size, self._holds_position = np.diag(inertia), size, holds_position
-        kp = self._inertia * _PLAIN_MOTOR_FREQUENCY**2 if arm.kp is None else arm.kp
-        # Each is a lowest and a highest value, (2, R, n), with R = 1 or `size`.
+        kp = self._inertia * _PLAIN_MOTOR_FREQUENCY**2
+        if arm.kp is not None:
+            kp = np.where(np.isnan(arm.kp), kp, arm.kp)
+        # Each is a lowest and a highest value, (2, R, n), with R = 1 or `size`. Where Kd is NaN,
+        # it follows Kp by the damping ratio.
         self._kp = np.broadcast_to(kp, (2, 1, arm.n))
-        self._kd = None if arm.kd is None else np.broadcast_to(arm.kd, (2, 1, arm.n))
+        self._kd = np.broadcast_to(np.nan if arm.kd is None else arm.kd, (2, 1, arm.n))
         self._ratio = np.ones(arm.n)
 
     def update(
@@ -53,8 +56,9 @@ class Gains:
         if kd is not None or kd_range is not None:
             new_kd = self._bounds("kd", kd, kd_range, MOST_KD, self._holds_position)
         if damping_ratio is not None:
-            new_kd, ratio = None, self._bounds("damping_ratio", damping_ratio, None, 100, True)[0]
-        most_kd = self._kd_for(new_kp[1], ratio) if new_kd is None else new_kd[1]
+            new_kd = np.full((2, 1, len(self._inertia)), np.nan)
+            ratio = self._bounds("damping_ratio", damping_ratio, None, 100, True)[0]
+        most_kd = self._fill_kd(new_kd[1], new_kp[1], ratio)
         if not self._holds_position and (most_kd < LEAST_GAIN).any():
             raise InputError(
                 f"Velocity mode needs kd of at least {LEAST_GAIN:g}: nothing else moves the arm."
@@ -78,8 +82,8 @@ class Gains:
             raise InputError(f"{name} must be {low} and at most {most:g}, got {value!r}.")
         return bounds
 
-    def _kd_for(self, kp: Array, ratio: Array) -> Array:
-        return 2 * ratio * np.sqrt(kp * self._inertia)
+    def _fill_kd(self, kd: Array, kp: Array, ratio: Array) -> Array:
+        return np.where(np.isnan(kd), 2 * ratio * np.sqrt(kp * self._inertia), kd)
 
     @property
     def corners(self) -> list[tuple[Array, Array]]:
@@ -90,7 +94,7 @@ class Gains:
     @property
     def drawn(self) -> bool:
         """Whether gains change from episode to episode."""
-        return any(g is not None and (g[0] != g[1]).any() for g in (self._kp, self._kd))
+        return any((low < high).any() for low, high in (self._kp, self._kd))
 
     def at(self, kp_share: Any, kd_share: Any, rows: Array | None = None) -> tuple[Array, Array]:
         """Kp and Kd, each (R, n), at these shares of the way across their ranges on a log scale."""
@@ -103,10 +107,7 @@ class Gains:
             return low * np.divide(high, low, out=np.ones_like(low), where=low > 0) ** share
 
         kp = between(self._kp, kp_share)
-        if self._kd is None:
-            kd = self._kd_for(kp, pick(np.atleast_2d(self._ratio)))
-        else:
-            kd = between(self._kd, kd_share)
+        kd = self._fill_kd(between(self._kd, kd_share), kp, pick(np.atleast_2d(self._ratio)))
         kp, kd = np.broadcast_arrays(kp, kd)
         return kp.copy(), kd.copy()
 

@@ -12,7 +12,8 @@ from mujoco.batch import Batch
 from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.sim import mjcf
-from gaingym.sim.chain import find_arm, home_qpos
+from gaingym.sim.actuators import read_drives
+from gaingym.sim.chain import find_arm, home_qpos, moment_arms
 from gaingym.sim.profiler import untimed
 
 _SCRATCH = 256
@@ -30,7 +31,8 @@ class Arm:
 
     Attributes:
         home: the model's keyframe or reference pose, (n,).
-        kp, kd: the gains of the model's own actuators, (n,), or None for plain motors.
+        kp, kd: the gains of the model's own actuators, (n,). NaN for a joint that has no such
+            gain, as under a plain motor, and None if no joint has.
         torque_range: lowest and highest motor torque, (n, 2), infinite where there is no limit.
         limits: lowest and highest joint position, (n, 2), infinite where there is no limit.
         friction, damping, stiffness: dry friction, passive drag and passive springs, each (n,).
@@ -42,8 +44,9 @@ class Arm:
         self.n: int = model.nv
         self.joint_names = [model.joint(j).name for j in range(self.n)]
         self.home = home
-        self.kp: Array | None = kp if (kp > 0).all() else None
-        self.kd: Array | None = None if self.kp is None else kd
+        has_kd = (kp > 0) | (kd > 0)
+        self.kp: Array | None = np.where(kp > 0, kp, np.nan) if kp.any() else None
+        self.kd: Array | None = np.where(has_kd, kd, np.nan) if has_kd.any() else None
         self.hinges = model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE.value
         self.limits = _ranges(model.jnt_limited, model.jnt_range)
         self.torque_range = _ranges(model.jnt_actfrclimited, model.jnt_actfrcrange)
@@ -52,7 +55,9 @@ class Arm:
         self.friction = model.dof_frictionloss * (
             not off & (bits.mjDSBL_FRICTIONLOSS.value | bits.mjDSBL_CONSTRAINT.value)
         )
-        self.damping = model.dof_damping * (not off & bits.mjDSBL_DAMPER.value)
+        levers = moment_arms(model, home, range(self.n), "tendon")[0]
+        damping = model.dof_damping + model.tendon_damping @ levers**2
+        self.damping = damping * (not off & bits.mjDSBL_DAMPER.value)
         self.stiffness = model.jnt_stiffness * (not off & bits.mjDSBL_SPRING.value)
         self.tip_site: int = model.site(mjcf.TIP).id
         self.tip_body: int = model.body(mjcf.TIP).id
@@ -77,6 +82,11 @@ class Arm:
         for column, unit in zip(matrix, np.eye(self.n), strict=True):
             mujoco.mj_mulM(self.model, self._data, column, unit)
         return matrix
+
+    @cached_property
+    def least_inertia(self) -> Array:
+        """What each motor has to turn at the home pose when the other joints give way; (n,)."""
+        return 1 / np.diag(np.linalg.inv(self.inertia(self.home)))
 
     def torque_for(self, q: Array, velocity: Array, acceleration: Array) -> Array:
         """Torque (n,) that a motion needs beyond gravity compensation and dry friction."""
@@ -162,7 +172,7 @@ class Arm:
         """A hash of everything that decides the arm's motion."""
         binary = np.empty(mujoco.mj_sizeModel(self.model), dtype=np.uint8)
         mujoco.mj_saveModel(self.model, None, binary)
-        gains = [] if self.kp is None else [self.kp, self.kd]
+        gains = [gain for gain in (self.kp, self.kd) if gain is not None]
         return hashlib.sha256(
             binary.tobytes() + np.array([self.home, *gains]).tobytes()
         ).hexdigest()
@@ -197,10 +207,15 @@ def load_arm(
     data.qpos[:] = home_qpos(model)
     mujoco.mj_kinematics(model, data)
     chain, body, point = find_arm(model, data, tip, joints)
-    kp, kd, limits = mjcf.own_servos(model, chain)
+    drives = read_drives(model, data.qpos, chain)
+    if drives.linked:
+        raise InputError(
+            f"Actuator {drives.linked[0]} drives several of the arm's joints, or one through a "
+            "lever that changes with the pose. gaingym needs each joint to have its own drive."
+        )
     try:
-        mjcf.rewrite(spec, model, data, chain, (body, point), limits)
-        return Arm(spec, data.qpos[model.jnt_qposadr[chain]].copy(), kp, kd)
+        mjcf.rewrite(spec, model, data, chain, (body, point), drives)
+        return Arm(spec, data.qpos[model.jnt_qposadr[chain]].copy(), drives.kp, drives.kd)
     except InputError:
         raise
     except ValueError as error:

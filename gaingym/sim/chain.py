@@ -1,5 +1,6 @@
 """Find in a compiled model which joints make the arm, and where its tip is."""
 
+import copy
 import re
 from collections.abc import Sequence
 
@@ -20,18 +21,45 @@ def joint_name(model: mujoco.MjModel, joint: int) -> str:
 
 
 def home_qpos(model: mujoco.MjModel) -> Array:
-    """The keyframe `home`, else the first keyframe, else the reference pose; shape (nq,)."""
-    if model.nkey:
-        key = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_KEY, "home")
-        return model.key_qpos[max(key, 0)].copy()
-    qpos = model.qpos0.copy()
-    for joint in np.flatnonzero(model.jnt_limited):
+    """The keyframe `home`, else the first keyframe, else the reference pose; shape (nq,).
+
+    Blank keyframes do not count, and the pose is brought within the joints' ranges.
+    """
+    keys = [model.key(i) for i in range(model.nkey)]
+    keys = [key for key in keys if key.name or (key.qpos != model.qpos0).any()]
+    keys = [key for key in keys if key.name == "home"] or keys
+    qpos = (keys[0].qpos if keys else model.qpos0).copy()
+    for joint in np.flatnonzero(model.jnt_limited & np.isin(model.jnt_type, _SCALAR)):
         low, high = model.jnt_range[joint]
         at = model.jnt_qposadr[joint]
-        # On or past a limit, the joint could move only one way.
-        if model.jnt_type[joint] in _SCALAR and not low < qpos[at] < high:
+        if keys and (qpos[at] != model.qpos0[at] or low <= qpos[at] <= high):
+            qpos[at] = np.clip(qpos[at], low, high)
+        elif not low < qpos[at] < high:
+            # On or past a limit, the joint could move only one way.
             qpos[at] = (low + high) / 2
     return qpos
+
+
+def moment_arms(model: mujoco.MjModel, qpos: Array, joints: Sequence[int], of: str) -> Array:
+    """How each actuator's or tendon's length changes with n joints; `of` is either word.
+
+    The shape is (2, their number, n): at `qpos` (nq,), and at another pose of these joints.
+    """
+    model = copy.copy(model)
+    model.opt.disableflags = mujoco.mjtDisableBit.mjDSBL_CONSTRAINT.value
+    model.opt.disableactuator = model.opt.enableflags = 0
+    data = mujoco.MjData(model)
+    speeds = data.ten_velocity if of == "tendon" else data.actuator_velocity
+    arms = np.zeros((2, len(speeds), len(joints)))
+    for pose, shift in enumerate((0.0, 0.3)):
+        data.qpos[:] = qpos
+        data.qpos[model.jnt_qposadr[joints]] += shift
+        mujoco.mj_fwdPosition(model, data)
+        for column, dof in enumerate(model.jnt_dofadr[joints]):
+            data.qvel[:] = np.arange(model.nv) == dof
+            mujoco.mj_fwdVelocity(model, data)
+            arms[pose, :, column] = speeds
+    return np.where(np.abs(arms) > 1e-9, arms, 0.0)
 
 
 def find_arm(

@@ -2,8 +2,10 @@
 
 import copyreg
 import io
+import json
 import os
 import tempfile
+import zipfile
 from importlib.resources import files
 from pathlib import Path
 from typing import TypeAlias
@@ -13,13 +15,18 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import InputError, unknown_name
-from gaingym.sim.chain import joint_name
+from gaingym.sim.actuators import Drives
+from gaingym.sim.chain import joint_name, moment_arms
 
 BUILT_IN = ("planar2", "spatial7", "mass")
 TIP = "gaingym_tip"
 """The name of the massless body, and of its site, that marks the tip in a rewritten model."""
 
 _BODY_EQUALITIES = (mujoco.mjtEq.mjEQ_CONNECT.value, mujoco.mjtEq.mjEQ_WELD.value)
+_MASS_OPTIONS = (
+    *("boundmass", "boundinertia", "settotalmass"),
+    *("inertiafromgeom", "inertiagrouprange"),
+)
 
 Source: TypeAlias = str | os.PathLike | mujoco.MjSpec
 
@@ -35,10 +42,8 @@ def read_spec(source: Source) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
             raise InputError(f"There is no MJCF file at {source}.")
         raise unknown_name("arm", str(source), BUILT_IN)
     try:
-        if isinstance(source, mujoco.MjSpec):
-            spec = source.copy()
-        else:
-            spec = mujoco.MjSpec.from_file(str(Path(source).absolute()))
+        spec = source.copy() if isinstance(source, mujoco.MjSpec) else _parse(Path(source))
+        spec.njmax = spec.nconmax = spec.nstack = -1  # older forms of `memory`
         # Ample with the model's contacts off. MuJoCo's default of 13 MB for each MjData fragments
         # the heap of a process that makes many environments.
         spec.memory = 2**18 + 2**10 * (len(spec.bodies) + len(spec.tendons) + len(spec.joints) ** 2)
@@ -47,9 +52,23 @@ def read_spec(source: Source) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
         raise InputError(f"MuJoCo cannot load the arm {source}: {str(error).strip()}") from None
 
 
+def _parse(path: Path) -> mujoco.MjSpec:
+    if zipfile.is_zipfile(path):
+        return from_archive(path.read_bytes())
+    # MuJoCo reads only UTF-8, and picks its parser by the name's exact ending. Under a name in
+    # the same folder, includes and meshes are still found.
+    content, alias = path.read_bytes(), f"{path.absolute()}.xml"
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    try:
+        return mujoco.MjSpec.from_file(alias, include={alias: text.encode() or b" "})
+    except ValueError as error:
+        raise ValueError(str(error).replace(alias, str(path))) from None
+
+
 def to_archive(spec: mujoco.MjSpec) -> bytes:
     """The model with its included files and meshes, as an MJZ archive."""
     spec = spec.copy()
+    _keep_masses(spec, spec.compile())  # an archive loses the options of attached models
     with tempfile.TemporaryDirectory() as scratch:
         spec.encode(f"{scratch}/model.mjz", spec.compile())
         return Path(scratch, "model.mjz").read_bytes()
@@ -64,44 +83,13 @@ def from_archive(content: bytes) -> mujoco.MjSpec:
 copyreg.pickle(mujoco.MjSpec, lambda spec: (from_archive, (to_archive(spec),)))
 
 
-def own_servos(model: mujoco.MjModel, chain: list[int]) -> tuple[Array, Array, Array]:
-    """Kp (n,), Kd (n,) and the torque range (n, 2) that the model's actuators give its joints."""
-    kp, kd = np.zeros((2, len(chain)))
-    limits = np.tile([-np.inf, np.inf], (len(chain), 1))
-    for i, joint in enumerate(chain):
-        drives = _actuators_on(model, joint)
-        if len(drives):
-            limits[i] = sum(_torque_range(model, drive) for drive in drives)
-        for drive in drives[model.actuator_biastype[drives] == mujoco.mjtBias.mjBIAS_AFFINE.value]:
-            kp[i] -= model.actuator_biasprm[drive, 1] * model.actuator_gear[drive, 0] ** 2
-            kd[i] -= model.actuator_biasprm[drive, 2] * model.actuator_gear[drive, 0] ** 2
-        if model.jnt_actfrclimited[joint]:
-            limits[i] = np.clip(limits[i], *model.jnt_actfrcrange[joint])
-    return kp, kd, limits
-
-
-def _actuators_on(model: mujoco.MjModel, joint: int) -> Array:
-    direct = model.actuator_trntype <= mujoco.mjtTrn.mjTRN_JOINTINPARENT.value
-    return np.flatnonzero(direct & (model.actuator_trnid[:, 0] == joint))
-
-
-def _torque_range(model: mujoco.MjModel, drive: int) -> Array:
-    force = np.array([-np.inf, np.inf])
-    is_motor = model.actuator_biastype[drive] == mujoco.mjtBias.mjBIAS_NONE.value
-    if is_motor and model.actuator_ctrllimited[drive]:
-        force = np.sort(model.actuator_ctrlrange[drive] * model.actuator_gainprm[drive, 0])
-    if model.actuator_forcelimited[drive]:
-        force = np.clip(force, *model.actuator_forcerange[drive])
-    return np.sort(force * model.actuator_gear[drive, 0])
-
-
 def rewrite(
     spec: mujoco.MjSpec,
     model: mujoco.MjModel,
     data: mujoco.MjData,
     chain: list[int],
     tip: tuple[int, Array],
-    limits: Array,
+    drives: Drives,
 ) -> None:
     """Leave in `spec` only the joints of `chain`, each with one servo and gravity compensation.
 
@@ -110,18 +98,21 @@ def rewrite(
     """
     bodies = {body.id: body for body in spec.bodies}
     joints = {joint.id: joint for joint in spec.joints}
-    _drop_couplings(spec, model, chain)
+    _keep_masses(spec, model)
+    _keep_rotors(spec, model)
+    _drop_couplings(spec, model, data, chain)
     for element in (*spec.keys, *spec.sensors, *spec.actuators, *spec.pairs):
         spec.delete(element)
     _weld(spec, model, data, bodies, [joints[j] for j in joints if j not in chain], chain)
 
-    for index, limit in zip(chain, limits, strict=True):
+    for index, limit, drag in zip(chain, drives.torque_range, drives.drag, strict=True):
         joint = joints[index]
         joint.name = joint_name(model, index)
-        for drive in _actuators_on(model, index):
-            # A motor's own inertia and drag stay with the joint when the motor is replaced.
-            joint.armature += model.actuator_armature[drive] * model.actuator_gear[drive, 0] ** 2
-            joint.damping[0] += model.actuator_damping[drive] * model.actuator_gear[drive, 0] ** 2
+        joint.damping[0] += drag
+        if joint.frictionloss:
+            # MuJoCo's friction is soft, and lets a joint creep. This is as hard as it goes: the
+            # highest impedance, and the shortest time constant, which it raises to two steps.
+            joint.solimp_friction[:2], joint.solref_friction = mujoco.mjMAXIMP, [1e-6, 1.0]
         # Through the motors, so that holding the arm up counts against their limits.
         joint.actgravcomp = True
         joint.actfrclimited = int(np.isfinite(limit).all())
@@ -149,7 +140,8 @@ def rewrite(
     spec.compiler.fusestatic = spec.compiler.discardvisual = False
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.option.enableflags = spec.option.disableactuator = 0
-    spec.option.disableflags &= ~(bits.mjDSBL_ACTUATION.value | bits.mjDSBL_AUTORESET.value)
+    for bit in (bits.mjDSBL_ACTUATION, bits.mjDSBL_AUTORESET, bits.mjDSBL_REFSAFE):
+        spec.option.disableflags &= ~bit.value
     for bit in (bits.mjDSBL_CONTACT, bits.mjDSBL_SENSOR, bits.mjDSBL_ISLAND):
         spec.option.disableflags |= bit.value
 
@@ -167,12 +159,50 @@ def skip_idle_stages(model: mujoco.MjModel) -> None:
         model.opt.disableflags |= bits.mjDSBL_GRAVITY.value
 
 
-def _drop_couplings(spec: mujoco.MjSpec, model: mujoco.MjModel, chain: list[int]) -> None:
-    """Delete equalities, and tendons over held joints. Refuse those that tie arm joints."""
+def _keep_masses(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
+    """Write in the masses that compiler options made, so that those touch nothing added later."""
+    plain = mujoco.MjSpec().compiler
+    compilers = [spec.compiler, *(body.compiler for body in spec.bodies)]  # attached models' too
+    if all(
+        np.array_equal(getattr(compiler, name), getattr(plain, name))
+        for compiler in compilers
+        for name in _MASS_OPTIONS
+    ):
+        return
+    for body in spec.bodies[1:]:
+        compiled = model.body(body.id)
+        body.explicitinertial, body.mass, body.inertia = True, compiled.mass[0], compiled.inertia
+        body.ipos, body.iquat = compiled.ipos, compiled.iquat
+        body.fullinertia[0], body.ialt.type = np.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT
+    for compiler in compilers:
+        for name in _MASS_OPTIONS:
+            setattr(compiler, name, getattr(plain, name))
+
+
+def _keep_rotors(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
+    """Give each actuator's own inertia and drag to its joint or tendon, as it will be replaced."""
+    joints, tendons = ({part.id: part for part in parts} for parts in (spec.joints, spec.tendons))
+    for actuator in spec.actuators:
+        if actuator.armature or actuator.damping.any():
+            parts = tendons if actuator.trntype == mujoco.mjtTrn.mjTRN_TENDON else joints
+            part = parts[model.actuator_trnid[actuator.id, 0]]
+            part.armature += actuator.armature * actuator.gear[0] ** 2
+            part.damping[:] += actuator.damping * actuator.gear[0] ** 2
+
+
+def _drop_couplings(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData, chain: list[int]
+) -> None:
+    """Delete equalities, and tendons over held joints. Refuse those that act on the arm."""
+    on_arm = np.count_nonzero(moment_arms(model, data.qpos, chain, "tendon"), axis=(0, 2)) > 0
+    bits = mujoco.mjtDisableBit
+    off = model.opt.disableflags & (bits.mjDSBL_EQUALITY.value | bits.mjDSBL_CONSTRAINT.value)
     for equality in list(spec.equalities):
         ends = [model.eq_obj1id[equality.id], model.eq_obj2id[equality.id]]
         if model.eq_type[equality.id] == mujoco.mjtEq.mjEQ_JOINT.value:
             ties_arm = any(end in chain for end in ends)
+        elif model.eq_type[equality.id] == mujoco.mjtEq.mjEQ_TENDON.value:
+            ties_arm = any(on_arm[end] for end in ends if end >= 0)
         elif model.eq_type[equality.id] in _BODY_EQUALITIES:
             if model.eq_objtype[equality.id] == mujoco.mjtObj.mjOBJ_SITE.value:
                 ends = model.site_bodyid[ends]
@@ -180,7 +210,7 @@ def _drop_couplings(spec: mujoco.MjSpec, model: mujoco.MjModel, chain: list[int]
             ties_arm = moved_by[0] != moved_by[1]
         else:
             ties_arm = False
-        if ties_arm and model.eq_active0[equality.id]:
+        if ties_arm and model.eq_active0[equality.id] and not off:
             raise InputError(
                 f"The equality constraint {equality.name or equality.id!r} ties the arm's joints. "
                 "gaingym controls open chains only."
@@ -189,8 +219,15 @@ def _drop_couplings(spec: mujoco.MjSpec, model: mujoco.MjModel, chain: list[int]
     for tendon in spec.tendons:
         wraps = model.tendon_adr[tendon.id] + np.arange(model.tendon_num[tendon.id])
         over = model.wrap_objid[wraps][model.wrap_type[wraps] == mujoco.mjtWrap.mjWRAP_JOINT.value]
-        if not np.isin(over, chain).all():
-            held.append(tendon)
+        if np.isin(over, chain).all():
+            continue
+        forces = [*tendon.stiffness, *tendon.damping, tendon.frictionloss, tendon.armature]
+        if on_arm[tendon.id] and (any(forces) or model.tendon_limited[tendon.id]):
+            raise InputError(
+                f"The tendon {tendon.name or tendon.id!r} ties the arm to a joint that is held "
+                "rigid. Name that joint in `joints`, or remove the tendon."
+            )
+        held.append(tendon)
     for element in (*spec.equalities, *held):
         spec.delete(element)
 

@@ -15,6 +15,7 @@ from gaingym.sim.mjcf import TIP
 from gaingym.sim.profiler import untimed
 from gaingym.sim.scene import Scene
 from gaingym.sim.servo import Servo
+from gaingym.sim.substeps import added_inertia
 from gaingym.theory.noise import gust_pieces
 
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
@@ -53,7 +54,7 @@ class Simulator:
     def _make_batch(self) -> None:
         self.batch = batch = Batch(self.model, self.size, self._threads)
         self.qpos, self.qvel, self._ctrl = (batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
-        self._warning = batch.warning
+        self._warning, self._padded = batch.warning, False
         self.tip = batch.bind("site_xpos")[:, self.model.site(TIP).id]
         self.torque = batch.bind("qfrc_applied")[:, : self.arm.n]
         self.force = batch.bind("xfrc_applied")[:, self.arm.tip_body, :3]
@@ -76,10 +77,20 @@ class Simulator:
         law = (kp, kp, kd) if self._holds_position else (kd, np.zeros_like(kp), kd)
         self._servo.set_gains(self.batch, rows, *law)
         self.batch.expand("opt.timestep")[:] = self.dt / self.substeps
+        self._pad_light_joints(rows)
         # The batch runs a copy; the model that users see shows the first simulation.
         for name in ("actuator_gainprm", "actuator_biasprm"):
             getattr(self.model, name)[:] = self.batch.expand(name)[0]
         self.model.opt.timestep = self.dt / self.substeps[0]
+
+    def _pad_light_joints(self, rows: Array) -> None:
+        added = added_inertia(self.arm, self.kd[rows], self.dt / self.substeps[rows, None])
+        self._padded = self._padded or bool(added.any())
+        if self._padded:
+            n, weight = self.arm.n, self.model.dof_invweight0[: self.arm.n]
+            self.batch.expand("dof_armature")[rows, :n] = self.model.dof_armature[:n] + added
+            # Friction and joint limits take their hardness from this inverse inertia.
+            self.batch.expand("dof_invweight0")[rows, :n] = weight / (1 + weight * added)
 
     def reset(self, rows: Array, qpos: Array, qvel: Array) -> None:
         """Restart the simulations `rows` (sorted), the solver's warm start too."""

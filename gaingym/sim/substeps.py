@@ -1,4 +1,4 @@
-"""How many physics steps a control period takes."""
+"""How many physics steps a control period takes, and the inertia that a light joint needs."""
 
 import math
 
@@ -13,6 +13,24 @@ from gaingym.theory.noise import gust_pieces
 _STEP_ERROR = 0.015  # of a step in the target
 _LONGEST_SUBSTEP = 0.01
 _SHORTEST_SUBSTEP = 1e-5
+_LIGHT_SUBSTEP = 1.25e-4  # s; a light joint gets more inertia rather than a shorter step
+_LEAST_ACCELERATION = 5000.0  # rad/s², which its motor must still reach: 1 ms lost at 10 rad/s
+
+
+def added_inertia(arm: Arm, kd: Array, substep: Array | float) -> Array:
+    """Armature (..., n) in kg·m² with which very light joints bear a physics step of `substep` s.
+
+    A torque limit and dry friction are integrated explicitly. They chatter unless the inertia is
+    at least Kd × step / 2, which on a bare wrist would take steps of a microsecond. It is zero for
+    all other joints.
+    """
+    needed = kd * np.minimum(substep, _LIGHT_SUBSTEP) / 2
+    allowed = np.minimum(needed, arm.torque_limit / _LEAST_ACCELERATION)
+    return np.maximum(allowed - arm.least_inertia, 0.0) * _explicit(arm)
+
+
+def _explicit(arm: Arm) -> Array:
+    return np.isfinite(arm.torque_limit) | (arm.friction > 0)
 
 
 def choose_substeps(
@@ -24,9 +42,9 @@ def choose_substeps(
     recursion against the exact one.
     """
     n, damping, pieces = arm.n, kd + arm.damping, gust_pieces(dt)
-    # A saturated motor is integrated explicitly, and chatters if one step can cross its whole
-    # linear band.
-    stiff = (kd * np.diag(np.linalg.inv(inertia)))[np.isfinite(arm.torque_limit)].max(initial=0.0)
+    # A saturated motor chatters if one step can cross its whole linear band, and friction slips.
+    mobility = np.diag(np.linalg.inv(inertia + np.diag(added_inertia(arm, kd, math.inf))))
+    stiff = (kd * mobility)[_explicit(arm)].max(initial=0.0)
     longest = min(longest, _LONGEST_SUBSTEP, 2 / stiff if stiff else math.inf)
     kp = kp + arm.stiffness
     periods = np.unique(np.geomspace(1, max(2.0, 3 / dt), 40).round()).astype(int)
@@ -36,9 +54,8 @@ def choose_substeps(
     substeps = pieces * math.ceil(dt / longest / pieces - 1e-9)
     while dt / substeps >= _SHORTEST_SUBSTEP:
         h = dt / substeps
-        velocity = np.linalg.solve(
-            inertia + h * np.diag(damping), np.hstack([-h * np.diag(kp), inertia])
-        )
+        mass = inertia + np.diag(added_inertia(arm, kd, h))
+        velocity = np.linalg.solve(mass + h * np.diag(damping), np.hstack([-h * np.diag(kp), mass]))
         scheme = np.vstack([np.eye(n, 2 * n) + h * velocity, velocity])
         with np.errstate(all="ignore"):
             simulated = _powers(np.linalg.matrix_power(scheme, substeps), periods)[:, *block]
