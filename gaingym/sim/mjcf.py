@@ -174,9 +174,9 @@ def _keep_masses(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
         body.explicitinertial, body.mass, body.inertia = True, compiled.mass[0], compiled.inertia
         body.ipos, body.iquat = compiled.ipos, compiled.iquat
         body.fullinertia[0], body.ialt.type = np.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT
-    for compiler in compilers:
-        for name in _MASS_OPTIONS:
-            setattr(compiler, name, getattr(plain, name))
+    # Not those of attached models, which a copy shares with the user's own spec.
+    for name in _MASS_OPTIONS:
+        setattr(spec.compiler, name, getattr(plain, name))
 
 
 def _keep_rotors(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
