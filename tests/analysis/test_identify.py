@@ -2,11 +2,13 @@
 
 import json
 import os
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import signal
+from scipy.ndimage import gaussian_filter1d
 
 from gaingym.analysis.identify.identification import identify
 from gaingym.data import Columns, Episode, Episodes, Metadata, read
@@ -145,6 +147,93 @@ def test_one_frame_episodes_are_left_out():
         fit(*[single] * 100)
 
 
+def wander(frames=600):
+    targets = gaussian_filter1d(np.random.default_rng(4).normal(size=frames), 8)
+    return 0.4 * targets / targets.std()
+
+
+def limited(targets, speed=np.inf, acceleration=np.inf, friction=0.0, stop=np.inf):
+    """A servo of 20 rad/s and a lag of 0.08 s, with `friction` as a dead band in radians."""
+    positions, q, v, dt = [], targets[0], 0.0, 0.05 / RATE
+    for target in targets:
+        positions.append(q)
+        for _ in range(20):
+            v += dt * min(max(400 * (target - q - 0.08 * v), -acceleration), acceleration)
+            v = np.sign(v) * min(max(abs(v) - dt * 400 * friction, 0), speed)
+            q, v = (q + dt * v, v) if q + dt * v < stop else (stop, 0.0)
+    return positions + np.random.default_rng(2).normal(0, 0.001, len(targets))
+
+
+@pytest.mark.parametrize("targets", [np.repeat(steps(240), 2), wander()], ids=["steps", "smooth"])
+def test_a_speed_limit_is_not_taken_for_a_lag(targets):
+    joint = fit((targets, limited(targets, speed=1.2)))
+    assert joint.findings == ["saturated"]
+    assert joint.top_speed == pytest.approx(1.2, rel=0.03)
+    assert joint.lag is joint.trailing_time is None
+    assert "saturated" in joint.reasons["lag"]
+
+
+def test_a_torque_limit_has_no_top_speed():
+    targets = np.repeat(steps(240), 3)
+    joint = fit((targets, limited(targets, acceleration=10)))
+    assert joint.findings == ["saturated"]
+    assert joint.lag is joint.top_speed is None
+
+
+def test_saturation_points_to_the_episodes_that_give_the_lag():
+    runs = [(size * wander(300), limited(size * wander(300), speed=1.2)) for size in (1, 0.1, 1.2)]
+    assert "--episodes 2." in fit((np.ones(1), np.ones(1)), *runs).reasons["lag"]
+    assert fit(runs[1]).lag == pytest.approx(0.08, rel=0.05)
+
+
+@pytest.mark.parametrize("reach", [0.3, 0.8])
+def test_a_joint_that_falls_short_has_no_lag(reach):
+    joint = fit((wander(), reach * respond(wander(), 15, 0.8) + 0.2))
+    assert joint.findings == ["falls short"]
+    assert f"about {reach:.0%}" in joint.reasons["lag"]
+
+
+def test_a_gripper_that_closes_on_something_stalls():
+    targets = 1.0 * (np.arange(600) // 60 % 2)
+    joint = fit((targets, limited(targets, stop=0.6)))
+    assert "stalls" in joint.findings
+    assert joint.lag is joint.top_speed is None
+
+
+@pytest.mark.parametrize("shift", [-1, 0, 1, 3])
+def test_commands_that_copy_the_positions_give_nothing(shift):
+    positions = respond(wander(), 12, 0.7)
+    joint = fit((np.roll(positions, -shift).astype(np.float32), positions))
+    assert joint.findings == ["copied"]
+    assert joint.trailing_time is joint.delay is joint.error_ratio is None
+
+
+@pytest.mark.parametrize("waits", [(1, 3), (2, 3), (4, 10)])
+def test_a_slow_sensor_is_fitted_where_it_was_refreshed(waits):
+    rows = np.cumsum([0, *np.random.default_rng(5).integers(*waits, 600)])
+    latest = rows[np.searchsorted(rows, np.arange(600), side="right") - 1]
+    joint = fit((wander(), respond(wander(), 12, 0.7)[latest]))
+    assert joint.findings == ["slow sensor"]
+    assert joint.trailing_time == pytest.approx(1.4 / 12, rel=0.02)
+
+
+def test_a_coarse_encoder_is_no_slow_sensor():
+    joint = fit((wander(), np.round(respond(wander(), 12, 0.7) / 0.02) * 0.02))
+    assert not joint.findings
+    assert joint.lag == pytest.approx(1.4 / 12, rel=0.03)
+
+
+def test_intervals_allow_for_what_friction_hides():
+    low, high = fit((wander(), limited(wander(), friction=0.02))).intervals["lag"]
+    assert low < 0.08 < high
+
+
+def test_a_log_with_no_rate_asks_for_one():
+    episode = Episode(positions=wander()[:, None], commands=wander()[:, None])
+    with pytest.raises(InputError, match="--control-hz"):
+        identify(Episodes([episode], Metadata(joint_names=("joint",))))
+
+
 @pytest.fixture
 def real_logs():
     if not os.environ.get("GAINGYM_TEST_DATA"):
@@ -155,16 +244,26 @@ def real_logs():
 def test_so101(real_logs):
     pytest.importorskip("pyarrow")
     ratios = [joint.error_ratio for joint in identify(read(real_logs / "so101")).joints]
-    assert max(ratios) < 0.75
-    assert np.median(ratios) <= 0.4
+    assert (np.array(ratios) < [0.16, 0.33, 0.50, 0.29, 0.18, 0.65]).all()
+
+
+@pytest.mark.parametrize("name", ["535g-150mm-p16", "741g-100mm-p32"])
+def test_a_real_servos_motions_agree_or_are_called_saturated(real_logs, name):
+    motions = read(real_logs.parent / f"servos/sts3215/{name}.csv")
+    step, gentle, chirp, slow = (identify(motions.select([i])).joints[0] for i in range(4))
+    assert step.findings == chirp.findings == ["saturated"]
+    assert step.top_speed == pytest.approx(chirp.top_speed, rel=0.1)
+    assert gentle.trailing_time is not None
+    for one, other in combinations((step, gentle, chirp, slow), 2):
+        for figure in one.intervals.keys() & other.intervals.keys():
+            lows, highs = zip(one.intervals[figure], other.intervals[figure], strict=True)
+            assert max(lows) <= min(highs)
 
 
 def test_franka_frequency_falls_with_kp(real_logs):
-    columns = Columns(
-        positions=("qpos[0:1]",), commands=("qdes[0:1]",), control_hz=50, command_shift=1
-    )
+    columns = Columns(positions=("qpos[0:1]",), commands=("qdes[0:1]",), control_hz=50)
     runs = read(real_logs / "franka.npz", columns)
     assert [len(run.positions) for run in runs] == [200] * 4
     joints = [identify(runs.select([index])).joints[0] for index in range(4)]
-    assert all(joint.damping_ratio < 1 for joint in joints)
+    assert all(joint.damping_ratio < 1 and not joint.delay for joint in joints[:3])
     assert (np.diff([joint.natural_frequency for joint in joints]) < 0).all()

@@ -145,14 +145,17 @@ def test_interval_of_a_variance_is_the_chi_squared_one():
 
 
 @needs_data
-@pytest.mark.parametrize(("part", "kp", "kd"), [(0, 120, 10), (1, 80, 4), (2, 60, 3), (3, 40, 2)])
-def test_replay_follows_a_real_franka(part, kp, kd):
+@pytest.mark.parametrize(
+    ("part", "kp", "kd", "limit"),
+    [(0, 120, 10, 0.005), (1, 80, 4, 0.009), (2, 60, 3, 0.014), (3, 40, 2, 0.021)],
+)
+def test_replay_follows_a_real_franka(part, kp, kd, limit):
     with np.load(Path(DATA) / "logs/franka.npz") as log:
         qpos, qvel, targets = (np.split(log[name], 4)[part] for name in ("qpos", "qvel", "qdes"))
     core = Core("track", 1, arm=FR3, kp=kp, kd=kd, control_hz=50, action_mode="absolute")
     core.reset([0], [0], qpos=qpos[0], qvel=qvel[0])
     replay = []
-    for target in targets[1:]:
+    for target in targets[:-1]:
         core.step(target[None])
         replay.append(core.obs[0, :7])
-    assert np.sqrt(np.mean((replay - qpos[1:]) ** 2)) < 0.030
+    assert np.sqrt(np.mean((replay - qpos[1:]) ** 2)) < limit

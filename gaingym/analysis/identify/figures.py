@@ -32,6 +32,10 @@ class Joint:
     """Γ∞: variance of the position over that of white noise on the target, at the log's rate."""
     error_ratio: float | None = None
     """Held-out RMS error of the free run, over that of taking the position to be the target."""
+    findings: list[str] = field(default_factory=list)
+    """Any of "copied", "saturated", "stalls", "falls short" and "slow sensor"."""
+    top_speed: float | None = None
+    """Of a joint that saturates at one, in the log's unit a second."""
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Approximate 95 % intervals."""
     reasons: dict[str, str] = field(default_factory=dict)

@@ -21,6 +21,7 @@ _SMALLEST = np.array([1e-3, 1e-5])  # lag and inertia, far below what one frame 
 _NOISE_FLOOR = 1e-3  # of the motion: no real servo is linear to better than this
 _CHI2_95, _CHI2_THREE_SIGMA = 3.84, 9.0
 _MOST_DELAYS = 31
+_HIDDEN_MISFIT = 0.25  # in squares: half as large as the misfit that is seen
 # A simulator's or a controller's own step shifts the response by up to this many seconds, and
 # bends it by this share of the motion. The intervals cover both readings of such a shift.
 _INNER_LOOP, _INNER_LOOP_MISFIT = 0.006, 0.005
@@ -44,10 +45,12 @@ class Fit:
     offset: float
     unexplained: float
     """RMS error of the free run over the RMS motion about each run's mean."""
+    misfit: float
+    """The part of that which lasts from frame to frame, and so is not sensor noise."""
     noise_ranges: dict[str, tuple[float, float]]
     """Three standard errors, as if the residuals were independent sensor noise."""
     ranges: dict[str, tuple[float, float]]
-    """95 % intervals, allowing for residuals correlated in time, as friction's and load's are."""
+    """95 % intervals, allowing for residuals correlated in time, and for misfit that hides."""
 
 
 def fit_servo(trace: Trace, max_delay: float, rate: float) -> Fit:
@@ -63,6 +66,10 @@ def fit_servo(trace: Trace, max_delay: float, rate: float) -> Fit:
     variance = max(variance, _NOISE_FLOOR**2 * motion)
     noise_slack = _CHI2_THREE_SIGMA * variance
     slack = _CHI2_95 * variance * _correlation_frames(residuals, sensitivity)
+    # Misfit does not average out as noise does. More of it may have passed for another lag or
+    # delay, and left no residual.
+    lasting = _lasting_error(residuals)
+    slack = max(slack, _HIDDEN_MISFIT * lasting)
     for direction in (-1, 1):
         points += _walk(trace, best, direction, max_delay, max(slack, noise_slack))
     whole = _settle(trace, best.model, float(round(best.model.delay)))
@@ -76,14 +83,25 @@ def fit_servo(trace: Trace, max_delay: float, rate: float) -> Fit:
         model=chosen.model,
         offset=trace.free_run(chosen.model)[1],
         unexplained=math.sqrt(chosen.error / len(residuals) / motion),
+        misfit=math.sqrt(lasting / len(residuals) / motion),
         noise_ranges=_ranges(trace, points, best.error, noise_slack, chosen.model),
         ranges=_ranges(trace, points, best.error, slack, chosen.model),
     )
 
 
+def covering(fit: Fit, rivals: Sequence[ServoModel]) -> Fit:
+    """`fit`, with intervals that also hold the figures of `rivals`."""
+    ranges = {}
+    for name, ends in fit.ranges.items():
+        values = [*ends, *(getattr(rival, name) for rival in rivals)]
+        ranges[name] = (min(values), max(values))
+    return replace(fit, ranges=ranges)
+
+
 def shared_error_ratio(traces: Sequence[Trace], model: ServoModel) -> float:
     """Squared error with a lag and inertia for each trace, over that with one pair for all."""
-    together = Trace([run for trace in traces for run in trace.runs], traces[0].lead)
+    runs = [run for trace in traces for run in trace.runs]
+    together = Trace(runs, traces[0].lead, slow_sensor=traces[0].slow_sensor)
     shared = _settle(together, model, model.delay).model
     apart = sum(_settle(trace, shared, model.delay).error for trace in traces)
     return apart / (sum(_error(trace, shared) for trace in traces) + 1e-30)
@@ -159,6 +177,12 @@ def _walk(trace: Trace, best: _Point, direction: int, limit: float, slack: float
     return points[1:]
 
 
+def _lasting_error(residuals: np.ndarray) -> float:
+    """The sum of squares that neighbouring frames share, or 0 if white noise could give as much."""
+    shared = float(residuals[1:] @ residuals[:-1])
+    return shared if shared > 4 * (residuals @ residuals) / math.sqrt(len(residuals)) else 0.0
+
+
 def _correlation_frames(residuals: np.ndarray, sensitivity: np.ndarray) -> float:
     """How many frames say as much of a parameter as one independent frame would.
 
@@ -195,9 +219,12 @@ def _ranges(
     for name in ("lag", "frequency", "damping_ratio", "delay", "trailing"):
         values = [float(getattr(model, name)) for model in models]
         extent[name] = (min(values), max(values))
-    # Where the lag is under a frame, an ellipse can reach long lags that fit nothing like as well.
+    # Near no lag or no inertia, an ellipse can reach lags that fit nothing like as well.
     for name in ("lag", "trailing"):
-        ranked = sorted(models, key=attrgetter(name), reverse=True)
-        top = next(m for m in ranked if m is chosen or _error(trace, m) <= least + 4 * slack)
-        extent[name] = (extent[name][0], float(getattr(top, name)))
+        ranked = sorted(models, key=attrgetter(name))
+        bottom, top = (
+            next(m for m in order if m is chosen or _error(trace, m) <= least + 4 * slack)
+            for order in (ranked, ranked[::-1])
+        )
+        extent[name] = (float(getattr(bottom, name)), float(getattr(top, name)))
     return extent

@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gaingym.analysis.identify.departures import departures
 from gaingym.analysis.identify.figures import FIGURES, Joint, fill
-from gaingym.analysis.identify.fit import Fit, fit_servo, shared_error_ratio
+from gaingym.analysis.identify.findings import describe_copy, record
+from gaingym.analysis.identify.fit import Fit, covering, fit_servo, shared_error_ratio
 from gaingym.analysis.identify.model import Run, Trace
+from gaingym.analysis.identify.signals import between_readings, copied_shift, refresh_interval
 from gaingym.checks import number
 from gaingym.data.episodes import Episodes
 from gaingym.errors import InputError
@@ -19,6 +22,7 @@ FEWEST_FRAMES = 10  # in an episode, after its lead
 FEWEST_IN_ALL = 60
 MOST_FRAMES = 20_000
 _AT_REST = 0.02  # of the fitted motion
+_MOST_MISFIT = 0.2  # of the motion
 MIXED = (
     "The episodes do not share one servo: their gains, load or pose differ. Fit them one at a "
     "time with --episodes."
@@ -59,7 +63,8 @@ def identify(
         raise InputError("The log has no timestamps and states no rate. Pass --control-hz.")
     longest = number("max_delay", max_delay, 0, 10) * rate
     lead = _lead(longest)
-    runs, notes = _runs(episodes, lead)
+    numbered, notes = _runs(episodes, lead)
+    runs = list(numbered.values())
     fitted, held = _hold_out(runs, lead)
     joints = []
     # On a busy machine, threads make this small algebra several times slower.
@@ -67,7 +72,13 @@ def identify(
         for index in progress(range(len(episodes.metadata.joint_names))):
             parts = [[(u[:, index], q[:, index]) for u, q in part] for part in (fitted, held, runs)]
             name = episodes.metadata.joint_names[index]
-            joints.append(_joint(Joint(name), parts[0], parts[1], parts[2], rate, longest))
+            whole = dict(zip(numbered, parts[2], strict=True))
+            joints.append(_joint(Joint(name), parts[0], parts[1], whole, rate, longest))
+    if slow := [joint.name for joint in joints if "slow sensor" in joint.findings]:
+        notes.append(
+            f"The readings of {slow} are refreshed less often than they are logged, so only the "
+            "frames with a new reading were fitted."
+        )
     poor = [joint.name for joint in joints if (joint.error_ratio or 0) >= 1]
     if poor:
         notes.append(f"On held-out frames the fit is no better than the target itself for {poor}.")
@@ -82,19 +93,20 @@ def _lead(longest: float) -> int:
     return math.ceil(longest - 1e-9) + 1
 
 
-def _runs(episodes: Episodes, lead: int) -> tuple[list[Run], list[str]]:
+def _runs(episodes: Episodes, lead: int) -> tuple[dict[int, Run], list[str]]:
+    """The usable episodes by their number, and notes on the others."""
     mode = episodes.metadata.action_mode
     if mode == "velocity":
         raise InputError("These commands are velocities, and identify needs position targets.")
-    runs, notes, room = [], [], MOST_FRAMES
-    for episode in episodes:
+    runs, notes, room = {}, [], MOST_FRAMES
+    for index, episode in enumerate(episodes):
         if episode.commands is None:
             cause = "The log has no joint targets. Name a column for each joint with --commands."
             raise InputError(" ".join([cause, *episodes.notes]))
         steps = min(episode.steps, lead + room)
         if steps >= lead + FEWEST_FRAMES:
             positions = episode.positions[:steps].astype(float)
-            runs.append((episode.commands[:steps] + positions * (mode == "delta"), positions))
+            runs[index] = (episode.commands[:steps] + positions * (mode == "delta"), positions)
             room -= steps - lead
     if MOST_FRAMES - room < FEWEST_IN_ALL:
         raise InputError(
@@ -123,24 +135,39 @@ def _hold_out(runs: list[Run], lead: int) -> tuple[list[Run], list[Run]]:
 
 
 def _joint(
-    joint: Joint, fitted: list[Run], held: list[Run], runs: list[Run], rate: float, longest: float
+    joint: Joint,
+    fitted: list[Run],
+    held: list[Run],
+    numbered: dict[int, Run],
+    rate: float,
+    longest: float,
 ) -> Joint:
-    lead = _lead(longest)
+    lead, runs = _lead(longest), list(numbered.values())
     fitted = [_from_rest(run, lead) for run in fitted]
     for side, skip, what in ((1, lead, "joint never moves"), (0, 0, "target never changes")):
         if all(np.ptp(run[side][skip:]) <= 1e-9 * np.abs(run[side]).max() for run in fitted):
             joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), f"The {what} while fitted.")
             return joint
+    if (shift := copied_shift(runs, lead)) is not None:
+        joint.findings.append("copied")
+        joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), describe_copy(shift))
+        return joint
+    refresh = refresh_interval(runs, rate)
+    if refresh:
+        joint.findings.append("slow sensor")
     # Fitting in units of the motion makes the result the same in degrees and radians.
     positions = np.concatenate([positions for _, positions in fitted])
     centre, scale = positions.mean(), positions.std()
 
-    def trace(part: list[Run], known: int | None = None) -> Trace:
-        return Trace([((u - centre) / scale, (q - centre) / scale) for u, q in part], lead, known)
+    def scaled(part: list[Run]) -> list[Run]:
+        return [((u - centre) / scale, (q - centre) / scale) for u, q in part]
+
+    def trace(part: list[Run]) -> Trace:
+        return Trace(scaled(part), lead, slow_sensor=bool(refresh))
 
     fit = fit_servo(trace(fitted), longest, rate)
     shortest = max(len(positions) - lead for _, positions in held) // 3
-    check = trace(held, known=min(shortest, max(4, round(0.1 * rate))))
+    check = Trace(scaled(held), lead, known=min(shortest, max(4, round(0.1 * rate))))
     free = np.where(check.known, np.nan, check.free_run(fit.model, fit.offset)[0])
     joint.held_out = np.array([check.targets, check.positions, free]) * scale + centre
     errors = (np.array([free, check.targets]) - check.positions)[:, ~check.known]
@@ -150,10 +177,13 @@ def _joint(
     else:
         joint.reasons["error_ratio"] = "In the held-out frames it rests or sits on its target."
     long_runs = [trace([run]) for run in runs if len(run[1]) >= lead + FEWEST_IN_ALL][:8]
-    if objection := _objection(fit, long_runs, longest):
+    whole = [_from_rest((u, between_readings(q) if refresh else q), lead) for u, q in runs]
+    found = departures(scaled(whole), fit, lead, rate)
+    departure = record(joint, found, list(numbered), scale * rate)
+    if objection := departure or _objection(fit, long_runs, longest):
         joint.reasons |= dict.fromkeys(FIGURES, objection)
     else:
-        fill(joint, fit, rate)
+        fill(joint, covering(fit, found.rivals), rate)
     return joint
 
 
@@ -179,4 +209,9 @@ def _objection(fit: Fit, long_runs: list[Trace], longest: float) -> str | None:
         ratio = shared_error_ratio(long_runs, fit.model)
         if ratio < 0.4:
             return MIXED
+    if fit.misfit > _MOST_MISFIT:
+        return (
+            f"No linear servo describes this joint: the best misses by {fit.misfit:.0%} of the "
+            "motion, beyond sensor noise. Record it moving freely, with smaller moves."
+        )
     return None

@@ -73,20 +73,27 @@ class Trace:
             delay. Their positions answer to targets from before the log, so they are left out.
         known: how many frames after those may serve to fit the run's starting state; all of them
             unless given.
+        slow_sensor: leave out the frames that only repeat the last reading.
     """
 
-    def __init__(self, runs: Sequence[Run], lead: int, known: int | None = None) -> None:
-        self.runs, self.lead = runs, lead
+    def __init__(
+        self, runs: Sequence[Run], lead: int, known: int | None = None, slow_sensor: bool = False
+    ) -> None:
+        self.runs, self.lead, self.slow_sensor = runs, lead, slow_sensor
         self._sent = np.concatenate([targets for targets, _ in runs])
-        self._rows = np.flatnonzero(np.concatenate([np.arange(len(q)) >= lead for _, q in runs]))
+        kept = [np.arange(len(q)) >= lead for _, q in runs]
+        if slow_sensor:
+            fresh = [np.diff(q, prepend=np.nan) != 0 for _, q in runs]
+            kept = [a & b if (a & b).any() else a for a, b in zip(kept, fresh, strict=True)]
+        self._rows = np.flatnonzero(np.concatenate(kept))
         self.targets = self._sent[self._rows]
-        self.positions = np.concatenate([positions[lead:] for _, positions in runs])
-        lengths = [len(positions) - lead for _, positions in runs]
+        self.positions = np.concatenate([positions for _, positions in runs])[self._rows]
+        lengths = [int(rows.sum()) for rows in kept]
         self.starts = np.cumsum([0, *lengths[:-1]])
         self.run = np.repeat(np.arange(len(runs)), lengths)
-        self.age = np.arange(len(self.run)) - self.starts[self.run]
-        self.known = self.age < (known or max(lengths))
-        self._impulse = np.eye(1, max(lengths))[0]
+        self.age = self._rows - self._rows[self.starts][self.run]
+        self._impulse = np.eye(1, self.age.max() + 1)[0]
+        self.known = self.age < (known or len(self._impulse))
 
     def free_run(self, model: ServoModel, offset: float | None = None) -> tuple[np.ndarray, float]:
         """The positions that the targets alone give, and the offset, fitted unless given."""
