@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from gaingym.data.columns import printable
+from gaingym.data.table import printable
 from gaingym.progress import progress, say
 
 

@@ -16,9 +16,9 @@ from gaingym.report import diagnose as report
 class Options(Columns):
     """Judge demonstrations, and measure a policy's runs against them."""
 
-    demos: Path
-    """The demonstrations: a LeRobot or Minari folder, or an HDF5, NPZ or CSV file."""
-    rollouts: Path | None = None
+    demos: tuple[Path, ...]
+    """The demonstrations: a LeRobot or Minari folder, or HDF5, NPZ or CSV files."""
+    rollouts: tuple[Path, ...] = ()
     """The policy's runs, with the same joints and units."""
     bandwidth: tuple[float, ...] | None = None
     """The unit of distance, one number or one a joint; taken from the data if not given."""
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> int:
     if options.out is not None:
         refuse_existing(options.out / "report.html", options.overwrite)
     demos = read(options.demos, options)
-    rollouts = None if options.rollouts is None else read(options.rollouts, options)
+    rollouts = read(options.rollouts, options) if options.rollouts else None
     result = diagnose(demos, rollouts, bandwidth=options.bandwidth, progress=say)
     notes = list(result.notes)
     if options.out is not None:

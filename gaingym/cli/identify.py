@@ -18,8 +18,8 @@ from gaingym.report import identify as report
 class Options(Columns):
     """Fit each joint's servo from its targets and positions, and check it on held-out frames."""
 
-    log: tyro.conf.Positional[Path]
-    """A LeRobot or Minari folder, or an HDF5, NPZ or CSV file."""
+    log: tyro.conf.Positional[tuple[Path, ...]]
+    """A LeRobot or Minari folder, or HDF5, NPZ or CSV files, or a folder of those."""
     episodes: tuple[int, ...] = ()
     """Use only these episodes, counted from 0 after any splitting."""
     max_delay: float = 0.3
@@ -44,7 +44,7 @@ def main(argv: list[str]) -> int:
     )
     notes = list(result.notes)
     if options.out is not None:
-        notes.append(f"Wrote {report.write(options.out, result, options.log.name)}")
+        notes.append(f"Wrote {report.write(options.out, result, options.log[0].name)}")
     if options.json:
         print_json(result.to_dict())
     else:

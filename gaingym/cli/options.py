@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field, make_dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import tyro
@@ -86,7 +87,7 @@ def _merged(kind: type, argv: list[str]) -> list[str]:
         )
         if item is float and any(values != lists[0] for values in lists):
             raise InputError(f"{flag} is given twice. Give one number, or one a joint, after it.")
-        if item in (str, int):
+        if item in (str, int, Path):
             joined += [flag, *(value for values in lists for value in values)]
         elif lists[0][:1] != lists[-1][:1]:
             say(f"{flag} is given more than once, and the last counts.")

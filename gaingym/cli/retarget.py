@@ -12,6 +12,7 @@ from gaingym.cli.options import parse, print_json, print_table
 from gaingym.data import Columns, read, write
 from gaingym.data.episodes import ActionMode
 from gaingym.data.folders import check_destination
+from gaingym.data.reading import sources
 from gaingym.data.writing import Format
 from gaingym.errors import InputError
 
@@ -20,8 +21,8 @@ from gaingym.errors import InputError
 class Options:
     """Rewrite demonstrations so that another controller makes the same motion."""
 
-    dataset: tyro.conf.Positional[Path]
-    """The demonstrations."""
+    dataset: tyro.conf.Positional[tuple[Path, ...]]
+    """The demonstrations: a dataset, or one log or several."""
     out: Path
     """The new dataset's folder."""
     kp: tuple[float, ...] | None = None
@@ -55,7 +56,7 @@ class Options:
 
 def main(argv: list[str]) -> int:
     options = parse(Options, "retarget", argv)
-    if options.out.resolve() == options.dataset.resolve():
+    if options.out.resolve() in [path.resolve() for path in options.dataset]:
         raise InputError("--out is the demonstrations' own folder. Choose another.")
     check_destination(options.out, overwrite=options.overwrite)
     result = retarget(
@@ -66,7 +67,9 @@ def main(argv: list[str]) -> int:
         progress=partial(with_progress, "Retargeting steps"),
         **{name: getattr(options, name) for name in CHANGEABLE},
     )
-    format = options.format or ("lerobot" if (options.dataset / "meta").is_dir() else "minari")
+    format = options.format or (
+        "lerobot" if (sources(options.dataset[0])[0] / "meta").is_dir() else "minari"
+    )
     write(
         result.episodes,
         options.out,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
 
 from gaingym.errors import InputError, unknown_name
@@ -23,12 +24,12 @@ class Metadata(BaseModel):
     control_hz: PositiveFloat | None = None
     action_mode: ActionMode | None = None
     position_units: tuple[str, ...] | None = None
-    """One a joint: "rad" or "m"."""
+    """One a joint: "rad" or "m". A log may have any unit of `Columns`, and "" where unknown."""
     command_units: tuple[str, ...] | None = None
     kp: tuple[float, ...] | None = None
-    """One a joint, N·m/rad."""
+    """One for each joint that was simulated, N·m/rad."""
     kd: tuple[float, ...] | None = None
-    """One a joint, N·m·s/rad."""
+    """The same, N·m·s/rad."""
     task: str | None = None
     """The gaingym task, such as "slalom"; None for data from elsewhere."""
     env_kwargs: dict[str, Any] = {}
@@ -126,6 +127,12 @@ class Episode:
         """T: the frames that were acted from are `positions[:steps]`."""
         return len(self.positions if self.commands is None else self.commands)
 
+    def scaled(self, scale: ArrayLike, offset: ArrayLike, mode: ActionMode | None) -> "Episode":
+        """A log's episode with positions × `scale` + `offset`, and commands to match."""
+        shift = offset if mode in (None, "absolute") else 0.0
+        commands = None if self.commands is None else self.commands * scale + shift
+        return Episode(positions=self.positions * scale + offset, commands=commands)
+
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
@@ -135,6 +142,10 @@ class Episodes:
     metadata: Metadata
     notes: tuple[str, ...] = ()
     """What the reader dropped, split or assumed, to be shown to the user."""
+    turns: tuple[float, ...] = ()
+    """If any joint was unwrapped: a whole turn of each such joint, and 0 for the others."""
+    commanded: "Episodes | None" = None
+    """If only some joints have commands: these episodes with those joints and their commands."""
 
     def __post_init__(self) -> None:
         if not self.episodes:
@@ -166,7 +177,49 @@ class Episodes:
         for index in chosen:
             if not 0 <= index < len(self):
                 raise InputError(f"There is no episode {index}: they are 0 to {len(self) - 1}.")
-        return replace(self, episodes=[self.episodes[index] for index in chosen])
+        commanded = self.commanded and self.commanded.select(chosen)
+        return replace(self, episodes=[self[index] for index in chosen], commanded=commanded)
+
+    def joints(self, indices: Sequence[int]) -> "Episodes":
+        """A log with only the joints at `indices`, in that order."""
+        indices = list(indices)
+        picked: dict[str, Any] = {
+            name: tuple(values[index] for index in indices)
+            for name in ("joint_names", "position_units", "command_units", "kp", "kd")
+            if (values := getattr(self.metadata, name)) and max(indices) < len(values)
+        }
+        picked = {"kp": None, "kd": None} | picked
+        episodes = [
+            Episode(
+                positions=one.positions[:, indices],
+                commands=None if one.commands is None else one.commands[:, indices],
+            )
+            for one in self
+        ]
+        turns = tuple(self.turns[index] for index in indices if self.turns)
+        return Episodes(episodes, self.metadata.model_copy(update=picked), self.notes, turns)
+
+    def with_commands_for(self, indices: Sequence[int]) -> "Episodes":
+        """A log in which only the joints at `indices` have commands."""
+        if len(indices) in (0, len(self.metadata.joint_names)):
+            return self
+        bare = [Episode(positions=one.positions) for one in self]
+        return replace(self, episodes=bare, commanded=self.joints(indices))
+
+    def scaled(self, scale: np.ndarray, offset: np.ndarray, units: Sequence[str]) -> "Episodes":
+        """A log with positions × `scale` + `offset`, (joints,) each, which are then in `units`."""
+        names, commanded = self.metadata.joint_names, self.commanded
+        if commanded:
+            part = [names.index(name) for name in commanded.metadata.joint_names]
+            commanded = commanded.scaled(scale[part], offset[part], [units[i] for i in part])
+        said = {"position_units": tuple(units) if any(units) else None}
+        return Episodes(
+            [one.scaled(scale, offset, self.metadata.action_mode) for one in self],
+            self.metadata.model_copy(update=said),
+            self.notes,
+            tuple(np.abs(scale * self.turns)) if self.turns else (),
+            commanded,
+        )
 
     def stacked(self, field: str) -> np.ndarray:
         """(steps, ...): one field of every episode end to end, a row for each step."""

@@ -35,12 +35,19 @@ _NOT_LOCKED = (OSError, NotImplementedError)
 def inside(root: Path, path: Path) -> Path:
     """`path`, unless a link takes it out of the dataset's folder."""
     resolved = path.resolve()
-    # The Hugging Adapter cache keeps a snapshot's files as links into the repository's blobs.
-    snapshot = root.resolve().parent
-    in_cache = snapshot.name == "snapshots" and resolved.parent == snapshot.parent / "blobs"
-    if not (in_cache or resolved.is_relative_to(root.resolve())):
+    if not (resolved.is_relative_to(root.resolve()) or _cached(root.resolve(), resolved)):
         raise InputError(f"{str(path.relative_to(root))!r} leads outside the dataset's folder.")
     return path
+
+
+def _cached(root: Path, file: Path) -> bool:
+    """Hugging Face's cache links a snapshot's files to blobs: the repository's, or shared ones."""
+    repositories = [folder.parent for folder in root.parents if folder.name == "snapshots"]
+    return any(
+        file.parent == repository / "blobs"
+        or ("--" in repository.name and file.is_relative_to(repository.parent / "blobs"))
+        for repository in repositories
+    )
 
 
 def read_json(root: Path, name: str) -> dict[str, Any]:

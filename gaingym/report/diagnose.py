@@ -9,8 +9,9 @@ from matplotlib.ticker import PercentFormatter
 
 from gaingym.analysis.diagnose.coverage import ENOUGH, FEW
 from gaingym.analysis.diagnose.diagnosis import Diagnosis, Rollouts, with_joints
-from gaingym.data.columns import printable
 from gaingym.data.episodes import Episodes
+from gaingym.data.table import printable
+from gaingym.data.wraps import on_the_same_turn
 from gaingym.measure.intervals import Estimate
 from gaingym.report.page import COLOURS, Picture, picture, styled, write_page
 
@@ -65,7 +66,7 @@ def write(out: Path, result: Diagnosis, demos: Episodes, rollouts: Episodes | No
     pictures = []
     with styled():
         if result.rollouts is not None and rollouts is not None:
-            rollouts = with_joints(rollouts, demos.metadata.joint_names)
+            rollouts = on_the_same_turn(with_joints(rollouts, demos.metadata.joint_names), demos)
             pictures.append(_departures(result.rollouts, result.distances, demos, rollouts))
         if result.demos.displaced_by_stretch:
             pictures.append(_stretches(result.demos.displaced_by_stretch))

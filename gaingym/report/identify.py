@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from gaingym.analysis.identify.figures import SCALINGS, Joint
 from gaingym.analysis.identify.identification import Identification
-from gaingym.data.columns import printable
+from gaingym.data.table import printable
 from gaingym.report.page import COLOURS, Picture, picture, styled, write_page
 
 TITLES = {

@@ -75,7 +75,7 @@ def test_a_log_from_elsewhere_under_a_delay_checked_by_scipy():
     assert result.success.value is None
     with pytest.raises(InputError, match="--arm"):
         retarget(log, kp=100)
-    with pytest.raises(InputError, match="radians"):
+    with pytest.raises(InputError, match="metres"):
         retarget(replace(log, episodes=[Episode(positions=np.degrees(path))]), arm="mass")
 
 
@@ -102,3 +102,13 @@ def test_what_cannot_be_retargeted_is_refused():
         retarget(source, control_hz=50)
     with pytest.raises(InputError, match="goals are unknown"):
         retarget(replace(source, episodes=[replace(source[0], stream=None)]), kp=25)
+
+
+def test_episodes_of_uneven_length_get_the_commands_that_they_get_alone():
+    waves = [0.3 * np.sin(np.arange(frames)[:, None] / 9) for frames in (8, 70, 20, 9)]
+    log = Episodes(
+        [Episode(positions=wave) for wave in waves], Metadata(joint_names=("x",), control_hz=20)
+    )
+    for index, together in enumerate(retarget(log, arm="mass").episodes):
+        alone = retarget(log.select([index]), arm="mass").episodes[0]
+        np.testing.assert_allclose(together.commands, alone.commands, atol=1e-6)

@@ -99,7 +99,9 @@ def test_reads_what_minari_itself_wrote(recorded, tmp_path, monkeypatch, storage
     ours = read(tmp_path / "theirs-v0")
     np.testing.assert_allclose(ours[0].commands, recorded[0].commands)
     assert ours.metadata.kd == (10, 10)
-    plain = read(tmp_path / "theirs-v0", Columns(positions=("observations[0:2]",)))
+    plain = read(
+        tmp_path / "theirs-v0", Columns(positions=("observations[0:2]",), commands=("actions",))
+    )
     np.testing.assert_array_equal(plain[0].commands, actions)
     np.testing.assert_array_equal(plain[0].positions, recorded[0].positions)
 

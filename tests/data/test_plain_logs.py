@@ -88,7 +88,7 @@ def test_dates_give_the_rate_and_a_bad_one_is_quoted(csv):
     rows = [f"2024-03-05T10:00:0{row}" for row in ROWS]
     assert csv("\n".join([HEADER, *rows])).metadata.control_hz == 50
     with pytest.raises(InputError, match="'Total' in data row 121"):
-        csv("\n".join([HEADER, *rows, "Total,1,2,3,4"]))
+        csv("\n".join([HEADER, *rows, "Total,1,2,3,4\n"]))
 
 
 def test_commands_that_do_not_pair_up_are_reported(csv):
@@ -117,7 +117,8 @@ def test_a_shifted_command_leads_from_its_row(npz):
 def test_nan_rows_and_a_cut_off_row_split_and_are_reported(csv):
     episodes = csv(CLEAN.replace(ROWS[30], "0.6,NaN,1,1,1")[:-16])
     assert lengths(episodes) == [30, 88]
-    assert "Dropped 2" in episodes.notes[0]
+    assert "Dropped 1" in episodes.notes[0]
+    assert "cut off" in episodes.notes[1]
 
 
 def test_a_row_of_nan_is_a_lost_frame(csv):

@@ -11,6 +11,7 @@ from gaingym.analysis.diagnose.coverage import Coverage, coverage
 from gaingym.checks import per_joint
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.joints import pair
+from gaingym.data.wraps import on_the_same_turn
 from gaingym.errors import InputError
 from gaingym.measure.distance import (
     BINS,
@@ -93,7 +94,7 @@ def diagnose(
     joints = len(demos.metadata.joint_names)
     notes = [f"Demonstrations: {note}" for note in demos.notes]
     if rollouts is not None:
-        rollouts = with_joints(rollouts, demos.metadata.joint_names)
+        rollouts = on_the_same_turn(with_joints(rollouts, demos.metadata.joint_names), demos)
         notes += [f"Rollouts: {note}" for note in rollouts.notes] + _compare(demos, rollouts)
     widths, source = dict(demos.metadata.bandwidths), "recorded"
     if any(e.observations is None for part in (demos, rollouts or ()) for e in part):

@@ -58,6 +58,7 @@ def identify(
         max_delay: the longest delay to consider, in seconds.
         progress: wraps the loop over joints.
     """
+    episodes = episodes.commanded or episodes
     rate = episodes.metadata.control_hz
     if rate is None:
         raise InputError("The log has no timestamps and states no rate. Pass --control-hz.")

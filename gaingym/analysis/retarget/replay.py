@@ -1,6 +1,6 @@
 """Run commands in the simulator from the states in which recorded episodes began."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,12 +16,6 @@ def start(setup: Setup, source: Episodes) -> Core:
     n, first = core.arm.n, np.array([episode.states[0] for episode in source])
     if len(source.metadata.joint_names) != n:
         raise InputError(f"The arm has {n} joints and the data {len(source.metadata.joint_names)}.")
-    low, high = np.clip(core.arm.limits, -4 * np.pi, 4 * np.pi).T
-    if any(((e.positions < low - 0.2) | (e.positions > high + 0.2)).any() for e in source):
-        raise InputError(
-            "The positions lie outside the arm's joint ranges. They must be in radians (metres on "
-            "a slide), with the model's zero and order of joints."
-        )
     seeds, indices = np.array([e.stream or (0, 0) for e in source], dtype=np.uint64).T
     velocity = first[:, n : 2 * n]
     if source.metadata.task is None:
@@ -45,14 +39,15 @@ def play(
     command: Callable[[int], np.ndarray],
     limits: np.ndarray,
     source: Episodes,
-    progress: Callable[[range], Iterable[int]],
+    advance: Callable[[], object],
 ) -> list[Episode]:
     """Step each simulation until it ends or has taken its limit of steps."""
     active = np.ones(core.num_envs, dtype=bool)
     success, terminated = np.zeros((2, core.num_envs), dtype=bool)
     lengths = np.zeros(core.num_envs, dtype=int)
     observations, commands, rewards = [core.obs], [], []
-    for step in progress(range(int(limits.max()))):
+    for step in range(int(limits.max())):
+        advance()
         if not active.any():
             break
         commands.append(command(step))

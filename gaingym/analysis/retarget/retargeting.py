@@ -1,17 +1,19 @@
 """Rewrite demonstrations for another controller, and run them to see how well that went."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gaingym.analysis.retarget.other_joints import with_other_joints
 from gaingym.analysis.retarget.replay import play, start
 from gaingym.analysis.retarget.tracking import HeldStep, Paths, TorqueRule
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.simulated import describe
+from gaingym.data.units import on_arm
 from gaingym.envs.core import Core
 from gaingym.envs.settings import overlay
 from gaingym.envs.setup import Setup
@@ -72,15 +74,52 @@ def retarget(
     usable = [episode for episode in episodes if len(episode.positions) > 1]
     if not usable:
         raise InputError("No episode has more than one frame, so there is no motion to keep.")
-    source = replace(episodes, episodes=usable)
+    source = log = replace(episodes, episodes=usable)
     setup = _setup(source, arm, task, changes)
+    core, old_rate = setup.core(1), source.metadata.control_hz or math.nan
+    if source.metadata.task is None:
+        source = on_arm(source, core.arm)
+    frames = np.array([len(episode.positions) - 1 for episode in source])
+    limits = np.ceil(frames / old_rate / core.dt - 1e-9)
+    limits += _GRACE * np.array([episode.terminated for episode in source])
+    check_size(len(source), math.ceil(limits.mean()))
+    # A batch takes as many steps as its longest episode, so those of like length go together.
+    sizes = np.log2(limits.max() / limits).astype(int)
+    batches = [np.flatnonzero(sizes == size) for size in np.unique(sizes)]
+    steps = iter(progress(range(int(sum(limits[batch].max() for batch in batches)))))
+    done: dict[int, tuple[Episode, np.ndarray, bool]] = {}
+    for batch in batches:
+        run = _run(setup, source.select(batch), limits[batch], method, lambda: next(steps))
+        done.update(zip(batch, run, strict=True))
+    list(steps)  # those of episodes that ended early
+    replays, errors, clipped = zip(*(done[index] for index in range(len(source))), strict=True)
+    squares, counts = np.array([(error @ error, len(error)) for error in errors]).T
+    result = _package(source, list(replays), core)
+    if source.metadata.task is None:
+        result = with_other_joints(result, log)
+    if dropped := len(episodes) - len(source):
+        result = replace(result, notes=(*result.notes, f"Left out {dropped} one-frame episode(s)."))
+    return Retargeted(
+        episodes=result,
+        success=_success(result),
+        original_success=_success(source),
+        rms_error=ratio([squares], [counts], (0, np.inf), int(counts.sum())).mapped(math.sqrt),
+        max_error=float(max(error.max() for error in errors)),
+        clipped=rate([np.array(clipped)]),
+    )
+
+
+def _run(
+    setup: Setup,
+    source: Episodes,
+    limits: np.ndarray,
+    method: Method,
+    advance: Callable[[], object],
+) -> Iterator[tuple[Episode, np.ndarray, bool]]:
+    """For each episode: its replay, the distance between them a frame, and whether it clipped."""
     core, old_rate = start(setup, source), source.metadata.control_hz or math.nan
     n, dt = core.arm.n, core.dt
     paths = Paths([episode.positions for episode in source], old_rate)
-    frames = np.array([len(episode.positions) - 1 for episode in source])
-    durations = frames / old_rate / dt
-    limits = np.ceil(durations - 1e-9) + _GRACE * np.array([e.terminated for e in source])
-    check_size(len(source), int(limits.max()))
     planner: Callable[[int], np.ndarray] = HeldStep(core, paths)
     if method == "torque":
         speeds = [e.observations[:, n : 2 * n] for e in source if e.observations is not None]
@@ -93,26 +132,13 @@ def retarget(
         return core.to_command(actions[-1])
 
     with threadpool_limits(1):  # threads only slow down matrices this small
-        replays = play(core, command, limits, source, progress)
+        replays = play(core, command, limits, source, advance)
     wanted = np.stack([paths.at(step * dt) for step in range(len(actions) + 1)], axis=1)
-    errors = [
-        np.linalg.norm(replay.positions - path[: replay.steps + 1], axis=1)[: int(end + 1e-9) + 1]
-        for replay, path, end in zip(replays, wanted, durations, strict=True)
-    ]
-    squares, counts = np.array([(error @ error, len(error)) for error in errors]).T
     at_end = (np.abs(np.stack(actions, axis=1)) == 1).any(axis=2)
-    clipped = np.array([at_end[row, : replay.steps].any() for row, replay in enumerate(replays)])
-    result = _package(source, replays, core)
-    if dropped := len(episodes) - len(source):
-        result = replace(result, notes=(*result.notes, f"Left out {dropped} one-frame episode(s)."))
-    return Retargeted(
-        episodes=result,
-        success=_success(result),
-        original_success=_success(source),
-        rms_error=ratio([squares], [counts], (0, np.inf), int(counts.sum())).mapped(math.sqrt),
-        max_error=float(max(error.max() for error in errors)),
-        clipped=rate([clipped]),
-    )
+    for replay, original, path, ends in zip(replays, source, wanted, at_end, strict=True):
+        frames = int((len(original.positions) - 1) / old_rate / dt + 1e-9) + 1
+        distance = np.linalg.norm(replay.positions - path[: replay.steps + 1], axis=1)
+        yield replay, distance[:frames], bool(ends[: replay.steps].any())
 
 
 def _setup(source: Episodes, arm: str | None, task: str | None, changes: dict[str, Any]) -> Setup:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset
 
-from gaingym.data.columns import Table
+from gaingym.data.table import Table
 from gaingym.errors import InputError
 
 

@@ -9,10 +9,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gaingym.data.columns import Columns, Table, natural_order
+from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episodes
 from gaingym.data.logs import assemble
+from gaingym.data.table import Table, natural_order
 from gaingym.errors import InputError
+
+_ALOHA = "observations/qpos"
+# Isaac Lab's obs/joint_pos is measured from the default pose.
+_ISAAC = "states/articulation/robot/joint_position"
 
 
 def subgroups(group: h5py.Group) -> dict[str, h5py.Group]:
@@ -21,7 +26,7 @@ def subgroups(group: h5py.Group) -> dict[str, h5py.Group]:
     return {name: member for name, member in members if isinstance(member, h5py.Group)}
 
 
-def group_table(group: h5py.Group) -> Table:
+def group_table(group: h5py.Group, one_episode: bool = True) -> Table:
     """Every array under `group`, named by its path, such as 'obs/joint_pos'."""
     names: list[str] = []
     # The visit goes along hard links only, and to each object once.
@@ -34,7 +39,9 @@ def group_table(group: h5py.Group) -> Table:
             raise InputError(f"The array {name!r} is stored in another file, which is not read.")
         return np.asarray(dataset[()])
 
-    return Table(names, load)
+    seed = group.attrs.get("seed")
+    seed = int(seed) if isinstance(seed, np.integer) else None
+    return Table(names, load, one_episode=one_episode, seed=seed)
 
 
 def _members(group: h5py.Group) -> Iterator[tuple[str, Any]]:
@@ -44,21 +51,32 @@ def _members(group: h5py.Group) -> Iterator[tuple[str, Any]]:
         yield name, group[name]
 
 
-def read_hdf5(path: Path, columns: Columns) -> Episodes:
+def read_hdf5(path: Path, columns: Columns, one_episode: bool) -> Episodes:
     """Robomimic's layout, a group an episode under 'data'; otherwise the file as one table."""
     with h5py.File(path, "r") as file:
         data = subgroups(file).get("data")
         if data is None or not subgroups(data):
-            return assemble([group_table(file)], columns)
-        settings = json.loads(data.attrs.get("env_args", "{}")).get("env_kwargs", {})
+            table = group_table(file, one_episode)
+            aloha = _ALOHA in table.names and "sim" in file.attrs
+            return assemble([replace(table, one_episode=one_episode or aloha)], columns)
+        env = json.loads(data.attrs.get("env_args", "{}"))
+        settings, stepping = env.get("env_kwargs") or {}, env.get("sim_args") or {}
+        rate = settings.get("control_freq")
+        if stepping.get("dt") and stepping.get("decimation"):
+            rate = float(f"{1 / stepping['dt'] / stepping['decimation']:.6g}")
         tables = [group_table(demo) for demo in subgroups(data).values()]
+        isaac = "Isaac" in str(env.get("env_name")) or any(
+            name.startswith(("states/articulation/", "initial_state/")) for name in tables[0].names
+        )
         notes: tuple[str, ...] = ()
-        if settings.get("controller_configs") and not columns.commands:
+        if (isaac or settings.get("controller_configs")) and not columns.commands:
             # Seven numbers for a hand's pose and gripper would pass for seven joint targets.
-            tables = [
-                replace(table, names=[name for name in table.names if name != "actions"])
-                for table in tables
-            ]
-            notes = ("Ignored 'actions': they are a robosuite controller's, not joint targets.",)
-        episodes = assemble(tables, columns, control_hz=settings.get("control_freq"))
+            absolute = (_ISAAC,) if _ISAAC in tables[0].names else ()
+            columns = replace(columns, positions=columns.positions or absolute, commands=("none",))
+            whose = "an Isaac Lab" if isaac else "a robosuite"
+            notes = (
+                f"Ignored 'actions': they are {whose} controller's, such as a hand's pose, "
+                "not joint targets.",
+            )
+        episodes = assemble(tables, columns, control_hz=rate)
     return replace(episodes, notes=notes + episodes.notes)

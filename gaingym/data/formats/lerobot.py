@@ -1,4 +1,4 @@
-"""LeRobot datasets: read v2.1 and v3.0, write v3.0. LeRobot itself is not needed."""
+"""LeRobot datasets: read v2.0 to v3.0, write v3.0. LeRobot itself is not needed."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -10,19 +10,23 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gaingym.data.columns import Columns, Table, natural_order
+from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import inside, read_json, write_json
 from gaingym.data.formats import arrow
+from gaingym.data.formats.lerobot_units import motor_units
 from gaingym.data.logs import assemble
 from gaingym.data.sidecar import Sidecar
+from gaingym.data.table import Table, natural_order
 from gaingym.errors import InputError
 
-VERSIONS = ("v2.1", "v3.0")
+VERSIONS = ("v2.0", "v2.1", "v3.0")
 STATE, REST, REWARD = "observation.state", "observation.environment_state", "next.reward"
 # LeRobot takes any name that starts with "action" or "observation" for a policy's output or input.
 LABEL = "gaingym.label"
 QUANTILES = (1, 10, 50, 90, 99)
+# The names of the action's columns say what it is, as they outlive gaingym.json.
+ENDINGS = {None: ".target", "absolute": ".target", "delta": ".delta", "velocity": ".vel"}
 
 
 def read_lerobot(root: Path, columns: Columns) -> Episodes:
@@ -31,30 +35,53 @@ def read_lerobot(root: Path, columns: Columns) -> Episodes:
     if info.get("codebase_version") not in VERSIONS:
         raise InputError(
             f"Its LeRobot format version is {info.get('codebase_version')!r}; gaingym reads "
-            f"{' and '.join(VERSIONS)}."
+            f"{', '.join(VERSIONS)}."
         )
     # Found by listing: the path templates in the metadata could point anywhere.
     paths = sorted(root.glob("data/*/*.parquet"), key=lambda path: natural_order(str(path)))
     if not paths:
         raise InputError("It has no parquet files under data/.")
     frames = sum(pq.read_metadata(inside(root, path)).num_rows for path in paths)
-    if frames != info.get("total_frames", frames):
+    elements = {name: _names(one.get("names")) for name, one in info.get("features", {}).items()}
+    table = replace(arrow.files_table(paths, "parquet"), elements=elements)
+    count = len(np.unique(table.load("episode_index"))) if "episode_index" in table.names else 0
+    notes = []
+    if 0 < count < info.get("total_episodes", 0):
+        notes.append(
+            f"meta/info.json counts {info['total_episodes']} episodes and data/ holds {count}: "
+            "the others were deleted or not downloaded."
+        )
+    elif frames != info.get("total_frames", frames):
         raise InputError(
             f"meta/info.json promises {info['total_frames']!r} frames and the files under data/ "
             f"hold {frames}, so the dataset is incomplete."
         )
-    elements = {name: _element_names(kind) for name, kind in info.get("features", {}).items()}
-    table = replace(arrow.files_table(paths, "parquet"), elements=elements)
-    if sidecar := Sidecar.read(root):
+    if (sidecar := Sidecar.read(root)) and len(sidecar.endings) == count:
         return _read_own(table, sidecar)
-    return assemble([table], columns, control_hz=info.get("fps"))
+    if LABEL in table.names:
+        notes.append("Its gaingym.json is lost or out of date, so its task and gains are unknown.")
+        if elements.get("action") == elements.get(STATE) and not columns.action_mode:
+            notes.append("Its actions may be targets, deltas or velocities. Pass --action-mode.")
+            columns = replace(columns, commands=("none",))
+    episodes = assemble([table], columns, control_hz=info.get("fps"))
+    metadata = episodes.metadata
+    if metadata.position_units is None and LABEL not in table.names:
+        metadata = metadata.model_copy(update={"position_units": motor_units(episodes)})
+    return replace(episodes, metadata=metadata, notes=(*notes, *episodes.notes))
 
 
-def _element_names(feature: dict[str, Any]) -> list[str]:
-    names = feature.get("names") or []
-    if isinstance(names, dict):  # as in {"motors": [...]}
-        names = next(iter(names.values()))
-    return [str(name) for name in names] if isinstance(names, list) else []
+def _names(names: Any) -> list[str]:
+    """The names of a feature's columns, from a list, lists in a list, or a dict."""
+    if isinstance(names, list):
+        return [name for entry in names for name in _names(entry)]
+    if not isinstance(names, dict):
+        return [] if names is None else [str(names)]
+    if all(isinstance(index, int) for index in names.values()):
+        return sorted(names, key=names.__getitem__)
+    plain = _names(list(names.values()))  # as in {"motors": [...]}
+    if len(set(plain)) == len(plain):
+        return plain
+    return [f"{group}_{name}" for group in names for name in _names(names[group])]
 
 
 def _read_own(table: Table, sidecar: Sidecar) -> Episodes:
@@ -151,6 +178,7 @@ def _statistics(values: np.ndarray) -> dict[str, list]:
 
 def _info(episodes: Episodes, data: dict[str, np.ndarray], rate: float) -> dict[str, Any]:
     joints = list(episodes.metadata.joint_names)
+    commands = [joint + ENDINGS[episodes.metadata.action_mode] for joint in joints]
     return {
         "codebase_version": "v3.0",
         "robot_type": "gaingym" if episodes.metadata.task else None,
@@ -168,7 +196,7 @@ def _info(episodes: Episodes, data: dict[str, np.ndarray], rate: float) -> dict[
             name: {
                 "dtype": values.dtype.name,
                 "shape": [values.shape[1]],
-                "names": joints if name in (STATE, "action", LABEL) else None,
+                "names": {STATE: joints, "action": commands, LABEL: commands}.get(name),
             }
             for name, values in data.items()
         },

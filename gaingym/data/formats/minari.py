@@ -12,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,16 +20,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from gaingym.data.columns import Columns, Table
+from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import inside, read_json
+from gaingym.data.formats.collected import read_collected
 from gaingym.data.logs import assemble
 from gaingym.data.sidecar import Ending, Sidecar
-from gaingym.data.simulated import describe, from_actions
-from gaingym.envs.core import Core
+from gaingym.data.table import Table
 from gaingym.errors import InputError
 from gaingym.registry import ENVIRONMENTS
-from gaingym.sim.mjcf import BUILT_IN
 
 VERSIONS = ("0.4", "0.5", "0.6")
 
@@ -66,8 +66,11 @@ def read_minari(root: Path, columns: Columns) -> Episodes:
     tables = _tables(root, info.get("data_format", "hdf5"), int(info["total_episodes"]))
     if sidecar is None:
         spec = json.loads(info.get("env_spec") or "{}")
-        if spec.get("id") in ENVIRONMENTS and not columns.positions:
-            return _collected(tables, spec)
+        if spec.get("id") in ENVIRONMENTS:
+            if not columns.positions:
+                return read_collected(tables, spec)
+            # Our actions lie in [-1, 1], and are no joint's targets.
+            columns = replace(columns, commands=columns.commands or ("none",))
         return assemble(tables, columns)
     joints = len(sidecar.metadata.joint_names)
     pairs = zip(tables, sidecar.endings, strict=True)
@@ -92,7 +95,10 @@ def _tables(root: Path, storage: str, count: int) -> Iterator[Table]:
             paths = sorted(root.glob(f"data/{index}/*.{storage}"))
             if not paths:
                 raise InputError(f"Its metadata promises {count} episodes; {index} is missing.")
-            yield _unpadded(files_table([inside(root, path) for path in paths], storage))
+            table = _unpadded(files_table([inside(root, path) for path in paths], storage))
+            about = f"data/{index}/metadata.json"
+            seed = read_json(root, about).get("seed") if (root / about).is_file() else None
+            yield replace(table, seed=seed if isinstance(seed, int) else None)
     else:
         raise InputError(f"Its storage format is {storage!r}, not hdf5, arrow or parquet.")
 
@@ -104,34 +110,7 @@ def _unpadded(table: Table) -> Table:
         per_step = name.partition("/")[0] in ("actions", "rewards", "terminations")
         return table.load(name)[:-1] if per_step else table.load(name)
 
-    return Table(table.names, load)
-
-
-def _collected(tables: Iterator[Table], spec: dict[str, Any]) -> Episodes:
-    """What Minari's own collector took from one of our environments: actions, not commands."""
-    task = ENVIRONMENTS[spec["id"]]
-    arguments = {k: v for k, v in spec["kwargs"].items() if k not in ("task", "render_mode")}
-    wrappers = [wrapper["entry_point"] for wrapper in spec.get("additional_wrappers", ())]
-    if arguments.get("arm", BUILT_IN[0]) not in BUILT_IN or not all(
-        wrapper.startswith("gaingym.wrappers:") for wrapper in wrappers
-    ):
-        raise InputError(
-            "Its environment has an arm from a file or wrappers from elsewhere, so its actions "
-            "cannot be turned into commands. Name its columns with --positions and --commands."
-        )
-    core = Core(task, **arguments)
-    episodes = [
-        from_actions(
-            core,
-            table.load("observations"),
-            table.load("actions"),
-            rewards=table.load("rewards"),
-            terminated=bool(table.load("terminations")[-1]),
-        )
-        for table in tables
-    ]
-    notes = (f"What its wrappers {wrappers} did was not recorded.",) if wrappers else ()
-    return Episodes(episodes, describe(core), notes)
+    return Table(table.names, load, one_episode=True)
 
 
 def _own_episode(table: Table, ending: Ending, joints: int) -> Episode:

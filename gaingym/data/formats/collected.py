@@ -1,0 +1,76 @@
+"""What Minari's own collector took from one of our environments: actions, not commands.
+
+The stored `env_spec` says how the environment was made, not what `set_gains` did to it afterwards,
+and the meaning of an action follows the gains. So each episode is run again to see that it fits.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from gaingym import wrappers
+from gaingym.data.episodes import Episode, Episodes, Metadata
+from gaingym.data.simulated import describe, from_actions
+from gaingym.data.table import Table
+from gaingym.errors import InputError
+from gaingym.sim.mjcf import BUILT_IN
+
+_TOLERANCE = 1e-4  # rad; a replay differs only by the rounding of a start to float32
+_WRAPPERS = {
+    f"gaingym.wrappers:{name}": getattr(wrappers, name)
+    for name in ("TorqueGust", "VelocityGust", "Wind", "ActionNoise", "Shove")
+}
+
+
+def read_collected(tables: Iterable[Table], spec: dict[str, Any]) -> Episodes:
+    """The episodes with their commands or, if `spec` does not give them again, without."""
+    arguments = {k: v for k, v in spec["kwargs"].items() if k not in ("task", "render_mode")}
+    layers = spec.get("additional_wrappers", ())
+    names = [layer["entry_point"] for layer in layers]
+    if arguments.get("arm", BUILT_IN[0]) not in BUILT_IN or not set(names) <= _WRAPPERS.keys():
+        raise InputError(
+            "Its environment has an arm from a file or wrappers from elsewhere, so its actions "
+            "cannot be turned into commands. Name its columns with --positions and --commands."
+        )
+    env: Any = gymnasium.make(spec["id"], disable_env_checker=True, **arguments)
+    with env:
+        for layer in layers:
+            env = _WRAPPERS[layer["entry_point"]](env, **layer["kwargs"] or {})
+        core, episodes, stray = env.unwrapped.core, [], None
+        for index, table in enumerate(tables):
+            observations, actions = table.load("observations"), table.load("actions")
+            paid, ended = table.load("rewards"), bool(table.load("terminations")[-1])
+            episodes.append(
+                from_actions(core, observations, actions, rewards=paid, terminated=ended)
+            )
+            if stray is None and not _replays(env, table.seed, observations, actions):
+                stray = index
+    metadata = describe(core)
+    if stray is None:
+        notes = (f"What its wrappers {names} did was not recorded.",) if names else ()
+        return Episodes(episodes, metadata, notes)
+    note = (
+        f"Episode {stray} does not run again as recorded in the environment of its env_spec, as "
+        "happens after set_gains. The gains and commands are unknown, so only positions were read."
+    )
+    known = metadata.model_dump(include={"joint_names", "control_hz", "position_units"})
+    bare = [Episode(positions=one.positions, terminated=one.terminated) for one in episodes]
+    return Episodes(bare, Metadata(**known), (note,))
+
+
+def _replays(env: Any, seed: int | None, observations: np.ndarray, actions: np.ndarray) -> bool:
+    n = env.unwrapped.core.arm.n
+    start = observations[0, : 2 * n]
+    if not np.allclose(env.reset(seed=seed)[0][: 2 * n], start, atol=1e-6):
+        env.reset(seed=seed, options={"qpos": start[:n], "qvel": start[n:]})
+    for action, recorded in zip(actions, observations[1:], strict=True):
+        observation, _, terminated, truncated, info = env.step(action)
+        if info.get("contact_force"):  # from here on, rounding can grow without limit
+            break
+        if np.abs(observation[:n] - recorded[:n]).max() > _TOLERANCE:
+            return False
+        if terminated or truncated:
+            break
+    return True

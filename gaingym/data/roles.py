@@ -1,0 +1,247 @@
+"""Which columns of a table are positions, commands, time and episode, and how they pair up."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaingym.data import joints
+from gaingym.data.columns import Columns
+from gaingym.data.episodes import ActionMode
+from gaingym.data.joints import holds, words
+from gaingym.data.table import Table, in_order, not_numbers
+from gaingym.errors import InputError
+
+# Tried in order: as one array, as numbered columns such as q0 or qpos_1, and then beside the name
+# of a joint, as in pos_elbow or elbow.pos.
+USUAL_NAMES = {
+    "positions": (
+        *("observation.state", "qpos", "q", "positions", "position", "pos", "joint_pos"),
+        *("obs/robot0_joint_pos", "obs/joint_pos", "obs/joint_states", "obs/qpos"),
+        *("observations/qpos", "actual_q", "joint_position", "joint_positions"),
+    ),
+    "commands": (
+        *("qdes", "q_des", "targets", "target", "commands", "command", "cmd", "action", "actions"),
+        *("target_q", "q_cmd", "q_target", "target_pos", "cmd_pos", "goal_pos", "goal_position"),
+    ),
+    "time": ("timestamp", "timestamps", "time", "t"),
+    "episode": ("episode_index", "episode", "episode_id", "run"),
+}
+SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+_NOT_JOINTS = {"x", "y", "z", "w", "index", "id"}
+
+
+@dataclass(frozen=True)
+class Log:
+    """One table's rows, with a command under each position."""
+
+    names: list[str]
+    positions: np.ndarray
+    """(rows, joints)."""
+    commands: np.ndarray | None
+    """(rows or rows - 1, joints), and 0 for a joint that is not `commanded`."""
+    commanded: list[int]
+    action_mode: ActionMode | None
+    units: list[str]
+    """What the header says of each position, or ""."""
+    command_units: list[str]
+    times: np.ndarray | None
+    """(rows,), in seconds."""
+    time_unit: str | None
+    marks: np.ndarray | None
+    """(rows,): a number that changes between episodes, if the source marks them."""
+    notes: list[str]
+
+
+def choose(table: Table, columns: Columns) -> Log:
+    """The columns that `columns` names, and the usual ones for the rest."""
+    notes: list[str] = []
+    positions, names = _positions(table, columns, notes)
+    rows = len(positions)
+    commands, pairs, mode, command_units = None, {}, columns.action_mode, [""] * len(names)
+    if found := _commands(table, columns, notes):
+        values, labels, mode = found
+        if len(values) not in (rows, rows - 1):
+            raise InputError(
+                f"The commands have shape {values.shape}, but the positions have {positions.shape}."
+            )
+        if pairs := _pairs(names, labels, columns, notes):
+            _refuse_empty(values[:, list(pairs.values())], [labels[i] for i in pairs.values()])
+            commands = np.zeros((len(values), len(names)))
+            commands[:, list(pairs)] = values[:, list(pairs.values())]
+            for joint, index in pairs.items():
+                command_units[joint] = _unit(table, labels[index])
+    times, time_unit, marks = None, None, np.zeros(rows) if table.one_episode else None
+    if name := _single(table, "time", columns.time):
+        said = [word for word in words(f"{name} {table.units.get(name, '')}") if word in SECONDS]
+        time_unit = columns.time_unit or (said[0] if said else None)
+        times = _seconds(name, _one_a_row(table, name, rows), SECONDS[time_unit or "s"])
+        _refuse_empty(times[:, None], [name])
+    if name := _single(table, "episode", columns.episode):
+        marks = _filled(_one_a_row(table, name, rows))
+    return Log(
+        names=names,
+        positions=positions,
+        commands=commands,
+        commanded=sorted(pairs),
+        action_mode=mode if pairs else columns.action_mode,
+        units=[_unit(table, name) for name in names],
+        command_units=command_units,
+        times=times,
+        time_unit=time_unit,
+        marks=marks,
+        notes=notes,
+    )
+
+
+def _positions(table: Table, columns: Columns, notes: list[str]) -> tuple[np.ndarray, list[str]]:
+    usual = _usual(table, "positions")
+    if not (columns.positions or usual):
+        raise InputError(
+            f"No column looks like joint positions. Name them with --positions, from "
+            f"{list(table.names)}."
+        )
+    values, names = table.numbers(columns.positions or usual, next(iter(usual), ""))
+    if not values.size:
+        raise InputError("It holds no rows.")
+    kept = [i for i, name in enumerate(names) if not holds(name, joints.OTHER_QUANTITIES)]
+    if not _listed(columns.positions, names) and 0 < len(kept) < len(names):
+        notes.append(f"Left out {len(names) - len(kept)} column(s) that are not positions.")
+        values, names = values[:, kept], [names[index] for index in kept]
+    _refuse_empty(values, names)
+    return values, names
+
+
+def _commands(
+    table: Table, columns: Columns, notes: list[str]
+) -> tuple[np.ndarray, list[str], ActionMode | None] | None:
+    usual, mode = _usual(table, "commands"), columns.action_mode
+    if columns.commands == ("none",) or not (columns.commands or usual):
+        return None
+    values, names = table.numbers(columns.commands or usual, next(iter(usual), ""))
+    if _listed(columns.commands, names):
+        return values, names, mode
+    speeds = [i for i, name in enumerate(names) if holds(name, joints.VELOCITY)]
+    kept = [i for i, name in enumerate(names) if not holds(name, joints.OTHER_QUANTITIES)]
+    if speeds and (mode == "velocity" or not kept):
+        kept, mode = speeds, mode or "velocity"
+    if not kept:
+        notes.append(f"Ignored the commands {names}, which are not joint targets.")
+        return None
+    if all(holds(names[index], {"delta"}) for index in kept):
+        mode = mode or "delta"
+    return values[:, kept], [names[index] for index in kept], mode
+
+
+def _pairs(
+    names: list[str], labels: list[str], columns: Columns, notes: list[str]
+) -> dict[int, int]:
+    """For each joint that has a command, the command's column."""
+    matched, in_turn = joints.match(names, labels), dict(enumerate(range(len(names))))
+    numbered = joints.unnamed(names) or joints.unnamed(labels)
+    whole, as_many = len(matched) == len(names), len(names) == len(labels)
+    paired_labels = [labels[index] for index in matched.values()]
+    if as_many and _listed(columns.commands, labels) and (numbered or not matched):
+        return in_turn
+    if joints.is_hand_pose(labels) and (not whole or joints.is_hand_pose(paired_labels)):
+        cause = f"the commands {labels} are a hand's pose, not joint targets"
+    elif whole:
+        return matched
+    elif numbered and as_many:
+        return in_turn
+    elif matched and not numbered:
+        rest = [name for index, name in enumerate(names) if index not in matched]
+        notes.append(f"No command has the name of {rest}.")
+        return matched
+    elif numbered:
+        cause = f"there are {len(labels)} commands, not one for each position"
+    else:
+        cause = f"the commands {labels} do not name the joints {names}"
+    if columns.commands:
+        raise InputError(f"Cannot pair commands with positions: {cause}.")
+    notes.append(f"Read no commands: {cause}.")
+    return {}
+
+
+def _listed(requests: Sequence[str], names: list[str]) -> bool:
+    """Whether the user picked these columns one by one, or by their numbers."""
+    sliced = bool(requests) and all(re.search(r"\[\d*:\d*\]$", one) for one in requests)
+    return sliced or [one.lower() for one in requests] == [name.lower() for name in names]
+
+
+def _bare(name: str) -> list[str]:
+    """A name's words without its unit."""
+    return [word for word in words(name) if word not in joints.UNITS]
+
+
+def _usual(table: Table, role: str) -> tuple[str, ...]:
+    """The columns that usually play `role`; none if there are no such columns."""
+    bare = [(name, _bare(name)) for name in table.names]
+    usuals = [words(usual) for usual in USUAL_NAMES[role]]
+    for usual in usuals:
+        if whole := [name for name, said in bare if said == usual]:
+            return (whole[0],)
+        numbered = [name for name, said in bare if said[:-1] == usual and said[-1].isdecimal()]
+        if numbered:
+            return tuple(in_order(numbered))
+    barred = joints.OTHER_QUANTITIES | (joints.COMMAND if role == "positions" else set())
+    for usual in usuals:
+        found = [
+            name
+            for name, said in bare
+            if usual in (said[: len(usual)], said[-len(usual) :])
+            and not (holds(name, barred) or said[-1] in _NOT_JOINTS or "/" in name)
+            and not joints.is_hand_pose([name])
+        ]
+        if found:
+            return tuple(in_order(found))
+    return ()
+
+
+def _unit(table: Table, name: str) -> str:
+    said = words(f"{name} {table.units.get(name, '')}")
+    return next((joints.UNITS[word] for word in said if word in joints.UNITS), "")
+
+
+def _single(table: Table, role: str, name: str | None) -> str | None:
+    if name is not None:
+        return None if name == "none" else name
+    bare = {one: [word for word in words(one) if word not in SECONDS] for one in table.names}
+    found = (one for usual in USUAL_NAMES[role] for one in bare if bare[one] == words(usual))
+    return next(found, None)
+
+
+def _one_a_row(table: Table, name: str, rows: int) -> np.ndarray:
+    values = table.column(name)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"Expected {name!r} to have shape ({rows},), got {values.shape}.")
+    return values.ravel()
+
+
+def _filled(marks: np.ndarray) -> np.ndarray:
+    """Episode marks as integers. A blank one belongs with the mark above it."""
+    import pandas as pd
+
+    return pd.factorize(pd.Series(marks).ffill())[0]
+
+
+def _seconds(name: str, values: np.ndarray, unit: float) -> np.ndarray:
+    if values.dtype.kind in "iu":
+        values = values.astype(np.int64)
+        values = values - values[0]  # nanoseconds since 1970 do not fit a float
+    if values.dtype.kind in "if":
+        return values.astype(float) * unit
+    import pandas as pd
+
+    moments = pd.to_datetime(pd.Series(values), format="ISO8601", utc=True, errors="coerce")
+    if (bad := (moments.isna() & pd.notna(values)).to_numpy()).any():
+        culprits = np.where(bad, values.astype(object), 0)
+        raise InputError(f"{not_numbers(name, culprits)} Dates must be ISO 8601.")
+    return (moments - moments.min()).dt.total_seconds().to_numpy()
+
+
+def _refuse_empty(values: np.ndarray, names: list[str]) -> None:
+    for name, has_values in zip(names, np.isfinite(values).any(axis=0), strict=True):
+        if len(values) and not has_values:
+            raise InputError(f"Column {name!r} is empty or NaN throughout.")

@@ -1,0 +1,105 @@
+"""A file's named arrays, and which of them a name, a pattern or a slice means."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from gaingym.data.joints import unnamed
+from gaingym.errors import InputError, unknown_name
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named arrays with a row a frame, loaded only when chosen, so that images stay on disk."""
+
+    names: Sequence[str]
+    load: Callable[[str], np.ndarray]
+    elements: Mapping[str, list[str]] = field(default_factory=dict)
+    """The names of an array's columns, where the source gives them."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """What a row of units says of each column."""
+    one_episode: bool = False
+    """Whether the source says that these rows are one episode."""
+    seed: int | None = None
+
+    def column(self, name: str) -> np.ndarray:
+        """One array as it is stored."""
+        return self.load(self._match(name, self.names)[0])
+
+    def numbers(self, requests: Sequence[str], within: str = "") -> tuple[np.ndarray, list[str]]:
+        """The requested columns side by side, (rows, width), and a name for each.
+
+        A request may also mean columns of the array `within`, by their own names.
+        """
+        blocks, labels = [], []
+        inner = self.elements.get(within, [])
+        for request in requests:
+            part = re.fullmatch(r"(.+)\[(\d*):(\d*)\]", request)
+            for name in self._match(part[1] if part else request, self.names, inner):
+                block, names = self._block(name if name in self.names else within)
+                if name not in self.names:
+                    block, names = block[:, [names.index(name)]], [name]
+                if part:
+                    start, stop = int(part[2] or 0), int(part[3] or len(names))
+                    if not start < stop <= len(names):
+                        raise InputError(f"{request!r} does not fit {len(names)} columns.")
+                    block, names = block[:, start:stop], names[start:stop]
+                blocks.append(block)
+                labels += names
+        if len({len(block) for block in blocks}) > 1:
+            raise InputError(f"The columns {list(requests)} differ in length.")
+        return np.hstack(blocks), labels
+
+    def _match(self, request: str, *choices: Sequence[str]) -> list[str]:
+        for names in choices:
+            found = [name for name in names if name == request]
+            found = found or [name for name in names if name.lower() == request.lower()]
+            found = found or in_order([name for name in names if fnmatchcase(name, request)])
+            if len(set(found)) < len(found):
+                twice = next(name for name in found if found.count(name) > 1)
+                raise InputError(f"More than one column is named {twice!r}.")
+            if found:
+                return found
+        raise unknown_name("column", request, [printable(n) for names in choices for n in names])
+
+    def _block(self, name: str) -> tuple[np.ndarray, list[str]]:
+        values = self.load(name)
+        if values.dtype.kind not in "fiub":
+            raise InputError(not_numbers(name, values))
+        if values.ndim not in (1, 2):
+            raise InputError(f"Expected {name!r} to be (frames, joints), got {values.shape}.")
+        names = self.elements.get(name, [])
+        if values.ndim == 1:
+            return values[:, None].astype(float), names if len(names) == 1 else [name]
+        if len(names) != values.shape[1]:
+            names = [f"{name}[{index}]" for index in range(values.shape[1])]
+        return values.astype(float), names
+
+
+def in_order(names: list[str]) -> list[str]:
+    """Numbered joints by their numbers. Named ones stay as the file has them."""
+    return sorted(names, key=natural_order) if unnamed(names) else names
+
+
+def printable(text: str) -> str:
+    """Text from a file with its control characters spelt out, so that a terminal only shows it."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def natural_order(name: str) -> list[str | float]:
+    """A sort key that puts q2 before q10."""
+    parts = re.split(r"([0-9]+)", name.lower())
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def not_numbers(name: str, values: np.ndarray) -> str:
+    """A message that points at the first entry that is not a number."""
+    for row, value in enumerate(values):
+        try:
+            float(value)
+        except (TypeError, ValueError):
+            return f"Column {name!r} holds {str(value)[:40]!r} in data row {row + 1}, not a number."
+    return f"Column {name!r} holds text, not numbers."
