@@ -97,6 +97,11 @@ def test_shifted_copies_of_a_winding_path_have_no_correction(joints, frames, noi
     assert demos.verdict == "lacks"
 
 
+def test_shifted_copies_are_one_route_even_when_they_lie_far_apart():
+    paths = bends(np.linspace(0, 1, 100)) + np.linspace(0, [0, 20], 14)[:, None]
+    assert diagnose(named(paths), bandwidth=1).demos.verdict == "lacks"
+
+
 def test_concentric_arcs_that_start_at_different_places_have_no_correction():
     rng = np.random.default_rng(0)
     angles = np.linspace(rng.uniform(0, 0.4, 16), 4, 90).T

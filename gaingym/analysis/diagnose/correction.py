@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gaingym.analysis.diagnose.paths import Path, dot, mean_offsets, overlay, turned
+from gaingym.analysis.diagnose.paths import Path, dot, mean_offsets, turned
 from gaingym.measure.distance import EDGES
 from gaingym.measure.intervals import Estimate, ratio
 from gaingym.measure.pull_back import FEWEST_EPISODES, FEWEST_STEPS
@@ -24,6 +24,7 @@ _LONGEST_SPAN = 1 / 8  # of the median episode
 def correction(
     demos: Sequence[np.ndarray],
     paths: Sequence[Path],
+    shifts: np.ndarray,
     episode: np.ndarray,
     row: np.ndarray,
     among: np.ndarray,
@@ -32,6 +33,7 @@ def correction(
 
     Args:
         demos, paths: each demonstration's frames (F, k) in bandwidths, and the line through them.
+        shifts: each path's constant shift from the others, (paths, k).
         episode, row: which frames, each (M,). None is the first or last of its episode.
         among: which paths pass beside each frame, (paths, M).
     """
@@ -43,7 +45,6 @@ def correction(
     if not _enough(episode[chosen]):
         count = int(chosen.sum())
         return Estimate(count=count, reason=f"only {count} frames are displaced")
-    shifts = overlay(paths, paths[among.sum(axis=1).argmax()])
     episode, row, among = episode[chosen], row[chosen], among[:, chosen]
     before, tangent, last = before[chosen], tangent[chosen], lengths[episode] - 1
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gaingym.analysis.diagnose.correction import DISPLACED, correction
-from gaingym.analysis.diagnose.paths import Path, dot, evenly, mean_offsets
+from gaingym.analysis.diagnose.paths import Path, dot, evenly, mean_offsets, overlay
 from gaingym.measure.intervals import Estimate, ratio
 
 STRETCHES = 5
@@ -72,9 +72,16 @@ def coverage(demos: list[np.ndarray]) -> Coverage:
     # Pairing two frames keeps sensor noise from passing for a displacement.
     before, now = (mean_offsets(points, paths, nearby)[0] for points in (earlier, frames))
     away = near & (dot(before, now) >= DISPLACED**2)
-    regained = correction(demos, paths, episode, np.concatenate(rows), beside)
+    shifts = overlay(paths, paths[beside.sum(axis=1).argmax()])
+    regained = correction(demos, paths, shifts, episode, np.concatenate(rows), beside)
     stretches = [share(near & (stretch == index)) for index in range(STRETCHES)]
-    one_route = bool(np.median(neighbours) >= _ONE_ROUTE * (len(demos) - 1))
+    # Shifted copies of a path are one route, however far apart they lie.
+    most = _ONE_ROUTE * (len(demos) - 1)
+    overlaid = (
+        path.passes(earlier - shifts[episode] + shift)[0] & other
+        for path, shift, other in zip(paths, shifts, others, strict=True)
+    )
+    one_route = bool(np.median(neighbours) >= most or np.median(sum(overlaid)) >= most)
     verdict, explanation = _judge(stretches, regained, [len(demo) for demo in demos], one_route)
     return Coverage(verdict, explanation, share(near), stretches, regained)
 

@@ -71,7 +71,7 @@ def mean_offsets(
     for index, (path, near) in enumerate(zip(paths, among, strict=True)):
         offsets, rows = path.offsets(frames[near] + (0 if shifts is None else shifts[index]))
         total[near] += offsets
-        way[near] += path.chords(rows)
+        way[near] += _facing(path.chords(rows), way[near])
     return total / np.maximum(among.sum(axis=0), 1)[:, None], _unit(way)
 
 
@@ -99,8 +99,8 @@ def overlay(paths: Sequence[Path], reference: Path) -> np.ndarray:
 
 def turned(offsets: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
     """`offsets` rotated as the unit tangent turns from `old` to `new`; all (M, k)."""
-    middle = _unit(old + new)
-    # Two reflections make the rotation, and stay finite where the path doubles back or rests.
+    middle = _unit(old + _facing(new, old))
+    # Two reflections make the rotation, and stay finite where the path rests.
     for mirror in (old, middle):
         offsets = offsets - 2 * dot(offsets, mirror)[:, None] * mirror
     return offsets
@@ -126,6 +126,11 @@ def _filled_in(points: np.ndarray) -> np.ndarray:
         return points
     steps = len(points) - 1
     return CubicSpline(np.arange(steps + 1), points)(np.arange(steps * parts + 1) / parts)
+
+
+def _facing(vectors: np.ndarray, way: np.ndarray) -> np.ndarray:
+    """Reversed where they oppose `way`, since a path that is retraced is one line."""
+    return np.where(dot(vectors, way)[:, None] < 0, -vectors, vectors)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
