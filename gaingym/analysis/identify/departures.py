@@ -8,7 +8,7 @@ import numpy as np
 from gaingym.analysis.identify.fit import Fit
 from gaingym.analysis.identify.model import Run, ServoModel
 from gaingym.analysis.identify.nonlinear import NonlinearServo, Pieces
-from gaingym.analysis.identify.signals import peak_speeds, stalled_share
+from gaingym.analysis.identify.signals import between_readings, peak_speeds, stalled_share
 
 _NEEDED = 0.5  # a term is needed if it leaves less than this share of the squared error
 _REACH = 0.1  # a static gain within this of 1 passes
@@ -32,15 +32,22 @@ class Departures:
     """Servos with friction, load or limits set apart, which fit better than the linear one."""
 
 
-def departures(runs: Sequence[Run], fit: Fit, lead: int, rate: float) -> Departures:
+def departures(
+    runs: Sequence[Run], fit: Fit, lead: int, rate: float, slow_sensor: bool
+) -> Departures:
     """Test the linear `fit` against servos with more terms. Positions are of order 1."""
+    measured = [(np.diff(q, prepend=np.nan) != 0) | (not slow_sensor) for _, q in runs]
+    if slow_sensor:
+        runs = [(u, between_readings(q)) for u, q in runs]
     stalled = stalled_share(runs, lead + max(4, round(0.2 * rate)))
     found = Departures(stalled=stalled if stalled > _STALLED else 0.0)
     if fit.misfit < 0.005:
         return found
     stride = max(1, min(round(rate / _RATE), (min(len(q) for _, q in runs) - lead) // 8))
+    if slow_sensor:
+        stride = 1  # thinning could skip every reading
     thinned = [(u[::stride], q[::stride]) for u, q in runs]
-    pieces = Pieces(thinned, max(2, -(-lead // stride)))
+    pieces = Pieces(thinned, max(2, -(-lead // stride)), [seen[::stride] for seen in measured])
     starts = _starts(thinned, fit, stride)
     free = pieces.fit(pieces.best(starts), "friction", "gain")
     limited = _with_limits(pieces, free, thinned)

@@ -13,7 +13,7 @@ from gaingym.analysis.identify.figures import FIGURES, Joint, fill
 from gaingym.analysis.identify.findings import describe_copy, record
 from gaingym.analysis.identify.fit import Fit, covering, fit_servo, shared_error_ratio
 from gaingym.analysis.identify.model import Run, Trace
-from gaingym.analysis.identify.signals import between_readings, copied_shift, refresh_interval
+from gaingym.analysis.identify.signals import copied_shift, refresh_interval
 from gaingym.checks import number
 from gaingym.data.episodes import Episodes
 from gaingym.errors import InputError
@@ -178,8 +178,8 @@ def _joint(
     else:
         joint.reasons["error_ratio"] = "In the held-out frames it rests or sits on its target."
     long_runs = [trace([run]) for run in runs if len(run[1]) >= lead + FEWEST_IN_ALL][:8]
-    whole = [_from_rest((u, between_readings(q) if refresh else q), lead) for u, q in runs]
-    found = departures(scaled(whole), fit, lead, rate)
+    whole = [_from_rest(run, lead) for run in runs]
+    found = departures(scaled(whole), fit, lead, rate, bool(refresh))
     departure = record(joint, found, list(numbered), scale * rate)
     if objection := departure or _objection(fit, long_runs, longest):
         joint.reasons |= dict.fromkeys(FIGURES, objection)

@@ -52,20 +52,22 @@ class Pieces:
 
     Args:
         lead: frames at the start of each run that only supply targets.
+        measured: for each run, which of its positions are readings and not filled in.
     """
 
-    def __init__(self, runs: Sequence[Run], lead: int) -> None:
+    def __init__(self, runs: Sequence[Run], lead: int, measured: Sequence[np.ndarray]) -> None:
         length = min(_PIECE, int(np.median([len(q) for _, q in runs])) - lead - 1)
         cuts = [
-            (u[at - lead : at + length], q[at - 1 : at + length])
-            for u, q in runs
+            (u[at - lead : at + length], q[at - 1 : at + length], seen[at : at + length])
+            for (u, q), seen in zip(runs, measured, strict=True)
             if len(q) >= lead + length
             for at in (*range(lead, len(q) - length, length), len(q) - length)
         ]
         cuts.sort(key=lambda cut: -np.ptp(cut[1]))  # the largest moves say most about limits
         self._lead = lead
-        self._targets = np.array([u for u, _ in cuts[:_MOST_PIECES]]).T
-        positions = np.array([q for _, q in cuts[:_MOST_PIECES]]).T
+        self._targets, positions, self._measured = (
+            np.array(side).T for side in zip(*cuts[:_MOST_PIECES], strict=True)
+        )
         self._positions, self._speed = positions[1:], (positions[2] - positions[0]) / 2
 
     def fit(self, start: NonlinearServo, *extra: str) -> NonlinearServo:
@@ -117,7 +119,8 @@ class Pieces:
             allowed = 1 / np.maximum(1, np.abs(change) / most)
             q = q + speed + allowed * (rise * drive + (glide - 1) * speed)
             speed = speed + allowed * change
-        return (simulated - self._positions[:, :, None]).reshape(-1, len(servos))
+        errors = (simulated - self._positions[:, :, None]) * self._measured[:, :, None]
+        return errors.reshape(-1, len(servos))
 
     def _delayed(self, delay: float) -> np.ndarray:
         """The mean target over each frame, (frames, pieces)."""
