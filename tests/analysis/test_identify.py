@@ -217,6 +217,18 @@ def test_a_slow_sensor_is_fitted_where_it_was_refreshed(waits):
     assert joint.trailing_time == pytest.approx(1.4 / 12, rel=0.02)
 
 
+def test_a_slow_sensor_does_not_hide_saturation():
+    targets = np.repeat(steps(400), 2)
+    joint = fit((targets, np.repeat(limited(targets, speed=1.2)[::8], 8)))
+    assert joint.findings == ["slow sensor", "saturated"]
+
+
+def test_heavy_sensor_noise_is_no_finding():
+    joint = fit((wander(), respond(wander(), 12, 0.7, noise=0.04)))
+    assert not joint.findings
+    assert joint.trailing_time == pytest.approx(1.4 / 12, rel=0.1)
+
+
 def test_a_coarse_encoder_is_no_slow_sensor():
     joint = fit((wander(), np.round(respond(wander(), 12, 0.7) / 0.02) * 0.02))
     assert not joint.findings

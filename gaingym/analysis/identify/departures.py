@@ -41,7 +41,8 @@ def departures(
         runs = [(u, between_readings(q)) for u, q in runs]
     stalled = stalled_share(runs, lead + max(4, round(0.2 * rate)))
     found = Departures(stalled=stalled if stalled > _STALLED else 0.0)
-    if fit.misfit < 0.005:
+    # Between sparse readings misfit does not last, so a large error of any kind is examined.
+    if fit.misfit < 0.005 and fit.unexplained < 0.04:
         return found
     stride = max(1, min(round(rate / _RATE), (min(len(q) for _, q in runs) - lead) // 8))
     if slow_sensor:
