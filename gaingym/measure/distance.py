@@ -28,9 +28,10 @@ class Nearest:
     """An exact search of `data` (D, k), in bandwidths, that stays quick where the arm rests."""
 
     def __init__(self, data: Array) -> None:
-        data = data[distinct(data)]
+        rows = distinct(data)
+        data = data if len(rows) == len(data) else data[rows]
         # Points stored in the tree's order halve the time in seven dimensions.
-        self._data = data[_tree(data, 16).indices]
+        self._data = data[_tree(data).indices]
         self._tree = _tree(self._data)
 
     def to(self, frame: Array) -> Array:
@@ -73,6 +74,8 @@ def distinct(points: Array) -> Array:
     """The rows of `points` (M, k) without later copies, among which a tree searches one by one."""
     # Copies are adjacent once sorted by any one mixture of the columns.
     mixture = np.einsum("ij,j->i", points, np.exp(np.sin(1 + np.arange(points.shape[1]))))
+    if np.diff(np.sort(mixture)).all():
+        return np.arange(len(points))
     order = np.argsort(mixture, kind="stable")
     ties = np.flatnonzero(np.diff(mixture[order]) == 0)
     earlier, later = order[ties], order[ties + 1]

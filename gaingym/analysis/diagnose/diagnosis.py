@@ -160,12 +160,14 @@ def _candidate_bandwidths(demos: list[np.ndarray]) -> tuple[float, float]:
     if not len(frames) or not np.ptp(frames, axis=0).any():
         raise InputError("The demonstrations never move, so they give no bandwidth. Give one.")
     fold = np.repeat(np.arange(len(demos)) % _FOLDS, [len(demo) for demo in demos])
-    gaps = [np.zeros(1)]
+    gaps, copies = [np.zeros(1)], len(distinct(frames)) < len(frames)
     for index in np.unique(fold):
         inside, others = frames[fold == index], frames[fold != index]
         if len(others):
             probes = inside[:: len(inside) // _PROBES + 1]
-            gaps.append(cKDTree(others[distinct(others)], balanced_tree=False).query(probes)[0])
+            others = others[distinct(others)] if copies else others
+            # With so few probes, building the tree is the cost, and large leaves cut it.
+            gaps.append(cKDTree(others, leafsize=1024, balanced_tree=False).query(probes)[0])
     spread = np.sqrt(frames.var(axis=0).sum())
     return float(_SHARE_OF_SPREAD * spread), float(2 * np.median(np.concatenate(gaps)))
 
