@@ -150,7 +150,8 @@ def with_joints(rollouts: Episodes, names: Sequence[str]) -> Episodes:
     taken, old = tuple(found[index] for index in order), rollouts.metadata
     metadata = Metadata(joint_names=taken, control_hz=old.control_hz, task=old.task)
     note = f"Took the joints {list(taken)}, to match the demonstrations'."
-    return Episodes(episodes, metadata, (*rollouts.notes, note))
+    turns = rollouts.turns and tuple(rollouts.turns[index] for index in order)
+    return Episodes(episodes, metadata, (*rollouts.notes, note), turns=turns)
 
 
 def _candidate_bandwidths(demos: list[np.ndarray]) -> tuple[float, float]:
