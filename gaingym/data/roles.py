@@ -234,7 +234,9 @@ def _seconds(name: str, values: np.ndarray, unit: float) -> np.ndarray:
         return values.astype(float) * unit
     import pandas as pd
 
-    moments = pd.to_datetime(pd.Series(values), format="ISO8601", utc=True, errors="coerce")
+    moments = pd.to_datetime(
+        pd.Series(values, dtype="string"), format="ISO8601", utc=True, errors="coerce"
+    )
     if (bad := (moments.isna() & pd.notna(values)).to_numpy()).any():
         culprits = np.where(bad, values.astype(object), 0)
         raise InputError(f"{not_numbers(name, culprits)} Dates must be ISO 8601.")
