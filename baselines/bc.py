@@ -1,155 +1,35 @@
-"""Behaviour cloning by the `imitation` library, set up for the precision that an arm needs."""
+"""Behaviour cloning by the `imitation` library."""
 
-import warnings
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-from gymnasium.spaces import Box
 from pydantic import PositiveFloat, PositiveInt
 
-from gaingym.checks import Array
-from gaingym.errors import missing_extra
-from gaingym.learning import Frames, Job
-from gaingym_baselines.network import NetworkModel, actor_layers
+from gaingym.errors import InputError
+from gaingym.learning import Job, reads_images
+from gaingym_baselines.cloning import BATCH_SIZE, BATCHES, HIDDEN, LEARNING_RATE, Cloner
 
-try:
-    from imitation.algorithms import bc
-except ModuleNotFoundError:
-    raise missing_extra("bc, dagger and dart need the imitation library", "baselines") from None
-
-import mujoco
-import torch
-from imitation.util.logger import HierarchicalLogger
-from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-
-HIDDEN, BATCH_SIZE, LEARNING_RATE, BATCHES = (128, 128), 256, 3e-3, 4000
+# isort: split
+# After `cloning`, whose import says what to install if torch is missing.
+from gaingym_baselines import camera_cloner
 
 
-class _Affine(BaseFeaturesExtractor):
-    """A fixed affine map, to choose and standardise inputs or to scale outputs."""
-
-    def __init__(self, space: Box, weight: Array, bias: Array) -> None:
-        super().__init__(space, len(bias))
-        self.map = (torch.tensor(weight, dtype=torch.float32), torch.tensor(bias).float())
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.linear(x, *self.map)
-
-
-class _Batches:
-    """Shuffled batches of ready tensors; three times as fast as the library's own loader."""
-
-    def __init__(self, obs: Array, acts: Array, size: int, rng: np.random.Generator) -> None:
-        self.obs, self.acts = torch.tensor(obs).float(), torch.tensor(acts).float()
-        self.size, self.rng = size, rng
-
-    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
-        # Several passes at once, so that a set smaller than a batch still fills one.
-        passes = -(-8 * self.size // len(self.obs))
-        order = np.concatenate([self.rng.permutation(len(self.obs)) for _ in range(passes)])
-        for rows in torch.tensor(order[: len(order) // self.size * self.size]).split(self.size):
-            yield {"obs": self.obs[rows], "acts": self.acts[rows]}
-
-
-def quiet_logger() -> HierarchicalLogger:
-    """A logger that prints and writes nothing."""
-    return HierarchicalLogger(Logger(None, []), [])
-
-
-class Cloner(bc.BC):
-    """`BC` on standardised inputs and labels, with a learning rate that falls as a cosine.
-
-    `frames` only set the scales. The policy's actions are chunks of `chunk`, flattened.
-    """
-
-    def __init__(
-        self,
-        job: Job,
-        frames: Frames,
-        hidden: Sequence[int] = HIDDEN,
-        batch_size: int = BATCH_SIZE,
-        learning_rate: float = LEARNING_RATE,
-        chunk: int = 1,
-    ) -> None:
-        # The library's `rng` does not reach torch.
-        torch.manual_seed(int(job.rng.integers(2**31)))
-        self.job, self.chunk, self.learning_rate = job, chunk, learning_rate
-        inputs, labels = frames.observations[:, job.columns], self.labels(frames)
-        width = frames.observations.shape[1]
-        spread = np.maximum(inputs.std(axis=0), job.bandwidth)
-        self._before = np.eye(width)[job.columns] / spread[:, None], -inputs.mean(axis=0) / spread
-        scale = np.maximum(labels.std(axis=0), 1e-4)
-        self._after = np.diag(scale), labels.mean(axis=0)
-        observations = Box(-mujoco.mjMAXVAL, mujoco.mjMAXVAL, (width,), np.float64)
-        actions = Box(-1.0, 1.0, labels.shape[1:], np.float32)
-        policy = ActorCriticPolicy(
-            observations,
-            actions,
-            lambda _: 0.0,
-            net_arch={"pi": list(hidden), "vf": []},
-            features_extractor_class=_Affine,
-            features_extractor_kwargs=dict(zip(("weight", "bias"), self._before, strict=True)),
-        )
-        policy.action_net = torch.nn.Sequential(policy.action_net, _Affine(actions, *self._after))
-        policy.log_std.data[:] = torch.tensor(np.log(scale))
-        super().__init__(
-            observation_space=observations,
-            action_space=actions,
-            policy=policy,
-            rng=job.rng,
-            batch_size=batch_size,
-            optimizer_kwargs={"fused": True},
-            device="cpu",
-            custom_logger=quiet_logger(),
-        )
-
-    def labels(self, frames: Frames) -> Array:
-        """The frames' commands as flattened chunks of actions, (M, chunk × n)."""
-        return self.job.core.to_action(frames.chunks(self.chunk)).reshape(len(frames), -1)
-
-    def set_demonstrations(self, demonstrations: Any) -> None:
-        """Train from now on on these `Frames`."""
-        obs, acts = demonstrations.observations, self.labels(demonstrations)
-        self._demo_data_loader = _Batches(obs, acts, self.batch_size, self.rng)
-
-    def train(self, *, n_batches: int, **_: Any) -> None:
-        """Take `n_batches` steps, from the full learning rate down to none."""
-        self.optimizer.param_groups[0].update(lr=self.learning_rate, initial_lr=self.learning_rate)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, n_batches)
-        with warnings.catch_warnings():
-            # The library logs a loss that still has its gradient.
-            warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
-            super().train(n_batches=n_batches, on_batch_end=schedule.step, progress_bar=False)
-
-    def model(self) -> NetworkModel:
-        """The policy's mean action, as physical commands."""
-        core = self.job.core
-        half, centre = np.tile(core.half_range[0], self.chunk), np.tile(core.centre[0], self.chunk)
-        after = self._after[0] * half[:, None], centre + half * self._after[1]
-        shape = (self.chunk, core.arm.n)
-        return NetworkModel.fold(actor_layers(self.policy), self._before, after, shape)
-
-    def fit(self, frames: Frames, batches: int) -> NetworkModel:
-        """Go on training on `frames`, and return the result."""
-        self.set_demonstrations(frames)
-        self.train(n_batches=batches)
-        return self.model()
-
-
+@reads_images
 def train(
     job: Job,
-    batches: PositiveInt = BATCHES,
+    batches: PositiveInt | None = None,
     hidden: tuple[PositiveInt, ...] = HIDDEN,
-    batch_size: PositiveInt = BATCH_SIZE,
+    batch_size: PositiveInt | None = None,
     learning_rate: PositiveFloat = LEARNING_RATE,
     chunk: PositiveInt = 1,
     history: PositiveInt = 1,
 ) -> Any:
-    """Clone the demonstrations in `batches` gradient steps."""
+    """Clone the demonstrations in `batches` gradient steps; with cameras, from their images."""
+    kind, usual = Cloner, (BATCHES, BATCH_SIZE)
+    if job.core.cameras.names:
+        if history > 1:
+            raise InputError("With cameras, bc reads one frame, so history must be 1.")
+        kind, usual = camera_cloner.CameraCloner, (camera_cloner.BATCHES, camera_cloner.BATCH_SIZE)
     job.stack(history)
     demos = job.demonstrations()
-    cloner = Cloner(job, demos, hidden, batch_size, learning_rate, chunk)
-    return job.with_history(cloner.fit(demos, batches))
+    cloner = kind(job, demos, hidden, batch_size or usual[1], learning_rate, chunk)
+    return job.with_history(cloner.fit(demos, batches or usual[0]))

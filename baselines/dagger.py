@@ -13,10 +13,10 @@ from gaingym.measure.rollout import stream
 from gaingym.policies.actor import Actor
 from gaingym.policies.executor import Executor
 from gaingym.policies.forms import adapt
-from gaingym_baselines import bc
+from gaingym_baselines import cloning
 
 # isort: split
-# After `bc`, whose import says what to install if these are missing.
+# After `cloning`, whose import says what to install if these are missing.
 import datasets
 from imitation.algorithms import dagger
 from imitation.data.types import Trajectory
@@ -24,7 +24,7 @@ from imitation.data.types import Trajectory
 from gaingym.sb3 import ArmVecEnv, ExpertPolicy
 
 
-class _Cloner(bc.Cloner):
+class _Cloner(cloning.Cloner):
     """Takes the trainer's data into the job, which counts the labels, and trains on them all."""
 
     allowed: int | None = None
@@ -65,7 +65,7 @@ class _Trainer(dagger.SimpleDAggerTrainer):
         core = self.core
         if not core.steps[0]:
             actor = Actor(
-                adapt(self.job.with_history(self._mean_command), self.job.span), core.arm.n
+                adapt(self.job.with_history(self._mean_command), self.job.span), core.mode.size
             )
             memory = actor.policy.start(1, self.rng)
             self._executor = Executor(actor, core, self.job.setup.execution, memory)
@@ -76,10 +76,10 @@ def train(
     job: Job,
     rounds: PositiveInt = 4,
     runs: PositiveInt = 5,
-    batches: PositiveInt = bc.BATCHES // 2,
-    hidden: tuple[PositiveInt, ...] = bc.HIDDEN,
-    batch_size: PositiveInt = bc.BATCH_SIZE,
-    learning_rate: PositiveFloat = bc.LEARNING_RATE,
+    batches: PositiveInt = cloning.BATCHES // 2,
+    hidden: tuple[PositiveInt, ...] = cloning.HIDDEN,
+    batch_size: PositiveInt = cloning.BATCH_SIZE,
+    learning_rate: PositiveFloat = cloning.LEARNING_RATE,
     history: PositiveInt = 1,
 ) -> Any:
     """Clone the demonstrations, then add `rounds` rounds of `runs` runs driven by the learner.
@@ -106,7 +106,7 @@ def train(
             bc_trainer=cloner,
             beta_schedule=lambda _: 0.0,
             rng=job.rng,
-            custom_logger=bc.quiet_logger(),
+            custom_logger=cloning.quiet_logger(),
         )
         trainer.job, trainer.core = job, env.core
         trainer.extend_and_update({"n_batches": batches})

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 
 from gaingym.learning import Job
-from gaingym_baselines import bc
+from gaingym_baselines import cloning
 from gaingym_baselines.noise_injection import inject
 
 
@@ -14,13 +14,13 @@ def train(
     rounds: PositiveInt = 4,
     runs: PositiveInt = 5,
     noise_scale: PositiveFloat = 1.0,
-    batches: PositiveInt = bc.BATCHES // 2,
-    hidden: tuple[PositiveInt, ...] = bc.HIDDEN,
-    batch_size: PositiveInt = bc.BATCH_SIZE,
-    learning_rate: PositiveFloat = bc.LEARNING_RATE,
+    batches: PositiveInt = cloning.BATCHES // 2,
+    hidden: tuple[PositiveInt, ...] = cloning.HIDDEN,
+    batch_size: PositiveInt = cloning.BATCH_SIZE,
+    learning_rate: PositiveFloat = cloning.LEARNING_RATE,
     history: PositiveInt = 1,
 ) -> Any:
     """Add `rounds` rounds of `runs` noisy demonstrations, each followed by `batches` steps."""
     job.stack(history)
-    cloner = bc.Cloner(job, job.demonstrations(share=0.5), hidden, batch_size, learning_rate)
+    cloner = cloning.Cloner(job, job.demonstrations(share=0.5), hidden, batch_size, learning_rate)
     return inject(job, lambda frames: cloner.fit(frames, batches), rounds, runs, noise_scale)

@@ -51,4 +51,4 @@ def train(
     spread = np.sqrt(seen.var + env.epsilon)
     before = np.diag(1 / spread), -seen.mean / spread
     after = np.diag(core.half_range[0]), core.centre[0]
-    return NetworkModel.fold(actor_layers(model.policy), before, after, (1, core.arm.n))
+    return NetworkModel.fold(actor_layers(model.policy), before, after, (1, core.mode.size))

@@ -5,20 +5,20 @@ import platform
 import sys
 import textwrap
 from importlib.metadata import version
-from typing import Literal
+from typing import Literal, get_args
 
 import tyro
 
-from benchmarks import memory, throughput
+from benchmarks import grasping, memory, throughput
 from gaingym.checks import number, whole
 from gaingym.envs.core import cores
 from gaingym.errors import GaingymError
 
-Part = Literal["slaloms", "reaches", "single", "memory", "kernel", "soak"]
+Part = Literal["slaloms", "reaches", "single", "memory", "kernel", "soak", "picks", "grasps"]
 
 
 def main(
-    parts: tuple[Part, ...] = ("slaloms", "reaches", "single", "memory", "kernel", "soak"),
+    parts: tuple[Part, ...] = get_args(Part),
     repeats: int = 9,
     seconds: float = 1.0,
     soak_steps: int = 10_000_000,
@@ -29,7 +29,7 @@ def main(
         parts: what to measure.
         repeats: timed rounds for each contender; the best counts.
         seconds: the length of a round.
-        soak_steps: steps in the long run at extreme gains.
+        soak_steps: steps in the long run at extreme gains. The random grasps take a tenth.
     """
     rounds = whole("repeats", repeats, 1, 1000), number("seconds", seconds, 0.01)
     whole("soak_steps", soak_steps, 1, 10**12)
@@ -40,6 +40,8 @@ def main(
         "memory": memory.large_batch,
         "kernel": lambda: throughput.kernel_queries(*rounds),
         "soak": lambda: memory.soak(soak_steps),
+        "picks": grasping.picks,
+        "grasps": lambda: grasping.random_grasps(soak_steps // 10),
     }
     packages = ", ".join(f"{name} {version(name)}" for name in ("mujoco", "gymnasium", "numpy"))
     print(f"{cores()} cores ({platform.machine()}), load {os.getloadavg()[0]:.1f}; {packages}")

@@ -26,7 +26,8 @@ _SOAK_ROWS = 20  # simulations at each corner, so that each runs through many ep
 _MOST_GROWTH = 2.0  # MB
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
+    """The most memory that this process has held."""
     if sys.platform == "linux":
         # `ru_maxrss` would start from the parent's peak, which could hide growth.
         with open("/proc/self/status") as status:
@@ -34,18 +35,19 @@ def _peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-def _in_new_process(work: Callable[..., Row], *args: Any) -> Row:
+def in_new_process(work: Callable[..., Row], *args: Any) -> Row:
+    """Run `work` where no earlier work has raised the peak."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *args).result()
 
 
 def _large_batch() -> Row:
-    before, rng = _peak_megabytes(), np.random.default_rng(0)
+    before, rng = peak_megabytes(), np.random.default_rng(0)
     env = gymnasium.make_vec("gaingym/Slalom-v0", 10_000)
     env.reset(seed=0)
     for _ in range(50):
         env.step(rng.uniform(-1, 1, (10_000, 2)))
-    peak = _peak_megabytes()
+    peak = peak_megabytes()
     detail = f"the whole process at its peak; {before:.0f} MB before the batch"
     return Row("Memory of 10,000 slaloms", "under 500 MB", f"{peak:.0f} MB", peak < 500, detail)
 
@@ -61,12 +63,12 @@ def _soak(steps: int) -> Row:
     calls, bad, episodes, settled = -(-steps // size), 0, 0, 0.0
     for call in range(calls):
         if call == calls // 10:
-            settled = _peak_megabytes()
+            settled = peak_megabytes()
         for env in envs:
             obs, reward, terminated, truncated, _ = env.step(rng.uniform(-1, 1, (env.num_envs, 2)))
             bad += int((~np.isfinite(obs)).sum() + (~np.isfinite(reward)).sum())
             episodes += int((terminated | truncated).sum())
-    growth = _peak_megabytes() - settled
+    growth = peak_megabytes() - settled
     return Row(
         f"{calls * size:,} random steps at the extremes of the gains",
         "no NaN, no growth",
@@ -79,9 +81,9 @@ def _soak(steps: int) -> Row:
 
 def large_batch() -> Row:
     """The peak memory of a process that steps 10,000 slaloms."""
-    return _in_new_process(_large_batch)
+    return in_new_process(_large_batch)
 
 
 def soak(steps: int) -> Row:
     """Random actions on the slalom, at every corner of the accepted gains in every action mode."""
-    return _in_new_process(_soak, steps)
+    return in_new_process(_soak, steps)

@@ -8,7 +8,7 @@ import gymnasium
 from gaingym.errors import InputError, unknown_name
 
 GROUP = "gaingym.tasks"
-SHIPPED = ("slalom", "track", "reach", "push")
+SHIPPED = ("slalom", "track", "reach", "push", "pick", "insert", "drawer")
 """Task `name` is the class `Name` in gaingym/tasks/name.py."""
 ANY_TASK = "gaingym/Task-v0"
 """The id that takes its task as the argument `task`."""

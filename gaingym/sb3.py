@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Dict
 
 from gaingym.checks import Array
 from gaingym.envs.adapter import RENDER_MODES, Adapter
@@ -20,13 +21,24 @@ except ModuleNotFoundError:
     raise missing_extra("gaingym.sb3 needs Stable-Baselines3", "rl") from None
 
 
+_VECTOR = ("agent_pos", "environment_state")
+
+
+def _unnested(parts: Any) -> dict[str, Any]:
+    """With a key `pixels/NAME` for each camera, as Stable-Baselines3 takes no dict in a dict."""
+    images = {f"pixels/{name}": image for name, image in parts["pixels"].items()}
+    return {key: parts[key] for key in _VECTOR} | images
+
+
 class ArmVecEnv(Adapter, VecEnv):
     """A batch that resets by itself. Endings carry `episode`, as a `Monitor` would give them."""
 
     def __init__(self, core: Core, render_mode: str | None = None) -> None:
-        spaces = self._open(core, render_mode)
+        observations, actions = self._open(core, render_mode)
+        if core.cameras.names:
+            observations = Dict(_unnested(observations.spaces))
         self.num_envs = core.num_envs
-        VecEnv.__init__(self, core.num_envs, *spaces)
+        VecEnv.__init__(self, core.num_envs, observations, actions)
         self.metadata = {"render_modes": RENDER_MODES, "render_fps": round(1 / core.dt)}
         self._returns = np.zeros(core.num_envs)
         self._began = time.time()
@@ -44,8 +56,12 @@ class ArmVecEnv(Adapter, VecEnv):
         self._returns[:] = 0.0
         return self._observation()
 
+    def _observation(self, rows: Any = slice(None)) -> Any:
+        obs = super()._observation(rows)
+        return _unnested(obs) if self.core.cameras.names else obs
+
     def step_async(self, actions: Array) -> None:
-        self._pending = self._commands(actions, (self.num_envs, self.core.arm.n))
+        self._pending = self._commands(actions, (self.num_envs, self.core.mode.size))
 
     def step_wait(self) -> tuple[Array, Array, Array, list[dict[str, Any]]]:
         core = self.core
@@ -53,9 +69,9 @@ class ArmVecEnv(Adapter, VecEnv):
         self._returns += reward
         done = terminated | truncated
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in truncated.tolist()]
-        if self._touches:
-            for info, force in zip(infos, core.sim.peak_force.tolist(), strict=True):
-                info["contact_force"] = force
+        for name, values in self._reports().items():
+            for info, value in zip(infos, values.tolist(), strict=True):
+                info[name] = value
         if (rows := np.flatnonzero(done)).size:
             elapsed = round(time.time() - self._began, 6)
             for row in rows:
@@ -129,7 +145,7 @@ class ExpertPolicy(BasePolicy):
 
     def _predict(self, observation: Any, deterministic: bool = False) -> torch.Tensor:
         if isinstance(observation, dict):
-            observation = torch.cat([observation[key] for key in sorted(observation)], dim=-1)
+            observation = torch.cat([observation[key] for key in _VECTOR], dim=-1)
         obs = observation.cpu().numpy()
         if isinstance(self.env, Adapter):
             return torch.as_tensor(self.env.expert(obs))

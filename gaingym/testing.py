@@ -32,7 +32,8 @@ def check_task(task: str | type, **arguments: Any) -> None:
             raise InputError(f"{name} {complaint}.")
 
     def drift(obs: np.ndarray) -> np.ndarray:
-        return core.mode.origin(obs[:, : core.arm.n]) + 0.05 * core.controller.limit(1.0)
+        positions = core.observer.flatten(obs)[:, : core.mode.joints]
+        return core.mode.origin(positions) + 0.05 * core.controller.limit(1.0).min()
 
     policy = None if core.task.has_expert() else drift
     runs = rollout(setup, policy, 0, _EPISODES)

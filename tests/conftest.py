@@ -14,7 +14,12 @@ from threadpoolctl import threadpool_limits
 from gaingym.cli import main
 
 ROOT = Path(__file__).parents[1]
-REAL_ARMS = {"fr3": "fr3/fr3.xml", "panda": "panda/panda.xml", "so_arm100": "so_arm100/scene.xml"}
+REAL_ARMS = {
+    "menagerie_so101": "so101/so101.xml",
+    "fr3": "fr3/fr3.xml",
+    "panda": "panda/panda.xml",
+    "so_arm100": "so_arm100/scene.xml",
+}
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -41,6 +41,7 @@
                   <geom type="cylinder" size="0.032 0.012" mass="0.3" rgba="0.22 0.24 0.28 1"/>
                   <geom fromto="0 0 0 0 0 0.11" size="0.007" mass="0.05" rgba="0.22 0.24 0.28 1"/>
                   <site name="tip" pos="0 0 0.12"/>
+                  <site name="flange" pos="0 0 0.012" group="5"/>
                 </body>
               </body>
             </body>

@@ -25,6 +25,10 @@ class Options(PolicyOptions):
     """Sets of runs."""
     video: Path | None = None
     """Also write a clip of the first run: .mp4, .webm or .gif."""
+    width: int = 640
+    """The clip's, in pixels."""
+    height: int = 480
+    """The clip's, in pixels."""
     watch: bool = False
     """Also show the first run in a window."""
     out: Path | None = None
@@ -39,7 +43,7 @@ def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "evaluate", argv)
     deployment = options.deploy(options.policy, episodes=options.episodes)
-    setup = deployment.cell.setup()
+    setup = deployment.cell.setup().changed(width=options.width, height=options.height)
     if options.video is not None:
         check_clip(setup, options.video, options.overwrite)
     say(deployment.note)

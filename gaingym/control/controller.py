@@ -68,12 +68,17 @@ class Controller:
         """Where the joints will be when a command sent now takes effect, (N, n)."""
         return q + self.delay * qd
 
-    def command(self, q: Array, qd: Array, wanted: Array) -> Array:
-        """The command (N, n) that takes joints at `q` and `qd` to the `wanted` velocity."""
-        load = self.arm.friction * np.tanh(wanted / 0.01) + self.weight(self.pose_ahead(q, qd))
+    def command(self, q: Array, qd: Array, wanted: Array, load: Array | float = 0.0) -> Array:
+        """The arm's command that takes joints at `q` and `qd` (N, n) to the `wanted` velocity.
+
+        `load` (N, n) is the torque that they must give beyond the arm's own needs.
+        """
+        load = (
+            load + self.arm.friction * np.tanh(wanted / 0.01) + self.weight(self.pose_ahead(q, qd))
+        )
         load += self.arm.stiffness * (q - self.arm.model.qpos_spring)
         command = apply(self.forward, wanted) + apply(self.feedback, qd) + load / self.gain
-        return command + self.mode.origin(q)
+        return self.mode.from_offset(command, q)
 
     def limit(self, speed: float) -> Array:
         """The largest command (R, n), from the mode's origin, needed to set off at `speed`."""

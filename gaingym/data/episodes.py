@@ -1,6 +1,7 @@
 """Episodes in memory: the one type that every reader gives and every writer takes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,7 +13,10 @@ from gaingym.errors import InputError, unknown_name
 from gaingym.registry import TASKS
 from gaingym.sim.mjcf import BUILT_IN
 
-ActionMode = Literal["absolute", "delta", "velocity"]
+JointMode = Literal["absolute", "delta", "velocity"]
+ActionMode = Literal[JointMode, "tip"]
+OPENING = "opening"
+"""The unit of a simulated gripper, from −1 to 1. Its command is absolute in every action mode."""
 
 
 class Metadata(BaseModel):
@@ -41,6 +45,20 @@ class Metadata(BaseModel):
     policy: str | None = None
     """Who acted: "expert", or a policy's name."""
     seed: int | None = None
+
+    @property
+    def has_gripper(self) -> bool:
+        """Whether the last joint is a simulated gripper's opening."""
+        return (self.command_units or ("",))[-1] == OPENING
+
+    def command_names(self) -> list[str]:
+        """A name for each column of a command, whose ending says what it is."""
+        endings = {"delta": ".delta", "velocity": ".vel", "tip": ".delta"}
+        names = self.joint_names[: len(self.joint_names) - self.has_gripper]
+        if self.action_mode == "tip":
+            names = tuple(f"tip_{axis}" for axis in ("x", "y", "z", "rx", "ry", "rz"))
+        ending = endings.get(self.action_mode or "", ".target")
+        return [name + ending for name in names] + ["gripper.target"] * self.has_gripper
 
     def named_task(self, task: str | None = None) -> str:
         """`task`, safe to load. A module is imported only if the user names it."""
@@ -82,6 +100,8 @@ class Episode:
     """(T, joints): the expert's clean command at the same frame. Defaults to `commands`."""
     observations: np.ndarray | None = None
     """(F, width): gaingym's whole observation."""
+    images: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """Each camera's, (F or T, height, width, 3) of uint8."""
     rewards: np.ndarray | None = None
     """(T,)."""
     terminated: bool = False
@@ -103,10 +123,13 @@ class Episode:
         if self.steps not in (frames, frames - 1):
             raise InputError(f"An episode of {frames} frames cannot have {self.steps} commands.")
         width = self.observations.shape[-1] if self.observations is not None else 0
+        # Steps of the tip have their own width, which `Episodes` checks against the action mode.
+        size = joints if self.commands is None else self.commands.shape[-1]
+        size = size if size in (6, 7) else joints
         shapes = {
             "positions": (frames, joints),
-            "commands": (self.steps, joints),
-            "labels": (self.steps, joints),
+            "commands": (self.steps, size),
+            "labels": (self.steps, size),
             "observations": (frames, width),
             "rewards": (self.steps,),
         }
@@ -155,6 +178,11 @@ class Episodes:
             if episode.positions.shape[1] != joints:
                 raise InputError(
                     f"Episode {index} has {episode.positions.shape[1]} joints, not {joints}."
+                )
+            size = len(self.metadata.command_names())
+            if episode.commands is not None and episode.commands.shape[1] != size:
+                raise InputError(
+                    f"Episode {index} has {episode.commands.shape[1]} commands a step, not {size}."
                 )
 
     def __len__(self) -> int:

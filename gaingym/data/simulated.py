@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.data.episodes import Episode, Metadata
+from gaingym.data.episodes import OPENING, Episode, Metadata
 from gaingym.envs.core import Core
 from gaingym.envs.settings import plain
 from gaingym.errors import InputError
 from gaingym.tasks.loading import task_name
 
 # The task and the gusts have fields of their own, and the rest do not change the episodes.
-_APART = ("task", "gust", "disturbances", "threads", "observation")
+_APART = ("task", "gust", "disturbances", "threads", "observation", "width", "height")
 
 
 def describe(core: Core, **more: Any) -> Metadata:
@@ -20,14 +20,15 @@ def describe(core: Core, **more: Any) -> Metadata:
     if settings.kp_range is not None or settings.kd_range is not None:
         raise InputError("A dataset has one set of gains, so they cannot be drawn from a range.")
     units = ["rad" if hinge else "m" for hinge in core.arm.hinges]
+    opening = [OPENING] * core.task.uses_gripper
     gusts = [{"kind": "torque", "std": settings.gust}] if np.any(settings.gust) else []
     columns, widths = core.observer.policy_inputs()
     return Metadata(
-        joint_names=tuple(core.arm.joint_names),
+        joint_names=(*core.arm.joint_names, *["gripper"] * len(opening)),
         control_hz=settings.control_hz,
         action_mode=settings.action_mode,  # type: ignore[arg-type]
-        position_units=tuple(units),
-        command_units=tuple(unit + core.mode.unit for unit in units),
+        position_units=(*units, *opening),
+        command_units=(*core.mode.units(), *opening),
         kp=tuple(core.sim.kp[0]),
         kd=tuple(core.sim.kd[0]),
         task=task_name(settings.task),
@@ -40,7 +41,7 @@ def describe(core: Core, **more: Any) -> Metadata:
 
 def from_actions(core: Core, observations: np.ndarray, actions: np.ndarray, **more: Any) -> Episode:
     """An episode from `observations` (T + 1, width) and `actions` (T, joints) in [-1, 1]."""
-    expected = (core.observer.width, core.arm.n)
+    expected = (core.observer.width, core.mode.size)
     found = (*observations.shape[1:], *actions.shape[1:])
     if found != expected:
         raise InputError(
@@ -48,7 +49,7 @@ def from_actions(core: Core, observations: np.ndarray, actions: np.ndarray, **mo
             f"{found}."
         )
     return Episode(
-        positions=observations[:, : core.arm.n],
+        positions=observations[:, : core.mode.joints],
         commands=core.to_command(actions.astype(float)),
         observations=observations,
         **more,

@@ -32,6 +32,8 @@ def to_trajectories(episodes: Episodes, *, executed: bool = False, arm: str | No
         actions = actions[:steps]
         if env is not None:
             actions = env.to_action(actions).clip(-1, 1).astype(np.float32)
+        if episode.images:
+            raise InputError("Trajectories hold no images. Read them from each episode's `images`.")
         parts: dict[str, Any] = {"obs": episode.states, "acts": actions, "infos": None}
         if episode.rewards is None:
             trajectories.append(Trajectory(**parts, terminal=episode.terminated))

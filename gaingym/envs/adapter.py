@@ -41,7 +41,7 @@ class Adapter:
         self._next = core.draw(self._streams, self._episodes, core.num_envs)
         self._spent = np.zeros(core.num_envs, dtype=bool)
         observations, settings = core.observer.space(), core.settings
-        actions = Box(-1.0, 1.0, (core.arm.n,), np.float32)
+        actions = Box(-1.0, 1.0, (core.mode.size,), np.float32)
         # Trainers save the spaces with the policy, and `evaluate` needs these to scale its actions.
         for space in (observations, actions):
             vars(space).update(gaingym_control_hz=settings.control_hz, gaingym_delay=settings.delay)
@@ -90,7 +90,17 @@ class Adapter:
         self._spent[rows] = True
 
     def _observation(self, rows: Any = slice(None)) -> Any:
-        return self.core.observer.present(self.core.obs[rows])
+        core = self.core
+        if core.cameras.names:
+            return core.present(core.obs[rows], core.state[rows])
+        return core.observer.present(core.obs[rows])
+
+    def _reports(self) -> dict[str, Array]:
+        """What the task adds to each step's info, (N,) each."""
+        reports = {"contact_force": self.core.sim.peak_force} if self._touches else {}
+        if self.core.task.stages:
+            reports["stage"] = self.core.state.stage.astype(int)
+        return reports
 
     def _commands(self, actions: ArrayLike, shape: tuple[int, ...]) -> Array:
         if self._view.just_lent:
@@ -124,16 +134,18 @@ class Adapter:
         actions = core.to_action(
             core.expert(core.state if np.array_equal(rows, core.obs) else rows)
         )
-        return actions.clip(-1, 1).astype(np.float32).reshape(*array.shape[:-1], self.core.arm.n)
+        return (
+            actions.clip(-1, 1).astype(np.float32).reshape(*array.shape[:-1], self.core.mode.size)
+        )
 
     def to_command(self, action: ArrayLike) -> Array:
         """Actions (n,) or (N, n) as commands: rad, or rad/s in velocity mode."""
-        array = self._rows("The action", action, self.core.arm.n)
+        array = self._rows("The action", action, self.core.mode.size)
         return _like(array, self.core.to_command(array))
 
     def to_action(self, command: ArrayLike) -> Array:
         """Commands (n,) or (N, n) as actions. One out of range gives an action beyond 1."""
-        array = self._rows("The command", command, self.core.arm.n)
+        array = self._rows("The command", command, self.core.mode.size)
         return _like(array, self.core.to_action(array))
 
     def set_gains(
@@ -156,6 +168,8 @@ class Adapter:
         return self._camera.draw(row)
 
     def _shut(self) -> None:
+        if hasattr(self, "core"):
+            self.core.cameras.close()
         if getattr(self, "_camera", None) is not None:
             self._camera.close()
             self._camera = None

@@ -12,7 +12,8 @@ from gaingym.checks import Array, per_joint, whole
 from gaingym.control.controller import Controller
 from gaingym.control.gains import Gains
 from gaingym.control.hold import Hold
-from gaingym.control.modes import MODES
+from gaingym.control.modes import MODES, ActionMode, WithGripper
+from gaingym.envs.cameras import Cameras
 from gaingym.envs.observer import Observer
 from gaingym.envs.settings import EnvSettings, overlay
 from gaingym.errors import InputError, broken_contract
@@ -42,12 +43,14 @@ class Outcome(NamedTuple):
 
 
 class Starts(NamedTuple):
-    """How episodes begin: random keys (N,), qpos (N, nq), qvel (N, nv) and their values (N, k)."""
+    """How episodes begin: random keys (N,), qpos (N, nq), qvel (N, nv), their values (N, k) and
+    the poses of their mocap bodies (N, b, 7)."""
 
     keys: Array
     qpos: Array
     qvel: Array
     episode: Array
+    fixtures: Array
 
 
 class Core:
@@ -71,13 +74,20 @@ class Core:
     def __init__(self, task: str | type = "slalom", num_envs: int = 1, **arguments: Any) -> None:
         self.settings = settings = EnvSettings.parse({"task": task, **arguments})
         self.num_envs = size = whole("num_envs", num_envs, 1, MOST_SIMULATIONS)
-        self.arm = arm = load_arm(settings.arm, settings.tip, settings.joints)
-        self.mode, self.dt = MODES[settings.action_mode], 1 / settings.control_hz
-        self.task = make_task(find_task(task), arm, self.dt, settings.task_arguments)
+        kind, self.dt = find_task(task), 1 / settings.control_hz
+        self.arm = arm = load_arm(settings.arm, settings.tip, settings.joints, kind.uses_gripper)
+        self.task = make_task(kind, arm, self.dt, settings.task_arguments)
+        self._arm_mode = MODES[settings.action_mode](arm, self.task.start_pose)
+        self.mode: ActionMode = self._arm_mode
+        if kind.uses_gripper:
+            self.mode = WithGripper(self.mode, self.task.start_opening)
         self.horizon = self._horizon()
         self.inertia = arm.inertia(self.task.start_pose)
-        self.hold = Hold(settings.delay, self.dt, size, arm.n)
+        self.hold = Hold(settings.delay, self.dt, size, self.mode.joints)
         self.sim = self._simulator()
+        model = self.sim.model
+        self._mocap_bodies = np.flatnonzero(model.body_mocapid >= 0)
+        self._fixtures = np.hstack([model.body_pos, model.body_quat])[self._mocap_bodies]
 
         self._all = np.arange(size, dtype=np.int32)
         self._gains = Gains(arm, self.inertia, size, self.mode.holds_position)
@@ -91,7 +101,7 @@ class Core:
 
         self.keys = np.zeros(size, dtype=np.uint64)
         self.steps = np.zeros(size, dtype=int)
-        self.executed = np.zeros((size, arm.n))
+        self.executed = np.zeros((size, self.mode.size))
         self._ended = np.zeros(size, dtype=bool)
         self._won = np.zeros(size, dtype=bool)
         self._some_over = False  # whether any simulation may be past its ending
@@ -100,8 +110,11 @@ class Core:
         self._place(self.draw(0, 0, size), self._all)
         # Live views, made once.
         self._physics = self._physics_of(slice(None))
-        self.observer = Observer(self.task, settings, self._physics)
-        self.observe()
+        scene = self.sim.scene(slice(None))
+        self.observer = Observer(self.task, settings, self._physics, scene)
+        first = self.observer.read(self._physics, self.sim.kp, self.sim.kd, scene)
+        self.cameras = Cameras(self.task, settings, first[0])
+        self._show(first)
 
     def _horizon(self) -> int:
         steps = self.settings.max_episode_steps or self.task.steps
@@ -133,7 +146,7 @@ class Core:
     ) -> Disturbance:
         """A disturbance from `kind`, `std` and optionally `correlation_time` or `step`."""
         try:
-            return Disturbance(self.sim, beside, **settings)
+            return Disturbance(self.sim, beside, **settings, commands=self.mode.arm_size)
         except TypeError:
             raise InputError(
                 "A disturbance is a dict of kind, std and optionally correlation_time or step, "
@@ -186,18 +199,20 @@ class Core:
         delay, sags = self.settings.delay, not self.settings.gravity_compensation
         sags = sags and self.arm.most_gravity.max() > 1e-9
         return Controller(
-            self.arm, self.inertia, kp, kd, mode=self.mode, dt=self.dt, delay=delay, sags=sags
+            self.arm, self.inertia, kp, kd, mode=self._arm_mode, dt=self.dt, delay=delay, sags=sags
         )
 
     def _set_range(self, reach: Array) -> None:
         if (ends := self.settings.action_range) is None:
-            self.centre, self.half_range = self.mode.range(self.arm, reach)
+            self.centre, self.half_range = self.mode.range(reach)
             return
         if not isinstance(ends, list | tuple | np.ndarray) or len(ends) != 2:
             raise InputError(f"action_range must be a pair (low, high), got {ends!r}.")
-        low, high = (per_joint("action_range", end, self.arm.n)[None] for end in ends)
+        low, high = (per_joint("action_range", end, self.mode.arm_size)[None] for end in ends)
         if (low >= high).any():
             raise InputError(f"action_range must have low below high, got {ends!r}.")
+        if self.arm.gripper is not None:
+            low, high = np.c_[low, -1.0], np.c_[high, 1.0]
         self.centre, self.half_range = (low + high) / 2, (high - low) / 2
 
     def to_command(self, action: Array) -> Array:
@@ -244,17 +259,23 @@ class Core:
         qpos, qvel = np.tile(model.qpos0, (size, 1)), np.zeros((size, model.nv))
         qpos[:, : self.arm.n], qvel[:, : self.arm.n] = start.q, start.qd
         episode = State(np.zeros((size, self._episode.values.shape[1])), self._episode.layout)
+        fixtures = np.tile(self._fixtures, (size, 1, 1))
         try:
+            for name, pose in start.bodies.items():
+                (index,) = np.flatnonzero(self._mocap_bodies == model.body(name).id)
+                fixtures[:, index] = pose
             for name, position in start.joints.items():
                 qpos[:, joint_columns(model, name)[0]] = position
             for name in (*episode.layout, *start.episode):
                 setattr(episode, name, start.episode[name])
         except (AttributeError, KeyError, ValueError):
-            wanted = "joints that `build` added, and the same values for every episode"
+            wanted = (
+                "joints and mocap bodies that `build` added, and the same values for every episode"
+            )
             raise broken_contract(
                 f"{type(self.task).__name__}.start", wanted, vars(start)
             ) from None
-        return Starts(keys, qpos, qvel, episode.values)
+        return Starts(keys, qpos, qvel, episode.values, fixtures)
 
     def begin(
         self,
@@ -273,7 +294,8 @@ class Core:
             self._some_over = False
             return self.observe()
         values, sim = self.state.values.copy(), self.sim
-        values[rows] = self.observer.read(self._physics_of(rows), sim.kp[rows], sim.kd[rows]).values
+        physics, scene = self._physics_of(rows), sim.scene(rows) if self.cameras.names else None
+        values[rows] = self.observer.read(physics, sim.kp[rows], sim.kd[rows], scene).values
         return self._show(State(values, self.state.layout))
 
     def _place(self, starts: Starts, rows: Array) -> None:
@@ -286,12 +308,19 @@ class Core:
         self._ended[rows] = self._won[rows] = False
         n = self.arm.n
         self.hold.reset(rows, self.mode.target_at_rest(starts.qpos[:, :n], starts.qvel[:, :n]))
-        self.sim.reset(rows, starts.qpos, starts.qvel)
+        self.sim.reset(rows, starts.qpos, starts.qvel, starts.fixtures)
 
     def _physics_of(self, rows: Array | slice) -> Physics:
         sim = self.sim
-        parts = sim.qpos, sim.qvel, sim.tip, self.steps, self._episode
-        return Physics(sim.model, self.arm.n, *(part[rows] for part in parts))  # type: ignore[arg-type]
+        parts = sim.qpos, sim.qvel, sim.tip, self.steps, self._episode, sim.axes, sim.mean_force
+        views: list[Any] = [part if part is None else part[rows] for part in parts]
+        return Physics(sim.model, self.arm.n, *views)
+
+    def _positions(self) -> Array:
+        gripper, physics = self.arm.gripper, self._physics
+        if gripper is None:
+            return physics.q
+        return np.column_stack([physics.q, gripper.opening(physics.qpos, self.arm.n)])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -299,7 +328,18 @@ class Core:
 
     def observe(self) -> Array:
         """Read `state` and `obs` afresh from the physics."""
-        return self._show(self.observer.read(self._physics, self.sim.kp, self.sim.kd))
+        scene = self.sim.scene(slice(None)) if self.cameras.names else None
+        return self._show(self.observer.read(self._physics, self.sim.kp, self.sim.kd, scene))
+
+    def present(self, obs: Array, state: State) -> Any:
+        """Observations (N, d) or (d,) as the environment gives them, with images of `state`."""
+        shown = self.observer.present(obs)
+        if self.cameras.names:
+            images = self.cameras.images(state if obs.ndim > 1 else state[None])
+            shown["pixels"] = {
+                name: one if obs.ndim > 1 else one[0] for name, one in images.items()
+            }
+        return shown
 
     def _show(self, state: State) -> Array:
         self.state, self.obs = state, self.observer.observe(state, self.keys, self.steps)
@@ -316,9 +356,13 @@ class Core:
         torque = force = None
         if self.disturbances:
             noise, torque, force = combine(self.disturbances, sim.kd, self.keys, self.steps)
-            commands = commands if noise is None else commands + noise
+            if noise is not None:
+                commands = np.array(
+                    np.broadcast_to(commands, (self.num_envs, self.mode.size)), float
+                )
+                commands[:, : self.mode.arm_size] += noise
         self.executed = commands
-        target = self.mode.to_target(commands, self._physics.q)
+        target = self.mode.to_target(commands, self._positions())
         sim.step(*self.hold.send(target), torque, force, active)
         self.steps += _ONE
         for shove in self.disturbances:

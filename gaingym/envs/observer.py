@@ -16,41 +16,57 @@ from gaingym.tasks.state import lay_out
 
 INPUTS = ("positions", "positions+velocities", "all")
 _VELOCITY_BANDWIDTH = 10.0  # times that of positions: the speed that crosses one in 0.1 s
+_OPENING = 0.25  # the bandwidth of a gripper's
 
 
 class Observer:
-    """A state's first `width` columns are observed: joints, the task's features, then any gains.
+    """A state's first `width` columns are observed: the joints' positions, any gripper's opening,
+    the joints' velocities, the task's features, then any gains.
 
-    The tip, the step and the task's hidden features follow them.
+    The tip, the step, hidden features and, for cameras, the whole `scene` follow them.
 
     Attributes:
         features: the names of those that are observed, in order.
     """
 
-    def __init__(self, task: Task, settings: EnvSettings, physics: Physics) -> None:
+    def __init__(self, task: Task, settings: EnvSettings, physics: Physics, scene: Array) -> None:
         self._task, self._n = task, task.arm.n
         self._gains, self._as_dict = settings.observe_gains, settings.observation == "dict"
+        self._as_dict |= bool(settings.cameras)
+        self._cameras, self._image = settings.cameras or (), (*settings.image_size, 3)
         self.noise = settings.sensor_noise
-        blocks = self._blocks(physics, *np.zeros((2, *physics.q.shape)))
-        features = [name for name in blocks if name not in ("q", "qd", "gains")]
+        blocks = self._blocks(physics, 0 * physics.q, 0 * physics.q, scene)
+        self._joints = ["q", *["gripper"] * task.uses_gripper, "qd"]
+        self._positions = self._n + task.uses_gripper
+        features = [name for name in blocks if name not in (*self._joints, "gains")]
         unseen = [name for name in ("tip", "step") if name not in task.observe(physics)]
-        unseen += task.hidden
+        unseen += [*task.hidden, *["scene"] * bool(self._cameras)]
         self.features = [name for name in features if name not in unseen]
-        seen = ["q", "qd", *self.features, *["gains"] * self._gains]
+        seen = [*self._joints, *self.features, *["gains"] * self._gains]
         self.width = lay_out({name: blocks[name] for name in seen})[1]
         self.layout, self._whole = lay_out({name: blocks[name] for name in (*seen, *unseen)})
         self._index = {name: np.s_[:, columns] for name, columns in self.layout.items()}
 
-    def _blocks(self, physics: Physics, kp: Array, kd: Array) -> dict[str, Array]:
+    def _blocks(
+        self, physics: Physics, kp: Array, kd: Array, scene: Array | None
+    ) -> dict[str, Array]:
         blocks = {"q": physics.q, "qd": physics.qd, "tip": physics.tip, "step": physics.step}
+        if (gripper := self._task.arm.gripper) is not None:
+            blocks["gripper"] = gripper.opening(physics.qpos, self._n)
         blocks |= self._task.observe(physics)
         if self._gains:
             blocks["gains"] = np.log1p(np.hstack([kp, kd]))
+        if self._cameras:
+            assert scene is not None
+            blocks["scene"] = scene
         return blocks
 
-    def read(self, physics: Physics, kp: Array, kd: Array) -> State:
-        """The state of N simulations whose gains are (N, n) or (1, n)."""
-        blocks, values = self._blocks(physics, kp, kd), np.empty((len(physics.step), self._whole))
+    def read(self, physics: Physics, kp: Array, kd: Array, scene: Array | None = None) -> State:
+        """The state of N simulations whose gains are (N, n) or (1, n). Cameras need `scene`."""
+        blocks, values = (
+            self._blocks(physics, kp, kd, scene),
+            np.empty((len(physics.step), self._whole)),
+        )
         try:
             for name, block in blocks.items():
                 values[self._index[name]] = block
@@ -73,44 +89,53 @@ class Observer:
     def state_of(self, obs: Array, with_tip: bool) -> State:
         """As much of the state as observations (N, d) hold, which the arm's `tip` follows from."""
         obs = obs[:, : self.width]
-        names = ["q", "qd", *self.features]
+        names = [*self._joints, *self.features]
         if with_tip and self.layout["tip"] == slice(self.width, self.width + 3):
             obs, names = np.hstack([obs, self._task.arm.tips(obs[:, : self._n])]), [*names, "tip"]
         return State(obs, {name: self.layout[name] for name in names})
 
     def present(self, obs: Array) -> Any:
-        """A copy of observations (..., d), in the form that the environment gives them."""
+        """A copy of observations (..., d), in the environment's form, but without any images."""
         if not self._as_dict:
             return obs.copy()
         return {name: obs[..., columns].copy() for name, columns in self._keys().items()}
 
     def flatten(self, obs: Any) -> Any:
         """The inverse of `present`."""
-        if isinstance(obs, Mapping) and obs.keys() == self._keys().keys():
+        if isinstance(obs, Mapping) and obs.keys() >= self._keys().keys():
             return np.concatenate([obs[name] for name in self._keys()], axis=-1)
         return obs
 
     def _keys(self) -> dict[str, slice]:
-        return {"agent_pos": slice(self._n), "environment_state": slice(self._n, self.width)}
+        return {
+            "agent_pos": slice(self._positions),
+            "environment_state": slice(self._positions, self.width),
+        }
 
     def space(self) -> spaces.Space:
         """The space of one presented observation."""
         # MuJoCo calls anything larger a divergence, which is raised as an error.
         bounds = self.present(np.full(self.width, mujoco.mjMAXVAL))
         if self._as_dict:
-            return spaces.Dict({k: spaces.Box(-b, b, dtype=np.float64) for k, b in bounds.items()})
+            parts: dict[str, Any] = {
+                k: spaces.Box(-b, b, dtype=np.float64) for k, b in bounds.items()
+            }
+            images = {name: spaces.Box(0, 255, self._image, np.uint8) for name in self._cameras}
+            return spaces.Dict(parts | ({"pixels": spaces.Dict(images)} if images else {}))  # type: ignore[arg-type]
         return spaces.Box(-bounds, bounds, dtype=np.float64)
 
     def policy_inputs(self, inputs: str = "positions") -> tuple[Array, Array]:
         """The observation's columns that a clone reads, and the bandwidth of each; both (k,)."""
-        task, n = self._task, self._n
-        widths = dict.fromkeys(range(n), task.bandwidth)
+        task, n, qd = self._task, self._n, self._positions
+        widths = dict.fromkeys(range(n), task.bandwidth) | dict.fromkeys(range(n, qd), _OPENING)
         if choice("choice of inputs", inputs, INPUTS) != "positions":
-            widths |= dict.fromkeys(range(n, 2 * n), task.bandwidth * _VELOCITY_BANDWIDTH)
+            widths |= dict.fromkeys(range(qd, qd + n), task.bandwidth * _VELOCITY_BANDWIDTH)
         if inputs == "all":
-            widths |= dict.fromkeys(range(2 * n, self.width), task.bandwidth)
-        own = dict.fromkeys(self.features, task.bandwidth)
-        for name, width in (own if task.policy_inputs is None else task.policy_inputs).items():
+            widths |= dict.fromkeys(range(qd + n, self.width), task.bandwidth)
+        own = task.policy_inputs
+        own = dict.fromkeys(self.features, task.bandwidth) if own is None else own
+        # A clone with cameras must find the task's features in its images.
+        for name, width in ({} if self._cameras and inputs != "all" else own).items():
             columns = np.atleast_1d(np.arange(self._whole)[self.layout[name]])
             widths |= dict.fromkeys(columns[columns < self.width].tolist(), width)
         return np.array(list(widths)), np.array(list(widths.values()))

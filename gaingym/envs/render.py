@@ -1,17 +1,15 @@
-"""Draw a simulation to an array or to a window. Only this module needs OpenGL."""
+"""Draw a simulation to an array or to a window."""
 
 import atexit
 import os
 import sys
 import threading
 import time
-import warnings
-
-import mujoco
 
 from gaingym.checks import Array
 from gaingym.envs.core import Core
-from gaingym.envs.drawing import HEIGHT, WIDTH, Drawing
+from gaingym.envs.drawing import Drawing
+from gaingym.envs.opengl import start_renderer
 from gaingym.errors import MissingDependencyError
 
 
@@ -20,21 +18,11 @@ def _no_display() -> bool:
 
 
 class Camera:
-    """Frames (480, 640, 3) of uint8."""
+    """An onlooker's frames (height, width, 3) of uint8."""
 
     def __init__(self, core: Core) -> None:
         self.drawing = Drawing(core)
-        try:
-            with warnings.catch_warnings():
-                # GLFW only warns when it has no display, and MuJoCo then fails obscurely.
-                warnings.filterwarnings("error", module="glfw")
-                self._renderer = mujoco.Renderer(self.drawing.model, HEIGHT, WIDTH)
-        except Exception as error:  # each OpenGL back end fails in its own way
-            raise MissingDependencyError(
-                f"Cannot start OpenGL to draw ({error}). Without a display, set MUJOCO_GL=egl "
-                "before starting Python (on Debian or Ubuntu: apt install libegl1 "
-                "libgl1-mesa-dri), or MUJOCO_GL=osmesa (apt install libosmesa6)."
-            ) from None
+        self._renderer = start_renderer(self.drawing.model, *self.drawing.shape)
 
     def draw(self, row: int) -> Array:
         """The frame of simulation `row`."""

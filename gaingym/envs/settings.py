@@ -33,6 +33,21 @@ def _numbers(name: str, value: Any) -> Any:
     return tuple(array.tolist()) if array.ndim == 1 else array
 
 
+def _names(name: str, value: Any) -> tuple[str, ...]:
+    names = (value,) if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(one, str) for one in names):
+        raise InputError(f"{name} must be a list of names, got {value!r}.")
+    return tuple(dict.fromkeys(names))
+
+
+def _image_size(name: str, value: Any) -> tuple[int, ...]:
+    sides = list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+    if len(sides) not in (1, 2):
+        raise InputError(f"{name} must be a height and a width, got {value!r}.")
+    return tuple(checks.whole(name, side, 16, MOST_PIXELS) for side in (sides[0], sides[-1]))
+
+
+MOST_PIXELS = 4096
 PerJoint = Annotated[tuple[float, ...] | None, checked(_numbers, off="")]
 Switch = Annotated[bool, checked(checks.switch)]
 # From Python these may also be a class and an `MjSpec`. Whatever loads them checks them.
@@ -80,9 +95,9 @@ class Shared(Model):
     also_valid: ClassVar[tuple[str, ...]] = ()  # keys of the same file, for hints
 
     task: _Loaded = "slalom"
-    """slalom, track, reach, push, an installed task's name, or module:Class."""
+    """slalom, track, reach, push, pick, insert, drawer, an installed task, or module:Class."""
     arm: _Loaded = "planar2"
-    """planar2, spatial7, mass, or the path of an MJCF file."""
+    """planar2, spatial7, so101, mass or an MJCF file; for a task with a gripper, spatial7."""
     tip: str | None = None
     """The site or body that does the task; found from the model if not given."""
     joints: tuple[str, ...] | None = None
@@ -96,13 +111,17 @@ class Shared(Model):
     control_hz: Annotated[float, checked(checks.number, 1, 1000)] = 20.0
     """Rate of new commands, from 1 to 1000."""
     action_mode: Annotated[str, checked(checks.choice, MODES)] = "delta"
-    """delta, absolute or velocity."""
+    """delta, absolute, velocity or tip."""
     delay: Annotated[float, checked(checks.number, 0, 1)] = 0.0
     """Seconds from command to effect, at most 1."""
     gravity_compensation: Switch = True
     """Whether the controller holds the arm's weight."""
     observation: Annotated[str, checked(checks.choice, ("state", "dict"))] = "state"
     """What a policy from elsewhere reads: state, one vector, or dict, with LeRobot's keys."""
+    cameras: Annotated[tuple[str, ...] | None, checked(_names, off="")] = None
+    """front, wrist or the model's own. They make the observation a dict."""
+    image_size: Annotated[tuple[int, ...], checked(_image_size)] = (96, 96)
+    """The cameras' height and width in pixels, or one number for both."""
     sensor_noise: Annotated[float, checked(checks.number, 0, 1e3)] = 0.0
     """Standard deviation of the noise on the joint positions that a policy sees, in rad."""
     fixed_horizon: Switch = False
@@ -112,6 +131,13 @@ class Shared(Model):
     def task_arguments(self) -> dict[str, Any]:
         """The settings that are given to the task."""
         return dict(self.model_extra or {})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_arm(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if "arm" not in values and find_task(values.get("task", "slalom")).uses_gripper:
+            return {**values, "arm": "spatial7"}
+        return values
 
     @model_validator(mode="after")
     def _check_task_arguments(self) -> Self:
@@ -147,6 +173,8 @@ class EnvSettings(Shared):
     disturbances: Any = ()
     max_episode_steps: Annotated[int | None, checked(checks.whole, 1, 10**9, off="")] = None
     servo: Any = None
+    width: Annotated[int, checked(checks.whole, 16, MOST_PIXELS)] = 640
+    height: Annotated[int, checked(checks.whole, 16, MOST_PIXELS)] = 480
     threads: Annotated[int | None, checked(checks.whole, 1, 1024, off="")] = None
 
 

@@ -35,7 +35,7 @@ class ArmEnv(Adapter, gymnasium.Env):
         if limit := _limit_given_to_make():
             kwargs.setdefault("max_episode_steps", limit)
         self.observation_space, self.action_space = self._open(Core(task, 1, **kwargs), render_mode)
-        self._shape = (self.core.arm.n,)
+        self._shape = (self.core.mode.size,)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -75,9 +75,9 @@ class ArmEnv(Adapter, gymnasium.Env):
 
     def _info(self, success: bool) -> dict[str, Any]:
         # The same keys at every step, as Minari needs.
-        if self._touches:
-            return {"is_success": success, "contact_force": self.core.sim.peak_force.item()}
-        return {"is_success": success}
+        if not (self._touches or self.core.task.stages):
+            return {"is_success": success}
+        return {"is_success": success} | {name: one.item() for name, one in self._reports().items()}
 
     def render(self) -> Any:
         """A frame (height, width, 3) in `rgb_array` mode; in `human` mode, update the window."""

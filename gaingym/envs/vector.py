@@ -71,7 +71,7 @@ class ArmVectorEnv(Adapter, vector.VectorEnv):
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         """Hold `actions` (N, n) for one control period."""
         core, waiting = self.core, self._done
-        commands = self._commands(actions, (self.num_envs, core.arm.n))
+        commands = self._commands(actions, (self.num_envs, core.mode.size))
         restarting = self._mode != "SameStep" and waiting.any()
         if restarting and self._mode == "Disabled":
             raise InputError(
@@ -100,9 +100,8 @@ class ArmVectorEnv(Adapter, vector.VectorEnv):
 
     def _info(self, success: Array, present: Array) -> dict[str, Any]:
         info = {"is_success": success, "_is_success": present.copy()}
-        if self._touches:
-            info["contact_force"] = self.core.sim.peak_force * present
-            info["_contact_force"] = present.copy()
+        for name, values in self._reports().items():
+            info |= {name: values * present, f"_{name}": present.copy()}
         return info
 
     def render(self) -> Any:

@@ -1,6 +1,6 @@
 """What a learner is given, and how learners are found."""
 
-from gaingym.learning.job import Frames, Job
+from gaingym.learning.job import Frames, Job, reads_images
 from gaingym.policies import load_policy
 
-__all__ = ["Frames", "Job", "load_policy"]
+__all__ = ["Frames", "Job", "load_policy", "reads_images"]

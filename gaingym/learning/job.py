@@ -1,13 +1,14 @@
 """A learner's view of one experiment: its data, the expert to ask, and the count of labels."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from gaingym.checks import Array, whole
+from gaingym.control.modes import ActionMode
 from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
@@ -27,20 +28,22 @@ class Frames:
         observations: (M, d).
         commands: the expert's, in physical units, (M, n).
         episode: (M,).
-        from_first: whether the deltas of a chunk count from its first position.
+        from_first: the action mode, if the deltas of a chunk count from its first position.
+        images: each camera's, (M, height, width, 3).
     """
 
     observations: Array
     commands: Array
     episode: Array
-    from_first: bool = False
+    from_first: ActionMode | None = None
+    images: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.episode)
 
     def __getitem__(self, rows: slice | Array) -> "Frames":
         parts = self.observations[rows], self.commands[rows], self.episode[rows]
-        return Frames(*parts, self.from_first)
+        return Frames(*parts, self.from_first, {k: v[rows] for k, v in self.images.items()})
 
     def __add__(self, other: "Frames") -> "Frames":
         later = other.episode - other.episode[:1].sum() + (self.episode[-1] + 1 if len(self) else 0)
@@ -49,16 +52,19 @@ class Frames:
             np.concatenate([self.commands, other.commands]),
             np.concatenate([self.episode, later]),
             self.from_first,
+            {k: np.concatenate([v, other.images[k]]) for k, v in self.images.items()}
+            or other.images,
         )
 
     def chunks(self, length: int) -> Array:
         """Each frame's next `length` commands, (M, length, n). An episode's last one repeats."""
         last = np.searchsorted(self.episode, self.episode, side="right") - 1
         ahead = np.minimum(np.arange(len(self))[:, None] + np.arange(length), last[:, None])
-        if not self.from_first:
+        if (mode := self.from_first) is None:
             return self.commands[ahead]
-        q = self.observations[:, : self.commands.shape[1]]
-        return self.commands[ahead] + (q[ahead] - q[:, None])
+        q = self.observations[:, : mode.joints]
+        targets = mode.to_target(self.commands, q)
+        return np.stack([mode.to_command(targets[rows], q) for rows in ahead.T], axis=1)
 
     def stacked(self, history: int) -> "Frames":
         """With the last `history` observations side by side, as `WithHistory` shows them."""
@@ -95,7 +101,7 @@ class Job:
         self.core = core = setup.core()
         self._inputs = self.columns, self.bandwidth = core.observer.policy_inputs(inputs)
         self.rng = np.random.default_rng(stream(seed, "learner"))
-        from_first = setup.execution.anchor == "chunk" and core.mode.name == "delta"
+        from_first = core.mode if setup.execution.anchor == "chunk" and core.mode.relative else None
         self.frames = Frames(core.obs[:0], core.executed[:0], np.empty(0, dtype=int), from_first)
         self._demos, self._recorded, self._history = demos, {"demos": 0, "collected": 0}, 1
 
@@ -170,9 +176,13 @@ class Job:
             made = rollout(setup, driver, stream(self.seed, purpose), runs, self._recorded[purpose])
             self._recorded[purpose] += runs
             frames = Frames(made.frames, self.core.expert(made.frame_states), made.episode)
+            kept = slice(None if labels is None else int(goal) - len(self.frames))
+            frames = frames[kept]
+            if self.core.cameras.names:
+                frames = replace(frames, images=self.core.cameras.images(made.frame_states[kept]))
+            self.add(frames)
             if labels is None:
-                return self.add(frames)
-            self.add(frames[: int(goal) - len(self.frames)])
+                return
 
     def training_data(self) -> TrainingData | None:
         """The frames from which distance is measured, or None if there are none."""
@@ -192,7 +202,11 @@ class Job:
         a batch and gives physical commands, and one that was given a `reset()` is read so too.
         """
         form = policy if policy is None else adapt(policy, self.span)
-        if not isinstance(form, Resettable) or inspect.isclass(form.policy):
+        if (
+            not isinstance(form, Resettable)
+            or inspect.isclass(form.policy)
+            or self.core.cameras.names
+        ):
             return form
         raw = replace(form, span=None)
         first = self.frames[self.frames.episode == 0][:200]
@@ -212,7 +226,7 @@ class Job:
             for one in (answers, to_commands(answers, self.span))
         )
         motion = np.linalg.norm(
-            first.commands - self.core.mode.origin(observations[:, : len(self.span[0])])
+            first.commands - self.core.mode.origin(observations[:, : self.core.mode.joints])
         )
         return raw if as_commands < min(as_actions, motion) / 2 else form
 
@@ -224,3 +238,10 @@ def _answers(policy: Resettable, observations: Array) -> Array:
 
 Learner = Callable[..., Any]
 """`train(job, **settings)`. Its keyword arguments are the settings that a study can give it."""
+
+
+def reads_images(learner: Learner) -> Learner:
+    """Mark a learner that can run with cameras. Its frames then have `images`, and its policy is
+    given the dict observation."""
+    vars(learner)["reads_images"] = True
+    return learner

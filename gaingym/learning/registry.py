@@ -43,6 +43,12 @@ def setting_names(name: str) -> list[str]:
     return [] if name == EXPERT else list(inspect.signature(find_learner(name)).parameters)[1:]
 
 
+def check_reads_images(name: str) -> None:
+    """Refuse a learner that would pass for a clone with cameras, and read the state."""
+    if name != EXPERT and not getattr(find_learner(name), "reads_images", False):
+        raise InputError(f"The learner {name} reads no images. With cameras, use --learners bc.")
+
+
 def own_chunk(name: str) -> int | None:
     """The chunk that a learner gives unless told otherwise; None if it cannot be told."""
     if "chunk" not in setting_names(name):

@@ -30,12 +30,13 @@ NO_DATA = "the policy has no known training frames"
 _TOO_LARGE = "the horizon or the arm is beyond the theory's limits of size"
 SCREENED_OUT = "screened out by the forecast, so no episodes were run"
 
+FAILURES = tuple(f"failed_at_{stage}" for stage in ("approach", "grasp", "carry", "release"))
 MEASURES = (
     "success", "steps_allowed", "steps_lost", "hazard", "copy_error_held_out", "copy_error_own",
     "beyond_one_bandwidth", "pull_back", "loop_gain", "labels", "val_loss", "amplification",
     "amplified_loss", "forecast_success", "error_bias", "error_autocorrelation", "expert_success",
     "expert_calm_success", "expert_pull_back", "peak_torque", "torque_jitter", "lag",
-    "contact_force",
+    "contact_force", *FAILURES,
 )  # fmt: skip
 _FROM_THE_EXPERT = ("steps_lost", "hazard", "copy_error", "error_", "expert_")
 
@@ -121,7 +122,8 @@ def assess(
         # Commands that hold while an answer is awaited are the executor's, not the policy's.
         prompt = execution.model_copy(update={"latency": 0.0})
         guesses = commands_along(actor, core, prompt, held_out)
-        loss = float(((guesses - held_out.commands[held_out.live]) ** 2).sum(axis=1).mean())
+        errors = (guesses - held_out.commands[held_out.live])[:, : core.mode.arm_size]
+        loss = float((errors**2).sum(axis=1).mean())
         made.numbers["val_loss"] = loss
         # A chunk counts as one error, of all its commands together.
         made.numbers["amplified_loss"] = gain if isinstance(gain, str) else gain * loss * execute
@@ -139,6 +141,8 @@ def assess(
 def _amplification(core: Core, execution: Execution, execute: int) -> float | str:
     if core.controller.sags or core.settings.servo is not None:
         return "the theory is of ideal servos that hold the arm's weight"
+    if core.mode.name == "tip":
+        return "the theory is of errors in joint targets, not in steps of the tip"
     if execution.latency or execution.ensemble is not None:
         return "the theory has neither latency nor ensembling"
     gain = amplification(core, chunk=execute)
@@ -160,7 +164,9 @@ def _tally(
     if data is not None:
         d = distance(runs.frames[:, data.columns], data.frames, data.bandwidth)
     wanted = core.expert(states) if core.task.has_expert() else commands
-    origin = core.mode.origin(states.q)
+    # The arm's commands alone: a gripper's are in another unit, and would swamp them.
+    origin, arm = core.mode.origin(states.values[:, : core.mode.joints]), core.mode.arm_size
+    commands, wanted, origin = commands[:, :arm], wanted[:, :arm], origin[:, :arm]
     sums = tally(d, runs.episode, commands - origin, wanted - origin)
     return np.array([getattr(sums, f.name) for f in fields(sums)]), d, commands - wanted
 
@@ -195,6 +201,9 @@ def _add_runs(
     }
     if core.sim.model.nsensor:
         made.arrays["contact_force"] = runs.contact_force
+    for index, stage in enumerate(task.stages):
+        reached = states.stage[np.arange(len(runs.lengths)), runs.lengths] == index
+        made.arrays[f"failed_at_{stage}"] = reached & ~runs.success
     if expert is None or (gusted := expert.gusted) is None:
         return
     off_path, usual = task.off_path(states)[:, 1:], float(np.median(expert.calm.lengths))
@@ -227,7 +236,9 @@ def estimate(name: str, seeds: Sequence[Assessment]) -> Estimate:
         return rate([one.arrays[name] for one in seeds])
     if "success" not in first.arrays:
         return Estimate(reason=SCREENED_OUT)
-    if name in ("success", "expert_success"):
+    if name in FAILURES and name not in first.arrays:
+        return Estimate(reason="the task has no such stage")
+    if name in ("success", "expert_success", *FAILURES):
         return rate([one.arrays[name] for one in seeds])
     if name == "hazard":
         allowed = int(first.numbers["steps_allowed"])

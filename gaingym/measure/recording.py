@@ -7,6 +7,7 @@ from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.simulated import describe
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import rollout, stream
+from gaingym.progress import SlowProgress
 
 Purpose = Literal["demos", "held-out", "runs"]
 
@@ -40,15 +41,19 @@ def record(
     runs = rollout(setup, policy, source, whole("episodes", episodes, 1, 100_000))
     arrived = runs.success & (not core.task.succeeds_by_lasting)
     ended = (runs.failed | arrived) & (not core.settings.fixed_horizon)
-    kept = []
+    kept, films = [], bool(core.cameras.names)
+    core.cameras.check_size(int(runs.lengths.sum()) + episodes)
+    progress = SlowProgress()
     for index, steps in enumerate(runs.lengths.tolist()):
+        progress("Labelling and drawing", index / episodes)
         observations = runs.observations[index, : steps + 1]
         kept.append(
             Episode(
-                positions=observations[:, : core.arm.n],
+                positions=observations[:, : core.mode.joints],
                 commands=runs.executed[index, :steps],
                 labels=core.expert(runs.states[index, :steps]) if core.task.has_expert() else None,
                 observations=observations,
+                images=core.cameras.images(runs.states[index, : steps + 1]) if films else {},
                 rewards=runs.rewards[index, :steps],
                 terminated=bool(ended[index]),
                 success=bool(runs.success[index]),

@@ -283,9 +283,13 @@ class _Audit:
             return False
         if self.actor.has_memory:
             return True
-        frames, show = runs.frames[:: max(1, runs.lengths.sum() // 64)], self.core.observer.present
+        every = max(1, runs.lengths.sum() // 64)
+        frames, states = runs.frames[::every], runs.frame_states[::every]
         with self.actor.episodes(runs.keys[:1]):
-            forward, backward = (self.actor.ask(show(one))[0] for one in (frames, frames[::-1]))
+            forward, backward = (
+                self.actor.ask(self.core.present(frames[::way], states[::way]))[0]
+                for way in (1, -1)
+            )
         return self._close(forward, backward[::-1])
 
     def forgets(self, runs: Runs) -> bool:

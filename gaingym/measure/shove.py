@@ -36,6 +36,8 @@ def paired_shove(
     setup = setup.calm().changed(fixed_horizon=False)
     steps, size = whole("steps", steps, 1, 10**6), number("size", size, 1e-9)
     core, execution = setup.core(), setup.execution
+    if core.task.uses_gripper:
+        raise InputError("A shove needs one path to be across, and each grasp has its own.")
     if (actor := actor_for(policy, core)) is not None and actor.batches is None:
         rollout(setup, actor, 0, 2)  # finds out whether its episodes can run side by side
     route, n = calm_run(core, actor, execution)[0], core.arm.n

@@ -37,7 +37,7 @@ class Executor:
 
     def __init__(self, actor: Actor, core: Core, execution: Execution, memory: Any) -> None:
         self._actor, self._execution, self._memory = actor, execution, memory
-        self._mode, self._present, self._horizon = core.mode, core.observer.present, core.horizon
+        self._mode, self._present, self._horizon = core.mode, core.present, core.horizon
         self._wait = math.ceil(execution.latency / core.dt - 1e-9)
         self._chunks: deque[_Chunk] = deque()
         self._step = self._next_question = self.chunk = 0
@@ -48,12 +48,12 @@ class Executor:
 
         Rows that are not `active` (N,) have ended, and their commands mean nothing.
         """
-        q, step = state.q, self._step
+        q, step = state.values[:, : self._mode.joints], self._step
         self._step += 1
         if step >= self._next_question:
-            self._ask(obs, q, step, active)
+            self._ask(obs, state, q, step, active)
         elif hasattr(self._actor.policy, "observe"):
-            self._memory = self._actor.observe(self._present(obs), self._memory)
+            self._memory = self._actor.observe(self._present(obs, state), self._memory)
         while self._chunks and self._chunks[0].first <= step and not self._chunks[0].covers(step):
             self._chunks.popleft()
         running = [chunk for chunk in self._chunks if chunk.covers(step)]
@@ -75,10 +75,10 @@ class Executor:
         self._target = self._mode.to_target(command, q)
         return command
 
-    def _ask(self, obs: Array, q: Array, step: int, active: Array | None) -> None:
+    def _ask(self, obs: Array, state: State, q: Array, step: int, active: Array | None) -> None:
         # A memory keeps all its rows, so only a policy without one is spared the ended episodes.
         rows = slice(None) if active is None or self._memory is not None else active
-        answer, self._memory = self._actor.ask(self._present(obs[rows]), self._memory)
+        answer, self._memory = self._actor.ask(self._present(obs[rows], state[rows]), self._memory)
         answer = answer[:, : self._horizon]
         commands = np.zeros((len(obs), *answer.shape[1:]))
         # A delta from the chunk's first position may reach further than one step's range.

@@ -33,13 +33,21 @@ def name_of(policy: Any) -> str:
     return getattr(policy, "__qualname__", type(policy).__qualname__)
 
 
+def first_part(obs: Any) -> Any:
+    """An observation, or the first array of one that is a dict."""
+    return first_part(next(iter(obs.values()))) if isinstance(obs, Mapping) else obs
+
+
 def count(obs: Any) -> int:
     """The rows of a batch of observations, which may be a dict."""
-    return len(next(iter(obs.values())) if isinstance(obs, Mapping) else obs)
+    return len(first_part(obs))
 
 
-def _row(obs: Any, index: int) -> Any:
-    return {k: part[index] for k, part in obs.items()} if isinstance(obs, Mapping) else obs[index]
+def indexed(obs: Any, index: int | None) -> Any:
+    """One row of a batch of observations or, for None, one observation as a batch."""
+    if isinstance(obs, Mapping):
+        return {key: indexed(part, index) for key, part in obs.items()}
+    return np.asarray(obs)[index]
 
 
 def numbers(name: str, answer: Any, wanted: str, fits: Callable[[tuple[int, ...]], bool]) -> Array:
@@ -89,7 +97,7 @@ class ActionFunction(Function):
     def act(self, obs: Any, memory: None) -> tuple[Array, None]:
         name, n = name_of(self.function), len(self.span[0])
         with blamed(name):
-            actions = [_action(name, self.function(_row(obs, i)), n) for i in range(count(obs))]
+            actions = [_action(name, self.function(indexed(obs, i)), n) for i in range(count(obs))]
             return to_commands(np.stack(actions), self.span), None
 
 
@@ -121,7 +129,7 @@ class Resettable:
     def act(self, obs: Any, memory: tuple[()]) -> tuple[Array, tuple[()]]:
         name = f"{name_of(self.policy)}.__call__"
         with blamed(name):
-            answer = self._running(obs)[0] if self.batched else self._running(_row(obs, 0))
+            answer = self._running(obs)[0] if self.batched else self._running(indexed(obs, 0))
         chunk = _action(name, answer, self.n)[None]
         return chunk if self.span is None else to_commands(chunk, self.span), memory
 

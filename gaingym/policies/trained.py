@@ -14,7 +14,7 @@ from gaingym.envs.core import Core
 from gaingym.errors import InputError, unknown_name
 from gaingym.files import pack, unpack, write_atomically
 from gaingym.policies.actor import Actor
-from gaingym.policies.forms import adapt
+from gaingym.policies.forms import adapt, first_part, indexed
 from gaingym.policies.history import WithHistory
 
 FORMAT, VERSION = "gaingym policy", 2
@@ -65,11 +65,9 @@ class TrainedPolicy:
 
     def __call__(self, obs: Any) -> Array:
         """Commands (N, n) or chunks (N, H, n) for observations (N, d); without N, for one (d,)."""
-        is_dict = isinstance(obs, Mapping)
-        if np.ndim(next(iter(obs.values())) if is_dict else obs) == 1:
-            return self({k: v[None] for k, v in obs.items()} if is_dict else np.asarray(obs)[None])[
-                0
-            ]
+        vector = obs.get("agent_pos", first_part(obs)) if isinstance(obs, Mapping) else obs
+        if np.ndim(vector) == 1:
+            return self(indexed(obs, None))[0]
         if self._memory is None and self.actor.has_memory:
             raise InputError("This policy has memory. Call its reset() as each episode begins.")
         commands, self._memory = self.act(obs, self._memory)
@@ -142,4 +140,4 @@ def actor_for(policy: Any, core: Core) -> Actor | None:
     if isinstance(policy, TrainedPolicy):
         return policy.actor
     low, high = core.centre[0] - core.half_range[0], core.centre[0] + core.half_range[0]
-    return Actor(adapt(policy, (low, high)), core.arm.n)
+    return Actor(adapt(policy, (low, high)), core.mode.size)

@@ -88,7 +88,7 @@ def _one_setting(pooled: Sequence[Pooled]) -> tuple[list[str], list[Section]]:
     if forecast := [one for one in done if "forecast_loop_gain" in one.seeds[0].arrays]:
         pictures.append(setting_figures.loop_gains(forecast))
     figures = Section("The figures", tables=[("", tables.side_by_side(pooled))])
-    shown = [name for name in tables.LABELS if name != "contact_force"]
+    shown = [name for name in tables.LABELS if name not in tables.OF_SOME_TASKS]
     figures.notes = [
         summary.held(pooled),
         summary.index_caveat(done),

@@ -6,7 +6,7 @@ from itertools import combinations
 from gaingym.analysis.advice import Advice
 from gaingym.analysis.pooling import Pooled, group_by, shown
 from gaingym.analysis.scoring import Score
-from gaingym.measure.assessment import GROUPS
+from gaingym.measure.assessment import FAILURES, GROUPS
 from gaingym.measure.copy_error import copy_error
 from gaingym.measure.distance import BINS, share
 from gaingym.measure.intervals import Estimate
@@ -34,7 +34,10 @@ LABELS = {
     "torque_jitter": ("Torque jitter (N·m)", ".3g"),
     "lag": ("Lag (s)", ".3g"),
     "contact_force": ("Peak contact force (N)", ".3g"),
+    **{name: (name.replace("_", " ").capitalize(), ".1%") for name in FAILURES},
 }
+OF_SOME_TASKS = (*FAILURES, "contact_force")
+"""Left out of a table where the task has no such thing."""
 BRIEF = [name for name in list(LABELS)[:13] if name not in ("hazard", "loop_gain")]
 PRICES = ("peak_torque", "torque_jitter", "lag", "contact_force")
 GROUP_NAMES = dict(zip(GROUPS, ("held-out expert", "expert under gust", "own"), strict=True))
@@ -50,13 +53,13 @@ def cell(one: Pooled, name: str, stacked: bool = False) -> str:
 
 
 def _present(pooled: Sequence[Pooled], names: Sequence[str]) -> list[str]:
-    touches = any(one["contact_force"].value is not None for one in pooled)
-    return [name for name in names if touches or name != "contact_force"]
+    had = {name for name in OF_SOME_TASKS if any(one[name].value is not None for one in pooled)}
+    return [name for name in names if name in had or name not in OF_SOME_TASKS]
 
 
 def side_by_side(pooled: Sequence[Pooled], brief: bool = False) -> Table:
     """Measures down, learners across."""
-    names = _present(pooled, [*BRIEF, "contact_force"] if brief else list(LABELS))
+    names = _present(pooled, [*BRIEF, *OF_SOME_TASKS] if brief else list(LABELS))
     rows = [[LABELS[name][0], *(cell(one, name, True) for one in pooled)] for name in names]
     return ["", *(one.name for one in pooled)], rows
 

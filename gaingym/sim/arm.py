@@ -14,6 +14,8 @@ from gaingym.errors import InputError
 from gaingym.sim import mjcf
 from gaingym.sim.actuators import read_drives
 from gaingym.sim.chain import find_arm, home_qpos, moment_arms
+from gaingym.sim.gripper import Gripper
+from gaingym.sim.hand import with_hand
 from gaingym.sim.profiler import untimed
 
 _SCRATCH = 256
@@ -36,10 +38,13 @@ class Arm:
         torque_range: lowest and highest motor torque, (n, 2), infinite where there is no limit.
         limits: lowest and highest joint position, (n, 2), infinite where there is no limit.
         friction, damping, stiffness: dry friction, passive drag and passive springs, each (n,).
+        gripper: the working one, if the arm was loaded for a task that uses it.
+        spec, model: what a scene starts from, and the n joints alone.
     """
 
     def __init__(self, spec: mujoco.MjSpec, home: Array, kp: Array, kd: Array) -> None:
         self.spec = spec
+        self.gripper: Gripper | None = None
         self.model = model = spec.compile()
         self.n: int = model.nv
         self.joint_names = [model.joint(j).name for j in range(self.n)]
@@ -137,6 +142,26 @@ class Arm:
             jacobians[rows] = self._scratch.jac(self.tip_body, tips[rows], ids)[0]
         return tips, jacobians
 
+    def frames(self, q: Array) -> tuple[Array, Array, Array]:
+        """The tip's position (N, 3), axes (N, 3, 3) and Jacobian (N, 6, n) at poses q (N, n).
+
+        The Jacobian's last three rows give the angular velocity, about the world's axes.
+        """
+        tips, axes = np.empty((len(q), 3)), np.empty((len(q), 3, 3))
+        jacobians, turns = np.empty((len(q), 6, self.n)), self._scratch.bind("site_xmat")
+        for at in range(0, len(q), _SCRATCH):
+            rows = slice(at, at + _SCRATCH)
+            tips[rows] = self.tips(q[rows])
+            ids = np.arange(len(tips[rows]), dtype=np.int32)
+            axes[rows] = turns[ids, self.tip_site].reshape(-1, 3, 3)
+            jacobians[rows] = np.hstack(self._scratch.jac(self.tip_body, tips[rows], ids))
+        return tips, axes, jacobians
+
+    def anchors(self, q: Array) -> Array:
+        """Where each joint is at pose q (n,); (n, 3) in world metres."""
+        self._pose(q)
+        return self._data.xanchor.copy()
+
     @cached_property
     def span(self) -> Array:
         """Finite joint ranges (n, 2): where there is no limit, half a turn or 1 m each way."""
@@ -192,7 +217,10 @@ def _ranges(limited: Array, ranges: Array) -> Array:
 
 
 def load_arm(
-    source: mjcf.Source = "planar2", tip: str | None = None, joints: Sequence[str] | None = None
+    source: mjcf.Source = "planar2",
+    tip: str | None = None,
+    joints: Sequence[str] | None = None,
+    gripper: bool = False,
 ) -> Arm:
     """Load a built-in arm by name, an MJCF file or an `MjSpec`, which is left unchanged.
 
@@ -201,6 +229,8 @@ def load_arm(
             the far end of that link and what it carries.
         joints: the joints to control, base first. By default those between the base and the tip,
             grippers left out. All others are held rigid at the home pose.
+        gripper: keep the model's gripper working, or add a plain one. The tip is then between the
+            fingers.
     """
     spec, model = mjcf.read_spec(source)
     data = mujoco.MjData(model)
@@ -213,9 +243,16 @@ def load_arm(
             f"Actuator {drives.linked[0]} drives several of the arm's joints, or one through a "
             "lever that changes with the pose. gaingym needs each joint to have its own drive."
         )
+    home, whole = data.qpos[model.jnt_qposadr[chain]].copy(), spec.copy() if gripper else None
     try:
         mjcf.rewrite(spec, model, data, chain, (body, point), drives)
-        return Arm(spec, data.qpos[model.jnt_qposadr[chain]].copy(), drives.kp, drives.kd)
+        arm = Arm(spec, home, drives.kp, drives.kd)
+        if whole is not None:
+            whole.compile()
+            spec, working, hand = with_hand(whole, data, chain, point, drives, arm.reach)
+            arm = Arm(spec, home, drives.kp, drives.kd)
+            arm.spec, arm.gripper = working, hand
+        return arm
     except InputError:
         raise
     except ValueError as error:

@@ -55,6 +55,7 @@ class Disturbance:
         correlation_time: seconds over which the noise remembers itself; None for white noise.
         step: for a shove, the control step at whose end it comes.
         beside: the disturbances already there, so that two of a kind draw different noise.
+        commands: how many the arm takes, if not one a joint.
     """
 
     def __init__(
@@ -65,11 +66,15 @@ class Disturbance:
         std: Any,
         correlation_time: float | None = None,
         step: int = 10,
+        *,
+        commands: int | None = None,
     ) -> None:
         if kind not in KINDS:
             raise unknown_name("kind of disturbance", kind, KINDS)
         self.kind, self.step = kind, whole("step", step, 1, 10**9)
-        self.std = per_joint(f"The {kind} std", std, 3 if kind == "wind" else sim.arm.n)
+        self.std = per_joint(
+            f"The {kind} std", std, {"wind": 3, "action": commands}.get(kind) or sim.arm.n
+        )
         if kind != "shove" and (self.std < 0).any():
             raise InputError(f"The {kind} std cannot be negative, got {std!r}.")
         tau = number("correlation_time", correlation_time or 0.0)

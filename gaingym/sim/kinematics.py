@@ -55,6 +55,49 @@ def solve_poses(
     return q, np.linalg.norm(arm.tips(q) - targets, axis=1)
 
 
+def joint_motion(jacobian: Array, twist: Array, lever: float, damping: float) -> Array:
+    """The joints' motion (N, n) for the tip's, (N, 6), by damped least squares.
+
+    Where the arm cannot do both, a radian of rotation counts as `lever` metres. `damping` is in
+    metres too.
+    """
+    weights = np.repeat([1.0, lever], 3)
+    columns = (jacobian * weights[:, None]).transpose(0, 2, 1)
+    gram = (columns[:, :, None] * columns[:, None]).sum(axis=-1)
+    gram += damping**2 * np.eye(gram.shape[1])
+    return np.linalg.solve(gram, apply(columns, twist * weights)[..., None])[..., 0]
+
+
+def spare_motion(jacobian: Array, wish: Array) -> Array | float:
+    """As much of a motion of the joints (N, n) as neither moves nor turns the tip."""
+    if wish.shape[1] <= 6:
+        return 0.0
+    return wish - joint_motion(jacobian, apply(jacobian, wish), 1.0, 1e-5)
+
+
+def solve_frames(
+    arm: Arm, points: Array, axes: Array, guess: Array, posture: Array, rounds: int = 50
+) -> tuple[Array, Array]:
+    """Poses (N, n) from `guess` that put the tip at `points` (N, 3) with `axes` (N, 3, 3).
+
+    Also gives which of them (N,) do, a little short of the joints' limits.
+    """
+    from scipy.spatial.transform import Rotation
+
+    q, margin = guess.copy(), 0.01 * np.ptp(arm.span, axis=1)
+    for _ in range(rounds):
+        tips, now, jacobian = arm.frames(q)
+        turn = Rotation.from_matrix(axes @ now.transpose(0, 2, 1)).as_rotvec()
+        step = joint_motion(
+            jacobian, np.c_[points - tips, turn], 0.25 * arm.reach, 0.02 * arm.reach
+        )
+        step += spare_motion(jacobian, 0.1 * (posture - q))
+        step /= np.maximum(1.0, np.abs(step).max(axis=1, keepdims=True) / 0.4)
+        q = np.clip(q + step, arm.limits[:, 0] + margin, arm.limits[:, 1] - margin)
+    miss = np.linalg.norm(points - tips, axis=1) / arm.reach
+    return q, (miss < 0.004) & (np.linalg.norm(turn, axis=1) < 0.04)
+
+
 def dexterity(arm: Arm, q: Array) -> Array:
     """Singular values (N, min(3, n)) of the tip's Jacobian over the reach, largest first."""
     return np.linalg.svd(arm.kinematics(q)[1], compute_uv=False) / arm.reach

@@ -6,6 +6,7 @@ import json
 import os
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import TypeAlias
@@ -18,7 +19,7 @@ from gaingym.errors import InputError, unknown_name
 from gaingym.sim.actuators import Drives
 from gaingym.sim.chain import joint_name, moment_arms
 
-BUILT_IN = ("planar2", "spatial7", "mass")
+BUILT_IN = ("planar2", "spatial7", "so101", "mass")
 TIP = "gaingym_tip"
 """The name of the massless body, and of its site, that marks the tip in a rewritten model."""
 
@@ -90,20 +91,24 @@ def rewrite(
     chain: list[int],
     tip: tuple[int, Array],
     drives: Drives,
+    kept: Sequence[int] = (),
 ) -> None:
     """Leave in `spec` only the joints of `chain`, each with one servo and gravity compensation.
 
-    Every other joint is welded at its pose in `data`, so joint positions and velocities are the
-    whole state. The model's own contacts are turned off; a task adds the ones it needs.
+    Every other joint but a gripper's `kept` ones is welded at its pose in `data`. The model's own
+    contacts are turned off; a task adds the ones it needs.
     """
     bodies = {body.id: body for body in spec.bodies}
     joints = {joint.id: joint for joint in spec.joints}
     _keep_masses(spec, model)
     _keep_rotors(spec, model)
-    _drop_couplings(spec, model, data, chain)
+    _drop_couplings(spec, model, data, chain, kept)
     for element in (*spec.keys, *spec.sensors, *spec.actuators, *spec.pairs):
         spec.delete(element)
-    _weld(spec, model, data, bodies, [joints[j] for j in joints if j not in chain], chain)
+    moving = [*chain, *kept]
+    _weld(spec, model, data, bodies, [joints[j] for j in joints if j not in moving], moving)
+    for index in kept:
+        joints[index].name = joint_name(model, index)
 
     for index, limit, drag in zip(chain, drives.torque_range, drives.drag, strict=True):
         joint = joints[index]
@@ -118,13 +123,7 @@ def rewrite(
         joint.actfrclimited = int(np.isfinite(limit).all())
         joint.actfrcrange = limit if joint.actfrclimited else [0, 0]
         servo = spec.add_actuator(name=joint.name, target=joint.name)
-        servo.trntype = mujoco.mjtTrn.mjTRN_JOINT
-        servo.set_to_position(kp=1, kv=1)
-        # The model's defaults class may carry any of these.
-        servo.dyntype, servo.gear = mujoco.mjtDyn.mjDYN_NONE, [1, 0, 0, 0, 0, 0]
-        servo.ctrllimited = servo.forcelimited = servo.actlimited = 0
-        servo.inheritrange = servo.armature = servo.delay = servo.nsample = 0
-        servo.damping[:] = servo.biasprm[:1] = 0
+        make_servo(servo, mujoco.mjtTrn.mjTRN_JOINT, 1.0, 1.0)
     for index, body in bodies.items():
         body.gravcomp = float(index > 0)
     for geom in spec.geoms:
@@ -144,6 +143,19 @@ def rewrite(
         spec.option.disableflags &= ~bit.value
     for bit in (bits.mjDSBL_CONTACT, bits.mjDSBL_SENSOR, bits.mjDSBL_ISLAND):
         spec.option.disableflags |= bit.value
+
+
+def make_servo(
+    servo: mujoco.MjsActuator, transmission: mujoco.mjtTrn, kp: float, kd: float
+) -> None:
+    """Make an actuator a plain PD servo without limits."""
+    servo.trntype = transmission
+    servo.set_to_position(kp=kp, kv=kd)
+    # The model's defaults class may carry any of these.
+    servo.dyntype, servo.gear = mujoco.mjtDyn.mjDYN_NONE, [1, 0, 0, 0, 0, 0]
+    servo.ctrllimited = servo.forcelimited = servo.actlimited = 0
+    servo.inheritrange = servo.armature = servo.delay = servo.nsample = 0
+    servo.damping[:] = servo.biasprm[:1] = 0
 
 
 def skip_idle_stages(model: mujoco.MjModel) -> None:
@@ -191,16 +203,23 @@ def _keep_rotors(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
 
 
 def _drop_couplings(
-    spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData, chain: list[int]
+    spec: mujoco.MjSpec,
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    chain: list[int],
+    kept: Sequence[int],
 ) -> None:
     """Delete equalities, and tendons over held joints. Refuse those that act on the arm."""
     on_arm = np.count_nonzero(moment_arms(model, data.qpos, chain, "tendon"), axis=(0, 2)) > 0
     bits = mujoco.mjtDisableBit
     off = model.opt.disableflags & (bits.mjDSBL_EQUALITY.value | bits.mjDSBL_CONSTRAINT.value)
-    for equality in list(spec.equalities):
+    held: list[mujoco.MjsEquality | mujoco.MjsTendon] = []
+    for equality in spec.equalities:
+        in_gripper = False
         ends = [model.eq_obj1id[equality.id], model.eq_obj2id[equality.id]]
         if model.eq_type[equality.id] == mujoco.mjtEq.mjEQ_JOINT.value:
             ties_arm = any(end in chain for end in ends)
+            in_gripper = all(end in kept for end in ends if end >= 0)
         elif model.eq_type[equality.id] == mujoco.mjtEq.mjEQ_TENDON.value:
             ties_arm = any(on_arm[end] for end in ends if end >= 0)
         elif model.eq_type[equality.id] in _BODY_EQUALITIES:
@@ -208,6 +227,7 @@ def _drop_couplings(
                 ends = model.site_bodyid[ends]
             moved_by = [_carriers(model, end) & set(chain) for end in ends]
             ties_arm = moved_by[0] != moved_by[1]
+            in_gripper = any(_carriers(model, end) & set(kept) for end in ends)
         else:
             ties_arm = False
         if ties_arm and model.eq_active0[equality.id] and not off:
@@ -215,11 +235,11 @@ def _drop_couplings(
                 f"The equality constraint {equality.name or equality.id!r} ties the arm's joints. "
                 "gaingym controls open chains only."
             )
-    held = []
+        held += [equality] * (not in_gripper)
     for tendon in spec.tendons:
         wraps = model.tendon_adr[tendon.id] + np.arange(model.tendon_num[tendon.id])
         over = model.wrap_objid[wraps][model.wrap_type[wraps] == mujoco.mjtWrap.mjWRAP_JOINT.value]
-        if np.isin(over, chain).all():
+        if np.isin(over, [*chain, *kept]).all():
             continue
         forces = [*tendon.stiffness, *tendon.damping, tendon.frictionloss, tendon.armature]
         if on_arm[tendon.id] and (any(forces) or model.tendon_limited[tendon.id]):
@@ -228,7 +248,7 @@ def _drop_couplings(
                 "rigid. Name that joint in `joints`, or remove the tendon."
             )
         held.append(tendon)
-    for element in (*spec.equalities, *held):
+    for element in held:
         spec.delete(element)
 
 

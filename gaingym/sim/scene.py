@@ -1,13 +1,18 @@
 """The world that holds an arm: a task's objects, and what may touch."""
 
 from functools import cached_property
+from typing import Any
 
 import mujoco
 
+from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.sim import mjcf
 from gaingym.sim.arm import Arm
 
+_HARD = 0.01  # s, the time constant of a contact in a grasp
+_NET_FORCE = 3  # a contact sensor's `reduce`
+_TABLE_COLOUR = (0.86, 0.84, 0.8, 1.0)
 _DEFAULTS = {
     "geom": (
         *("type", "size", "pos", "quat", "fromto", "mass", "density", "rgba", "material", "group"),
@@ -65,6 +70,51 @@ class Scene:
         )
         self._enable("SENSOR")
 
+    def add_table(self, centre: Array, half: Array, quaternion: Array) -> None:
+        """A table top at `centre` (3,), and the settings that contacts in a grasp need.
+
+        It is drawn `half` (2,) metres each way, but has no edge, so nothing falls off or through.
+        """
+        self.allow_contact(longest_substep=_HARD / 2)
+        option, usual = self.spec.option, mujoco.MjOption()
+        # With these, friction holds an object between two pads without creeping.
+        option.cone, option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10.0
+        for name in ("solver", "iterations", "ls_iterations", "tolerance", "noslip_iterations"):
+            setattr(option, name, getattr(usual, name))
+        self.spec.memory += 2**21
+        table = self.spec.worldbody.add_body(name="gaingym_table", pos=centre, quat=quaternion)
+        plane = self.add_box(table, [*half, 1.0], [0, 0, 0], (0, 0, 0, 0))
+        plane.type, plane.group, plane.condim = mujoco.mjtGeom.mjGEOM_PLANE, 5, 3
+        top = self.add_box(table, [*half, 0.01], [0, 0, -0.0098], _TABLE_COLOUR)
+        top.conaffinity = 0
+        self.sense_contact(table)
+
+    def add_box(
+        self, body: mujoco.MjsBody, half: Any, at: Any, colour: Any, loose: bool = False
+    ) -> mujoco.MjsGeom:
+        """A hard box that the arm and `loose` boxes touch. `half` and `at` are (3,) in metres."""
+        box = body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=half, pos=at, rgba=colour)
+        box.contype, box.conaffinity, box.condim = 2 * loose, 1 if loose else 3, 4
+        # Above any that a model gives its fingers, so that every gripper meets the same surface.
+        box.priority, box.friction = 100 - loose, [1.0, 0.005, 0.0001]
+        box.solref, box.solimp[:3] = [_HARD, 1.0], [0.99, 0.999, 0.001]
+        return box
+
+    def sense_contact(self, body: mujoco.MjsBody, net: bool = False) -> None:
+        """Count the force on a body towards `contact_force`.
+
+        That is the sum of all that press on it or, with `net`, what is left where they cancel.
+        """
+        kinds, things = mujoco.mjtSensor, mujoco.mjtObj
+        if net:
+            sensor = self.spec.add_sensor(type=kinds.mjSENS_CONTACT, objtype=things.mjOBJ_BODY)
+            sensor.intprm[:] = 1 << mujoco.mjtConDataField.mjCONDATA_FORCE.value, _NET_FORCE, 1
+        else:
+            body.add_site(name=body.name, size=[100.0] * 3, group=5)
+            sensor = self.spec.add_sensor(type=kinds.mjSENS_TOUCH, objtype=things.mjOBJ_SITE)
+        sensor.objname = body.name
+        self._enable("SENSOR")
+
     def _enable(self, *stages: str) -> None:
         for stage in stages:
             self.spec.option.disableflags &= ~getattr(mujoco.mjtDisableBit, f"mjDSBL_{stage}").value
@@ -72,8 +122,9 @@ class Scene:
     def compile(self) -> mujoco.MjModel:
         """A new model of the scene."""
         # Compiling a model with meshes is slow, and most scenes are the bare arm.
+        edited = "spec" in vars(self) or self.arm.gripper is not None
         try:
-            model = self.spec.compile() if "spec" in vars(self) else self.arm.model.__copy__()
+            model = self.spec.compile() if edited else self.arm.model.__copy__()
         except ValueError as error:
             raise InputError(f"MuJoCo refuses what `build` added: {str(error).strip()}") from None
         mjcf.skip_idle_stages(model)

@@ -24,6 +24,6 @@ class Servo:
 
         `gain` is `kp` for a target position, and for a target velocity it is `kd` and `kp` is 0.
         """
-        bias = batch.expand("actuator_biasprm")
-        batch.expand("actuator_gainprm")[rows, :, 0] = gain
-        bias[rows, :, 1], bias[rows, :, 2] = -kp, -kd
+        bias, n = batch.expand("actuator_biasprm"), kp.shape[1]  # a gripper's actuator follows
+        batch.expand("actuator_gainprm")[rows, :n, 0] = gain
+        bias[rows, :n, 1], bias[rows, :n, 2] = -kp, -kd

@@ -31,7 +31,10 @@ class Simulator:
         kp, kd: each simulation's gains, (N, n).
         substeps: each simulation's physics steps in a control period, (N,).
         meter: while true, every step fills `peak_torque` and `mean_torque` (N, n) of the motors.
-        peak_force: the largest reading of the model's first sensor in the last step, (N,).
+        peak_force: the largest force that any sensor read in the last step, (N,).
+        mean_force: the mean over that step of the same.
+        axes: if the arm has a gripper, a live view of the tip's axes, (N, 9).
+        fixtures: if there are k mocap bodies, their positions (N, k, 3) and quaternions (N, k, 4).
     """
 
     def __init__(
@@ -43,7 +46,7 @@ class Simulator:
         self._make_batch()
         self.kp, self.kd = np.zeros((2, size, self.arm.n))
         self.peak_torque, self.mean_torque = np.zeros((2, size, self.arm.n))
-        self.peak_force = np.zeros(size)
+        self.peak_force, self.mean_force = np.zeros((2, size))
         self.substeps = np.ones(size, dtype=int)
         self.meter = False
         self._blank = self.batch.state[0].copy()
@@ -57,7 +60,12 @@ class Simulator:
         self._warning, self._padded = batch.warning, False
         self.tip = batch.bind("site_xpos")[:, self.model.site(TIP).id]
         self.torque = batch.bind("qfrc_applied")[:, : self.arm.n]
-        self.force = batch.bind("xfrc_applied")[:, self.arm.tip_body, :3]
+        self.force = batch.bind("xfrc_applied")[:, self.model.body(TIP).id, :3]
+        self.axes = self.fixtures = None
+        if self.arm.gripper is not None:
+            self.axes = batch.bind("site_xmat")[:, self.model.site(TIP).id]
+        if self.model.nmocap:
+            self.fixtures = batch.bind("mocap_pos"), batch.bind("mocap_quat")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"batch": (self.batch.state.copy(), self.batch.warning.copy())}
@@ -92,13 +100,23 @@ class Simulator:
             # Friction and joint limits take their hardness from this inverse inertia.
             self.batch.expand("dof_invweight0")[rows, :n] = weight / (1 + weight * added)
 
-    def reset(self, rows: Array, qpos: Array, qvel: Array) -> None:
-        """Restart the simulations `rows` (sorted), the solver's warm start too."""
+    def reset(self, rows: Array, qpos: Array, qvel: Array, fixtures: Array | None = None) -> None:
+        """Restart the simulations `rows` (sorted), the solver's warm start too.
+
+        `fixtures` (R, k, 7) place the mocap bodies.
+        """
         # A state row is all that a simulation is. Writing it costs a tenth of `Batch.reset`.
         self.batch.state[rows], self.batch.warning[rows] = self._blank, 0
         self.qpos[rows], self.qvel[rows] = qpos, qvel
-        self.peak_force[rows] = 0.0
+        if self.fixtures is not None and fixtures is not None:
+            self.fixtures[0][rows], self.fixtures[1][rows] = fixtures[..., :3], fixtures[..., 3:]
+        self.peak_force[rows] = self.mean_force[rows] = 0.0
         self.batch.forward(rows, _POSITIONS)
+
+    def scene(self, rows: Array | slice) -> Array:
+        """All that decides how the simulations `rows` look: `qpos`, then `fixtures`."""
+        parts = [part[rows] for part in (self.qpos, *(self.fixtures or ()))]
+        return np.hstack([part.reshape(len(part), -1) for part in parts])
 
     def displace(self, rows: Array, displacement: Array) -> None:
         """Move the joints of the simulations `rows` at once, keeping their velocities."""
@@ -117,7 +135,7 @@ class Simulator:
         """Run one control period, holding `older` for a `fraction` of it and then `target`.
 
         Args:
-            target, older: what the servos follow, (N, n).
+            target, older: what the servos follow, (N, n), and then any gripper's opening.
             torque: outside torque on the joints in each gust piece, (N, pieces, n).
             force: outside force on the tip in each gust piece, (N, pieces, 3) in newtons.
             active: which simulations to advance, (N,); the others stand still.
@@ -127,7 +145,9 @@ class Simulator:
             self.torque[:] = self.force[:] = 0.0
         self._loaded = loaded
         if self.meter or self._senses:
-            self.peak_torque[:] = self.mean_torque[:] = self.peak_force[:] = 0.0
+            self.peak_torque[:] = self.mean_torque[:] = self.peak_force[:] = self.mean_force[:] = (
+                0.0
+            )
         for substeps in self._rates:
             rows = active
             if len(self._rates) > 1:
@@ -159,7 +179,10 @@ class Simulator:
         self.peak_torque[at] = np.maximum(self.peak_torque[at], np.abs(motors).max(axis=1))
         self.mean_torque[at] += motors.sum(axis=1) / substeps
         if self._senses:
-            self.peak_force[at] = np.maximum(self.peak_force[at], log["sensordata"][..., 0].max(1))
+            squares = np.add.reduceat(log["sensordata"] ** 2, self.model.sensor_adr, axis=2)
+            forces = np.sqrt(squares.max(axis=2))
+            self.peak_force[at] = np.maximum(self.peak_force[at], forces.max(axis=1))
+            self.mean_force[at] += forces.sum(axis=1) / substeps
 
     def _diverged(self) -> None:
         row, kind = np.argwhere(self.batch.warning.any(axis=-1))[0]

@@ -78,8 +78,10 @@ def deploy(
             f"{core.observer.features}. Train it again."
         )
     policy = load_policy(source, core, vec_normalize, frame_padding)
-    if len(policy.low) != core.arm.n:
-        raise InputError(f"{source} controls {len(policy.low)} joints; this arm has {core.arm.n}.")
+    if len(policy.low) != core.mode.size:
+        raise InputError(
+            f"{source} gives {len(policy.low)} commands; this arm takes {core.mode.size}."
+        )
     gains = remembered or {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist(), **trained}
     shown = describe({key: gains[key] for key in ("kp", "kd", *_TIMING) if key in gains})
     note = f"It was trained with {shown}, and its commands keep their physical meaning."

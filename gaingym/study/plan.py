@@ -12,7 +12,13 @@ from gaingym.checks import Array
 from gaingym.control.gains import LEAST_GAIN, MOST_KP
 from gaingym.envs.settings import Execution, overlay
 from gaingym.errors import InputError, unknown_name
-from gaingym.learning.registry import EXPERT, check_settings, own_chunk, setting_names
+from gaingym.learning.registry import (
+    EXPERT,
+    check_reads_images,
+    check_settings,
+    own_chunk,
+    setting_names,
+)
 from gaingym.measure.rollout import check_size
 from gaingym.registry import TASKS
 from gaingym.study import recorded
@@ -74,6 +80,8 @@ class Planner:
                 self._cell(grid, point, name) for point in trials for name in grid.learners
             ):
                 check_settings(cell.learner, cell.options)
+                if cell.settings.cameras:
+                    check_reads_images(cell.learner)
                 if (trial := (repr(cell.settings), cell.learner == EXPERT)) not in checked:
                     checked.add(trial)
                     check(cell)

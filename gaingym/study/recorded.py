@@ -44,8 +44,9 @@ def _until_its_ending(episode: Episode) -> Episode:
     lengths = dict.fromkeys(("commands", "labels", "rewards"), steps)
     lengths |= dict.fromkeys(("positions", "observations"), steps + 1)
     parts = {name: getattr(episode, name) for name in lengths}
+    images = {name: film[: steps + 1] for name, film in episode.images.items()}
     cut = {name: part[: lengths[name]] for name, part in parts.items() if part is not None}
-    return replace(episode, **cut, terminated=steps < episode.steps)
+    return replace(episode, **cut, images=images, terminated=steps < episode.steps)
 
 
 def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> dict[str, Any]:
@@ -115,7 +116,7 @@ def _replays(episodes: Episodes, setup: Setup) -> bool:
         first.commands[: min(_REPLAYED_STEPS, len(first.positions) - 1)]
     ):
         core.step(command[None])
-        if np.abs(core.obs[0, : core.arm.n] - first.positions[step + 1]).max() > _SAME_MOTION:
+        if np.abs(core.obs[0, : core.mode.joints] - first.positions[step + 1]).max() > _SAME_MOTION:
             return False
     return True
 
@@ -126,4 +127,10 @@ def frames_for(episodes: Episodes, setup: Setup) -> Frames:
         where: Any = {"arm": setup.arguments["arm"], "task": setup.task}
         episodes = retarget(episodes, **where, **_controller(setup.core())).episodes
     index = np.repeat(np.arange(len(episodes)), [one.steps for one in episodes])
-    return Frames(episodes.stacked("observations"), episodes.stacked("labels"), index)
+    cameras = setup.core().cameras
+    images = {}
+    for name in cameras.names:
+        if name not in episodes[0].images or episodes[0].images[name].shape[1:] != cameras.shape:
+            raise InputError(f"The dataset has no images of {name!r} at this image_size.")
+        images[name] = np.concatenate([one.images[name][: one.steps] for one in episodes])
+    return Frames(episodes.stacked("observations"), episodes.stacked("labels"), index, None, images)

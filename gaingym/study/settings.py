@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 
 from gaingym.checks import Array, choice, number, positive, whole
 from gaingym.envs.observer import INPUTS
-from gaingym.envs.settings import Execution, Shared, checked, overlay
+from gaingym.envs.settings import Execution, Shared, checked, overlay, plain
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning.job import MOST_HISTORY
@@ -17,6 +17,7 @@ from gaingym.measure.assessment import MEASURES
 from gaingym.sim.arm import load_arm
 from gaingym.sim.disturbances import USUAL_SIZE, usual_size
 from gaingym.sim.mjcf import Source
+from gaingym.tasks.loading import find_task
 
 STUDY_KEYS = ("name", "description", "learners", "seeds", "confirm", "workers", "out")
 _MOST_GUST = 1e6
@@ -59,7 +60,8 @@ class RunSettings(Execution, Shared):
         """`gust`, or the usual one for its kind on this arm, which may be given already loaded."""
         if self.gust is not None:
             return self.gust
-        return usual_size(self.gust_kind, load_arm(arm or self.arm, self.tip, self.joints))
+        gripper = find_task(self.task).uses_gripper
+        return usual_size(self.gust_kind, load_arm(arm or self.arm, self.tip, self.joints, gripper))
 
     def setup(self, gust: float | None = None, **replacing: Any) -> Setup:
         """The environment under a gust of this size, by default the settings' own.
@@ -108,8 +110,8 @@ POLICY_KEYS = (*TRAINING_KEYS, *Execution.model_fields)
 
 def as_trained(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a policy remembers, with the `given` ones on top."""
-    for key in ("task", "action_mode"):
-        if key in remembered and given.get(key, remembered[key]) != remembered[key]:
+    for key in ("task", "action_mode", "cameras", "image_size"):
+        if key in remembered and plain(given.get(key, remembered[key])) != remembered[key]:
             raise InputError(f"The policy was trained with {key} = {remembered[key]!r}.")
     # It remembers the Kd that its damping ratio stood for.
     dropped = {"damping_ratio", "digests", "seen", "features"}

@@ -38,6 +38,9 @@ class Task(ABC):
         up: the normal of the plane in which the tip works, (3,).
         tube: how far from its way the tip may be, in metres; None if the task goes by the clock.
         no_forecast: why one calm run cannot stand for this task's episodes, or "" if it can.
+        uses_gripper: whether the arm has a working gripper, whose opening is the last command.
+        start_opening: the gripper's command until the first one comes.
+        stages: the names of an episode's stages, if the feature `stage` counts them from 0.
     """
 
     seconds = 10.0
@@ -48,6 +51,9 @@ class Task(ABC):
     up = np.array([0.0, 0.0, 1.0])
     tube: float | None = None
     no_forecast = "the task does not offer one"
+    uses_gripper = False
+    start_opening = 1.0
+    stages: tuple[str, ...] = ()
 
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.dt = arm, dt
@@ -81,7 +87,7 @@ class Task(ABC):
         """Change `physics.episode` after a control step, before it is observed."""
 
     def expert(self, state: State, controller: Controller) -> Array:
-        """The expert's commands (N, n), in physical units."""
+        """The expert's commands in physical units: the `controller`'s, and then any gripper's."""
         raise NotImplementedError
 
     @classmethod

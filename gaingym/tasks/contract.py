@@ -13,9 +13,9 @@ from gaingym.tasks.base import Task
 from gaingym.tasks.pictures import Marker, Outline
 from gaingym.tasks.state import NEVER, Draws, Physics, Start, State, Verdict
 
-_RESERVED = {"q", "qd", "gains", "values", "layout"}
+_RESERVED = {"q", "qd", "gains", "scene", "values", "layout"}
 _BY_ROW = ("start", "update", "observe", "judge", "expert")
-_PHYSICS = ("qpos", "qvel", "tip", "step")
+_PHYSICS = ("qpos", "qvel", "tip", "step", "axes", "force")
 
 
 class _Breach(Exception):
@@ -89,7 +89,11 @@ def _rows_of(arguments: tuple[Any, ...]) -> int:
 
 def _row(argument: Any, row: slice) -> Any:
     if isinstance(argument, Physics):
-        parts = {name: getattr(argument, name)[row] for name in _PHYSICS}
+        parts = {
+            name: getattr(argument, name)[row]
+            for name in _PHYSICS
+            if getattr(argument, name) is not None
+        }
         episode = State(argument.episode.values[row].copy(), argument.episode.layout)
         return replace(argument, **parts, episode=episode)
     return argument[row] if isinstance(argument, State | Draws) else argument
@@ -101,7 +105,7 @@ def _parts(result: Any, arguments: Sequence[Any]) -> list[Array]:
         return [arguments[0].episode.values]
     if isinstance(result, Start):
         q, qd = np.broadcast_arrays(np.atleast_2d(result.q), np.atleast_2d(result.qd))
-        return [q, qd, *result.episode.values(), *result.joints.values()]
+        return [q, qd, *result.episode.values(), *result.joints.values(), *result.bodies.values()]
     if isinstance(result, Mapping):
         return list(result.values())
     return list(result) if isinstance(result, Verdict) else [result]
@@ -167,11 +171,16 @@ def _start(task: Task, start: Any, draws: Draws) -> Start:
         _array("qd as ", start.qd, (), *shapes),
         _blocks("as `episode` ", start.episode, count),
         {name: value.reshape(count, -1) for name, value in joints.items()},
+        {name: _array(f"{name!r} as ", pose, (count, 7)) for name, pose in start.bodies.items()},
     )
 
 
 def _observe(task: Task, features: Any, physics: Physics) -> dict[str, Array]:
     features = _blocks("", features, len(physics.step))
+    if task.uses_gripper and "gripper" in features:
+        raise _Breach("no 'gripper', as the state has its own", features)
+    if task.stages and "stage" not in features:
+        raise _Breach("'stage', as the task has `stages`", features)
     if absent := {*task.hidden, *(task.policy_inputs or ())} - set(features):
         raise _Breach(f"{min(absent)!r}, which `hidden` or `policy_inputs` names", features)
     return features
@@ -189,8 +198,8 @@ def _judge(task: Task, verdict: Any, before: State, after: State) -> Verdict:
     return Verdict(_array("reward as ", verdict[0], rows), success & ~failure, failure)
 
 
-def _expert(task: Task, commands: Any, state: State, _: Any) -> Array:
-    return _array("", commands, (len(state), task.arm.n))
+def _expert(task: Task, commands: Any, state: State, controller: Controller) -> Array:
+    return _array("", commands, (len(state), controller.mode.size + task.uses_gripper))
 
 
 def _off_path(task: Task, frames: Any, runs: State) -> Array:

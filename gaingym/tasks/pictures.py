@@ -17,7 +17,7 @@ class Marker(NamedTuple):
     """A shape to draw, in world metres.
 
     A `capsule`, `cylinder` or `arrow` runs from `start` to `end`, a `box` has them as opposite
-    corners, and a `sphere` is at `start`.
+    corners, and a `sphere` is at `start`. An `aid` is for onlookers, and no camera sees it.
     """
 
     shape: str
@@ -25,6 +25,7 @@ class Marker(NamedTuple):
     end: Array
     radius: float
     colour: Colour
+    aid: bool = False
 
 
 class Outline(NamedTuple):
@@ -36,7 +37,8 @@ class Outline(NamedTuple):
 
 
 def polyline(points: Array, radius: float, colour: Colour = PATH_COLOUR) -> list[Marker]:
-    """Markers that join points (K, 3)."""
+    """Aids that join points (K, 3)."""
     return [
-        Marker("capsule", points[i], points[i + 1], radius, colour) for i in range(len(points) - 1)
+        Marker("capsule", points[i], points[i + 1], radius, colour, True)
+        for i in range(len(points) - 1)
     ]

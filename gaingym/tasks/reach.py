@@ -97,6 +97,6 @@ class Reach(base.Task):
         tip = state.tip
         return [
             Marker("sphere", goal, goal, 1.5 * size, pictures.GOAL_COLOUR),
-            Marker("sphere", tip, tip, 0.7 * size, pictures.TIP_COLOUR),
-            Marker("capsule", tip, goal, 0.1 * size, pictures.PATH_COLOUR),
+            Marker("sphere", tip, tip, 0.7 * size, pictures.TIP_COLOUR, aid=True),
+            Marker("capsule", tip, goal, 0.1 * size, pictures.PATH_COLOUR, aid=True),
         ]

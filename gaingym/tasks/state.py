@@ -29,7 +29,7 @@ def lay_out(blocks: Mapping[str, Array]) -> tuple[Layout, int]:
 class State:
     """Columns of `values` (..., D) by name, as in `state.q`. Each is a view, (...,) or (..., k).
 
-    A simulation's state has `q`, `qd`, `tip` and `step`, and all that the task's `observe` gives.
+    A simulation's state has `q`, `qd`, `tip`, `step`, any `gripper`, and the task's features.
     """
 
     __slots__ = ("layout", "values")
@@ -80,6 +80,8 @@ class Physics:
         tip: in world metres, (N, 3).
         step: control steps since the episode's start, (N,).
         episode: the values that `start` drew, by name. `update` may change them.
+        axes: if there is a gripper, the tip's rotation matrix, (N, 9).
+        force: the mean of the contact force over the last step, (N,) in newtons.
     """
 
     model: mujoco.MjModel
@@ -89,6 +91,8 @@ class Physics:
     tip: Array
     step: Array
     episode: State
+    axes: Array | None = None
+    force: Array | None = None
     q: Array = field(init=False)
     qd: Array = field(init=False)
 
@@ -142,12 +146,14 @@ class Start:
         q, qd: the arm's joint positions and velocities, (n,) or (N, n).
         episode: values that last the episode, such as a goal; each (N,) or (N, k).
         joints: the positions (N, size) of joints that the task added, by name.
+        bodies: the position and quaternion (N, 7) of mocap bodies that it added, by name.
     """
 
     q: ArrayLike
     qd: ArrayLike = 0.0
     episode: Mapping[str, Array] = field(default_factory=dict)
     joints: Mapping[str, Array] = field(default_factory=dict)
+    bodies: Mapping[str, Array] = field(default_factory=dict)
 
 
 NEVER = np.array(False)

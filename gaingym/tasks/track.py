@@ -131,7 +131,9 @@ class Track(base.Task):
         if not controller.mode.holds_position:
             return needed + 2 * controller.limit(base.SPEED_LIMIT)
         lead = speed * (self.dt + controller.delay) + min(self.radius, 2 * np.pi)
-        centre = controller.mode.range(self.arm, lead)[0]
+        if controller.mode.relative:
+            return needed + lead
+        centre = controller.mode.range(lead)[0]
         return needed + (lead + np.abs(controller.mode.origin(self.path) - centre).max(axis=0))
 
     def project(self, state: State) -> Array:

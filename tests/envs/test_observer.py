@@ -18,9 +18,10 @@ def test_the_dict_holds_the_numbers_of_the_vector(id):
     plain, named = gymnasium.make(id), gymnasium.make(id, observation="dict")
     check_env(named.unwrapped, skip_render_check=True)
     vector, parts = plain.reset(seed=1)[0], named.reset(seed=1)[0]
+    joints = 8 if plain.unwrapped.core.task.uses_gripper else 2
     for _ in range(3):
-        assert parts["agent_pos"].tolist() == vector[:2].tolist()
-        assert parts["environment_state"].tolist() == vector[2:].tolist()
+        assert parts["agent_pos"].tolist() == vector[:joints].tolist()
+        assert parts["environment_state"].tolist() == vector[joints:].tolist()
         vector = plain.step(plain.unwrapped.expert(vector))[0]
         parts = named.step(named.unwrapped.expert(parts))[0]
 

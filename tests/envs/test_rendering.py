@@ -163,3 +163,97 @@ env.reset()
 print(json.dumps(drawn == obs[:2].tolist()))
 """
     assert answer(python(PREAMBLE + program, "glfw", display))
+
+
+def test_cameras_see_the_scene_and_no_aid_alone_or_in_a_batch(draw):
+    seen = draw("""
+import copy
+from gaingym.envs.core import Core
+
+def where_red(image):
+    r, g, b = image.astype(int).transpose(2, 0, 1)
+    return np.argwhere((r > 2 * g) & (r > 2 * b)).mean(axis=0)
+
+settings = {"cameras": ["front", "wrist"], "image_size": (48, 64), "gust": 3.0}
+env = gymnasium.make("gaingym/Pick-v0", render_mode="rgb_array", width=100, height=60, **settings)
+batch = Core("pick", 8, **settings)
+batch.reset(4, np.arange(8))
+starts = batch.present(batch.obs, batch.state)["pixels"]["front"]
+columns = [where_red(image)[1] for image in starts]
+seen = {"follows": np.corrcoef(columns, batch.state.object[:, 1])[0, 1]}
+obs, _ = env.reset(seed=4)
+for _ in range(3):
+    action = env.unwrapped.expert(obs)
+    obs = env.step(action)[0]
+    batch.step(np.tile(env.unwrapped.to_command(action), (8, 1)))
+together = batch.present(batch.obs, batch.state)["pixels"]
+seen["same"] = all(np.array_equal(obs["pixels"][k], together[k][0]) for k in together)
+seen["shapes"] = [env.render().shape, obs["pixels"]["wrist"].shape, obs in env.observation_space]
+twin = copy.deepcopy(env)
+batch.cameras.close()
+seen["copied"] = np.array_equal(*(one.step(action)[0]["pixels"]["front"] for one in (env, twin)))
+slalom = gymnasium.make("gaingym/Slalom-v0", cameras="front", image_size=200, gust=3.0)
+slalom.reset(seed=0)
+r, g, b = slalom.step(np.zeros(2))[0]["pixels"]["front"].astype(int).transpose(2, 0, 1)
+aids = ((b > 2 * g) & (r > 1.3 * g)) | ((g > 2.5 * r) & (abs(g - b) < 0.15 * g))
+seen["aids and posts"] = [int(aids.sum()), bool(((r > 2 * g) & (r > 2 * b)).any())]
+print(json.dumps(seen))
+""")
+    assert seen.pop("follows") > 0.95
+    shapes = [[60, 100, 3], [48, 64, 3], True]
+    assert seen == {"same": True, "shapes": shapes, "copied": True, "aids and posts": [0, True]}
+
+
+def test_recorded_images_come_back_whole_from_both_formats(draw):
+    pytest.importorskip("minari")
+    assert (
+        draw("""
+import os, minari
+from gaingym import data
+from gaingym.analysis.retarget.retargeting import retarget
+from gaingym.envs.setup import Setup
+from gaingym.measure.recording import record
+
+demos = record(Setup("pick", {"arm": "so101", "cameras": ["wrist"], "image_size": 40}), 2)
+first, same = demos[0].images["wrist"], []
+for format in ("minari", "lerobot"):
+    data.write(demos, f"sets/{format}-v0", format)
+    back = data.read(f"sets/{format}-v0")
+    same.append(np.array_equal(back[0].images["wrist"][: len(first) - 1], first[:-1]))
+    same.append(np.array_equal(back[1].observations, demos[1].observations))
+os.environ["MINARI_DATASETS_PATH"] = "sets"
+theirs = minari.load_dataset("minari-v0")
+same.append(np.array_equal(theirs[0].observations["pixels"]["wrist"], first))
+again = theirs.recover_environment().reset(seed=demos[0].stream[0])[0]
+same.append(np.array_equal(again["pixels"]["wrist"], first[0]))
+same.append(np.array_equal(retarget(back, kp=30).episodes[0].images["wrist"][0], first[0]))
+print(json.dumps(same))
+""")
+        == [True] * 7
+    )
+
+
+def test_bc_learns_from_images_alone_and_is_saved(draw):
+    pytest.importorskip("imitation")
+    seen = draw("""
+from gaingym.envs.setup import Setup
+from gaingym.learning import Job
+from gaingym.measure.rollout import rollout
+from gaingym.policies import TrainedPolicy
+from gaingym_baselines import bc
+
+setup = Setup("pick", {"cameras": ["front"], "image_size": 48, "max_episode_steps": 2})
+job = Job(setup, demos=150)
+TrainedPolicy(bc.train(job, batches=300), *job.span).save("policy.npz")
+policy, core = TrainedPolicy.load("policy.npz"), setup.core()
+fresh = rollout(setup, None, 99, 30)
+obs = core.present(fresh.observations[:, 0], fresh.states[:, 0])
+told = policy(obs)
+obs["environment_state"][:] = 0
+# Which way the base should turn depends on where the cube is, and only the image shows that.
+fit = np.corrcoef(told[:, 0], fresh.commands[:, 0, 0])[0, 1]
+ran = rollout(setup, policy, 99, 30).commands[:, 0]
+print(json.dumps([fit, np.array_equal(told, policy(obs)), np.allclose(ran, told, atol=1e-5)]))
+""")
+    assert seen[0] > 0.7
+    assert seen[1:] == [True, True]

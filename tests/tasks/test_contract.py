@@ -35,7 +35,7 @@ def wrapped(env):
     return env
 
 
-@pytest.mark.parametrize(("id", "mode"), list(product(ENVIRONMENTS, MODES)))
+@pytest.mark.parametrize(("id", "mode"), list(product(ENVIRONMENTS, [*MODES, "tip"])))
 @pytest.mark.parametrize("wrap", [lambda env: env.unwrapped, wrapped], ids=["bare", "wrapped"])
 def test_both_checkers_pass_without_a_warning(id, mode, wrap):
     sb3 = pytest.importorskip("stable_baselines3.common.env_checker")
@@ -67,7 +67,7 @@ def test_an_expert_episode_keeps_the_contract(id):
     # The expert is a function of the observation alone, and is never clipped.
     actions = arm.expert(obs)
     np.testing.assert_array_equal(actions[::-1], [arm.expert(frame) for frame in obs[::-1]])
-    assert np.abs(actions).max() < 1
+    assert np.abs(actions[:, : arm.core.mode.arm_size]).max() < 1
     assert arm.to_action(arm.to_command(actions)) == pytest.approx(actions)
     env.action_space.seed(0)
     assert rewards.sum() > episode(env, lambda _: env.action_space.sample())[1].sum()
@@ -90,28 +90,31 @@ def test_no_buffer_is_shared_with_the_caller(id):
     obs, _ = env.reset(seed=0)
     untouched.reset(seed=0)
     for _ in range(3):
-        obs[:], action = 7.0, np.full(2, 0.1)
+        obs[:], action = 7.0, np.full(env.action_space.shape, 0.1)
         obs, reward, *_ = env.step(action)
-        expected = untouched.step(np.full(2, 0.1))
+        expected = untouched.step(np.full_like(action, 0.1))
         assert (obs.tolist(), reward, action.tolist()) == (
             expected[0].tolist(),
             expected[1],
-            [0.1] * 2,
+            [0.1] * len(action),
         )
 
 
 @every_id
 def test_reset_options_set_the_start(id):
     env = gymnasium.make(id)
-    obs, _ = env.reset(seed=0, options={"qpos": [0.5, 1.0], "qvel": [0.1, -0.2]})
-    assert obs[:4].tolist() == [0.5, 1.0, 0.1, -0.2]
-    assert env.reset()[0][2:4] == pytest.approx([0, 0])
+    core = env.unwrapped.core
+    q, qd = core.task.start_pose + 0.1, np.linspace(0.1, -0.2, core.arm.n)
+    obs = State(env.reset(seed=0, options={"qpos": q, "qvel": qd})[0], core.state.layout)
+    assert (obs.q.tolist(), obs.qd.tolist()) == (q.tolist(), qd.tolist())
+    assert State(env.reset()[0], core.state.layout).qd == pytest.approx(0)
 
 
 @every_id
 def test_a_fixed_horizon_makes_endings_absorbing(id):
     plain, fixed = gymnasium.make(id, gust=0.3), gymnasium.make(id, gust=0.3, fixed_horizon=True)
-    for policy in (plain.unwrapped.expert, lambda _: np.array([-0.2, 0.0])):
+    core = plain.unwrapped.core
+    for policy in (plain.unwrapped.expert, lambda _: -0.2 * np.eye(core.mode.size)[0]):
         short, long = episode(plain, policy), episode(fixed, policy)
         end = len(short[0])
         assert len(long[0]) == plain.unwrapped.core.task.steps
@@ -119,10 +122,12 @@ def test_a_fixed_horizon_makes_endings_absorbing(id):
         assert long[1].tolist() == short[1].tolist() + [0.0] * (len(long[0]) - end)
         assert long[4][-1]["is_success"] == short[4][-1]["is_success"]
         np.testing.assert_array_equal(long[0][: end - 1], short[0][:-1])
-        assert (long[0][end:, :4] == [*short[0][-1, :2], 0, 0]).all()
+        frozen = State(long[0][end:], core.state.layout)
+        assert (frozen.q == short[0][-1, : core.arm.n]).all()
+        assert not frozen.qd.any()
 
 
-@pytest.mark.parametrize("task", ENVIRONMENTS.values())
+@pytest.mark.parametrize("task", ["slalom", "track", "reach", "push"])
 @pytest.mark.parametrize(
     "setting", [{"control_hz": 5}, {"control_hz": 100}, {"delay": 0.08}, {"arm": "spatial7"}]
 )

@@ -8,16 +8,17 @@ from gaingym.data.episodes import Episode, Episodes
 from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
+from gaingym.tasks import State
 
 
 def start(setup: Setup, source: Episodes) -> Core:
     """A simulation for each episode, in the state in which that episode began."""
     core = setup.core(len(source))
     n, first = core.arm.n, np.array([episode.states[0] for episode in source])
-    if len(source.metadata.joint_names) != n:
-        raise InputError(f"The arm has {n} joints and the data {len(source.metadata.joint_names)}.")
+    if (joints := len(source.metadata.joint_names)) != core.mode.joints:
+        raise InputError(f"The arm has {core.mode.joints} joints and the data {joints}.")
     seeds, indices = np.array([e.stream or (0, 0) for e in source], dtype=np.uint64).T
-    velocity = first[:, n : 2 * n]
+    velocity = first[:, core.observer.layout["qd"]]
     if source.metadata.task is None:
         velocity = np.array([e.positions[1] - e.positions[0] for e in source])
         velocity *= source.metadata.control_hz
@@ -46,6 +47,7 @@ def play(
     success, terminated = np.zeros((2, core.num_envs), dtype=bool)
     lengths = np.zeros(core.num_envs, dtype=int)
     observations, commands, rewards = [core.obs], [], []
+    states = [core.state.values]
     for step in range(int(limits.max())):
         advance()
         if not active.any():
@@ -53,17 +55,26 @@ def play(
         commands.append(command(step))
         outcome = core.step(commands[-1], active)
         observations.append(core.obs)
+        states.append(core.state.values)
         rewards.append(outcome.reward)
         lengths += active
         success |= active & outcome.success
         terminated |= active & outcome.terminated
         active &= ~(outcome.terminated | outcome.truncated) & (lengths < limits)
     frames, sent, paid = (np.stack(rows, axis=1) for rows in (observations, commands, rewards))
+
+    def film(row: int, steps: int) -> dict[str, np.ndarray]:
+        if not core.cameras.names:
+            return {}
+        values = np.array([state[row] for state in states[: steps + 1]])
+        return core.cameras.images(State(values, core.state.layout))
+
     return [
         Episode(
-            positions=frames[row, : steps + 1, : core.arm.n],
+            positions=frames[row, : steps + 1, : core.mode.joints],
             commands=sent[row, :steps],
             observations=frames[row, : steps + 1],
+            images=film(row, steps),
             rewards=paid[row, :steps],
             terminated=bool(terminated[row]),
             success=bool(success[row]),

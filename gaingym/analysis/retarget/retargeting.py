@@ -32,6 +32,7 @@ CHANGEABLE = (
     "gravity_compensation",
 )
 _GRACE = 2  # steps past the end, for a replay that is a hair short of the finish
+_SETTLING = 0.2  # s more, for a gripper to let go
 _UNLIMITED = 1e3  # a log from elsewhere has no task to bound its commands
 
 
@@ -81,7 +82,8 @@ def retarget(
         source = on_arm(source, core.arm)
     frames = np.array([len(episode.positions) - 1 for episode in source])
     limits = np.ceil(frames / old_rate / core.dt - 1e-9)
-    limits += _GRACE * np.array([episode.terminated for episode in source])
+    grace = _GRACE + core.task.uses_gripper * math.ceil(_SETTLING / core.dt)
+    limits += grace * np.array([episode.terminated for episode in source])
     check_size(len(source), math.ceil(limits.mean()))
     # A batch takes as many steps as its longest episode, so those of like length go together.
     sizes = np.log2(limits.max() / limits).astype(int)
@@ -119,25 +121,35 @@ def _run(
     """For each episode: its replay, the distance between them a frame, and whether it clipped."""
     core, old_rate = start(setup, source), source.metadata.control_hz or math.nan
     n, dt = core.arm.n, core.dt
-    paths = Paths([episode.positions for episode in source], old_rate)
+    paths = Paths([episode.positions[:, :n] for episode in source], old_rate)
     planner: Callable[[int], np.ndarray] = HeldStep(core, paths)
     if method == "torque":
-        speeds = [e.observations[:, n : 2 * n] for e in source if e.observations is not None]
+        qd = core.observer.layout["qd"]
+        speeds = [e.observations[:, qd] for e in source if e.observations is not None]
         planner = TorqueRule(core, paths, Paths(speeds, old_rate) if speeds else None)
     # Rounded as a stored action is, so that anyone's replay of the dataset is this one.
     actions = []
 
     def command(step: int) -> np.ndarray:
-        actions.append(core.to_action(planner(step)).clip(-1, 1).astype(np.float32))
+        commands = planner(step)
+        if core.task.uses_gripper:
+            # The gripper gets the command that reached it at that moment in the original.
+            earlier = core.settings.delay - source.metadata.env_kwargs.get("delay", 0.0)
+            row = max(0, int((step * dt + earlier) * old_rate + 1e-9))
+            grips = [
+                e.commands[min(row, e.steps - 1), -1] for e in source if e.commands is not None
+            ]
+            commands = np.column_stack([commands, grips])
+        actions.append(core.to_action(commands).clip(-1, 1).astype(np.float32))
         return core.to_command(actions[-1])
 
     with threadpool_limits(1):  # threads only slow down matrices this small
         replays = play(core, command, limits, source, advance)
     wanted = np.stack([paths.at(step * dt) for step in range(len(actions) + 1)], axis=1)
-    at_end = (np.abs(np.stack(actions, axis=1)) == 1).any(axis=2)
+    at_end = (np.abs(np.stack(actions, axis=1)[..., : core.mode.arm_size]) == 1).any(axis=2)
     for replay, original, path, ends in zip(replays, source, wanted, at_end, strict=True):
         frames = int((len(original.positions) - 1) / old_rate / dt + 1e-9) + 1
-        distance = np.linalg.norm(replay.positions - path[: replay.steps + 1], axis=1)
+        distance = np.linalg.norm(replay.positions[:, :n] - path[: replay.steps + 1], axis=1)
         yield replay, distance[:frames], bool(ends[: replay.steps].any())
 
 
@@ -156,6 +168,8 @@ def _setup(source: Episodes, arm: str | None, task: str | None, changes: dict[st
             "its frames, so the new rate cannot be higher."
         )
     if metadata.task is None:
+        if changes.get("action_mode") == "tip":
+            raise InputError("Only a dataset of a gaingym task can be retargeted to tip mode.")
         if arm is None:
             raise InputError("A log from elsewhere needs its arm's model. Pass --arm.")
         free = {"radius": np.inf, "action_range": (-_UNLIMITED, _UNLIMITED)}

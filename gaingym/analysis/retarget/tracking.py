@@ -43,15 +43,15 @@ class HeldStep:
 
     def __init__(self, core: Core, paths: Paths) -> None:
         self._core, self._paths = core, paths
-        self._sent = [core.mode.target_at_rest(core.state.q, core.state.qd)]
+        self._sent = [core.controller.mode.target_at_rest(core.state.q, core.state.qd)]
 
     def __call__(self, step: int) -> np.ndarray:
         """The commands (N, n) for control step number `step`."""
         core, sim, arm, n = self._core, self._core.sim, self._core.arm, self._core.arm.n
         q, velocity, delay = core.state.q, core.state.qd, core.settings.delay
         inertia = np.array([arm.inertia(pose) for pose in q])
-        stiffness, damping = sim.kp * core.mode.holds_position, sim.kd + arm.damping
-        gain = core.mode.gain(sim.kp, sim.kd)
+        stiffness, damping = sim.kp * core.controller.mode.holds_position, sim.kd + arm.damping
+        gain = core.controller.mode.gain(sim.kp, sim.kd)
         arrival = (step + 1) * sim.dt + delay
         # Viscous drag is in the linear model; every other load is taken as constant over the step.
         load = _torques(arm, q, velocity, np.zeros_like(q)) - arm.damping * velocity
@@ -74,8 +74,10 @@ class HeldStep:
         weighted = b.transpose(0, 2, 1) @ weights
         miss = apply(weighted, wanted - apply(a, state))
         target = (np.linalg.solve(weighted @ b, miss[..., None])[..., 0] + load) / gain
-        commands = core.to_command(core.to_action(core.mode.to_command(target, q)))
-        self._sent.append(core.mode.to_target(commands, q))
+        commands = core.controller.mode.to_command(target, q)
+        centre, half = (part[:, : commands.shape[1]] for part in (core.centre, core.half_range))
+        commands = commands.clip(centre - half, centre + half)
+        self._sent.append(core.controller.mode.to_target(commands, q))
         return commands
 
 
@@ -95,10 +97,12 @@ class TorqueRule:
         q, velocity = self._paths.at(now), self._velocity(now)
         torque = _torques(arm, q, velocity, (self._velocity(now + frame) - velocity) / frame)
         torque += _friction(arm, velocity) + core.controller.weight(q)
-        if not core.mode.holds_position:
+        if not core.controller.mode.holds_position:
             return velocity + torque / sim.kd
         # Measured from the replay's own position, a delta gives the rule's target and cannot drift.
-        return core.mode.to_command(q + (torque + sim.kd * velocity) / sim.kp, core.state.q)
+        return core.controller.mode.to_command(
+            q + (torque + sim.kd * velocity) / sim.kp, core.state.q
+        )
 
     def _velocity(self, seconds: float) -> np.ndarray:
         if self._velocities is None:

@@ -18,6 +18,7 @@ from gaingym.errors import InputError
 from gaingym.sim.mjcf import BUILT_IN
 
 _TOLERANCE = 1e-4  # rad; a replay differs only by the rounding of a start to float32
+_ONLY_SHOWN = ("task", "render_mode", "observation", "cameras", "image_size")
 _WRAPPERS = {
     f"gaingym.wrappers:{name}": getattr(wrappers, name)
     for name in ("TorqueGust", "VelocityGust", "Wind", "ActionNoise", "Shove")
@@ -26,7 +27,7 @@ _WRAPPERS = {
 
 def read_collected(tables: Iterable[Table], spec: dict[str, Any]) -> Episodes:
     """The episodes with their commands or, if `spec` does not give them again, without."""
-    arguments = {k: v for k, v in spec["kwargs"].items() if k not in ("task", "render_mode")}
+    arguments = {k: v for k, v in spec["kwargs"].items() if k not in _ONLY_SHOWN}
     layers = spec.get("additional_wrappers", ())
     names = [layer["entry_point"] for layer in layers]
     if arguments.get("arm", BUILT_IN[0]) not in BUILT_IN or not set(names) <= _WRAPPERS.keys():
@@ -40,7 +41,7 @@ def read_collected(tables: Iterable[Table], spec: dict[str, Any]) -> Episodes:
             env = _WRAPPERS[layer["entry_point"]](env, **layer["kwargs"] or {})
         core, episodes, stray = env.unwrapped.core, [], None
         for index, table in enumerate(tables):
-            observations, actions = table.load("observations"), table.load("actions")
+            observations, actions = observations_of(table), table.load("actions")
             paid, ended = table.load("rewards"), bool(table.load("terminations")[-1])
             episodes.append(
                 from_actions(core, observations, actions, rewards=paid, terminated=ended)
@@ -60,16 +61,26 @@ def read_collected(tables: Iterable[Table], spec: dict[str, Any]) -> Episodes:
     return Episodes(bare, Metadata(**known), (note,))
 
 
+def observations_of(table: Table) -> np.ndarray:
+    """An episode's observations as vectors (F, d), whether or not they were stored as a dict."""
+    if "observations" in table.names:
+        return table.load("observations")
+    return np.hstack(
+        [table.load(f"observations/{key}") for key in ("agent_pos", "environment_state")]
+    )
+
+
 def _replays(env: Any, seed: int | None, observations: np.ndarray, actions: np.ndarray) -> bool:
-    n = env.unwrapped.core.arm.n
-    start = observations[0, : 2 * n]
-    if not np.allclose(env.reset(seed=seed)[0][: 2 * n], start, atol=1e-6):
-        env.reset(seed=seed, options={"qpos": start[:n], "qvel": start[n:]})
+    core, start = env.unwrapped.core, observations[0]
+    q, qd = (core.observer.layout[name] for name in ("q", "qd"))
+    if not np.allclose(env.reset(seed=seed)[0][: qd.stop], start[: qd.stop], atol=1e-6):
+        env.reset(seed=seed, options={"qpos": start[q], "qvel": start[qd]})
     for action, recorded in zip(actions, observations[1:], strict=True):
         observation, _, terminated, truncated, info = env.step(action)
-        if info.get("contact_force"):  # from here on, rounding can grow without limit
+        # From a contact on, rounding can grow without limit. An object's weight is not one.
+        if info.get("contact_force") and info.get("stage", 1):
             break
-        if np.abs(observation[:n] - recorded[:n]).max() > _TOLERANCE:
+        if np.abs(observation[q] - recorded[q]).max() > _TOLERANCE:
             return False
         if terminated or truncated:
             break

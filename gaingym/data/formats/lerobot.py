@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import inside, read_json, write_json
-from gaingym.data.formats import arrow
+from gaingym.data.formats import arrow, pictures
 from gaingym.data.formats.lerobot_units import motor_units
 from gaingym.data.logs import assemble
 from gaingym.data.sidecar import Sidecar
@@ -25,12 +25,12 @@ STATE, REST, REWARD = "observation.state", "observation.environment_state", "nex
 # LeRobot takes any name that starts with "action" or "observation" for a policy's output or input.
 LABEL = "gaingym.label"
 QUANTILES = (1, 10, 50, 90, 99)
-# The names of the action's columns say what it is, as they outlive gaingym.json.
-ENDINGS = {None: ".target", "absolute": ".target", "delta": ".delta", "velocity": ".vel"}
+IMAGES = "observation.images."
+_IMAGE_AXES = ("height", "width", "channels")
 
 
 def read_lerobot(root: Path, columns: Columns) -> Episodes:
-    """The dataset in folder `root`. Video and image columns are never loaded."""
+    """The dataset in folder `root`. Images are loaded only from a dataset of our own."""
     info = read_json(root, "meta/info.json")
     if info.get("codebase_version") not in VERSIONS:
         raise InputError(
@@ -57,7 +57,7 @@ def read_lerobot(root: Path, columns: Columns) -> Episodes:
             f"hold {frames}, so the dataset is incomplete."
         )
     if (sidecar := Sidecar.read(root)) and len(sidecar.endings) == count:
-        return _read_own(table, sidecar)
+        return _read_own(table, sidecar, [name for name in elements if name.startswith(IMAGES)])
     if LABEL in table.names:
         notes.append("Its gaingym.json is lost or out of date, so its task and gains are unknown.")
         if elements.get("action") == elements.get(STATE) and not columns.action_mode:
@@ -84,13 +84,14 @@ def _names(names: Any) -> list[str]:
     return [f"{group}_{name}" for group in names for name in _names(names[group])]
 
 
-def _read_own(table: Table, sidecar: Sidecar) -> Episodes:
+def _read_own(table: Table, sidecar: Sidecar, images: list[str]) -> Episodes:
     index = table.load("episode_index")
     states, commands, labels = (table.numbers([name])[0] for name in (STATE, "action", LABEL))
     joints = states.shape[1]
     if REST in table.names:
         states = np.hstack([states, table.numbers([REST])[0]])
     rewards = table.load(REWARD) if REWARD in table.names else None
+    films = {name.removeprefix(IMAGES): table.load(f"{name}/bytes") for name in images}
     edges = [0, *(np.flatnonzero(np.diff(index)) + 1), len(index)]
     episodes = []
     for (start, stop), ending in zip(pairwise(edges), sidecar.endings, strict=True):
@@ -101,6 +102,7 @@ def _read_own(table: Table, sidecar: Sidecar) -> Episodes:
                 commands=commands[start:stop],
                 labels=labels[start:stop],
                 observations=frames if REST in table.names else None,
+                images={name: pictures.decode(film[start:stop]) for name, film in films.items()},
                 rewards=None if rewards is None else rewards[start:stop],
                 **ending.fields(),
             )
@@ -134,17 +136,33 @@ def write_lerobot(episodes: Episodes, root: Path) -> None:
                 for name, values in data.items()
                 for statistic, value in _statistics(values[start:stop]).items()
             },
+            **{
+                f"stats/{IMAGES}{name}/{statistic}": value
+                for name, images in episodes[number].images.items()
+                for statistic, value in _image_statistics([images]).items()
+            },
         }
         for number, (start, stop) in enumerate(pairwise(edges))
     ]
     for folder in ("data", "meta/episodes"):
         (root / folder / "chunk-000").mkdir(parents=True)
-    table = pa.table({name: arrow.from_numpy(values) for name, values in data.items()})
-    pq.write_table(table, root / "data/chunk-000/file-000.parquet")
+    arrays = {name: arrow.from_numpy(values) for name, values in data.items()}
+    statistics = {name: _statistics(data[name]) for name in data}
+    for name in episodes[0].images:
+        films = [one.images[name][: one.steps] for one in episodes]
+        arrays[IMAGES + name], statistics[IMAGES + name] = (
+            pictures.encode(films),
+            _image_statistics(films),
+        )
+    # Small groups of rows, since a reader of one frame decodes its whole group.
+    groups = 1000 if episodes[0].images else None
+    pq.write_table(
+        pa.table(arrays), root / "data/chunk-000/file-000.parquet", row_group_size=groups
+    )
     pq.write_table(pa.Table.from_pylist(index), root / "meta/episodes/chunk-000/file-000.parquet")
     tasks = pd.DataFrame({"task_index": [0]}, index=pd.Index([task], name="task"))
     tasks.to_parquet(root / "meta/tasks.parquet")
-    write_json(root / "meta/stats.json", {name: _statistics(data[name]) for name in data})
+    write_json(root / "meta/stats.json", statistics)
     write_json(root / "meta/info.json", _info(episodes, data, rate))
 
 
@@ -176,9 +194,19 @@ def _statistics(values: np.ndarray) -> dict[str, list]:
     return {"count": [len(values)]} | {name: row.tolist() for name, row in named.items()}
 
 
+def _image_statistics(films: list[np.ndarray]) -> dict[str, list]:
+    """Of each colour from 0 to 1, in LeRobot's shape (3, 1, 1), from a sample of the pixels."""
+    some = films[:: len(films) // 50 + 1]
+    pixels = np.concatenate(
+        [film[:: len(film) // 10 + 1, ::4, ::4].reshape(-1, 3) for film in some]
+    )
+    return _statistics(pixels[:, :, None, None] / 255) | {"count": [sum(map(len, films))]}
+
+
 def _info(episodes: Episodes, data: dict[str, np.ndarray], rate: float) -> dict[str, Any]:
     joints = list(episodes.metadata.joint_names)
-    commands = [joint + ENDINGS[episodes.metadata.action_mode] for joint in joints]
+    # These names say what an action is, and outlive gaingym.json.
+    commands = episodes.metadata.command_names()
     return {
         "codebase_version": "v3.0",
         "robot_type": "gaingym" if episodes.metadata.task else None,
@@ -199,5 +227,9 @@ def _info(episodes: Episodes, data: dict[str, np.ndarray], rate: float) -> dict[
                 "names": {STATE: joints, "action": commands, LABEL: commands}.get(name),
             }
             for name, values in data.items()
+        }
+        | {
+            IMAGES + name: {"dtype": "image", "shape": images.shape[1:], "names": _IMAGE_AXES}
+            for name, images in episodes[0].images.items()
         },
     }

@@ -23,7 +23,7 @@ import numpy as np
 from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import inside, read_json
-from gaingym.data.formats.collected import read_collected
+from gaingym.data.formats.collected import observations_of, read_collected
 from gaingym.data.logs import assemble
 from gaingym.data.sidecar import Ending, Sidecar
 from gaingym.data.table import Table
@@ -114,8 +114,10 @@ def _unpadded(table: Table) -> Table:
 
 
 def _own_episode(table: Table, ending: Ending, joints: int) -> Episode:
-    states = table.load("observations")
+    states, prefix = observations_of(table), "observations/pixels/"
+    cameras = [name for name in table.names if name.startswith(prefix)]
     return Episode(
+        images={name.removeprefix(prefix): table.load(name) for name in cameras},
         positions=states[:, :joints],
         commands=table.load("infos/command")[:-1],
         labels=table.load("infos/label")[:-1],
@@ -140,6 +142,8 @@ def write_minari(episodes: Episodes, root: Path, name: str, env: gymnasium.Env |
         observation_space=env.observation_space if env else spaces[0],
         action_space=env.action_space if env else spaces[1],
         env_spec=env.spec if env else None,
+        # Minari's JPEG would give a clone other images than the cameras do.
+        **({"jpeg_encoding": False} if first.images else {}),  # type: ignore[arg-type]
     )
     name = re.sub(r"[^-\w]", "-", name)
     storage.update_metadata(
@@ -173,7 +177,7 @@ def _store(folder: Path, buffers: Iterable[dict[str, Any]]) -> None:
 
 
 def _buffer(episode: Episode, env: Any) -> dict[str, Any]:
-    steps, joints = len(episode.positions) - 1, episode.positions.shape[1]
+    steps = len(episode.positions) - 1
     if not steps or episode.commands is None or episode.labels is None:
         raise InputError("Minari needs two frames and a command in every episode.")
     commands, labels = episode.commands[:steps], episode.labels[:steps]
@@ -192,7 +196,14 @@ def _buffer(episode: Episode, env: Any) -> dict[str, Any]:
             for values in (commands, labels)
         )
         start = episode.states[0]
-        buffer["options"] = {"qpos": start[:joints], "qvel": start[joints : 2 * joints]}
+        core = env.unwrapped.core
+        layout = core.observer.layout
+        buffer["options"] = {"qpos": start[layout["q"]], "qvel": start[layout["qd"]]}
+        if core.cameras.names:
+            # LeRobot has no row for the last frame, so its image may be missing.
+            rows = np.arange(steps + 1)
+            pixels = {k: v[rows.clip(max=len(v) - 1)] for k, v in episode.images.items()}
+            buffer["observations"] = core.observer.present(episode.states) | {"pixels": pixels}
         if episode.stream is not None and episode.stream[1] == 0:
             buffer["seed"] = episode.stream[0]
     # Minari has an info for each frame. Nothing is commanded from the last, so it repeats.

@@ -83,6 +83,8 @@ def _beyond_the_method(core: Core, actor: Actor | None, execution: Execution) ->
         or settings.kd_range is not None,
         "the linear model has no weight that sags": core.controller.sags,
         "the linear model is of the ideal servo": settings.servo is not None,
+        "the linear model is of joint targets, not steps of the tip": core.mode.name == "tip",
+        "it models neither grippers nor cameras": core.task.uses_gripper or settings.cameras,
     }
     if actor is not None:
         reasons |= {

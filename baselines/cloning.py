@@ -1,0 +1,163 @@
+"""The `imitation` library's `BC`, set up for the precision that an arm needs."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from gaingym.checks import Array
+from gaingym.errors import missing_extra
+from gaingym.learning import Frames, Job
+from gaingym.progress import SlowProgress
+from gaingym_baselines.network import Layer, NetworkModel, actor_layers
+
+try:
+    from imitation.algorithms import bc
+except ModuleNotFoundError:
+    raise missing_extra("bc, dagger and dart need the imitation library", "baselines") from None
+
+import mujoco
+import torch
+from imitation.util.logger import HierarchicalLogger
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+HIDDEN, BATCH_SIZE, LEARNING_RATE, BATCHES = (128, 128), 256, 3e-3, 4000
+
+
+class Affine(BaseFeaturesExtractor):
+    """A fixed affine map, to choose and standardise inputs or to scale outputs."""
+
+    def __init__(self, space: Box, weight: Array, bias: Array) -> None:
+        super().__init__(space, len(bias))
+        self.map = (torch.tensor(weight, dtype=torch.float32), torch.tensor(bias).float())
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(x, *self.map)
+
+
+class Batches:
+    """Shuffled batches of ready tensors; three times as fast as the library's own loader."""
+
+    def __init__(
+        self,
+        obs: Array,
+        acts: Array,
+        size: int,
+        rng: np.random.Generator,
+        announce: Callable[[Array], None] = lambda rows: None,
+    ) -> None:
+        self.obs, self.acts = torch.tensor(obs).float(), torch.tensor(acts).float()
+        self.size, self.rng, self.announce = size, rng, announce
+
+    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+        # Several passes at once, so that a set smaller than a batch still fills one.
+        passes = -(-8 * self.size // len(self.obs))
+        order = np.concatenate([self.rng.permutation(len(self.obs)) for _ in range(passes)])
+        for rows in torch.tensor(order[: len(order) // self.size * self.size]).split(self.size):
+            self.announce(rows.numpy())
+            yield {"obs": self.obs[rows], "acts": self.acts[rows]}
+
+
+def quiet_logger() -> HierarchicalLogger:
+    """A logger that prints and writes nothing."""
+    return HierarchicalLogger(Logger(None, []), [])
+
+
+class Cloner(bc.BC):
+    """`BC` on standardised inputs and labels, with a learning rate that falls as a cosine.
+
+    `frames` only set the scales. The policy's actions are chunks of `chunk`, flattened.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        frames: Frames,
+        hidden: Sequence[int] = HIDDEN,
+        batch_size: int = BATCH_SIZE,
+        learning_rate: float = LEARNING_RATE,
+        chunk: int = 1,
+    ) -> None:
+        # The library's `rng` does not reach torch.
+        torch.manual_seed(int(job.rng.integers(2**31)))
+        self.job, self.chunk, self.learning_rate = job, chunk, learning_rate
+        inputs, labels = frames.observations[:, job.columns], self.labels(frames)
+        width = frames.observations.shape[1]
+        spread = np.maximum(inputs.std(axis=0), job.bandwidth)
+        self._before = np.eye(width)[job.columns] / spread[:, None], -inputs.mean(axis=0) / spread
+        scale = np.maximum(labels.std(axis=0), 1e-4)
+        self._after = np.diag(scale), labels.mean(axis=0)
+        observations = Box(-mujoco.mjMAXVAL, mujoco.mjMAXVAL, (width,), np.float64)
+        actions = Box(-1.0, 1.0, labels.shape[1:], np.float32)
+        extractor, settings = self.extractor()
+        policy = ActorCriticPolicy(
+            observations,
+            actions,
+            lambda _: 0.0,
+            net_arch={"pi": list(hidden), "vf": []},
+            features_extractor_class=extractor,
+            features_extractor_kwargs=settings,
+        )
+        policy.action_net = torch.nn.Sequential(policy.action_net, Affine(actions, *self._after))
+        policy.log_std.data[:] = torch.tensor(np.log(scale))
+        super().__init__(
+            observation_space=observations,
+            action_space=actions,
+            policy=policy,
+            rng=job.rng,
+            batch_size=batch_size,
+            optimizer_kwargs={"fused": True},
+            device="cpu",
+            custom_logger=quiet_logger(),
+        )
+
+    def extractor(self) -> tuple[type, dict[str, Any]]:
+        """The class that turns an observation into the network's input, and its arguments."""
+        return Affine, dict(zip(("weight", "bias"), self._before, strict=True))
+
+    def labels(self, frames: Frames) -> Array:
+        """The frames' commands as flattened chunks of actions, (M, chunk × n)."""
+        return self.job.core.to_action(frames.chunks(self.chunk)).reshape(len(frames), -1)
+
+    def set_demonstrations(self, demonstrations: Any) -> None:
+        """Train from now on on these `Frames`."""
+        obs, acts = demonstrations.observations, self.labels(demonstrations)
+        self._demo_data_loader = Batches(obs, acts, self.batch_size, self.rng)
+
+    def train(self, *, n_batches: int, **_: Any) -> None:
+        """Take `n_batches` steps, from the full learning rate down to none."""
+        self.optimizer.param_groups[0].update(lr=self.learning_rate, initial_lr=self.learning_rate)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, n_batches)
+        progress = SlowProgress()
+
+        def step() -> None:
+            schedule.step()
+            if self.job.core.cameras.names:  # without images it takes seconds
+                progress("Training", schedule.last_epoch / n_batches)
+
+        with warnings.catch_warnings():
+            # The library logs a loss that still has its gradient.
+            warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
+            super().train(n_batches=n_batches, on_batch_end=step, progress_bar=False)
+
+    def model(self) -> NetworkModel:
+        """The policy's mean action, as physical commands."""
+        return self.network(self._before)
+
+    def network(self, before: Layer) -> NetworkModel:
+        """The layers after the extractor, with the map `before` in its place."""
+        core = self.job.core
+        half, centre = np.tile(core.half_range[0], self.chunk), np.tile(core.centre[0], self.chunk)
+        after = self._after[0] * half[:, None], centre + half * self._after[1]
+        shape = (self.chunk, core.mode.size)
+        return NetworkModel.fold(actor_layers(self.policy), before, after, shape)
+
+    def fit(self, frames: Frames, batches: int) -> NetworkModel:
+        """Go on training on `frames`, and return the result."""
+        self.set_demonstrations(frames)
+        self.train(n_batches=batches)
+        return self.model()

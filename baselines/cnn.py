@@ -1,0 +1,95 @@
+"""A small convolutional network from images and joints to commands. It needs torch alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.errors import missing_extra
+from gaingym_baselines.network import NetworkModel
+
+try:
+    import torch
+except ModuleNotFoundError:
+    raise missing_extra("A policy that reads images needs torch", "rl") from None
+
+KEYPOINTS = 16
+_BLOCK = 256
+
+
+class Encoder(torch.nn.Module):
+    """Images (N, cameras, height, width, 3) in [0, 255] to keypoints (N, `width`).
+
+    Each camera has three convolutions of its own. A spatial softmax (Levine et al., 2016) then
+    gives where each feature is to a fraction of a pixel, which is what a grasp needs.
+    """
+
+    def __init__(self, cameras: int) -> None:
+        super().__init__()
+        nn = torch.nn
+        self.width = cameras * KEYPOINTS * 2
+        self.stacks = nn.ModuleList(
+            nn.Sequential(
+                *(nn.Conv2d(3, 16, 4, stride=4), nn.ReLU()),
+                *(nn.Conv2d(16, 24, 3, stride=2, padding=1), nn.ReLU()),
+                nn.Conv2d(24, KEYPOINTS, 3, padding=1),
+            )
+            for _ in range(cameras)
+        )
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        points = []
+        for camera, stack in enumerate(self.stacks):
+            maps = stack((images[:, camera].permute(0, 3, 1, 2).float() - 160) / 40)
+            weights = (2 * maps).flatten(2).softmax(dim=2).reshape(maps.shape)
+            for along, size in ((3, maps.shape[2]), (2, maps.shape[3])):
+                points.append(weights.sum(dim=along) @ torch.linspace(-3, 3, size))
+        return torch.cat(points, dim=1)
+
+
+def stacked(images: Mapping[str, Array], cameras: Sequence[str]) -> Array:
+    """Each camera's images (N, height, width, 3) as (N, cameras, height, width, 3)."""
+    return np.stack([images[name] for name in cameras], axis=1)
+
+
+@dataclass(frozen=True)
+class CameraModel:
+    """An `Encoder`, and a `NetworkModel` of the state's vector and then the keypoints.
+
+    Attributes:
+        cameras: their names.
+        encoder: its weights, flattened and joined.
+        sizes, parameters, shape: the network's.
+    """
+
+    kind: ClassVar[str] = "cnn"
+    cameras: Array
+    encoder: Array
+    sizes: Array
+    parameters: Array
+    shape: Array
+
+    @classmethod
+    def of(cls, cameras: Sequence[str], encoder: Encoder, head: NetworkModel) -> "CameraModel":
+        """From the trained parts."""
+        weights = [part.detach().numpy().ravel() for part in encoder.parameters()]
+        return cls(np.array(cameras), np.concatenate(weights), **vars(head))
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        # Its random first weights must not use up draws that are the caller's.
+        with torch.random.fork_rng(devices=[]):
+            encoder, rest = Encoder(len(self.cameras)), torch.tensor(self.encoder)
+        for part in encoder.requires_grad_(False).parameters():
+            part.copy_(rest[: part.numel()].reshape(part.shape))
+            rest = rest[part.numel() :]
+        return encoder
+
+    def __call__(self, obs: Mapping[str, Any]) -> Array:
+        images = torch.from_numpy(stacked(obs["pixels"], self.cameras.tolist()))
+        points = torch.cat([self._encoder(block) for block in images.split(_BLOCK)]).numpy()
+        head = NetworkModel(self.sizes, self.parameters, self.shape)
+        return head(np.hstack([obs["agent_pos"], obs["environment_state"], points]))

@@ -1,0 +1,115 @@
+"""Cameras as observations. An image is a function of the state, so it is drawn only when wanted."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.envs import staging
+from gaingym.envs.opengl import start_renderer
+from gaingym.envs.settings import EnvSettings
+from gaingym.errors import InputError, unknown_name
+from gaingym.progress import SlowProgress
+from gaingym.sim.mjcf import TIP
+from gaingym.tasks import State, Task
+
+OURS = ("front", "wrist")
+MOST_BYTES = 8 * 2**30
+_FRONT_VIEW, _WRIST_VIEW = 45.0, 75.0  # degrees, top to bottom
+
+
+class Cameras:
+    """The named cameras of one task. A model's own camera goes before ours of the same name."""
+
+    def __init__(self, task: Task, settings: EnvSettings, usual: State) -> None:
+        """`usual` is one state of a fixed episode, by which the cameras are aimed."""
+        self._usual = usual
+        self._task, self.names = task, settings.cameras or ()
+        self.shape = (*settings.image_size, 3)
+        self._own = [camera.name for camera in task.arm.spec.cameras if camera.name]
+        for name in self.names:
+            if name not in (*OURS, *self._own):
+                raise unknown_name("camera", name, (*OURS, *self._own))
+        self._studio: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_studio": None}
+
+    def check_size(self, frames: int) -> None:
+        """Refuse more frames than memory is sure to hold."""
+        if (size := frames * len(self.names) * int(np.prod(self.shape))) > MOST_BYTES:
+            raise InputError(
+                f"{frames:,} frames of images take {size / 2**30:.0f} GB, and the limit is "
+                f"{MOST_BYTES // 2**30}. Use fewer episodes or a smaller image_size."
+            )
+
+    def images(self, states: State) -> dict[str, Array]:
+        """Each camera's images (N, height, width, 3) of uint8, of N true states."""
+        self.check_size(len(states))
+        stage, renderer = self._studio = self._studio or self._open(self._usual)
+        images = {name: np.empty((len(states), *self.shape), np.uint8) for name in self.names}
+        progress = SlowProgress()
+        for row, scene in enumerate(states.scene):
+            stage.pose(scene)
+            markers = [one for one in stage.markers(states[row]) if not one.aid]
+            for name, frames in images.items():
+                renderer.update_scene(stage.data, name)
+                staging.add_markers(renderer.scene, markers)
+                renderer.render(out=frames[row])
+            progress("Drawing images", (row + 1) / len(states))
+        return images
+
+    def _open(self, state: State) -> tuple[staging.Stage, "mujoco.Renderer"]:
+        stage = staging.Stage(
+            self._task, state, self.shape[:2], lambda spec: self._add_ours(spec, state)
+        )
+        return stage, start_renderer(stage.model, *self.shape[:2])
+
+    def _add_ours(self, spec: mujoco.MjSpec, state: State) -> None:
+        arm, task = self._task.arm, self._task
+        (tip,), (axes,), _ = arm.frames(task.start_pose[None])
+        size = max(arm.reach, 0.1)
+        if "front" not in self._own:
+            seen = np.vstack([task.extent(), tip])
+            if not task.uses_gripper:
+                seen = np.vstack([seen, *(np.array(one[1:3]) for one in task.markers(state))])
+            outward = seen.mean(axis=0) - arm.base
+            view = mujoco.MjvCamera()
+            view.azimuth, view.elevation = np.degrees(np.arctan2(outward[1], outward[0])) + 180, -50
+            staging.fit(
+                view, seen, 0.03 * size, 0.3 * size, _FRONT_VIEW, self.shape[1] / self.shape[0]
+            )
+            ahead, right = staging.directions(view)
+            eye = view.lookat - view.distance * ahead
+            up, rays = np.cross(right, ahead), seen - eye
+            slopes = rays @ up / (rays @ ahead)
+            quat = _looking(ahead + up * (slopes.min() + slopes.max()) / 2, up)
+            spec.worldbody.add_camera(name="front", pos=eye, quat=quat, fovy=_FRONT_VIEW)
+        if "wrist" not in self._own:
+            # Beside the hand, on the side away from the base, looking past the fingertips.
+            ahead, aside = axes[:, 2], axes[:, 1]
+            if arm.gripper is None:
+                ahead = -task.up
+                aside = np.cross(ahead, np.cross(np.eye(3)[np.abs(ahead).argmin()], ahead))
+                aside /= np.linalg.norm(aside)
+            aside = aside * np.copysign(1, aside @ (tip - arm.base))
+            unit = 0.04 * size if arm.gripper is None else arm.gripper.width
+            eye = unit * (2.2 * aside - 2.2 * ahead)
+            quat = _looking(axes.T @ (unit * 1.2 * ahead - eye), axes.T @ aside)
+            spec.body(TIP).add_camera(name="wrist", pos=axes.T @ eye, quat=quat, fovy=_WRIST_VIEW)
+
+    def close(self) -> None:
+        """Free the OpenGL context, if any. It is made again if needed."""
+        if self._studio is not None:
+            self._studio[1].close()
+            self._studio = None
+
+
+def _looking(ahead: Array, up: Array) -> Array:
+    """The quaternion (4,) of a camera that looks along `ahead`, with `up` roughly up."""
+    right = np.cross(ahead, up)
+    axes = np.array([right, np.cross(right, ahead), -ahead])
+    quat = np.empty(4)
+    mujoco.mju_mat2Quat(quat, (axes / np.linalg.norm(axes, axis=1, keepdims=True)).T.ravel())
+    return quat

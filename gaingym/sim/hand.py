@@ -1,0 +1,123 @@
+"""Rewrite a model as an arm with a working gripper, whose links can touch things."""
+
+import mujoco
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.sim import gripper, mjcf
+from gaingym.sim.actuators import Drives
+from gaingym.sim.chain import home_qpos, joint_name
+from gaingym.sim.gripper import Gripper
+from gaingym.sim.plain_gripper import add_plain_gripper
+
+_LIGHT, _BLUE = (0.9, 0.91, 0.93, 1.0), (0.25, 0.47, 0.75, 1.0)
+_VISIBLE = 3  # MuJoCo draws the groups below this one
+
+
+def with_hand(
+    spec: mujoco.MjSpec,
+    data: mujoco.MjData,
+    chain: list[int],
+    tip: Array,
+    drives: Drives,
+    reach: float,
+) -> tuple[mujoco.MjSpec, mujoco.MjSpec, Gripper]:
+    """The bare arm with its gripper welded, the same with the gripper working, and that gripper.
+
+    `spec` is used up. `data` is its model's home pose, and `tip` (3,) where the arm ends.
+    """
+    scale = float(np.clip(reach, 0.4, 1.0))
+    if not gripper.hand_joints(data.model, data.qpos, chain):
+        home = data.qpos[data.model.jnt_qposadr[chain]]
+        add_plain_gripper(spec, data, chain, tip, scale)
+        data = mujoco.MjData(spec.compile())
+        data.qpos[:] = home_qpos(data.model)
+        data.qpos[data.model.jnt_qposadr[chain]] = home
+        mujoco.mj_kinematics(data.model, data)
+    model, n = data.model, len(chain)
+    fingers = gripper.hand_joints(model, data.qpos, chain)
+    drive = gripper.read_drive(data, chain, fingers)
+    last, home = int(model.jnt_bodyid[chain[-1]]), data.qpos[model.jnt_qposadr[chain]]
+    working = spec.copy()
+    working.compile()
+    solid = _shapes(working, data, chain, reach)
+    working.compile()  # adding geoms took the ids away
+    mjcf.rewrite(working, model, data, chain, (last, tip), drives, kept=fingers)
+    for geom in solid:
+        geom.contype = 1
+
+    # About the most that is wanted, to start with. How far the pads travel is not known yet.
+    usual = gripper.MOST_SQUEEZE * scale**2
+    gripper.install(working, drive, min(drive.force, usual * 0.1 * scale))
+    table, grasp, axes, width = gripper.measure(working.compile(), n, home, scale, reach)
+    names = [joint_name(model, joint) for joint in fingers]
+    weights = np.zeros(len(fingers))
+    weights[[names.index(name) for name in drive.joints]], zero = gripper.install(working, drive, 1)
+    openings = table["poses"] @ weights - zero
+    lever = np.interp(width, table["gaps"], np.gradient(table["gaps"]) / np.gradient(openings))
+    force = min(drive.force, usual * lever)
+    gripper.install(working, drive, force)
+
+    mjcf.rewrite(spec, model, data, chain, (last, tip), drives)
+    turn = data.xmat[last].reshape(3, 3)
+    for one in (spec, working):
+        marker = one.body(mjcf.TIP)
+        marker.pos = turn.T @ (grasp - data.xpos[last])
+        mujoco.mju_mat2Quat(marker.quat, (turn.T @ axes).ravel())
+    hand = Gripper(
+        joints=tuple(names),
+        openings=openings,
+        weights=weights,
+        zero=zero,
+        width=width,
+        squeeze=float(force / lever),
+        **table,
+    )
+    return spec, working, hand
+
+
+def _shapes(
+    spec: mujoco.MjSpec, data: mujoco.MjData, chain: list[int], reach: float
+) -> list[mujoco.MjsGeom]:
+    """The geoms that may touch things. A link without any gets capsules, and all can be seen."""
+    model, solid = data.model, []
+    arm = gripper.descendants(model, int(model.jnt_bodyid[chain[0]]))
+    hand = gripper.descendants(model, int(model.jnt_bodyid[chain[-1]]))
+    links = model.body_weldid
+    geoms = [(links[model.geom_bodyid[geom.id]], geom) for geom in spec.geoms]
+    bodies = {body.id: body for body in spec.bodies}
+    for link in np.unique(links[arm]).tolist():
+        own = [geom for owner, geom in geoms if owner == link]
+        touching = [geom for geom in own if geom.contype or geom.conaffinity] or own
+        if not own and (link not in hand or link == hand[0]):
+            touching = own = _capsules(bodies[link], link, data, reach, first=link == arm[0])
+        if not any(geom.group < _VISIBLE for geom in own):
+            for geom in own:
+                geom.group, geom.rgba = 2, _LIGHT
+        # The first link stands on the table.
+        solid += touching * (link != arm[0])
+    return solid
+
+
+def _capsules(
+    body: mujoco.MjsBody, link: int, data: mujoco.MjData, reach: float, first: bool
+) -> list[mujoco.MjsGeom]:
+    """From a link's origin through the bodies fixed to it, to the links that it carries."""
+    model = data.model
+    ways = [
+        data.xpos[[parent, child]]
+        for child, parent in enumerate(model.body_parentid)
+        if model.body_weldid[parent] == link and child
+    ]
+    ways += [data.xpos[[link, model.body_rootid[link]]]] * first
+    made = []
+    for way in [*ways, data.xpos[[link, link]]]:
+        ends = (way - data.xpos[link]) @ data.xmat[link].reshape(3, 3)
+        long = np.linalg.norm(ends[1] - ends[0]) > 1e-3
+        geom = body.add_geom(group=2, rgba=_LIGHT if long else _BLUE, mass=0, density=0)
+        geom.type = mujoco.mjtGeom.mjGEOM_CAPSULE if long else mujoco.mjtGeom.mjGEOM_SPHERE
+        geom.size, geom.pos = [(0.025 if long else 0.034) * reach, 0, 0], [0, 0, 0]
+        if long:
+            geom.fromto = ends.ravel()
+        made.append(geom)
+    return made

@@ -1,0 +1,292 @@
+"""What the tasks share in which a gripper takes hold of an object and brings it somewhere.
+
+Positions are in the table's coordinates, in metres. Tolerances are in widths of the object.
+"""
+
+from abc import abstractmethod
+from itertools import product
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.control.controller import Controller
+from gaingym.sim.arm import Arm
+from gaingym.sim.kinematics import apply, joint_motion, spare_motion
+from gaingym.sim.scene import Scene
+from gaingym.tasks import base, pictures
+from gaingym.tasks.pictures import Outline
+from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
+from gaingym.tasks.table import AREA, find_table
+
+OBJECT = "gaingym_object"
+QUARTER = np.pi / 2
+SPEED = 0.3  # the table's sizes a second
+HOVER = 1.6  # widths above an object, at which the fingers clear it
+_DENSITY = 800.0  # kg/m³
+_FORCE_MEMORY = 0.05  # s over which a force must last to count against the limit
+
+
+class Move(NamedTuple):
+    """What the expert wants of the hand: a velocity (N, 3), an angle to turn by about the vertical
+    (N,), and a force (N, 3) that it expects to have to exert."""
+
+    velocity: Array
+    turn: Array
+    force: Array
+
+
+def wrapped(angle: Array) -> Array:
+    """The angle to the nearest face of a square, within ±45°."""
+    return (angle + QUARTER / 2) % QUARTER - QUARTER / 2
+
+
+def length(vectors: Array) -> Array:
+    """The norms (...) of vectors (..., k)."""
+    return np.sqrt((vectors * vectors).sum(axis=-1))
+
+
+class Grasping(base.Task):
+    """It is won when the object was held until it reached its goal, and rests there, let go.
+
+    It is lost if the object gets too far towards the goal without being carried, leaves the work
+    area, or if the contact force passes `force_limit`.
+
+    Attributes:
+        headings: the angles from the table's x at which the fingers may close.
+        most_turn: how far from there the hand must be able to turn, in rad.
+        most_slid: how far the object may get without being carried, in the table's sizes.
+        most_force: the most that the expert means to exert, in newtons for a width of 4 cm.
+    """
+
+    uses_gripper = True
+    stages = ("approach", "grasp", "carry", "release")
+    hidden = ("stage", "speed", "slid")
+    seconds = 12.0
+    bandwidth = 0.1
+    no_forecast = "the task makes and breaks contact, which no linear model describes"
+    headings: tuple[float, ...] = (QUARTER, -QUARTER, 0.0, np.pi)
+    most_turn = np.radians(50)
+    most_slid = 0.1
+    most_force = 1.0
+    force_limit = np.inf
+
+    def __init__(self, arm: Arm, dt: float) -> None:
+        super().__init__(arm, dt)
+        assert arm.gripper is not None
+        self.gripper, self.width = arm.gripper, arm.gripper.width
+        self.table = find_table(arm, self.headings, self.most_turn)
+        self.start_pose = self.table.pose
+        self.start_opening = self._open = self.gripper.opening_for(1.9 * self.width)
+        self.rate = min(5.0, 0.7 / dt)
+        # Forces go with the object's weight, more or less. This is 1 for a width of 4 cm.
+        self.force_scale = (self.width / 0.04) ** 2
+        near = 0.5 * self.width
+        self.policy_inputs = {"to_object": near, "to_goal": near, "turn": 0.2, "placed": 0.5}
+
+    @abstractmethod
+    def locate(self, physics: Physics) -> dict[str, Array]:
+        """The object's `grasp` point and `position` (N, 3), `heading` and `speed` (N,), its `goal`
+        (N, 3), and any more features."""
+
+    @abstractmethod
+    def at_goal(self, state: Any) -> Array:
+        """Whether the object is where it should be, (N,)."""
+
+    @abstractmethod
+    def carry(self, state: State, to_goal: Array) -> Move:
+        """The expert's move while it holds the object, given `to_goal` (N, 3) as it will be."""
+
+    def carried(self, state: Any) -> Array:
+        """Whether a held object is being moved in the proper way, (N,)."""
+        return state.object[:, 2] > 0.1 * self.width
+
+    def finished(self, state: State) -> Array:
+        """Whether the expert lets go, (N,)."""
+        return state.placed > 0.5
+
+    def build(self, scene: Scene) -> None:
+        centre = self.table.world(np.array([-0.2 * self.arm.reach, 0, 0]))[0]
+        half = np.array([0.6, 0.5]) * self.arm.reach
+        scene.add_table(centre, half, self.table.quaternion(np.zeros(1))[0])
+
+    def add_block(self, scene: Scene, height: float) -> None:
+        """Add the object as a free block with a square base, `height` widths tall."""
+        body = scene.spec.worldbody.add_body(name=OBJECT)
+        body.add_freejoint(name=OBJECT)
+        half = self.width / 2 * np.array([1, 1, height])
+        scene.add_box(body, half, [0, 0, 0], pictures.OBJECT_COLOUR, loose=True).density = _DENSITY
+
+    def block_weight(self, height: float) -> float:
+        """That block's weight, in newtons."""
+        return -self.arm.model.opt.gravity[2] * _DENSITY * height * self.width**3
+
+    def locate_block(self, physics: Physics, height: float) -> dict[str, Array]:
+        """`locate` for that block, less the goal. Its `position` is its lowest face's middle."""
+        pose, velocity = physics.joint(OBJECT)
+        centre, axes = self.table.local(pose[:, :3]), _axes(pose[:, 3:])
+        axes = np.stack([apply(self.table.axes, axes[..., i]) for i in range(3)], axis=1)
+        rows, steepness = np.arange(len(pose)), np.abs(axes[..., 2])
+        flat = axes[rows, steepness.argmin(axis=1)]
+        # A cube stands on any face.
+        upright = axes[rows, steepness.argmax(axis=1) if height == 1 else 2]
+        upright = upright * np.where(upright[:, 2:] < 0, -1, 1)
+        return {
+            "grasp": centre + upright * self.width * max(0.0, height / 2 - 0.5),
+            "position": centre - upright * self.width * height / 2,
+            "heading": wrapped(np.arctan2(flat[:, 1], flat[:, 0])),
+            "speed": length(velocity[:, :3]),
+            "object_tilt": upright[:, :2],
+        }
+
+    def begin(self, draws: Draws, episode: dict[str, Array], **more: Any) -> Start:
+        """A start near the usual pose. `more` may replace `q` and add `joints` and `bodies`."""
+        count = len(draws)
+        more.setdefault("q", self.scattered(draws))
+        fingers = self.gripper.pose(max(self.start_opening, self.gripper.opening_for(self.width)))
+        joints = {name: np.full((count, 1), at) for name, at in fingers.items()}
+        kept = dict.fromkeys(("placed", "stage", "slid", "left", "force"), np.zeros(count))
+        return Start(episode=episode | kept, joints=joints | more.pop("joints", {}), **more)
+
+    def scattered(self, draws: Draws) -> Array:
+        """Joint positions (N, n) about the usual start."""
+        spread = np.where(self.arm.hinges, 0.02, 0.005)
+        return self.start_pose + spread * (2 * draws.uniform(self.arm.n) - 1)
+
+    def observe(self, physics: Physics) -> dict[str, Array]:
+        assert physics.axes is not None
+        found, episode = self.locate(physics), physics.episode
+        hand, axes = self.table.local(physics.tip), physics.axes.reshape(-1, 3, 3)
+        across, ahead = (apply(self.table.axes, axes[..., axis]) for axis in (0, 2))
+        turned = np.arctan2(across[:, 1], across[:, 0]) - self.table.heading
+        turned = (turned + np.pi) % (2 * np.pi) - np.pi
+        # The face nearest the usual heading; between two, the one that the hand has made for.
+        leaning = 0.2 * turned.clip(-QUARTER / 2, QUARTER / 2)
+        position, goal = found.pop("position"), found.pop("goal")
+        return {
+            "hand": hand,
+            "hand_heading": turned,
+            "hand_tilt": ahead[:, :2],
+            "object": position,
+            "goal": goal,
+            "to_object": found.pop("grasp") - hand,
+            "turn": wrapped(found["heading"] - leaning) + leaning - turned,
+            "to_goal": goal - position,
+            **found,
+            **{name: getattr(episode, name) for name in ("placed", "stage", "slid", "force")},
+        }
+
+    def between_fingers(self, state: Any) -> Array:
+        """Whether closing the gripper would meet the object, (N,)."""
+        offset = state.to_object
+        return (length(offset[:, :2]) < 0.6 * self.width) & (
+            np.abs(offset[:, 2]) < 0.6 * self.width
+        )
+
+    def holds(self, state: Any) -> Array:
+        """Whether the fingers are closed on the object, (N,)."""
+        gap = self.gripper.gap(state.gripper) / self.width
+        return self.between_fingers(state) & (gap > 0.6) & (gap < 1.2)
+
+    def update(self, physics: Physics) -> None:
+        assert physics.force is not None
+        episode, opening = physics.episode, self.gripper.opening(physics.qpos, self.arm.n)
+        now = SimpleNamespace(**self.observe(physics), gripper=opening)
+        held, there, left = self.holds(now), self.at_goal(now), length(now.to_goal[:, :2])
+        carried = held & self.carried(now)
+        gained = (episode.left - left) * (~carried & (physics.step > 1))
+        episode.slid, episode.left = np.maximum(0.0, episode.slid + gained), left
+        episode.placed = there & (held | (episode.placed > 0))
+        reached = np.select([episode.placed > 0, carried, self.between_fingers(now)], [3, 2, 1])
+        episode.stage = np.maximum(episode.stage, reached)
+        episode.force += (physics.force - episode.force) * min(1.0, self.dt / _FORCE_MEMORY)
+
+    def lost(self, state: State) -> Array:
+        """Whether the object is where it cannot be picked up again, (N,)."""
+        return (np.abs(state.object[:, :2]) > (AREA + 0.1) * self.table.size).any(axis=1)
+
+    def judge(self, before: State, after: State) -> Verdict:
+        was, now = (length(one.to_object) + length(one.to_goal) for one in (before, after))
+        pace = SPEED * self.table.size
+        failed = (after.slid > self.most_slid * self.table.size) | self.lost(after)
+        failed |= after.force > self.force_limit
+        free = (self.gripper.gap(after.gripper) > 1.45 * self.width) | ~self.between_fingers(after)
+        won = (after.placed > 0) & free & (after.speed < 0.5 * self.width) & ~failed
+        gained = np.minimum(was - now, pace * self.dt) / (pace * base.REWARD_PERIOD)
+        return Verdict(gained + base.SUCCESS_BONUS * won, won, failed)
+
+    def expert(self, state: State, controller: Controller) -> Array:
+        """Fetch the object unless it is held or placed, carry it, and let go once it is placed."""
+        q = controller.pose_ahead(state.q, state.qd)
+        jacobian = self.arm.frames(q)[2]
+        coming = apply(jacobian, q - state.q)
+        shift, turned = apply(self.table.axes, coming[:, :3]), coming[:, 5]
+        fetch, closing = self._fetch(state, state.to_object - shift, state.turn - turned)
+        carry = self.carry(state, state.to_goal - shift)
+        held, going = self.holds(state), ~self.finished(state)
+        calm = 1 / (1 + 3 * self.rate * controller.delay)  # or a late correction would overshoot
+        velocity = np.where(held[:, None], carry.velocity, fetch.velocity) * going[:, None]
+        velocity *= calm
+        velocity /= np.maximum(1.0, length(velocity) / (SPEED * self.table.size))[:, None]
+        turn = np.where(held, carry.turn, fetch.turn) * going
+        spin = (
+            calm
+            * self.rate
+            * np.column_stack([-state.hand_tilt[:, 1], state.hand_tilt[:, 0], turn])
+        )
+        twist = np.hstack([apply(self.table.axes.T, part) for part in (velocity, spin)])
+        wanted = joint_motion(jacobian, twist, 0.25 * self.arm.reach, 0.01 * self.arm.reach)
+        wanted += spare_motion(jacobian, 2.0 * (self.start_pose - q))
+        wanted /= np.maximum(1.0, np.abs(wanted).max(axis=1, keepdims=True) / 1.2)
+        force = apply(self.table.axes.T, carry.force * (held & going)[:, None])
+        load = apply(jacobian[:, :3].transpose(0, 2, 1), force)
+        grip = self._open - (1 + self._open) * np.where(held, 1.0, closing) * going
+        return np.column_stack([controller.command(state.q, state.qd, wanted, load), grip])
+
+    def _fetch(self, state: State, to_object: Array, turn: Array) -> tuple[Move, Array]:
+        """Come down a funnel onto the object. Also gives how far to close (N,), from 0 to 1."""
+        gripper, gap = self.gripper, self.gripper.gap(state.gripper) / self.width
+        # The middle of a one-sided jaw moves as it opens.
+        middle = np.interp(np.minimum(state.gripper, self._open), gripper.openings, gripper.centres)
+        angle = state.hand_heading + self.table.heading
+        across = np.column_stack([np.cos(angle), np.sin(angle)])
+        aside = (to_object[:, :2] - middle[:, None] * across) / self.width
+        above = -to_object[:, 2] / self.width
+        # 1 is as far out of line as the open fingers allow. Closing ones set the object straight.
+        askew = np.hypot(length(aside) / 0.3, np.hypot(turn, length(state.hand_tilt)) / 0.2)
+        closed = np.clip(1.9 - gap, 0, 1)
+        around = (above < 0.6) & (gap > 0.9)
+        askew = np.where(around, askew / (1 + closed), askew + 4 * np.maximum(closed - 0.2, 0))
+        height = np.clip(askew - 0.4, 0, HOVER)
+        # Up before sideways, so as not to sweep the object away.
+        free = np.clip(1 - 2 * (np.minimum(height, 1.1) - above), 0.15, 1)
+        velocity = self.rate * self.width * np.column_stack([aside * free[:, None], height - above])
+        near = np.hypot(askew, above / 0.3 / (1 + closed))
+        return Move(velocity, turn * free, 0 * velocity), np.clip(2.2 - 2 * near, 0, 1) * around
+
+    def command_limit(self, controller: Controller) -> Array:
+        levers = length(self.arm.kinematics(self.start_pose[None])[1][0].T)
+        force = self.most_force * self.force_scale
+        return controller.limit(base.SPEED_LIMIT) + force * levers / controller.gain
+
+    def project(self, state: State) -> Array:
+        return state.hand[..., 1::-1]
+
+    def outline(self) -> Outline:
+        return Outline(("hand, sideways (m)", "hand, away from the base (m)"))
+
+    def extent(self) -> Array:
+        depth, width = AREA * self.table.size + self.width
+        return self.table.world(np.array([*product((-depth, depth), (-width, width), (0.0,))]))
+
+
+def _axes(quaternions: Array) -> Array:
+    """Rotation matrices (N, 3, 3) of unit quaternions (N, 4)."""
+    w, x, y, z = quaternions.T
+    rows = [
+        [0.5 - y * y - z * z, x * y - w * z, x * z + w * y],
+        [x * y + w * z, 0.5 - x * x - z * z, y * z - w * x],
+        [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
+    ]
+    return 2 * np.array(rows).transpose(2, 0, 1)

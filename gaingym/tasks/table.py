@@ -1,0 +1,121 @@
+"""Where on the table an arm can work with its gripper pointing down."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.errors import InputError
+from gaingym.sim.arm import Arm
+from gaingym.sim.kinematics import apply, solve_frames
+
+AREA = np.array([0.08, 0.2])
+"""Half the depth and half the width of the work area, in the table's `size`."""
+HEIGHTS = (0.5, 2.6)
+"""The lowest and highest that the tip goes, in widths of the object."""
+_DISTANCES = (0.5, 0.42, 0.58, 0.34, 0.66)  # of the reach, from the base
+_SEEDS = 6
+
+
+@dataclass(frozen=True)
+class Table:
+    """Coordinates in metres: x away from the arm, y to its left and z up, from the area's middle.
+
+    Attributes:
+        origin, axes: in the world, (3,), and (3, 3) with an axis a row.
+        size: the arm's reach, or less if its joints do not allow so large an area.
+        heading: the angle from x at which the fingers usually close.
+        pose: the arm's joints (n,) with the tip high above the origin.
+    """
+
+    origin: Array
+    axes: Array
+    size: float
+    heading: float
+    pose: Array
+
+    def local(self, points: Array) -> Array:
+        """World points (N, 3) in these coordinates."""
+        return apply(self.axes, points - self.origin)
+
+    def world(self, points: Array) -> Array:
+        """The inverse of `local`."""
+        return self.origin + apply(self.axes.T, np.atleast_2d(points))
+
+    def quaternion(self, heading: Array) -> Array:
+        """The orientations (N, 4) of upright things at these angles (N,) from x."""
+        half = (heading + np.arctan2(self.axes[0, 1], self.axes[0, 0])) / 2
+        return np.column_stack([np.cos(half), 0 * half, 0 * half, np.sin(half)])
+
+
+def find_table(arm: Arm, headings: tuple[float, ...], turn: float) -> Table:
+    """The largest area in which the gripper can turn `turn` each way from one of `headings`."""
+    return arm.remember(("table", headings, turn), lambda: _search(arm, headings, turn))
+
+
+def _search(arm: Arm, headings: tuple[float, ...], turn: float) -> Table:
+    assert arm.gripper is not None
+    if arm.n < 4:
+        raise InputError(
+            f"Grasping needs an arm that can place its gripper in three dimensions and turn it "
+            f"about the vertical. That takes 4 joints or more, and this arm has {arm.n}."
+        )
+    root = arm.model.body_rootid[arm.model.jnt_bodyid[0]]
+    foot = arm.base.copy()
+    # An arm whose first link hangs from the world itself stands on the world's floor.
+    foot[2] = 0.0 if arm.model.body_jntnum[root] else arm.model.body_pos[root, 2]
+    outward = (arm.tips(arm.home[None])[0] - foot)[:2]
+    angle = np.arctan2(outward[1], outward[0]) if np.linalg.norm(outward) > 0.2 * arm.reach else 0.0
+    angle = np.round(angle / (np.pi / 4)) * np.pi / 4
+    for share, about in product((1.0, 0.75, 0.55), (0.0, np.pi / 2, -np.pi / 2, np.pi)):
+        cos, sin = np.cos(angle + about), np.sin(angle + about)
+        axes = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+        for distance in _DISTANCES:
+            origin = foot + distance * arm.reach * axes[0]
+            tables = [Table(origin, axes, share * arm.reach, one, arm.home) for one in headings]
+            for table in _posed(arm, tables):
+                if _covers(arm, table, turn):
+                    return table
+    raise InputError(
+        "Grasping needs an arm that can point its gripper down at a table in front of its base, "
+        f"and turn it by {np.degrees(turn):.0f}° each way. This arm's joints do not allow that."
+    )
+
+
+def _targets(table: Table, points: Array, turns: Array) -> tuple[Array, Array]:
+    """World positions (N, 3) and axes (N, 3, 3) of a tip that points down."""
+    angle = table.heading + turns
+    across = np.column_stack([np.cos(angle), np.sin(angle), 0 * angle]) @ table.axes
+    down = np.broadcast_to([0.0, 0.0, -1.0], across.shape)
+    return table.world(points), np.stack([across, np.cross(down, across), down], axis=2)
+
+
+def _posed(arm: Arm, tables: list[Table]) -> list[Table]:
+    """Those for which a pose is found, each with it. The nearest to the home pose come first."""
+    assert arm.gripper is not None
+    low, high = arm.span.T
+    shares = np.random.default_rng(0).uniform(0.25, 0.75, (_SEEDS, arm.n))
+    guesses = np.vstack([arm.home, low + shares * (high - low)])
+    point = np.tile([0, 0, HEIGHTS[1] * arm.gripper.width], (len(guesses), 1))
+    targets = zip(*(_targets(one, point, np.zeros(len(point))) for one in tables), strict=True)
+    points, axes = map(np.vstack, targets)
+    poses, reached = solve_frames(arm, points, axes, np.tile(guesses, (len(tables), 1)), arm.home)
+    found: list[Table] = []
+    for index in sorted(np.flatnonzero(reached), key=lambda i: np.linalg.norm(poses[i] - arm.home)):
+        table, pose = tables[index // len(guesses)], poses[index]
+        clear = arm.anchors(pose)[2:, 2].min() > table.origin[2] + 0.12 * arm.reach
+        if clear and not any(np.allclose(pose, one.pose, atol=0.2) for one in found):
+            found.append(Table(table.origin, table.axes, table.size, table.heading, pose))
+    return found[:4]
+
+
+def _covers(arm: Arm, table: Table, turn: float) -> bool:
+    assert arm.gripper is not None
+    depth, width = AREA * table.size
+    heights = np.array(HEIGHTS) * arm.gripper.width
+    grid = np.array([*product((-depth, depth), (-width, 0, width), heights, (-1, 1))])
+    targets = _targets(table, grid[:, :3], turn * grid[:, 3])
+    return bool(
+        solve_frames(arm, *targets, np.tile(table.pose, (len(grid), 1)), table.pose)[1].all()
+    )
