@@ -39,7 +39,9 @@ def main(argv: list[str]) -> int:
     result = diagnose(demos, rollouts, bandwidth=options.bandwidth, progress=say)
     notes = list(result.notes)
     if options.out is not None:
-        notes.append(f"Wrote {report.write(options.out, result, demos, rollouts)}")
+        from gaingym.report.diagnose_page import write
+
+        notes.append(f"Wrote {write(options.out, result, demos, rollouts)}")
     if options.json:
         print_json(result.to_dict())
     else:

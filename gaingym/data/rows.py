@@ -35,6 +35,9 @@ class Rows:
 
 def complete(rows: Rows, breaks: np.ndarray, counts: Counter[str]) -> list[Rows]:
     """The stretches without a missing value, of episodes that end at `breaks` (rows - 1,)."""
+    arrays = rows.positions, rows.commands, rows.times
+    if all(values is None or np.isfinite(values).all() for values in arrays):
+        return rows.split(breaks)
     read = np.isfinite(rows.positions).any(axis=1, keepdims=True)
     # A merged log gives each target a row of its own. The clock then says where the gaps are.
     merged = rows.times is not None and _sparse(read).item()

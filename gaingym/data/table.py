@@ -76,7 +76,7 @@ class Table:
             return values[:, None].astype(float), names if len(names) == 1 else [name]
         if len(names) != values.shape[1]:
             names = [f"{name}[{index}]" for index in range(values.shape[1])]
-        return values.astype(float), names
+        return values.astype(float, copy=False), names
 
 
 def in_order(names: list[str]) -> list[str]:

@@ -42,7 +42,7 @@ class Nearest:
         self, frames: Array, workers: int = 1, progress: Callable[[int], object] = lambda _: None
     ) -> Array:
         """From each of `frames` (M, k), capped at 3. `progress` is told how many are done."""
-        order, d = _tree(frames, 16).indices, np.empty(len(frames))
+        order, d = _tree(frames).indices, np.empty(len(frames))
         size = max(_SMALLEST_BLOCK, len(self._data) // _BLOCKS)
         for done in range(0, len(frames), size):
             progress(done)
@@ -82,9 +82,9 @@ def distinct(points: Array) -> Array:
     return np.delete(np.arange(len(points)), later[(points[earlier] == points[later]).all(axis=1)])
 
 
-def _tree(points: Array, leafsize: int = 64) -> cKDTree:
+def _tree(points: Array) -> cKDTree:
     # Sliding midpoints suit data that lie along thin curves.
-    return cKDTree(points, leafsize=leafsize, balanced_tree=False)
+    return cKDTree(points, leafsize=64, balanced_tree=False)
 
 
 @dataclass(frozen=True)

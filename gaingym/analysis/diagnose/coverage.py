@@ -4,6 +4,7 @@ A frame's displacement is its mean offset from the other demonstrations' paths, 
 points. So being early or late on the usual path is no displacement.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,19 +76,25 @@ def coverage(demos: list[np.ndarray]) -> Coverage:
     shifts = overlay(paths, paths[beside.sum(axis=1).argmax()])
     regained = correction(demos, paths, shifts, episode, np.concatenate(rows), beside)
     stretches = [share(near & (stretch == index)) for index in range(STRETCHES)]
-    # Shifted copies of a path are one route, however far apart they lie.
-    most = _ONE_ROUTE * (len(demos) - 1)
-    overlaid = (
-        path.passes(earlier - shifts[episode] + shift)[0] & other
-        for path, shift, other in zip(paths, shifts, others, strict=True)
-    )
-    one_route = bool(np.median(neighbours) >= most or np.median(sum(overlaid)) >= most)
+
+    def one_route() -> bool:
+        # Shifted copies of a path are one route, however far apart they lie.
+        most = _ONE_ROUTE * (len(demos) - 1)
+        overlaid = (
+            path.passes(earlier - shifts[episode] + shift)[0] & other
+            for path, shift, other in zip(paths, shifts, others, strict=True)
+        )
+        return bool(np.median(neighbours) >= most or np.median(sum(overlaid)) >= most)
+
     verdict, explanation = _judge(stretches, regained, [len(demo) for demo in demos], one_route)
     return Coverage(verdict, explanation, share(near), stretches, regained)
 
 
 def _judge(
-    stretches: list[Estimate], correction: Estimate, lengths: list[int], one_route: bool
+    stretches: list[Estimate],
+    correction: Estimate,
+    lengths: list[int],
+    one_route: Callable[[], bool],
 ) -> tuple[str | None, str]:
     # The median stretch, since varied starts displace even calm demonstrations at first.
     usual = float(np.median([stretch.value or 0.0 for stretch in stretches]))
@@ -102,7 +109,7 @@ def _judge(
     # A return that takes longer than the episode teaches nothing.
     slowest = 1 / np.median(lengths)
     if correction.low is None or correction.low < slowest:
-        if not one_route:
+        if not one_route():
             return None, (
                 "No verdict: the demonstrations take different routes, as they do to different "
                 "goals, so there is no one path to come back to."

@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 
 from gaingym.analysis.diagnose.coverage import Coverage, coverage
 from gaingym.checks import per_joint
-from gaingym.data.episodes import Episode, Episodes, Metadata
+from gaingym.data.episodes import Episodes
 from gaingym.data.joints import pair
 from gaingym.data.wraps import on_the_same_turn
 from gaingym.errors import InputError
@@ -139,19 +139,10 @@ def with_joints(rollouts: Episodes, names: Sequence[str]) -> Episodes:
         raise InputError(mismatch)
     if order is None or order == list(range(len(found))):
         return rollouts
-    # An observation's other columns have no names to pair by, so only the positions are kept.
-    episodes = [
-        Episode(
-            positions=e.positions[:, order],
-            commands=None if e.commands is None else e.commands[:, order],
-        )
-        for e in rollouts
-    ]
-    taken, old = tuple(found[index] for index in order), rollouts.metadata
-    metadata = Metadata(joint_names=taken, control_hz=old.control_hz, task=old.task)
-    note = f"Took the joints {list(taken)}, to match the demonstrations'."
-    turns = rollouts.turns and tuple(rollouts.turns[index] for index in order)
-    return Episodes(episodes, metadata, (*rollouts.notes, note), turns=turns)
+    # An observation's other columns have no names to pair by, and are left behind.
+    taken = rollouts.joints(order)
+    note = f"Took the joints {list(taken.metadata.joint_names)}, to match the demonstrations'."
+    return replace(taken, notes=(*taken.notes, note))
 
 
 def _candidate_bandwidths(demos: list[np.ndarray]) -> tuple[float, float]:
@@ -160,15 +151,15 @@ def _candidate_bandwidths(demos: list[np.ndarray]) -> tuple[float, float]:
     frames = np.concatenate(demos)
     if not len(frames) or not np.ptp(frames, axis=0).any():
         raise InputError("The demonstrations never move, so they give no bandwidth. Give one.")
-    fold = np.repeat(np.arange(len(demos)) % _FOLDS, [len(demo) for demo in demos])
-    gaps, copies = [np.zeros(1)], len(distinct(frames)) < len(frames)
-    for index in np.unique(fold):
-        inside, others = frames[fold == index], frames[fold != index]
-        if len(others):
-            probes = inside[:: len(inside) // _PROBES + 1]
-            others = others[distinct(others)] if copies else others
-            # With so few probes, building the tree is the cost, and large leaves cut it.
-            gaps.append(cKDTree(others, leafsize=1024, balanced_tree=False).query(probes)[0])
+    folds = [np.concatenate(demos[index::_FOLDS]) for index in range(min(_FOLDS, len(demos)))]
+    folds = [fold for fold in folds if len(fold)]
+    # With so few probes, building the trees is the cost, and large leaves cut it.
+    trees = [cKDTree(fold[distinct(fold)], leafsize=256, balanced_tree=False) for fold in folds]
+    gaps = [np.zeros(1)]
+    for fold, own in zip(folds, trees, strict=True):
+        probes = fold[:: len(fold) // _PROBES + 1]
+        if found := [tree.query(probes)[0] for tree in trees if tree is not own]:
+            gaps.append(np.min(found, axis=0))
     spread = np.sqrt(frames.var(axis=0).sum())
     return float(_SHARE_OF_SPREAD * spread), float(2 * np.median(np.concatenate(gaps)))
 

@@ -24,7 +24,7 @@ class Path:
         moved = np.append(True, (frames[1:] != frames[:-1]).any(axis=1))
         self.points = _filled_in(frames[moved])
         self._rows = distinct(self.points)
-        self._tree = cKDTree(self.points[self._rows], balanced_tree=False)
+        self._tree = cKDTree(self.points[self._rows], leafsize=32, balanced_tree=False)
         self._span, rows = 1, evenly(len(self.points), _FITTED_FRAMES)
         while 16 * self._span < len(self.points):
             if np.quantile(np.linalg.norm(self.chords(rows), axis=1), 0.75) >= _CHORD:
