@@ -18,8 +18,11 @@ from gaingym.report import identify as report
 class Options(Columns):
     """Fit each joint's servo from its targets and positions, and check it on held-out frames."""
 
-    log: tyro.conf.Positional[tuple[Path, ...]]
-    """A LeRobot or Minari folder, or HDF5, NPZ or CSV files, or a folder of those."""
+    # The first is apart, so that a list such as --episodes 0 2 does not swallow it.
+    log: tyro.conf.Positional[Path]
+    """A LeRobot or Minari folder, an HDF5, NPZ or CSV file, or a folder of those."""
+    more: tyro.conf.Positional[tuple[Path, ...]] = ()
+    """Other logs of the same arm."""
     episodes: tuple[int, ...] = ()
     """Use only these episodes, counted from 0 after any splitting."""
     max_delay: float = 0.3
@@ -36,7 +39,7 @@ def main(argv: list[str]) -> int:
     options = parse(Options, "identify", argv)
     if options.out is not None:
         refuse_existing(options.out / "report.html", options.overwrite)
-    episodes = read(options.log, options)
+    episodes = read([options.log, *options.more], options)
     result = identify(
         episodes.select(options.episodes) if options.episodes else episodes,
         max_delay=options.max_delay,
@@ -44,7 +47,7 @@ def main(argv: list[str]) -> int:
     )
     notes = list(result.notes)
     if options.out is not None:
-        notes.append(f"Wrote {report.write(options.out, result, options.log[0].name)}")
+        notes.append(f"Wrote {report.write(options.out, result, options.log.name)}")
     if options.json:
         print_json(result.to_dict())
     else:

@@ -15,6 +15,7 @@ STRETCH = 25  # steps
 LONGEST_STEP = 4.5  # periods; nothing is known of the motion across a longer one
 NOTES = {
     "repeated": "Dropped {} row(s) that repeat the row before, timestamp and all.",
+    "coarse": "Took {} step(s) as even, since the clock ticks too coarsely to time them.",
     "gap": "Split at {} place(s) where the timestamps skip or start again.",
     "resampled": "Resampled {} step(s) in which the loop ran off its rate.",
 }
@@ -27,7 +28,7 @@ def even_in_time(
 
     A lone late row splits a run, unless the source has `marked` it as one episode.
     """
-    runs = [_without_repeats(run, counts) for run in runs]
+    runs = [_without_repeats(_without_ticks(run, counts), counts) for run in runs]
     steps = [np.diff(run.times) for run in runs if run.times is not None]
     if len(steps) < len(runs) or not any(step.size for step in steps):
         return runs, stated_hz
@@ -107,6 +108,26 @@ def _resampled(run: Rows, period: float, counts: Counter[str]) -> Rows:
         rows = np.searchsorted(run.times, halfway, side="right") - 1
         commands = commands[rows[rows < len(commands)]]
     return Rows(positions, commands, times)
+
+
+def _without_ticks(run: Rows, counts: Counter[str]) -> Rows:
+    """Even timestamps for an even loop under a coarse clock, such as Windows's of 64 Hz."""
+    if run.times is None or len(run.times) < STRETCH:
+        return run
+    steps = np.diff(run.times)
+    tick, long = np.ptp(steps), steps > steps.mean()
+    # Rows that share a timestamp may be those of different joints, and stay an error.
+    if not (0 < steps.min() * (1 + JITTER) < steps.max() and 0.05 < long.mean() < 0.95):
+        return run
+    even = np.linspace(run.times[0], run.times[-1], len(run.times))
+    # Lost rows could give the same timestamps, but then the joints move farther in the long steps.
+    moved = np.abs(np.diff(run.positions, axis=0)).sum(axis=1)
+    if np.ptp(run.times - even) > 2 * tick or moved[long].mean() >= 1.15 * moved[~long].mean():
+        return run
+    if (np.minimum(steps - steps.min(), steps.max() - steps) > 0.1 * tick).any():
+        return run
+    counts["coarse"] += len(steps)
+    return Rows(run.positions, run.commands, even)
 
 
 def _without_repeats(run: Rows, counts: Counter[str]) -> Rows:

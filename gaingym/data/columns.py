@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from gaingym.data.episodes import ActionMode
+from gaingym.data.episodes import JointMode
 from gaingym.errors import InputError, unknown_name
 
 Unit = Literal["rad", "deg", "ticks", "m", "mm", "normalised", "percent"]
@@ -29,7 +29,7 @@ class Columns:
     """The column whose value changes between episodes, or 'none'."""
     control_hz: float | None = None
     """Rows a second, for a log without timestamps."""
-    action_mode: ActionMode | None = None
+    action_mode: JointMode | None = None
     """What a command is: a target (assumed), a target minus the position, or a velocity."""
     command_shift: int = 0
     """1 if each row holds the command that led to it, not the one issued from it."""

@@ -9,22 +9,25 @@ from gaingym.errors import InputError
 POSITION = {"pos", "position", "positions", "q", "qpos", "angle", "angles"}
 COMMAND = {
     *("cmd", "command", "commands", "commanded", "target", "targets", "goal", "setpoint", "ref"),
-    *("des", "qdes", "desired", "action", "actions"),
+    *("des", "qdes", "desired", "action", "actions", "tgt", "leader"),
 }
 VELOCITY = {"vel", "velocity", "velocities", "qvel", "qd", "dq", "speed"}
 OTHER_QUANTITIES = VELOCITY | {
     *("acc", "accel", "acceleration", "qdd", "torque", "tau", "effort", "eff", "force", "moment"),
     *("load", "current", "voltage", "temp", "temperature", "kp", "kd", "error", "err"),
+    *("rpm", "pwm", "duty"),
 }
 UNITS = {
     **dict.fromkeys(("rad", "radian", "radians"), "rad"),
-    **dict.fromkeys(("deg", "degree", "degrees", "°"), "deg"),
-    **dict.fromkeys(("tick", "ticks"), "ticks"),
+    **dict.fromkeys(("deg", "degree", "degrees", "°", "º"), "deg"),
+    **dict.fromkeys(("tick", "ticks", "counts"), "ticks"),
+    **dict.fromkeys(("metres", "meters"), "m"),
     "mm": "mm",
+    "mrad": "mrad",
 }
 _FILLERS = {
     *("actual", "measured", "meas", "present", "state", "states", "obs", "observation"),
-    *("observations", "joint", "joints", "j", "motor", "motors", "delta"),
+    *("observations", "joint", "joints", "j", "motor", "motors", "delta", "follower"),
 }
 _NOT_THE_JOINT = POSITION | COMMAND | OTHER_QUANTITIES | _FILLERS | UNITS.keys()
 _SIDES = {"left", "right", "l", "r"}
@@ -37,6 +40,7 @@ Key = tuple[str, ...]
 def words(name: str) -> list[str]:
     """The words and numbers of a name, in lower case: 'leftElbow_02' has left, elbow and 2."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    spaced = re.sub(r"/s(ec)?\b", " vel", re.sub(r"[(\[]m[)\]]", " metres ", spaced))
     found = re.findall(r"[0-9]+|[^\W0-9_]+|°", spaced)
     return [word.lstrip("0") or "0" for word in found]
 
@@ -56,6 +60,32 @@ def is_hand_pose(names: Sequence[str]) -> bool:
     return any(name & _HAND and not name & {"gripper", "joint"} for name in each) or (
         axes and bool(said & (_ROTATION | {"drx", "dyaw", "delta", "dx"}))
     )
+
+
+def has_axes(names: Sequence[str]) -> bool:
+    """Whether these include a plain x and y, which are joints only of a gantry."""
+    return {("x",), ("y",)} <= set(_without_shared(_keys(names)))
+
+
+def couples(names: Sequence[str], commands: Sequence[str]) -> list[tuple[str, str]]:
+    """Each of `names` with the one of `commands` for its joint. A bare 'obs' names no joint."""
+    commanded = dict(zip(_keys(commands), commands, strict=True))
+    return [
+        (name, commanded[key])
+        for name, key in zip(names, _keys(names), strict=True)
+        if key in commanded and (key or holds(name, POSITION))
+    ]
+
+
+def numbered_apart(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether two lists, such as q1, q2, q4 and cmd1, cmd2, cmd3, skip other numbers."""
+    if any("[" in name for name in (*first, *second)):  # an array's columns count themselves
+        return False
+    ours, theirs = (
+        sorted(int(key[0][-9:]) for key in _without_shared(_keys(names)) if key and _numbered(key))
+        for names in (first, second)
+    )
+    return len({a - b for a, b in zip(ours, theirs, strict=False)}) > 1
 
 
 def unnamed(names: Sequence[str]) -> bool:

@@ -73,7 +73,7 @@ def assemble(
 def _in_the_positions_unit(log: Log) -> np.ndarray | None:
     for joint, (ours, theirs) in enumerate(zip(log.units, log.command_units, strict=True)):
         if log.commands is not None and ours and theirs and ours != theirs:
-            if {ours, theirs} != {"rad", "deg"}:
+            if "ticks" in (ours, theirs) or units.SCALES[ours][0] != units.SCALES[theirs][0]:
                 raise InputError(f"{log.names[joint]!r} is in {ours} and its command in {theirs}.")
             log.commands[:, joint] *= units.SCALES[theirs][1] / units.SCALES[ours][1]
     return log.commands

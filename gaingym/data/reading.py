@@ -134,15 +134,15 @@ def _read(path: Path, columns: Columns) -> Episodes:
         from gaingym.data.formats.hdf5 import read_hdf5
 
         return read_hdf5(path, columns, one_episode)
-    if suffix in (".csv", ".tsv", ".txt"):
+    if suffix in (".csv", ".tsv", ".txt", ".log"):
         from gaingym.data.formats.csv import read_csv
 
         return read_csv(path, columns, one_episode)
     if suffix == ".npz":
         return _read_npz(path, columns, one_episode)
     raise InputError(
-        "Expected a LeRobot or Minari folder, or a file ending in .hdf5, .h5, .npz, .csv, .tsv "
-        "or .txt."
+        "Expected a LeRobot or Minari folder, or a file ending in .hdf5, .h5, .npz, .csv, .tsv, "
+        ".txt or .log."
     )
 
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from gaingym.data import joints
 from gaingym.data.columns import Columns
-from gaingym.data.episodes import ActionMode
+from gaingym.data.episodes import JointMode
 from gaingym.data.joints import holds, words
 from gaingym.data.table import Table, in_order, not_numbers
 from gaingym.errors import InputError
@@ -25,11 +26,20 @@ USUAL_NAMES = {
         *("qdes", "q_des", "targets", "target", "commands", "command", "cmd", "action", "actions"),
         *("target_q", "q_cmd", "q_target", "target_pos", "cmd_pos", "goal_pos", "goal_position"),
     ),
-    "time": ("timestamp", "timestamps", "time", "t"),
-    "episode": ("episode_index", "episode", "episode_id", "run"),
+    "time": ("timestamp", "timestamps", "time", "t", "time_stamp", "stamp", "elapsed_time"),
+    "episode": (
+        *("episode_index", "episode", "episode_id", "run", "episode_idx", "episode_num"),
+        *("episode_number", "trial", "demo", "demo_id", "traj_id", "trajectory_id"),
+    ),
 }
-SECONDS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
-_NOT_JOINTS = {"x", "y", "z", "w", "index", "id"}
+SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
+    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    # The micro sign, and the Greek letter.
+    **dict.fromkeys(("us", "\u00b5s", "\u03bcs", "usec", "micros", "microseconds"), 1e-6),
+    **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
+}
+_NOT_JOINTS = {"x", "y", "z", "w", "index", "id", "count", "time", "mode"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class Log:
     commands: np.ndarray | None
     """(rows or rows - 1, joints), and 0 for a joint that is not `commanded`."""
     commanded: list[int]
-    action_mode: ActionMode | None
+    action_mode: JointMode | None
     units: list[str]
     """What the header says of each position, or ""."""
     command_units: list[str]
@@ -81,7 +91,7 @@ def choose(table: Table, columns: Columns) -> Log:
     if name := _single(table, "episode", columns.episode):
         marks = _filled(_one_a_row(table, name, rows))
     return Log(
-        names=names,
+        names=_stored_names(table, names),
         positions=positions,
         commands=commands,
         commanded=sorted(pairs),
@@ -110,27 +120,46 @@ def _positions(table: Table, columns: Columns, notes: list[str]) -> tuple[np.nda
         notes.append(f"Left out {len(names) - len(kept)} column(s) that are not positions.")
         values, names = values[:, kept], [names[index] for index in kept]
     _refuse_empty(values, names)
+    if not columns.positions and not any(holds(name, {"gripper"}) for name in names):
+        grippers = [name for name in _candidates(table, "positions") if holds(name, {"gripper"})]
+        if grippers:
+            notes.append(f"Left out {grippers}. To read a gripper, list it in --positions too.")
     return values, names
+
+
+def _stored_names(table: Table, names: list[str]) -> list[str]:
+    """The file's own `joint_names` in place of the numbers of a whole array's columns."""
+    whole = all(name.endswith(f"[{index}]") for index, name in enumerate(names))
+    if whole and "joint_names" in table.names:
+        with suppress(InputError):  # pickled
+            stored = table.load("joint_names")
+            if stored.shape == (len(names),) == np.unique(stored).shape:
+                return [one.decode() if isinstance(one, bytes) else str(one) for one in stored]
+    return names
 
 
 def _commands(
     table: Table, columns: Columns, notes: list[str]
-) -> tuple[np.ndarray, list[str], ActionMode | None] | None:
+) -> tuple[np.ndarray, list[str], JointMode | None] | None:
     usual, mode = _usual(table, "commands"), columns.action_mode
     if columns.commands == ("none",) or not (columns.commands or usual):
         return None
     values, names = table.numbers(columns.commands or usual, next(iter(usual), ""))
-    if _listed(columns.commands, names):
-        return values, names, mode
     speeds = [i for i, name in enumerate(names) if holds(name, joints.VELOCITY)]
+    deltas = [i for i, name in enumerate(names) if holds(name, {"delta"})]
+    if _listed(columns.commands, names):
+        if mode is None and len(names) in (len(speeds), len(deltas)):
+            mode = "velocity" if speeds else "delta"
+        return values, names, mode
     kept = [i for i, name in enumerate(names) if not holds(name, joints.OTHER_QUANTITIES)]
     if speeds and (mode == "velocity" or not kept):
         kept, mode = speeds, mode or "velocity"
     if not kept:
         notes.append(f"Ignored the commands {names}, which are not joint targets.")
         return None
-    if all(holds(names[index], {"delta"}) for index in kept):
-        mode = mode or "delta"
+    # A gripper's target among deltas is not one of them.
+    if deltas := [index for index in kept if index in deltas]:
+        kept, mode = deltas, mode or "delta"
     return values[:, kept], [names[index] for index in kept], mode
 
 
@@ -146,6 +175,10 @@ def _pairs(
         return in_turn
     if joints.is_hand_pose(labels) and (not whole or joints.is_hand_pose(paired_labels)):
         cause = f"the commands {labels} are a hand's pose, not joint targets"
+    elif numbered and (joints.has_axes(names) or joints.has_axes(labels)):
+        cause = f"the positions {names} and the commands {labels} are not both of joints"
+    elif as_many and joints.numbered_apart(names, labels):
+        cause = f"the commands {labels} are not numbered as the joints {names} are"
     elif whole:
         return matched
     elif numbered and as_many:
@@ -185,22 +218,36 @@ def _usual(table: Table, role: str) -> tuple[str, ...]:
         numbered = [name for name, said in bare if said[:-1] == usual and said[-1].isdecimal()]
         if numbered:
             return tuple(in_order(numbered))
-    barred = joints.OTHER_QUANTITIES | (joints.COMMAND if role == "positions" else set())
+    candidates = _candidates(table, role)
     for usual in usuals:
         found = [
             name
-            for name, said in bare
+            for name, said in candidates.items()
             if usual in (said[: len(usual)], said[-len(usual) :])
-            and not (holds(name, barred) or said[-1] in _NOT_JOINTS or "/" in name)
-            and not joints.is_hand_pose([name])
         ]
         if found:
             return tuple(in_order(found))
-    return ()
+    # Last, any columns that come in pairs, as elbow_angle and elbow_goal do.
+    plain = list(_candidates(table, "positions"))
+    commands = [name for name in _candidates(table, "commands") if holds(name, joints.COMMAND)]
+    found = [pair[role == "commands"] for pair in joints.couples(plain, commands)]
+    return tuple(in_order(list(dict.fromkeys(found))))
+
+
+def _candidates(table: Table, role: str) -> dict[str, list[str]]:
+    """The columns that could play `role` for one joint, and their words."""
+    barred = joints.OTHER_QUANTITIES | (joints.COMMAND if role == "positions" else set())
+    return {
+        name: said
+        for name in table.names
+        if (said := _bare(name))
+        and not (holds(name, barred) or said[-1] in _NOT_JOINTS or joints.is_hand_pose([name]))
+        and (name.startswith("/") or "/" not in name)  # a ROS topic, but not an HDF5 group
+    }
 
 
 def _unit(table: Table, name: str) -> str:
-    said = words(f"{name} {table.units.get(name, '')}")
+    said = words(f"{name} ({table.units.get(name, '')})")
     return next((joints.UNITS[word] for word in said if word in joints.UNITS), "")
 
 
@@ -221,6 +268,8 @@ def _one_a_row(table: Table, name: str, rows: int) -> np.ndarray:
 
 def _filled(marks: np.ndarray) -> np.ndarray:
     """Episode marks as integers. A blank one belongs with the mark above it."""
+    if marks.dtype.kind in "iu":
+        return marks
     import pandas as pd
 
     return pd.factorize(pd.Series(marks).ffill())[0]

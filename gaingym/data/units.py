@@ -12,7 +12,13 @@ from gaingym.data.episodes import Episodes
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 
-SCALES = {"rad": ("rad", 1.0), "deg": ("rad", np.pi / 180), "m": ("m", 1.0), "mm": ("m", 1e-3)}
+SCALES = {
+    "rad": ("rad", 1.0),
+    "deg": ("rad", np.pi / 180),
+    "mrad": ("rad", 1e-3),
+    "m": ("m", 1.0),
+    "mm": ("m", 1e-3),
+}
 SHARES = {"normalised": (-100.0, 100.0), "percent": (0.0, 100.0)}  # of a joint's range
 _SLACK = 0.2  # rad that a real joint may lie outside its model's range
 _SLIDE_SLACK = 0.02  # m

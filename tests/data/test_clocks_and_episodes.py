@@ -86,3 +86,28 @@ def test_a_unit_of_time_in_the_header(motion, table):
     path.write_text(path.read_text().replace("time", "Time (ms)"))
     log = read(path)
     assert_array_equal([log.metadata.control_hz, len(log)], [125, 1])
+
+
+@pytest.mark.parametrize(("rate", "tick"), [(30, 1 / 64), (50, 1 / 64), (60, 0.01)])
+def test_a_coarse_clock_does_not_change_the_rate(motion, table, rate, tick):
+    q, u = motion(1, 600)
+    time = np.floor(np.arange(600) / rate / tick + 0.3) * tick
+    episodes = read(table({"time": time, "q": q[:, 0], "target": u[:, 0]}))
+    assert lengths(episodes) == [600]
+    assert episodes.metadata.control_hz == pytest.approx(rate, rel=0.005)
+
+
+def test_rows_lost_at_even_intervals_are_not_a_coarse_clock(motion, table):
+    q, u = motion(1, 600)
+    kept = np.arange(600) % 10 != 5
+    columns = {"time": np.arange(600) / 64, "q": q[:, 0], "target": u[:, 0], "trial": np.ones(600)}
+    episodes = read(table({name: values[kept] for name, values in columns.items()}))
+    assert (lengths(episodes), episodes.metadata.control_hz) == ([600], 64)
+
+
+@pytest.mark.parametrize(("name", "scale"), [("time [msec]", 1e3), ("Time (\u03bcs)", 1e6)])
+def test_a_clock_says_its_unit_in_many_ways(motion, tmp_path, name, scale):
+    rows = np.column_stack([np.arange(150) / 25 * scale, *motion(1)])
+    header = f"{name},q,target"
+    np.savetxt(tmp_path / "arm.log", rows, delimiter=",", header=header, encoding="utf-8")
+    assert read(tmp_path / "arm.log").metadata.control_hz == 25

@@ -202,3 +202,75 @@ def test_a_real_so101_dataset_retargets_without_flags():
     assert result.rms_error.value < 0.01
     pan = log[0].positions[:, 0] / 100 * 1.91986
     assert_allclose(result.episodes[0].positions[:, 0], pan, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("position", "command"),
+    [
+        ("{}_angle", "{}_goal"),
+        ("{}", "{}_cmd"),
+        ("q_{}", "q_{}_des"),
+        ("state.{}", "action.{}"),
+        ("follower_{}.pos", "leader_{}.pos"),
+        ("/joint_states/{}/position", "/cmd/{}/position"),
+    ],
+)
+def test_columns_that_come_in_pairs_need_no_flags(motion, table, position, command):
+    q, u = motion()
+    columns = {command.format(JOINTS[j]): u[:, j] for j in (2, 0, 1)} | {"cmd_count": u[:, 0]}
+    (episode,) = read(table(columns | {position.format(JOINTS[j]): q[:, j] for j in range(3)}))
+    assert_allclose(episode.positions, q)
+    assert_allclose(episode.commands, u)
+
+
+def test_a_whole_observation_is_not_taken_for_positions(motion, tmp_path):
+    q, u = motion()
+    np.savez(tmp_path / "log.npz", obs=q, actions=u)
+    with pytest.raises(InputError, match="--positions"):
+        read(tmp_path / "log.npz")
+
+
+@pytest.mark.parametrize(
+    ("states", "actions"),
+    [
+        (["motor_0", "motor_1", "motor_2"], ["x", "y", "gripper"]),
+        (["x", "y", "z"], ["motor_0", "motor_1", "motor_2"]),
+        (["joint_1", "joint_2", "joint_4"], ["joint_1", "joint_2", "joint_3"]),
+    ],
+)
+def test_as_many_commands_as_joints_is_not_enough(motion, lerobot, states, actions):
+    episodes = read(lerobot([motion()], states, actions))
+    assert episodes[0].commands is None
+    assert "Read no commands" in episodes.notes[0]
+
+
+def test_a_gantry_has_joints_named_x_and_y(motion, lerobot):
+    q, u = motion()
+    episodes = read(lerobot([(q, u[:, ::-1])], ["x", "y", "z"], ["z", "y", "x"]))
+    assert_array_equal(episodes[0].commands, u)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("cmd_vel", "velocity"), ("cmd (rad/s)", "velocity"), ("delta", "delta")]
+)
+def test_a_listed_command_still_says_what_it_is(motion, table, name, mode):
+    q, u = motion(1)
+    path = table({"q": q[:, 0], name: u[:, 0]})
+    assert read(path, Columns(commands=name)).metadata.action_mode == mode
+
+
+def test_a_motor_drive_is_no_target_and_a_stray_gripper_is_named(motion, table):
+    q, u = motion(2)
+    episodes = read(table({"q0": q[:, 0], "cmd_pwm": u[:, 0], "gripper_pos": q[:, 1]}))
+    assert episodes[0].commands is None
+    assert "gripper_pos" in episodes.notes[0]
+
+
+def test_an_array_of_joint_names_names_the_columns(motion, tmp_path):
+    q, u = motion()
+    for name, order in (("a", [0, 1, 2]), ("b", [2, 0, 1])):
+        names = np.array(JOINTS)[order]
+        np.savez(tmp_path / f"{name}.npz", q=q[:, order], qdes=u[:, order], joint_names=names)
+    episodes = read([tmp_path / "a.npz", tmp_path / "b.npz"])
+    assert episodes.metadata.joint_names == tuple(JOINTS)
+    assert_array_equal(episodes[1].commands, u)

@@ -138,3 +138,19 @@ def test_a_collectors_env_spec_is_believed_only_if_it_replays(
         assert "set_gains" in back.notes[0]
     else:
         assert_allclose(back.stacked("commands"), np.squeeze(sent), atol=1e-7)
+
+
+def test_hdf5_may_hold_its_episodes_at_the_top(motion, tmp_path):
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        for number in (2, 10):
+            file[f"episode_{number}/qpos"], file[f"episode_{number}/action"] = motion(seed=number)
+    for episode, number in zip(read(tmp_path / "all.h5"), (2, 10), strict=True):
+        assert_array_equal(episode.commands, motion(seed=number)[1])
+    assert len(read(tmp_path / "all.h5", Columns(positions="episode_2/qpos"))) == 1
+
+
+def test_isaac_labs_relative_positions_get_a_note(motion, tmp_path):
+    with h5py.File(tmp_path / "lab.hdf5", "w") as file:
+        file["data/demo_0/obs/joint_pos"], file["data/demo_0/actions"] = motion()
+        file["data"].attrs["env_args"] = json.dumps({"env_name": "Isaac-Reach-v0"})
+    assert "default pose" in read(tmp_path / "lab.hdf5", Columns(commands="actions")).notes[0]

@@ -68,8 +68,8 @@ def test_csv_spellings_agree(csv, text):
     ("text", "cause"),
     [
         ("", "no row of numbers"),
+        (bytes(range(256)) * 4, "no row of numbers"),
         ("\n".join(ROWS), "no header"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("q0,q1", "a,b"), "--positions"),
         (CLEAN.replace("q1", "q0"), "More than one"),
         (CLEAN.replace(ROWS[7], "0.14,1,oops,1,1"), "'oops' in data row 8"),
@@ -190,3 +190,47 @@ gaingym.data.read({str(tmp_path / "log.h5")!r})
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "needs h5py, which is not installed" in run.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252", "utf-8-sig"])
+def test_encodings_of_windows_are_read_whole_or_cut(csv, encoding):
+    text = CLEAN.replace(HEADER, "time,q0 (°),q1 (°),target0 (°),target1 (°)").replace("\n", "\r\n")
+    text = "\ufeff" * (encoding == "utf-16-be") + text
+    episodes = csv(text.encode(encoding))
+    assert episodes.metadata.position_units == ("deg", "deg")
+    assert episodes.metadata.control_hz == 50
+    assert np.array_equal(episodes[0].commands, TARGETS)
+    assert np.array_equal(csv(text[:-6].encode(encoding))[0].commands, TARGETS[:-1])
+
+
+def test_comments_are_skipped_and_a_second_header_starts_an_episode(csv):
+    title = "# arm A, cell B, shift C, tool D, gains E, load F, day G\n"
+    paused = CLEAN.replace(ROWS[50], "# paused\n" + ROWS[50])
+    first, second = csv(title + paused + CLEAN)
+    assert np.array_equal(first.positions, POSITIONS)
+    assert np.array_equal(second.commands, TARGETS)
+
+
+@pytest.mark.parametrize(
+    ("header", "units", "scales"),
+    [
+        ("time,q0 (m),q1 (rad),target0 (m),target1 (rad)", ("m", "rad"), 1),
+        ("time,q0 [mm],q1 [mrad],target0 [m],target1 [rad]", ("mm", "mrad"), 1000),
+        (f"{HEADER}\ns,m,counts,mm,counts", ("m", "ticks"), [1e-3, 1]),
+    ],
+)
+def test_commands_take_the_unit_of_their_positions(csv, header, units, scales):
+    episodes = csv(CLEAN.replace(HEADER, header))
+    assert episodes.metadata.position_units == units
+    assert np.allclose(episodes[0].commands, TARGETS * scales)
+
+
+def test_identify_takes_its_log_before_or_after_a_list():
+    from gaingym.cli.identify import Options
+    from gaingym.cli.options import parse
+
+    for line in ("a.csv --episodes 0 2", "--episodes 0 2 a.csv", "--episodes 0 2 --json a.csv"):
+        options = parse(Options, "identify", line.split())
+        assert (options.log.name, options.more, options.episodes) == ("a.csv", (), (0, 2))
+    options = parse(Options, "identify", ["a.csv", "b.csv", "--positions", "q"])
+    assert [path.name for path in (options.log, *options.more)] == ["a.csv", "b.csv"]

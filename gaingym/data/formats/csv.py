@@ -1,5 +1,6 @@
 """CSV and TSV logs, as programs write them and as spreadsheets save them again."""
 
+import codecs
 import csv
 import re
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from gaingym.errors import InputError
 
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 THOUSANDS = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
-MISSING = ("", "na", "n/a", "#n/a", "null", "none")
+MISSING = ("", "na", "n/a", "#n/a", "null", "none", "nan(ind)", "-nan(ind)")
 HEAD_LINES = 100  # the header must be among these
 TAIL_BYTES = 2**18  # enough for some rows of the widest log
 
@@ -33,32 +34,36 @@ class _Layout:
 
 
 def read_csv(path: Path, columns: Columns, one_episode: bool) -> Episodes:
-    """A UTF-8 table with a header, separated by commas, semicolons, tabs or spaces."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            layout = _layout(list(islice(file, HEAD_LINES)))
-        names = layout.names
-        cells = pd.read_csv(
-            path,
-            sep=r"\s+" if layout.separator == " " else layout.separator,
-            decimal=layout.decimal,
-            skiprows=layout.first,
-            header=None,
-            names=range(len(names) + 1),
-            skipinitialspace=True,
-            encoding="utf-8-sig",
-            low_memory=False,
-            keep_default_na=False,  # a row of NaN is a lost frame; an empty row is only spacing
-            na_values=[""],
-        )
-    except UnicodeError as error:
-        raise InputError("It is not UTF-8 text. Save it as CSV UTF-8.") from error
+    """A table with a header, separated by commas, semicolons, tabs or spaces."""
+    encoding = _encoding(path)
+    with path.open(encoding=encoding, errors="replace") as file:
+        layout = _layout([line.lstrip("\ufeff") for line in islice(file, HEAD_LINES)])
+    names = layout.names
+    cells = pd.read_csv(
+        path,
+        sep=r"\s+" if layout.separator == " " else layout.separator,
+        decimal=layout.decimal,
+        skiprows=layout.first,
+        header=None,
+        names=range(len(names) + 1),
+        skipinitialspace=True,
+        encoding=encoding,
+        encoding_errors="replace",
+        low_memory=False,
+        keep_default_na=False,  # a row of NaN is a lost frame; an empty row is only spacing
+        na_values=[""],
+    )
     if not isinstance(cells.index, pd.RangeIndex) or cells[len(names)].notna().any():
         raise InputError(f"Some rows have more cells than the header's {len(names)}.")
-    cut = _cut_off(path, layout)
+    cut = _cut_off(path, encoding, layout)
     cells = cells.iloc[: len(cells) - cut].dropna(how="all")
     while len(cells) and not any(NUMBER.fullmatch(str(cell).strip()) for cell in cells.iloc[-1]):
         cells = cells.iloc[:-1]  # a footer
+    if not pd.api.types.is_numeric_dtype(cells[0]):
+        first = cells[0].astype("string").str.strip().fillna("")
+        # A logger that appends to its file writes the header again, and that is a break.
+        again = (first.str.lstrip("# ") == names[0]) & (first != "")
+        cells = cells.mask(again, axis=0)[again | ~first.str.match("#( |$)")]
     table = Table(
         names,
         lambda name: _values(cells[names.index(name)], layout.decimal),
@@ -68,6 +73,19 @@ def read_csv(path: Path, columns: Columns, one_episode: bool) -> Episodes:
     episodes = assemble([table], columns)
     note = "Dropped the last row, since the file seems to be cut off inside it."
     return replace(episodes, notes=(*episodes.notes, note)) if cut else episodes
+
+
+def _encoding(path: Path) -> str:
+    """UTF-8, unless it is PowerShell's UTF-16 or has the accents of Excel's plain CSV."""
+    with path.open("rb") as file:
+        head = file.read(TAIL_BYTES)
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16-le" if head.startswith(codecs.BOM_UTF16_LE) else "utf-16-be"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeError:
+        return "cp1252"
+    return "utf-8"
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -93,6 +111,12 @@ def _layout(lines: list[str]) -> _Layout:
         filled = [sum(map(bool, row)) for row in rows[:first]]
         if separator == " ":  # a title may have more words than the table has columns
             filled = [count * (count == len(rows[first])) for count in filled]
+        comments = [line.startswith("# ") for line in lines[:first]]
+        if comments and not comments[-1] and filled[-1] >= 2:  # NumPy's header is a comment too
+            filled = [
+                count * (not comment or count <= filled[-1])
+                for count, comment in zip(filled, comments, strict=True)
+            ]
         if max(filled, default=0) < 2:
             cause = "It has no header row to name its columns."
             continue
@@ -114,11 +138,11 @@ def _layout(lines: list[str]) -> _Layout:
     raise InputError(cause)
 
 
-def _cut_off(path: Path, layout: _Layout) -> bool:
+def _cut_off(path: Path, encoding: str, layout: _Layout) -> bool:
     """Whether the file ends inside a row. Some spreadsheets end a whole row without a newline."""
     with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - TAIL_BYTES))
-        tail = file.read().decode(errors="replace")
+        file.seek(max(0, path.stat().st_size - TAIL_BYTES) // 2 * 2)
+        tail = file.read().decode(encoding, errors="replace")
     if tail.endswith(("\n", "\r")):
         return False
     *before, row = (_cells(line, layout.separator) for line in re.split("[\r\n]+", tail)[-50:])

@@ -1,6 +1,7 @@
 """HDF5 files, read without following anything that points at another file."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from gaingym.data.logs import assemble
 from gaingym.data.table import Table, natural_order
 from gaingym.errors import InputError
 
+_EPISODE = re.compile(r"(episode|demo|traj)[_-]?[0-9]+", re.IGNORECASE)
 _ALOHA = "observations/qpos"
 # Isaac Lab's obs/joint_pos is measured from the default pose.
 _ISAAC = "states/articulation/robot/joint_position"
@@ -52,10 +54,15 @@ def _members(group: h5py.Group) -> Iterator[tuple[str, Any]]:
 
 
 def read_hdf5(path: Path, columns: Columns, one_episode: bool) -> Episodes:
-    """Robomimic's layout, a group an episode under 'data'; otherwise the file as one table."""
+    """Robomimic's layout, a group an episode under 'data' or at the top; otherwise one table."""
     with h5py.File(path, "r") as file:
         data = subgroups(file).get("data")
         if data is None or not subgroups(data):
+            groups = [one for name, one in subgroups(file).items() if _EPISODE.fullmatch(name)]
+            if groups and not any(
+                "/" in name and _EPISODE.match(name) for name in columns.positions
+            ):
+                return assemble(map(group_table, groups), columns)
             table = group_table(file, one_episode)
             aloha = _ALOHA in table.names and "sim" in file.attrs
             return assemble([replace(table, one_episode=one_episode or aloha)], columns)
@@ -79,4 +86,6 @@ def read_hdf5(path: Path, columns: Columns, one_episode: bool) -> Episodes:
                 "not joint targets.",
             )
         episodes = assemble(tables, columns, control_hz=rate)
+        if isaac and episodes.metadata.joint_names[0].startswith("obs/joint_pos"):
+            notes += ("Isaac Lab's obs/joint_pos is measured from the default pose. See --zeros.",)
     return replace(episodes, notes=notes + episodes.notes)
