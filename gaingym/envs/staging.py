@@ -34,8 +34,10 @@ class Stage:
         self._task, arm = task, task.arm
         self.size = max(arm.reach, 0.1)
         scene = Scene(arm)
-        task.build(scene)
         spec = scene.spec
+        for site in spec.sites:  # the arm's, which no real camera would see
+            site.group = 5
+        task.build(scene)
         if not (arm.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE.value).any():
             lowest = min(0.0, arm.base[2], *(marker.start[2] for marker in task.markers(state)))
             _add_scenery(spec, self.size, lowest - 0.004 * self.size)
