@@ -24,7 +24,8 @@ def main(name: str, seconds: float) -> None:
 
         gymnasium.register_envs(gymnasium_robotics)
         env, size = gymnasium.make("FetchPickAndPlace-v4"), 4
-    actions, rates = np.random.default_rng(0).uniform(-0.3, 0.3, (50, size)), []
+    actions = np.random.default_rng(0).uniform(-0.3, 0.3, (50, size))
+    rates: list[float] = []
     until = time.monotonic() + seconds
     while len(rates) < 3 or time.monotonic() < until:
         env.reset()

@@ -21,8 +21,10 @@ from gaingym.errors import InputError
 class Options:
     """Rewrite demonstrations so that another controller makes the same motion."""
 
-    dataset: tyro.conf.Positional[tuple[Path, ...]]
-    """The demonstrations: a dataset, or one log or several."""
+    dataset: tyro.conf.Positional[Path]
+    """The demonstrations: a dataset or a log."""
+    more: tyro.conf.Positional[tuple[Path, ...]] = ()
+    """Other logs of the same arm."""
     out: Path
     """The new dataset's folder."""
     kp: tuple[float, ...] | None = None
@@ -56,11 +58,12 @@ class Options:
 
 def main(argv: list[str]) -> int:
     options = parse(Options, "retarget", argv)
-    if options.out.resolve() in [path.resolve() for path in options.dataset]:
+    paths = [options.dataset, *options.more]
+    if options.out.resolve() in [path.resolve() for path in paths]:
         raise InputError("--out is the demonstrations' own folder. Choose another.")
     check_destination(options.out, overwrite=options.overwrite)
     result = retarget(
-        read(options.dataset, options.log),
+        read(paths, options.log),
         method=options.method,
         arm=options.arm,
         task=options.task,
@@ -68,7 +71,7 @@ def main(argv: list[str]) -> int:
         **{name: getattr(options, name) for name in CHANGEABLE},
     )
     format = options.format or (
-        "lerobot" if (sources(options.dataset[0])[0] / "meta").is_dir() else "minari"
+        "lerobot" if (sources(options.dataset)[0] / "meta").is_dir() else "minari"
     )
     write(
         result.episodes,

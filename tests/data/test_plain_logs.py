@@ -192,15 +192,12 @@ gaingym.data.read({str(tmp_path / "log.h5")!r})
     assert "needs h5py, which is not installed" in run.stderr
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "cp1252", "utf-8-sig"])
-def test_encodings_of_windows_are_read_whole_or_cut(csv, encoding):
+def test_a_degree_sign_gives_the_unit_and_in_another_encoding_does_no_harm(csv):
     text = CLEAN.replace(HEADER, "time,q0 (°),q1 (°),target0 (°),target1 (°)").replace("\n", "\r\n")
-    text = "\ufeff" * (encoding == "utf-16-be") + text
-    episodes = csv(text.encode(encoding))
-    assert episodes.metadata.position_units == ("deg", "deg")
-    assert episodes.metadata.control_hz == 50
-    assert np.array_equal(episodes[0].commands, TARGETS)
-    assert np.array_equal(csv(text[:-6].encode(encoding))[0].commands, TARGETS[:-1])
+    assert csv(text).metadata.position_units == ("deg", "deg")
+    assert np.array_equal(csv(text.encode("cp1252"))[0].commands, TARGETS)
+    with pytest.raises(InputError, match="UTF-8"):
+        csv(text.encode("utf-16"))
 
 
 def test_comments_are_skipped_and_a_second_header_starts_an_episode(csv):

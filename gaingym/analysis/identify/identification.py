@@ -97,8 +97,11 @@ def _lead(longest: float) -> int:
 def _runs(episodes: Episodes, lead: int) -> tuple[dict[int, Run], list[str]]:
     """The usable episodes by their number, and notes on the others."""
     mode = episodes.metadata.action_mode
-    if mode == "velocity":
-        raise InputError("These commands are velocities, and identify needs position targets.")
+    if mode in ("velocity", "tip"):
+        kind = "velocities" if mode == "velocity" else "steps of the tip"
+        raise InputError(f"These commands are {kind}, and identify needs position targets.")
+    relative = np.full(len(episodes.metadata.joint_names), mode == "delta")
+    relative[-1] &= not episodes.metadata.has_gripper
     runs, notes, room = {}, [], MOST_FRAMES
     for index, episode in enumerate(episodes):
         if episode.commands is None:
@@ -107,7 +110,7 @@ def _runs(episodes: Episodes, lead: int) -> tuple[dict[int, Run], list[str]]:
         steps = min(episode.steps, lead + room)
         if steps >= lead + FEWEST_FRAMES:
             positions = episode.positions[:steps].astype(float)
-            runs[index] = (episode.commands[:steps] + positions * (mode == "delta"), positions)
+            runs[index] = (episode.commands[:steps] + positions * relative, positions)
             room -= steps - lead
     if MOST_FRAMES - room < FEWEST_IN_ALL:
         raise InputError(

@@ -1,6 +1,5 @@
 """CSV and TSV logs, as programs write them and as spreadsheets save them again."""
 
-import codecs
 import csv
 import re
 from dataclasses import dataclass, replace
@@ -35,9 +34,9 @@ class _Layout:
 
 def read_csv(path: Path, columns: Columns, one_episode: bool) -> Episodes:
     """A table with a header, separated by commas, semicolons, tabs or spaces."""
-    encoding = _encoding(path)
-    with path.open(encoding=encoding, errors="replace") as file:
-        layout = _layout([line.lstrip("\ufeff") for line in islice(file, HEAD_LINES)])
+    # Numbers are the same in Windows's code pages, so a stray accent in a title does no harm.
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        layout = _layout(list(islice(file, HEAD_LINES)))
     names = layout.names
     cells = pd.read_csv(
         path,
@@ -47,7 +46,7 @@ def read_csv(path: Path, columns: Columns, one_episode: bool) -> Episodes:
         header=None,
         names=range(len(names) + 1),
         skipinitialspace=True,
-        encoding=encoding,
+        encoding="utf-8-sig",
         encoding_errors="replace",
         low_memory=False,
         keep_default_na=False,  # a row of NaN is a lost frame; an empty row is only spacing
@@ -55,7 +54,7 @@ def read_csv(path: Path, columns: Columns, one_episode: bool) -> Episodes:
     )
     if not isinstance(cells.index, pd.RangeIndex) or cells[len(names)].notna().any():
         raise InputError(f"Some rows have more cells than the header's {len(names)}.")
-    cut = _cut_off(path, encoding, layout)
+    cut = _cut_off(path, layout)
     cells = cells.iloc[: len(cells) - cut].dropna(how="all")
     while len(cells) and not any(NUMBER.fullmatch(str(cell).strip()) for cell in cells.iloc[-1]):
         cells = cells.iloc[:-1]  # a footer
@@ -75,19 +74,6 @@ def read_csv(path: Path, columns: Columns, one_episode: bool) -> Episodes:
     return replace(episodes, notes=(*episodes.notes, note)) if cut else episodes
 
 
-def _encoding(path: Path) -> str:
-    """UTF-8, unless it is PowerShell's UTF-16 or has the accents of Excel's plain CSV."""
-    with path.open("rb") as file:
-        head = file.read(TAIL_BYTES)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16-le" if head.startswith(codecs.BOM_UTF16_LE) else "utf-16-be"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-    except UnicodeError:
-        return "cp1252"
-    return "utf-8"
-
-
 def _cells(line: str, separator: str) -> list[str]:
     if separator == " ":
         line = " ".join(line.lstrip("# ").split())
@@ -98,7 +84,8 @@ def _cells(line: str, separator: str) -> list[str]:
 def _layout(lines: list[str]) -> _Layout:
     cause = (
         f"Its first {HEAD_LINES} lines hold no row of numbers separated by commas, semicolons, "
-        "tabs or spaces. A number may not have a unit or a thousands separator."
+        "tabs or spaces. It must be UTF-8 text, and a number may not have a unit or a thousands "
+        "separator."
     )
     # Commas may be decimal marks between the other separators, and spaces may pad any of them.
     for separator in "\t;, ":
@@ -138,11 +125,11 @@ def _layout(lines: list[str]) -> _Layout:
     raise InputError(cause)
 
 
-def _cut_off(path: Path, encoding: str, layout: _Layout) -> bool:
+def _cut_off(path: Path, layout: _Layout) -> bool:
     """Whether the file ends inside a row. Some spreadsheets end a whole row without a newline."""
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - TAIL_BYTES) // 2 * 2)
-        tail = file.read().decode(encoding, errors="replace")
+        tail = file.read().decode(errors="replace")
     if tail.endswith(("\n", "\r")):
         return False
     *before, row = (_cells(line, layout.separator) for line in re.split("[\r\n]+", tail)[-50:])
