@@ -5,6 +5,7 @@ in MuJoCo, and rays find their pads.
 """
 
 import copy
+from contextlib import suppress
 from dataclasses import dataclass
 
 import mujoco
@@ -18,10 +19,17 @@ from gaingym.sim.mjcf import make_servo
 
 GRIP = "gaingym_grip"
 """The tendon whose length is the opening, and the actuator that pulls on it."""
+OPEN = 1.9
+"""The `spread` of a hand that is open enough to go around its object."""
 MOST_SQUEEZE = 40.0  # N on each pad, at scale 1
 _STROKE = 0.4  # seconds from open to closed
 _BAND = 0.3  # of the opening: the error at which the motor reaches its limit
 _LEVELS = 33
+_TIE_TIME, _TIE_IMPEDANCE = 0.005, (0.95, 0.99)  # of a constraint between fingers
+_MOST_LOSS = 0.2  # of the motor's force, to dry friction or to drag
+_MOST_SKEW = 0.4  # how far one pad may lie behind the other, over the gap: a jaw at 44°
+_MOST_SLANT = 0.12  # widths by which the gap may narrow along the object
+_LEAST_ROOM = 1.25  # the widest gap, in widths of the object
 _MOST_MOTORS = 3
 _ALIGNED = 0.8  # the cosine within which the hand counts as lying along the last joint's axis
 _CORNERS = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)])
@@ -57,6 +65,16 @@ class Gripper:
     def gap(self, opening: Array) -> Array:
         """The distance between the pads, in metres."""
         return np.interp(opening, self.openings, self.gaps)
+
+    @property
+    def room(self) -> float:
+        """The share of the usual clearance around the object that the open fingers leave."""
+        return min(1.0, (self.gaps[-1] / self.width - 1) / (OPEN - 1))
+
+    def spread(self, opening: Array) -> Array:
+        """The gap in widths of the object, stretched so that even a short stroke reaches `OPEN`."""
+        gap = self.gap(opening) / self.width
+        return np.where(gap > 1, 1 + (gap - 1) / self.room, gap)
 
     def opening_for(self, gap: float) -> float:
         """The opening at which the pads are `gap` metres apart, or the widest."""
@@ -167,7 +185,10 @@ def install(spec: mujoco.MjSpec, drive: Drive, force: float) -> tuple[Array, flo
             tie.name1, tie.name2 = drive.joints[other], drive.joints[0]
             slope = drive.half[other] / drive.half[0]
             tie.data[:5] = drive.middle[other] - slope * drive.middle[0], slope, 0, 0, 0
-            tie.solref, tie.solimp[:2] = [0.005, 1], [0.95, 0.99]
+            tie.solref, tie.solimp[:2] = [_TIE_TIME, 1], _TIE_IMPEDANCE
+        for tie in spec.equalities:  # with MuJoCo's usual softness, a light finger gives way
+            tie.solref[0] = min(tie.solref[0], _TIE_TIME)
+            tie.solimp[:2] = np.maximum(tie.solimp[:2], _TIE_IMPEDANCE)
     servo = spec.actuator(GRIP) or spec.add_actuator(name=GRIP, target=GRIP)
     make_servo(servo, mujoco.mjtTrn.mjTRN_TENDON, force / _BAND, 0.0)
     servo.biasprm[0] = zero * force / _BAND
@@ -179,6 +200,20 @@ def install(spec: mujoco.MjSpec, drive: Drive, force: float) -> tuple[Array, flo
         joint.damping[0], joint.armature = drag, 0.01 * drag
         joint.actfrclimited = 0
     return weights, zero
+
+
+def loosen(spec: mujoco.MjSpec, model: mujoco.MjModel, joints: list[int], force: float) -> None:
+    """Cap what holds back the hand's `joints`, since their motor may now be weaker than the file's.
+
+    Fingers often inherit the friction, drag and inertia of the arm's large joints.
+    """
+    halves = np.where(model.jnt_limited[joints], np.ptp(model.jnt_range[joints], axis=1) / 2, 0.5)
+    for index, half in zip(joints, halves, strict=True):
+        joint, share = spec.joint(joint_name(model, index)), _MOST_LOSS * force / len(joints)
+        drag = share * _STROKE / 2 / half**2
+        joint.frictionloss = min(joint.frictionloss, share / half)
+        joint.damping[0] = min(joint.damping[0], drag)
+        joint.armature = min(joint.armature, _STROKE * drag)
 
 
 def measure(
@@ -230,13 +265,28 @@ def measure(
     tips = (closed[ends] + moves[level] - wrist) @ ahead
     origin = middle + side * (np.ptp(np.sign(across @ side)) == 0) * (across @ side).mean() / 2
     origin += ahead * (tips.max() - 0.005 * scale - (origin - wrist) @ ahead)
-    pads, points = _pads(model, data, poses[level], solid, origin, side)
-    tracks = np.array([placed(i, pads, points) for i in range(_LEVELS)])
-    gaps, centres = (tracks[:, 0] - tracks[:, 1]) @ side, tracks.mean(axis=1)
-    gaps = np.maximum.accumulate(gaps)  # a jaw that swings far enough comes back
-    width = float(f"{min(gaps[-1] / 2, 0.055 * reach, 0.05):.2g}")
-    if not gaps[0] < 0.7 * width:
-        raise InputError(f"The gripper only goes from {gaps[0]:.3f} to {gaps[-1]:.3f} m.")
+    end = origin @ ahead + 0.005 * scale
+
+    def sweep(level: int, origin: Array) -> tuple[Array, Array, Array]:
+        """For the pads on each side of `origin`: their gaps, middles, and lags in depth."""
+        pads, points = _pads(model, data, poses[level], solid, origin, side)
+        tracks = np.array([placed(i, pads, points) for i in range(_LEVELS)])
+        apart = tracks[:, 0] - tracks[:, 1]
+        # A jaw that swings far enough comes back.
+        return np.maximum.accumulate(apart @ side), tracks.mean(axis=1), apart @ ahead
+
+    gaps, centres, lags = sweep(level, origin)
+    placed(level, owners, corners)
+    length = min(_ray(data, geom, origin, -ahead) for geom in solid.tolist()) + 0.005 * scale
+    facing = np.abs(lags - lags[0]) <= _MOST_SKEW * np.abs(gaps)
+    width = _width(gaps, min(gaps[facing].max() / 2, 0.055 * reach, 0.05), length)
+    # A slanted jaw meets the object's upper edge before its tip is there.
+    level = min(int(np.searchsorted(gaps, 1.2 * width)), _LEVELS - 1)
+    with suppress(InputError):  # a finger may be a bare pad
+        upper = sweep(level, centres[level] + ahead * (end - 0.85 * width - centres[level] @ ahead))
+        slanted = 0.5 * width < upper[0][level] < gaps[level] - _MOST_SLANT * width
+        if slanted and upper[0][-1] > _LEAST_ROOM * width:
+            gaps, centres, _ = upper
     grasp = np.array([np.interp(width, gaps, axis) for axis in centres.T])
     # The fingertips end 0.35 widths past the grasp, which leaves room under them on a table.
     held = int(np.searchsorted(gaps, width))
@@ -246,6 +296,20 @@ def measure(
     return table, grasp, np.column_stack([side, np.cross(ahead, side), ahead]), width
 
 
+def _width(gaps: Array, wanted: float, length: float) -> float:
+    """The size of an object, near the `wanted` one, for fingers with these gaps and this length."""
+    closed, widest, width = gaps[0], gaps[-1], min(wanted, length)
+    if closed > 0.7 * width:  # fingers that never meet
+        width = min(closed / 0.7, closed + (widest - closed) / 3)
+    width = float(f"{width:.2g}")
+    if not (0 < _LEAST_ROOM * width <= widest and closed < width):
+        raise InputError(
+            f"The gripper only goes from {closed:.3f} to {widest:.3f} m, which is too little to "
+            "go around an object and then close on it."
+        )
+    return width
+
+
 def _corners(model: mujoco.MjModel, geoms: Array) -> tuple[Array, Array]:
     """The geom (P,) and local position (P, 3) of each vertex, or corner of a bounding box."""
     owners, points = [], []
@@ -253,8 +317,7 @@ def _corners(model: mujoco.MjModel, geoms: Array) -> tuple[Array, Array]:
         centre, half = model.geom_aabb[geom].reshape(2, 3)
         local = centre + half * _CORNERS
         if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH.value:
-            mesh = model.geom_dataid[geom]
-            local = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+            local = _vertices(model, geom)
             local = local[:: len(local) // 2000 + 1]
         owners += [geom] * len(local)
         points.append(local)
@@ -272,15 +335,36 @@ def _pads(
     """The geoms (2,) that rays from `origin` along ±`side` meet, and where on them (2, 3)."""
     data.qpos[:] = qpos
     mujoco.mj_kinematics(model, data)
-    model.geom_group[:], model.geom_matid[:], model.geom_rgba[:] = 1, -1, 1
-    model.geom_group[solid] = 0
-    only, hit = np.array([1, 0, 0, 0, 0, 0], np.uint8), np.zeros(1, np.int32)
     pads, points = [], []
     for way in (side, -side):
-        distance = mujoco.mj_ray(model, data, origin, way, only, True, -1, hit)
-        if distance < 0:
-            raise InputError("The gripper has no two fingers that face each other.")
-        pads.append(hit[0])
-        offset = origin + distance * way - data.geom_xpos[hit[0]]
-        points.append(offset @ data.geom_xmat[hit[0]].reshape(3, 3))
+        distance, pad = min((_ray(data, geom, origin, way), geom) for geom in solid)
+        if np.isinf(distance):
+            raise InputError("The gripper has no two fingertips straight across from each other.")
+        pads.append(pad)
+        offset = origin + distance * way - data.geom_xpos[pad]
+        points.append(offset @ data.geom_xmat[pad].reshape(3, 3))
     return np.array(pads), np.array(points)
+
+
+def _ray(data: mujoco.MjData, geom: int, origin: Array, way: Array) -> float:
+    """How far a ray goes to a geom, or infinity. A mesh counts as its hull, as in a contact."""
+    from scipy.spatial import ConvexHull
+
+    model, at, turn = data.model, data.geom_xpos[geom], data.geom_xmat[geom]
+    if model.geom_type[geom] != mujoco.mjtGeom.mjGEOM_MESH.value:
+        size, kind = model.geom_size[geom], model.geom_type[geom]
+        distance = mujoco.mju_rayGeom(at, turn, size, origin, way, kind)
+        return distance if distance >= 0 else np.inf
+    if np.linalg.norm(np.cross(at - origin, way)) > model.geom_rbound[geom]:
+        return np.inf
+    vertices = at + _vertices(model, geom) @ turn.reshape(3, 3).T
+    faces = ConvexHull(vertices - origin, qhull_options="QJ").equations
+    slopes = faces[:, :3] @ way
+    crossings = -faces[:, 3] / np.where(slopes == 0, 1e-12, slopes)
+    enters, leaves = crossings[slopes < 0].max(), crossings[slopes >= 0].min()
+    return float(enters) if 0 <= enters <= leaves else np.inf
+
+
+def _vertices(model: mujoco.MjModel, geom: int) -> Array:
+    mesh = model.geom_dataid[geom]
+    return model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]

@@ -40,7 +40,7 @@ def with_hand(
     last, home = int(model.jnt_bodyid[chain[-1]]), data.qpos[model.jnt_qposadr[chain]]
     working = spec.copy()
     working.compile()
-    solid = _shapes(working, data, chain, reach)
+    solid = _shapes(working, data, chain, min(reach, 1.0))
     working.compile()  # adding geoms took the ids away
     mjcf.rewrite(working, model, data, chain, (last, tip), drives, kept=fingers)
     for geom in solid:
@@ -48,7 +48,9 @@ def with_hand(
 
     # About the most that is wanted, to start with. How far the pads travel is not known yet.
     usual = gripper.MOST_SQUEEZE * scale**2
-    gripper.install(working, drive, min(drive.force, usual * 0.1 * scale))
+    force = min(drive.force, usual * 0.1 * scale)
+    gripper.loosen(working, model, fingers, force)
+    gripper.install(working, drive, force)
     table, grasp, axes, width = gripper.measure(working.compile(), n, home, scale, reach)
     names = [joint_name(model, joint) for joint in fingers]
     weights = np.zeros(len(fingers))
@@ -56,6 +58,7 @@ def with_hand(
     openings = table["poses"] @ weights - zero
     lever = np.interp(width, table["gaps"], np.gradient(table["gaps"]) / np.gradient(openings))
     force = min(drive.force, usual * lever)
+    gripper.loosen(working, model, fingers, force)
     gripper.install(working, drive, force)
 
     mjcf.rewrite(spec, model, data, chain, (last, tip), drives)
@@ -77,7 +80,7 @@ def with_hand(
 
 
 def _shapes(
-    spec: mujoco.MjSpec, data: mujoco.MjData, chain: list[int], reach: float
+    spec: mujoco.MjSpec, data: mujoco.MjData, chain: list[int], size: float
 ) -> list[mujoco.MjsGeom]:
     """The geoms that may touch things. A link without any gets capsules, and all can be seen."""
     model, solid = data.model, []
@@ -90,7 +93,7 @@ def _shapes(
         own = [geom for owner, geom in geoms if owner == link]
         touching = [geom for geom in own if geom.contype or geom.conaffinity] or own
         if not own and (link not in hand or link == hand[0]):
-            touching = own = _capsules(bodies[link], link, data, reach, first=link == arm[0])
+            touching = own = _capsules(bodies[link], link, data, size, arm[0], hand[0])
         if not any(geom.group < _VISIBLE for geom in own):
             for geom in own:
                 geom.group, geom.rgba = 2, _LIGHT
@@ -100,7 +103,7 @@ def _shapes(
 
 
 def _capsules(
-    body: mujoco.MjsBody, link: int, data: mujoco.MjData, reach: float, first: bool
+    body: mujoco.MjsBody, link: int, data: mujoco.MjData, size: float, first: int, last: int
 ) -> list[mujoco.MjsGeom]:
     """From a link's origin through the bodies fixed to it, to the links that it carries."""
     model = data.model
@@ -109,14 +112,18 @@ def _capsules(
         for child, parent in enumerate(model.body_parentid)
         if model.body_weldid[parent] == link and child
     ]
-    ways += [data.xpos[[link, model.body_rootid[link]]]] * first
+    if link == first:
+        ways.append(data.xpos[[link, model.body_rootid[link]]])
+    if link == last:  # the palm ends where the fingers begin, or it would press on the object
+        for start, end in ways:
+            end -= (end - start) * min(0.5, 0.025 * size / (np.linalg.norm(end - start) + 1e-9))
     made = []
     for way in [*ways, data.xpos[[link, link]]]:
         ends = (way - data.xpos[link]) @ data.xmat[link].reshape(3, 3)
         long = np.linalg.norm(ends[1] - ends[0]) > 1e-3
         geom = body.add_geom(group=2, rgba=_LIGHT if long else _BLUE, mass=0, density=0)
         geom.type = mujoco.mjtGeom.mjGEOM_CAPSULE if long else mujoco.mjtGeom.mjGEOM_SPHERE
-        geom.size, geom.pos = [(0.025 if long else 0.034) * reach, 0, 0], [0, 0, 0]
+        geom.size, geom.pos = [(0.025 if long else 0.034) * size, 0, 0], [0, 0, 0]
         if long:
             geom.fromto = ends.ravel()
         made.append(geom)

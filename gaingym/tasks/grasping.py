@@ -13,6 +13,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.control.controller import Controller
 from gaingym.sim.arm import Arm
+from gaingym.sim.gripper import OPEN
 from gaingym.sim.kinematics import apply, joint_motion, spare_motion
 from gaingym.sim.scene import Scene
 from gaingym.tasks import base, pictures
@@ -78,10 +79,11 @@ class Grasping(base.Task):
         self.gripper, self.width = arm.gripper, arm.gripper.width
         self.table = find_table(arm, self.headings, self.most_turn)
         self.start_pose = self.table.pose
-        self.start_opening = self._open = self.gripper.opening_for(1.9 * self.width)
+        self.start_opening = self._open = self.gripper.opening_for(OPEN * self.width)
         self.rate = min(5.0, 0.7 / dt)
         # Forces go with the object's weight, more or less. This is 1 for a width of 4 cm.
-        self.force_scale = (self.width / 0.04) ** 2
+        # An arm cannot be as gentle as the very smallest objects would ask.
+        self.force_scale = (max(self.width, 0.018) / 0.04) ** 2
         near = 0.5 * self.width
         self.policy_inputs = {"to_object": near, "to_goal": near, "turn": 0.2, "placed": 0.5}
 
@@ -186,7 +188,7 @@ class Grasping(base.Task):
 
     def holds(self, state: Any) -> Array:
         """Whether the fingers are closed on the object, (N,)."""
-        gap = self.gripper.gap(state.gripper) / self.width
+        gap = self.gripper.spread(state.gripper)
         return self.between_fingers(state) & (gap > 0.6) & (gap < 1.2)
 
     def update(self, physics: Physics) -> None:
@@ -211,7 +213,7 @@ class Grasping(base.Task):
         pace = SPEED * self.table.size
         failed = (after.slid > self.most_slid * self.table.size) | self.lost(after)
         failed |= after.force > self.force_limit
-        free = (self.gripper.gap(after.gripper) > 1.45 * self.width) | ~self.between_fingers(after)
+        free = (self.gripper.spread(after.gripper) > 1.45) | ~self.between_fingers(after)
         won = (after.placed > 0) & free & (after.speed < 0.5 * self.width) & ~failed
         gained = np.minimum(was - now, pace * self.dt) / (pace * base.REWARD_PERIOD)
         return Verdict(gained + base.SUCCESS_BONUS * won, won, failed)
@@ -246,7 +248,7 @@ class Grasping(base.Task):
 
     def _fetch(self, state: State, to_object: Array, turn: Array) -> tuple[Move, Array]:
         """Come down a funnel onto the object. Also gives how far to close (N,), from 0 to 1."""
-        gripper, gap = self.gripper, self.gripper.gap(state.gripper) / self.width
+        gripper, gap = self.gripper, self.gripper.spread(state.gripper)
         # The middle of a one-sided jaw moves as it opens.
         middle = np.interp(np.minimum(state.gripper, self._open), gripper.openings, gripper.centres)
         angle = state.hand_heading + self.table.heading
@@ -255,7 +257,8 @@ class Grasping(base.Task):
         above = -to_object[:, 2] / self.width
         # 1 is as far out of line as the open fingers allow. Closing ones set the object straight.
         askew = np.hypot(length(aside) / 0.3, np.hypot(turn, length(state.hand_tilt)) / 0.2)
-        closed = np.clip(1.9 - gap, 0, 1)
+        askew /= gripper.room
+        closed = np.clip(OPEN - gap, 0, 1)
         around = (above < 0.6) & (gap > 0.9)
         askew = np.where(around, askew / (1 + closed), askew + 4 * np.maximum(closed - 0.2, 0))
         height = np.clip(askew - 0.4, 0, HOVER)

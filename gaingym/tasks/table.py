@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 
+import mujoco
 import numpy as np
 
 from gaingym.checks import Array
@@ -14,7 +15,9 @@ AREA = np.array([0.08, 0.2])
 """Half the depth and half the width of the work area, in the table's `size`."""
 HEIGHTS = (0.5, 2.6)
 """The lowest and highest that the tip goes, in widths of the object."""
-_DISTANCES = (0.5, 0.42, 0.58, 0.34, 0.66)  # of the reach, from the base
+_DISTANCES = (0.5, 0.42, 0.58, 0.34, 0.66, 0.25)  # of the reach, from the base
+_SHARES = (1.0, 0.75, 0.55, 0.35)  # of the reach, for the size
+_DROPS = (0.15, 0.4, 0.65)  # of the reach, below the first joint
 _SEEDS = 6
 
 
@@ -61,18 +64,16 @@ def _search(arm: Arm, headings: tuple[float, ...], turn: float) -> Table:
             f"Grasping needs an arm that can place its gripper in three dimensions and turn it "
             f"about the vertical. That takes 4 joints or more, and this arm has {arm.n}."
         )
-    root = arm.model.body_rootid[arm.model.jnt_bodyid[0]]
-    foot = arm.base.copy()
-    # An arm whose first link hangs from the world itself stands on the world's floor.
-    foot[2] = 0.0 if arm.model.body_jntnum[root] else arm.model.body_pos[root, 2]
-    outward = (arm.tips(arm.home[None])[0] - foot)[:2]
+    outward = (arm.tips(arm.home[None])[0] - arm.base)[:2]
     angle = np.arctan2(outward[1], outward[0]) if np.linalg.norm(outward) > 0.2 * arm.reach else 0.0
     angle = np.round(angle / (np.pi / 4)) * np.pi / 4
-    for share, about in product((1.0, 0.75, 0.55), (0.0, np.pi / 2, -np.pi / 2, np.pi)):
+    sides = (0.0, np.pi / 2, -np.pi / 2, np.pi)
+    shares = [share for share in _SHARES if share * arm.reach > 9 * arm.gripper.width] or [1.0]
+    for level, share, about in product(_levels(arm), shares, sides):
         cos, sin = np.cos(angle + about), np.sin(angle + about)
         axes = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
         for distance in _DISTANCES:
-            origin = foot + distance * arm.reach * axes[0]
+            origin = np.r_[arm.base[:2], level] + distance * arm.reach * axes[0]
             tables = [Table(origin, axes, share * arm.reach, one, arm.home) for one in headings]
             for table in _posed(arm, tables):
                 if _covers(arm, table, turn):
@@ -81,6 +82,31 @@ def _search(arm: Arm, headings: tuple[float, ...], turn: float) -> Table:
         "Grasping needs an arm that can point its gripper down at a table in front of its base, "
         f"and turn it by {np.degrees(turn):.0f}° each way. This arm's joints do not allow that."
     )
+
+
+def _levels(arm: Arm) -> list[float]:
+    """Heights for the table, best first: the arm's foot, the top of its pedestal, then lower ones.
+
+    Those last are for an arm that hangs from a wall or a ceiling.
+    """
+    model, data = arm.model, mujoco.MjData(arm.model)
+    mujoco.mj_kinematics(model, data)
+    mounts: list[float] = []
+    body = model.body_parentid[model.jnt_bodyid[0]]
+    while body:
+        mounts.insert(0, data.xpos[body, 2])
+        body = model.body_parentid[body]
+    # An arm whose first link hangs from the world itself stands on the world's floor.
+    levels = [*(mounts or [0.0]), *(arm.base[2] - arm.reach * np.array(_DROPS))]
+    # The first link may stand on the table, but the second must be clear of it.
+    shoulder = arm.anchors(arm.home)[_raised(arm)][0, 2]
+    return [one for one in dict.fromkeys(levels) if 0.03 < (shoulder - one) / arm.reach < 0.9]
+
+
+def _raised(arm: Arm) -> Array:
+    """The joints beyond the first link, which has several if it is a cart."""
+    beyond = np.flatnonzero(arm.model.jnt_bodyid != arm.model.jnt_bodyid[0])
+    return beyond if len(beyond) > 1 else np.arange(1, arm.n)
 
 
 def _targets(table: Table, points: Array, turns: Array) -> tuple[Array, Array]:
@@ -104,7 +130,7 @@ def _posed(arm: Arm, tables: list[Table]) -> list[Table]:
     found: list[Table] = []
     for index in sorted(np.flatnonzero(reached), key=lambda i: np.linalg.norm(poses[i] - arm.home)):
         table, pose = tables[index // len(guesses)], poses[index]
-        clear = arm.anchors(pose)[2:, 2].min() > table.origin[2] + 0.12 * arm.reach
+        clear = _clearance(arm, table, pose) > 0.12
         if clear and not any(np.allclose(pose, one.pose, atol=0.2) for one in found):
             found.append(Table(table.origin, table.axes, table.size, table.heading, pose))
     return found[:4]
@@ -116,6 +142,16 @@ def _covers(arm: Arm, table: Table, turn: float) -> bool:
     heights = np.array(HEIGHTS) * arm.gripper.width
     grid = np.array([*product((-depth, depth), (-width, 0, width), heights, (-1, 1))])
     targets = _targets(table, grid[:, :3], turn * grid[:, 3])
-    return bool(
-        solve_frames(arm, *targets, np.tile(table.pose, (len(grid), 1)), table.pose)[1].all()
-    )
+    poses, reached = solve_frames(arm, *targets, np.tile(table.pose, (len(grid), 1)), table.pose)
+    return bool(reached.all()) and all(_clearance(arm, table, pose) > 0.08 for pose in poses)
+
+
+def _clearance(arm: Arm, table: Table, pose: Array) -> float:
+    """The lowest joint's height over the table, in reaches of at most 1 m.
+
+    Joints straight above the tip do not count, as a short hand brings them low.
+    """
+    scale, joints = min(arm.reach, 1.0), arm.anchors(pose)[_raised(arm)[1:]]
+    offsets = joints - arm.tips(pose[None])
+    above = (np.linalg.norm(offsets[:, :2], axis=1) < 0.02 * scale) & (offsets[:, 2] > 0)
+    return float(joints[~above, 2].min(initial=np.inf) - table.origin[2]) / scale

@@ -58,6 +58,59 @@ def test_any_drive_gives_the_gap_and_the_force_of_the_file(drive, expert_wins):
     assert expert_wins(Core("pick", 2, arm=spec)).all()
 
 
+JAW = """
+<mujoco><compiler angle="radian"/><worldbody><body name="palm"><geom size=".02"/>
+  <geom type="box" pos="-.005 0 .07" size=".005 .015 .05"/>
+  <body pos=".005 0 .02"><joint name="jaw" axis="0 1 0" range="0 1.5"/>
+    <geom type="box" pos="0 0 .05" size=".005 .015 .05"/></body>
+</body></worldbody><actuator><motor joint="jaw" ctrlrange="-3 3"/></actuator></mujoco>"""
+PARALLEL = FINGERS.format(**DRIVES["one driven finger"])
+HANDS = {
+    "with the friction of a large joint": PARALLEL.replace(
+        "<worldbody>", '<default><joint frictionloss="8" damping="900"/></default><worldbody>'
+    ),
+    "whose fingers never meet": PARALLEL.replace('.05 0 .06"', '.026 0 .06"').replace(
+        ".045", ".009"
+    ),
+    "with short fingers": PARALLEL.replace("0 .06", "0 .032").replace(".01 .04", ".01 .012"),
+    "with a straight jaw that meets the cube's edge": JAW,
+}
+
+
+@pytest.mark.parametrize("hand", HANDS.values(), ids=HANDS)
+def test_the_expert_picks_with_a_hand(hand, expert_wins):
+    assert expert_wins(Core("pick", 2, arm=spatial7_with(mujoco.MjSpec.from_string(hand)))).all()
+
+
+def test_a_hollow_finger_is_measured_by_its_hull_which_is_what_touches():
+    hand = mujoco.MjSpec.from_string(PARALLEL)
+    # Two thin rails, with nothing between them for a ray to meet.
+    rails = [[x, y, z] for y in (-0.01, 0.01) for x in (-0.005, 0.005) for z in (-0.04, 0.04)]
+    points = np.vstack([rails, np.multiply(rails, [1, 0.8, 1])])
+    faces = [[0, 1, 2], [1, 3, 2], [0, 2, 8], [1, 0, 9], [4, 6, 5], [5, 6, 7], [4, 12, 6]]
+    mesh = hand.add_mesh(name="rails", uservert=points.ravel(), userface=np.ravel(faces))
+    mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
+    for geom in hand.geoms[1:]:
+        geom.type, geom.meshname = mujoco.mjtGeom.mjGEOM_MESH, mesh.name
+    gripper = load_arm(spatial7_with(hand), gripper=True).gripper
+    assert gripper.gaps[-1] == pytest.approx(0.09, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("height", "quat", "table"),
+    [(0.9, [1, 0, 0, 0], 0.9), (1.5, [1, 0, 1, 0], None), (1.5, [0, 1, 0, 0], None)],
+    ids=["pedestal", "wall", "ceiling"],
+)
+def test_the_table_is_found_for_an_arm_on_a(height, quat, table, expert_wins):
+    room = mujoco.MjSpec()
+    mount = room.worldbody.add_body(name="stand").add_body(pos=[1, 2, height], quat=quat)
+    room.attach(read_spec("spatial7")[0], prefix="arm/", frame=mount.add_frame())
+    core = Core("pick", 2, arm=room)
+    level = core.task.table.origin[2]
+    assert level == pytest.approx(table) if table else level < height - 0.1
+    assert expert_wins(core).all()
+
+
 def test_the_pads_press_with_that_force():
     core = Core("insert")
     core.reset(0, 0)
