@@ -14,7 +14,7 @@ from gaingym_baselines import cloning
 from gaingym_baselines.cnn import CameraModel, Encoder, stacked
 from gaingym_baselines.network import NetworkModel
 
-BATCH_SIZE, BATCHES = 64, 8000
+BATCH_SIZE, BATCHES = 64, 12_000
 
 
 class _Features(cloning.Affine):

@@ -24,7 +24,7 @@ def train(
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 64,
     hidden: tuple[PositiveInt, ...] = (64, 64),
     learning_rate: PositiveFloat = 1e-3,
-    log_std_init: float = -1.5,
+    log_std_init: float = -2.3,
 ) -> NetworkModel:
     """Train for `timesteps` steps under the job's disturbance, reading the whole observation."""
     core = job.setup.core(n_envs)

@@ -110,6 +110,7 @@ POLICY_KEYS = (*TRAINING_KEYS, *Execution.model_fields)
 
 def as_trained(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that a policy remembers, with the `given` ones on top."""
+    remembered = {"cameras": None, **remembered} if remembered else remembered
     for key in ("task", "action_mode", "cameras", "image_size"):
         if key in remembered and plain(given.get(key, remembered[key])) != remembered[key]:
             raise InputError(f"The policy was trained with {key} = {remembered[key]!r}.")

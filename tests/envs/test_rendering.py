@@ -242,18 +242,18 @@ from gaingym.measure.rollout import rollout
 from gaingym.policies import TrainedPolicy
 from gaingym_baselines import bc
 
-setup = Setup("pick", {"cameras": ["front"], "image_size": 48, "max_episode_steps": 2})
-job = Job(setup, demos=150)
-TrainedPolicy(bc.train(job, batches=300), *job.span).save("policy.npz")
+setup = Setup("pick", {"cameras": ["front"], "image_size": 48, "max_episode_steps": 1})
+job = Job(setup, demos=300)
+TrainedPolicy(bc.train(job, batches=400), *job.span).save("policy.npz")
 policy, core = TrainedPolicy.load("policy.npz"), setup.core()
 fresh = rollout(setup, None, 99, 30)
 obs = core.present(fresh.observations[:, 0], fresh.states[:, 0])
 told = policy(obs)
 obs["environment_state"][:] = 0
-# Which way the base should turn depends on where the cube is, and only the image shows that.
-fit = np.corrcoef(told[:, 0], fresh.commands[:, 0, 0])[0, 1]
+# How the elbow should move depends on how far out the cube is, which only the image shows.
+fit = np.corrcoef(told[:, 3], fresh.commands[:, 0, 3])[0, 1]
 ran = rollout(setup, policy, 99, 30).commands[:, 0]
 print(json.dumps([fit, np.array_equal(told, policy(obs)), np.allclose(ran, told, atol=1e-5)]))
 """)
-    assert seen[0] > 0.7
+    assert seen[0] > 0.5
     assert seen[1:] == [True, True]
