@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.sim import gripper, mjcf
+from gaingym.sim import gripper, mjcf, pads
 from gaingym.sim.actuators import Drives
 from gaingym.sim.chain import home_qpos, joint_name
 from gaingym.sim.gripper import Gripper
@@ -51,7 +51,7 @@ def with_hand(
     force = min(drive.force, usual * 0.1 * scale)
     gripper.loosen(working, model, fingers, force)
     gripper.install(working, drive, force)
-    table, grasp, axes, width = gripper.measure(working.compile(), n, home, scale, reach)
+    table, grasp, axes, width = pads.measure(working.compile(), n, home, scale, reach)
     names = [joint_name(model, joint) for joint in fingers]
     weights = np.zeros(len(fingers))
     weights[[names.index(name) for name in drive.joints]], zero = gripper.install(working, drive, 1)
