@@ -222,8 +222,8 @@ def _drop_couplings(
             in_gripper = all(end in kept for end in ends if end >= 0)
         elif model.eq_type[equality.id] == mujoco.mjtEq.mjEQ_TENDON.value:
             ties_arm = any(on_arm[end] for end in ends if end >= 0)
-            in_gripper = (
-                bool(kept) and moment_arms(model, data.qpos, kept, "tendon")[:, ends[0]].any()
+            in_gripper = bool(
+                kept and moment_arms(model, data.qpos, kept, "tendon")[:, ends[0]].any()
             )
         elif model.eq_type[equality.id] in _BODY_EQUALITIES:
             if model.eq_objtype[equality.id] == mujoco.mjtObj.mjOBJ_SITE.value:
