@@ -39,6 +39,7 @@ def train(
         batch_size=16 * n_envs,
         n_epochs=5,
         gamma=gamma,
+        ent_coef=0.03,  # or its noise dies out before it has got past the slalom's last post
         learning_rate=lambda remaining: learning_rate * remaining,
         policy_kwargs={"net_arch": list(hidden), "log_std_init": log_std_init},
         seed=int(job.rng.integers(2**31)),
