@@ -173,13 +173,12 @@ class Episodes:
     def __post_init__(self) -> None:
         if not self.episodes:
             raise InputError("There are no episodes.")
-        joints = len(self.metadata.joint_names)
+        joints, size = len(self.metadata.joint_names), len(self.metadata.command_names())
         for index, episode in enumerate(self.episodes):
             if episode.positions.shape[1] != joints:
                 raise InputError(
                     f"Episode {index} has {episode.positions.shape[1]} joints, not {joints}."
                 )
-            size = len(self.metadata.command_names())
             if episode.commands is not None and episode.commands.shape[1] != size:
                 raise InputError(
                     f"Episode {index} has {episode.commands.shape[1]} commands a step, not {size}."

@@ -5,7 +5,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from gaingym.checks import Array, number
+from gaingym.checks import Array
 from gaingym.sim.arm import Arm
 from gaingym.sim.scene import Scene
 from gaingym.tasks import pictures
@@ -35,8 +35,7 @@ class Drawer(Grasping):
 
     def __init__(self, arm: Arm, dt: float, force_limit: float | None = None) -> None:
         super().__init__(arm, dt)
-        usual = 50 * self.force_scale
-        self.force_limit = usual if force_limit is None else number("force_limit", force_limit, 0)
+        self.limit_force(force_limit)
 
     def build(self, scene: Scene) -> None:
         super().build(scene)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gaingym.checks import Array
+from gaingym.checks import Array, number
 from gaingym.control.controller import Controller
 from gaingym.sim.arm import Arm
 from gaingym.sim.gripper import OPEN
@@ -86,6 +86,11 @@ class Grasping(base.Task):
         self.force_scale = (max(self.width, 0.018) / 0.04) ** 2
         near = 0.5 * self.width
         self.policy_inputs = {"to_object": near, "to_goal": near, "turn": 0.2, "placed": 0.5}
+
+    def limit_force(self, newtons: float | None) -> None:
+        """Set `force_limit`; None is 50 N for a width of 4 cm."""
+        usual = 50 * self.force_scale
+        self.force_limit = usual if newtons is None else number("force_limit", newtons, 0)
 
     @abstractmethod
     def locate(self, physics: Physics) -> dict[str, Array]:

@@ -6,7 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from gaingym.checks import Array, number
+from gaingym.checks import Array
 from gaingym.sim.arm import Arm
 from gaingym.sim.scene import Scene
 from gaingym.tasks.grasping import OBJECT, QUARTER, Grasping, Move, length
@@ -34,8 +34,7 @@ class Insert(Grasping):
     def __init__(self, arm: Arm, dt: float, force_limit: float | None = None) -> None:
         super().__init__(arm, dt)
         self.start_opening = -1.0
-        usual = 50 * self.force_scale
-        self.force_limit = usual if force_limit is None else number("force_limit", force_limit, 0)
+        self.limit_force(force_limit)
         self.policy_inputs = {**(self.policy_inputs or {}), "heading": 0.2, "force": PRESS / 2}
 
     def build(self, scene: Scene) -> None:
