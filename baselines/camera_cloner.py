@@ -56,4 +56,4 @@ class CameraCloner(cloning.Cloner):
         weight, bias = self._before
         before = block_diag(weight, np.eye(encoder.width)), np.r_[bias, np.zeros(encoder.width)]
         head: NetworkModel = self.network(before)
-        return CameraModel.of(self.cameras, encoder, head)
+        return CameraModel(np.array(self.cameras), encoder.flat_weights(), **vars(head))

@@ -49,10 +49,30 @@ class Encoder(torch.nn.Module):
                 points.append(weights.sum(dim=along) @ torch.linspace(-3, 3, size))
         return torch.cat(points, dim=1)
 
+    def flat_weights(self) -> Array:
+        """All its weights, joined."""
+        return np.concatenate([part.detach().numpy().ravel() for part in self.parameters()])
+
+    @classmethod
+    def restored(cls, cameras: int, weights: Array) -> "Encoder":
+        """The encoder whose `flat_weights` these are."""
+        # Its random first weights must not use up draws that are the caller's.
+        with torch.random.fork_rng(devices=[]):
+            encoder, rest = cls(cameras), torch.tensor(weights)
+        for part in encoder.requires_grad_(False).parameters():
+            part.copy_(rest[: part.numel()].reshape(part.shape))
+            rest = rest[part.numel() :]
+        return encoder
+
+    def keypoints(self, images: Array) -> torch.Tensor:
+        """(N, frames × `width`) for images (N, cameras, …) or (N, frames, cameras, …)."""
+        frames = torch.from_numpy(images).flatten(end_dim=-5)
+        return torch.cat([self(block) for block in frames.split(_BLOCK)]).reshape(len(images), -1)
+
 
 def stacked(images: Mapping[str, Array], cameras: Sequence[str]) -> Array:
-    """Each camera's images (N, height, width, 3) as (N, cameras, height, width, 3)."""
-    return np.stack([images[name] for name in cameras], axis=1)
+    """Each camera's images (..., height, width, 3) as (..., cameras, height, width, 3)."""
+    return np.stack([images[name] for name in cameras], axis=-4)
 
 
 @dataclass(frozen=True)
@@ -72,24 +92,11 @@ class CameraModel:
     parameters: Array
     shape: Array
 
-    @classmethod
-    def of(cls, cameras: Sequence[str], encoder: Encoder, head: NetworkModel) -> "CameraModel":
-        """From the trained parts."""
-        weights = [part.detach().numpy().ravel() for part in encoder.parameters()]
-        return cls(np.array(cameras), np.concatenate(weights), **vars(head))
-
     @cached_property
     def _encoder(self) -> Encoder:
-        # Its random first weights must not use up draws that are the caller's.
-        with torch.random.fork_rng(devices=[]):
-            encoder, rest = Encoder(len(self.cameras)), torch.tensor(self.encoder)
-        for part in encoder.requires_grad_(False).parameters():
-            part.copy_(rest[: part.numel()].reshape(part.shape))
-            rest = rest[part.numel() :]
-        return encoder
+        return Encoder.restored(len(self.cameras), self.encoder)
 
     def __call__(self, obs: Mapping[str, Any]) -> Array:
-        images = torch.from_numpy(stacked(obs["pixels"], self.cameras.tolist()))
-        points = torch.cat([self._encoder(block) for block in images.split(_BLOCK)]).numpy()
+        points = self._encoder.keypoints(stacked(obs["pixels"], self.cameras.tolist())).numpy()
         head = NetworkModel(self.sizes, self.parameters, self.shape)
         return head(np.hstack([obs["agent_pos"], obs["environment_state"], points]))

@@ -49,10 +49,7 @@ class NetworkModel:
 
     def layers(self) -> Iterator[Layer]:
         """Each layer's weight and bias."""
-        rest = self.parameters
-        for inputs, outputs in pairwise(self.sizes):
-            weight, bias, rest = np.split(rest, [inputs * outputs, (inputs + 1) * outputs])
-            yield weight.reshape(outputs, inputs), bias
+        return split_layers(self.sizes, self.parameters)
 
     def __call__(self, obs: Array) -> Array:
         *hidden, last = self.layers()
@@ -104,6 +101,14 @@ class NetworkModel:
         with zipfile.ZipFile(buffer, "a") as archive:
             archive.writestr(ZIP_NOTE, json.dumps(note))
         return buffer.getvalue()
+
+
+def split_layers(sizes: Array, parameters: Array) -> Iterator[Layer]:
+    """The layers of these widths, from their weights and biases flattened and joined."""
+    rest = parameters
+    for inputs, outputs in pairwise(sizes):
+        weight, bias, rest = np.split(rest, [inputs * outputs, (inputs + 1) * outputs])
+        yield weight.reshape(outputs, inputs), bias
 
 
 def _compose(outer: Layer, inner: Layer) -> Layer:

@@ -9,6 +9,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.learning import Frames, Job
+from gaingym.tasks import State
 
 
 @dataclass(frozen=True)
@@ -17,36 +18,46 @@ class _NoisyExpert:
 
     core: Core
     covariance: Array
+    reads_state = True
 
     def start(self, n: int, rng: np.random.Generator) -> list[np.random.Generator]:
         return rng.spawn(n)
 
-    def act(self, obs: Array, memory: list[np.random.Generator]) -> tuple[Array, Any]:
+    def act(self, state: State, memory: list[np.random.Generator]) -> tuple[Array, Any]:
         mean = np.zeros(len(self.covariance))
         noise = [rng.multivariate_normal(mean, self.covariance) for rng in memory]
-        return self.core.to_command(self.core.to_action(self.core.expert(obs) + noise)), memory
+        return self.core.to_command(self.core.to_action(self.core.expert(state) + noise)), memory
+
+
+def _answers(model: Any, frames: Frames) -> Array:
+    return model(frames.observations)
 
 
 def inject(
     job: Job,
-    fit: Callable[[Frames], Callable[[Array], Array]],
+    fit: Callable[[Frames], Any],
     rounds: int,
     runs: int,
     noise_scale: float,
+    chunk: int = 1,
+    answers: Callable[[Any, Frames], Array] = _answers,
 ) -> Any:
     """Let the expert demonstrate under noise with the covariance of the learner's own error.
 
     The error is measured on frames that the learner has not yet trained on: at first the last
     fifth of the demonstrations, then each round's new ones. Labels are the expert's clean
-    commands. `noise_scale` multiplies the noise's standard deviation.
+    commands. `noise_scale` multiplies the noise's standard deviation. `answers` gives a
+    model's chunks (M, H, n) for some frames.
     """
     demos = job.demonstrations(share=0.5)
     seen = max(1, len(demos) * 4 // 5)
     model, fresh = fit(demos[:seen]), demos[min(seen, len(demos) - 1) :]
+    # The anchor decides what a chunk's labels count from.
+    setup = job.demo_setup.changed(anchor="step" if demos.from_first is None else "chunk")
     for rounds_left in range(rounds, 0, -1):
-        errors = model(fresh.observations)[:, 0] - fresh.commands
+        errors = answers(model, fresh)[:, 0] - fresh.commands
         expert = _NoisyExpert(job.core, noise_scale**2 * errors.T @ errors / len(errors))
         if rounds_left < rounds:
             model = fit(job.frames)
-        fresh = job.collect(expert, runs, rounds_left, job.demo_setup) or fresh
+        fresh = job.collect(expert, runs, rounds_left, setup, chunk) or fresh
     return job.with_history(fit(job.frames))

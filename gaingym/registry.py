@@ -12,6 +12,8 @@ SHIPPED = ("slalom", "track", "reach", "push", "pick", "insert", "drawer")
 """Task `name` is the class `Name` in gaingym/tasks/name.py."""
 ANY_TASK = "gaingym/Task-v0"
 """The id that takes its task as the argument `task`."""
+FOR_LEROBOT = "gaingym/LeRobot-v0"
+"""The id under which LeRobot's worker processes, which import only `gaingym`, find its plug-in."""
 
 TASKS: dict[str, str | type] = {}
 """Each registered name's class, or its `module:Class`."""
@@ -27,7 +29,11 @@ def register_task(name: str, task: str | type) -> None:
     if not re.fullmatch(r"[A-Za-z][\w-]*", name):
         raise InputError(f"A task's name takes letters, digits, - and _, got {name!r}.")
     id = id_of(name)
-    if (name in SHIPPED and name in TASKS) or ENVIRONMENTS.get(id, name) != name or id == ANY_TASK:
+    if (
+        (name in SHIPPED and name in TASKS)
+        or ENVIRONMENTS.get(id, name) != name
+        or id in (ANY_TASK, FOR_LEROBOT)
+    ):
         raise InputError(f"The name {name!r} is taken, as {id}.")
     if name not in TASKS:
         _register(id, name)
@@ -58,6 +64,7 @@ def _register(id: str, task: str | None) -> None:
 def register_installed() -> None:
     """Register our tasks, and those that installed packages list as entry points."""
     _register(ANY_TASK, None)
+    gymnasium.register(FOR_LEROBOT, "gaingym.lerobot.env:LeRobotEnv")
     for name in SHIPPED:
         register_task(name, f"gaingym.tasks.{name}:{name.title()}")
     for entry in entry_points(group=GROUP):

@@ -52,7 +52,7 @@ def gain_axes(grid: Grid) -> list[str]:
     return [key for key in GAIN_KEYS if key in grid.axes]
 
 
-def _rivals(pooled: Sequence[Pooled]) -> list[list[Pooled]]:
+def rivals_in(pooled: Sequence[Pooled]) -> list[list[Pooled]]:
     """Groups that differ only in gains; in a grid without gains, all of a learner's points."""
 
     def others(one: Pooled) -> tuple:
@@ -79,13 +79,13 @@ def advise(pooled: Sequence[Pooled]) -> list[Advice]:
         for one in pooled
         if gain_axes(one.grid) and (not one.is_expert or len(one.grid.learners) == 1)
     ]
-    return [Advice(tied) for rivals in _rivals(wanted) if (tied := tied_with_best(rivals))]
+    return [Advice(tied) for rivals in rivals_in(wanted) if (tied := tied_with_best(rivals))]
 
 
 def promising(screened: Sequence[Pooled]) -> set[Pooled]:
     """Those forecast within 0.15 of their best rival, and those that have no forecast."""
     chosen = set()
-    for rivals in _rivals(screened):
+    for rivals in rivals_in(screened):
         forecasts = [one["forecast_success"].value for one in rivals]
         usable = [f for f, one in zip(forecasts, rivals, strict=True) if not one.expert_fails]
         mark = max((f for f in usable if f is not None), default=0.0) - SCREEN_MARGIN

@@ -20,7 +20,8 @@ class Options(_Flags):
     """Train learners in one setting, and measure why they fail."""
 
     learners: tuple[str, ...] | None = None
-    """Any of expert kernel fourier bc dagger kernel-dagger dart kernel-dart ppo, or module:name.
+    """Any of expert kernel fourier bc dagger dart flow ppo lerobot-act lerobot-diffusion,
+    kernel- or flow- before dagger or dart, or module:name.
     If not given, those of expert kernel bc dagger that can run here."""
     set: tuple[str, ...] = ()
     """A learner's or a task's own settings, such as bc.batches=8000."""

@@ -18,7 +18,8 @@ class Options(PolicyOptions):
     """Measure or watch a policy. One saved by gaingym defaults to its training settings."""
 
     policy: Positional[str]
-    """A file of gaingym, Stable-Baselines3 or imitation, module:function or module:Class."""
+    """A file of gaingym, Stable-Baselines3 or imitation, a LeRobot checkpoint's folder,
+    module:function or module:Class."""
     episodes: int = 200
     """Runs to measure, for each seed."""
     seeds: int = 1

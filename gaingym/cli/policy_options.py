@@ -30,6 +30,8 @@ class PolicyOptions(_Flags):
     """The rate that it was trained at; that in its file, or else 20, if not given."""
     trained_delay: float | None = None
     """The delay that it was trained with; that in its file, or else 0, if not given."""
+    trained_on: Path | None = None
+    """A LeRobot checkpoint's dataset, if it has moved since the training."""
 
     def settings(self) -> dict[str, Any]:
         """Those that were given."""
@@ -40,5 +42,10 @@ class PolicyOptions(_Flags):
         trained = {key: getattr(self, f"trained_{key}") for key in _TRAINED}
         trained = {key: value for key, value in trained.items() if value is not None}
         return deploy(
-            policy, more | self.settings(), trained, self.vec_normalize, self.frame_padding
+            policy,
+            more | self.settings(),
+            trained,
+            self.vec_normalize,
+            self.frame_padding,
+            self.trained_on,
         )

@@ -2,22 +2,28 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gaingym.cli.options import parse, print_json
+from gaingym.analysis.pooling import describe
+from gaingym.cli.options import flags_of, given, parse, print_json
 from gaingym.cli.policy_options import PolicyOptions
 from gaingym.data import write
 from gaingym.data.folders import check_destination
 from gaingym.data.writing import Format
+from gaingym.errors import InputError
 from gaingym.measure.intervals import rate
 from gaingym.measure.recording import Purpose, record
+from gaingym.policies.operator import OperatorSettings
 from gaingym.progress import say
 from gaingym.study.settings import RunSettings
 
+_OperatorFlags: Any = flags_of(OperatorSettings)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Options(PolicyOptions):
+class Options(_OperatorFlags, PolicyOptions):
     """Write the expert's or a policy's episodes as a dataset."""
 
     out: Path
@@ -44,23 +50,27 @@ class Options(PolicyOptions):
 def main(argv: list[str]) -> int:
     options = parse(Options, "record", argv)
     check_destination(options.out, overwrite=options.overwrite)
+    who, policy = given(options, OperatorSettings.model_fields), None
     if options.policy == "expert":
-        settings, policy = RunSettings.parse(options.settings()), None
+        settings = RunSettings.parse(options.settings())
+    elif who:
+        raise InputError(f"{min(who)} is a setting of the expert's demonstrations, not a policy's.")
     else:
         deployment = options.deploy(options.policy)
         settings, policy = deployment.cell.settings, deployment.policy
         say(deployment.note)
     calm = options.gust is None and (options.purpose or ("runs" if policy else "demos")) != "runs"
     setup = settings.setup(0.0 if calm else None)
-    if policy is not None and policy.settings:
+    if policy is not None and deployment.cell.learns:
         setup = setup.changed(observation="state")
+    operator = OperatorSettings.parse(who).demonstrator(setup)
     say(f"Recording {options.episodes:,} episodes")
     episodes = record(
         setup,
         options.episodes,
         seed=options.seed,
-        policy=policy,
-        name=Path(options.policy).name,
+        policy=policy or operator,
+        name=Path(options.policy).name if operator is None else f"operator ({describe(who)})",
         purpose=options.purpose,
     )
     say(f"Writing {episodes.steps:,} steps")

@@ -16,7 +16,8 @@ class Options:
     """Run `compare` over a grid. The same command again resumes it."""
 
     study: Positional[str]
-    """A TOML file, or a shipped study: compounding gains remedies interfaces forecast tune."""
+    """A TOML file, or a shipped study: compounding gains remedies interfaces contact
+    execution forecast tune."""
     out: Path | None = None
     """The folder to write; runs/STUDY if not given."""
     arm: str | None = None

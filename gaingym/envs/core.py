@@ -322,6 +322,14 @@ class Core:
             return physics.q
         return np.column_stack([physics.q, gripper.opening(physics.qpos, self.arm.n)])
 
+    def follow(self, other: "Core") -> None:
+        """Take up the episodes of a batch of the same size, task and gains, where they stand."""
+        self.sim.follow(other.sim)
+        self.keys[:], self.steps[:] = other.keys, other.steps
+        self._episode.values[:], self.hold = other._episode.values, copy.deepcopy(other.hold)
+        self._ended[:], self._won[:], self._some_over = other._ended, other._won, other._some_over
+        self.observe()
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._physics = self._physics_of(slice(None))

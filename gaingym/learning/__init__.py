@@ -1,6 +1,7 @@
 """What a learner is given, and how learners are found."""
 
-from gaingym.learning.job import Frames, Job, reads_images
+from gaingym.learning.frames import Frames
+from gaingym.learning.job import Job, reads_images
 from gaingym.policies import load_policy
 
 __all__ = ["Frames", "Job", "load_policy", "reads_images"]

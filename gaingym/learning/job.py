@@ -1,89 +1,39 @@
 """A learner's view of one experiment: its data, the expert to ask, and the count of labels."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gaingym.checks import Array, whole
-from gaingym.control.modes import ActionMode
 from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
+from gaingym.learning.frames import Frames
+from gaingym.measure.lookahead import expert_chunks
 from gaingym.measure.rollout import rollout, stream
 from gaingym.policies.forms import Resettable, adapt, to_commands
 from gaingym.policies.history import WithHistory
+from gaingym.policies.operator import Operator
 from gaingym.policies.trained import TrainingData
 
 MOST_HISTORY = 64
-
-
-@dataclass(frozen=True)
-class Frames:
-    """Labelled frames, each episode's adjacent and in order.
-
-    Attributes:
-        observations: (M, d).
-        commands: the expert's, in physical units, (M, n).
-        episode: (M,).
-        from_first: the action mode, if the deltas of a chunk count from its first position.
-        images: each camera's, (M, height, width, 3).
-    """
-
-    observations: Array
-    commands: Array
-    episode: Array
-    from_first: ActionMode | None = None
-    images: Mapping[str, Array] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self.episode)
-
-    def __getitem__(self, rows: slice | Array) -> "Frames":
-        parts = self.observations[rows], self.commands[rows], self.episode[rows]
-        return Frames(*parts, self.from_first, {k: v[rows] for k, v in self.images.items()})
-
-    def __add__(self, other: "Frames") -> "Frames":
-        later = other.episode - other.episode[:1].sum() + (self.episode[-1] + 1 if len(self) else 0)
-        return Frames(
-            np.concatenate([self.observations, other.observations]),
-            np.concatenate([self.commands, other.commands]),
-            np.concatenate([self.episode, later]),
-            self.from_first,
-            {k: np.concatenate([v, other.images[k]]) for k, v in self.images.items()}
-            or other.images,
-        )
-
-    def chunks(self, length: int) -> Array:
-        """Each frame's next `length` commands, (M, length, n). An episode's last one repeats."""
-        last = np.searchsorted(self.episode, self.episode, side="right") - 1
-        ahead = np.minimum(np.arange(len(self))[:, None] + np.arange(length), last[:, None])
-        if (mode := self.from_first) is None:
-            return self.commands[ahead]
-        q = self.observations[:, : mode.joints]
-        targets = mode.to_target(self.commands, q)
-        return np.stack([mode.to_command(targets[rows], q) for rows in ahead.T], axis=1)
-
-    def stacked(self, history: int) -> "Frames":
-        """With the last `history` observations side by side, as `WithHistory` shows them."""
-        first = np.searchsorted(self.episode, self.episode)
-        back = np.maximum(np.arange(len(self))[:, None] - np.arange(history), first[:, None])
-        width = history * self.observations.shape[1]
-        return replace(self, observations=self.observations[back].reshape(len(self), width))
 
 
 class Job:
     """What a learner's function receives. Labels got through it are counted and measured from.
 
     Attributes:
-        core: one simulation of the setup, for its `expert`, `task`, `to_action` and `to_command`.
+        core: one calm simulation, for its `expert`, `task`, `to_action` and `to_command`.
         columns, bandwidth: the observation's columns to read, and their units of distance; (k,).
         frames: everything labelled so far.
+        history: the observations that each of them holds.
         budget: the labels to spend in all, or None to go by numbers of runs.
         rng: a generator for the learner's own draws.
-        used_setup: whether the learner has asked for `setup`, and so may depend on the executor.
+        used_setup: whether the learner has asked for `setup`, and so may depend on the executor
+            and the gusts.
     """
 
     def __init__(
@@ -94,16 +44,17 @@ class Job:
         demo_setup: Setup | None = None,
         inputs: str = "positions",
         budget: int | None = None,
+        operator: Operator | None = None,
     ) -> None:
         self._setup, self.seed, self.budget = setup, seed, budget
-        self.used_setup = False
+        self.used_setup, self._operator = False, operator
         self.demo_setup = (demo_setup or setup.calm()).changed(**Execution().plain())
-        self.core = core = setup.core()
+        self.core = core = setup.calm().core()
         self._inputs = self.columns, self.bandwidth = core.observer.policy_inputs(inputs)
         self.rng = np.random.default_rng(stream(seed, "learner"))
         from_first = core.mode if setup.execution.anchor == "chunk" and core.mode.relative else None
         self.frames = Frames(core.obs[:0], core.executed[:0], np.empty(0, dtype=int), from_first)
-        self._demos, self._recorded, self._history = demos, {"demos": 0, "collected": 0}, 1
+        self._demos, self._recorded, self.history = demos, {"demos": 0, "collected": 0}, 1
 
     @property
     def setup(self) -> Setup:
@@ -116,7 +67,7 @@ class Job:
 
         Pass a model of such frames through `with_history` to get its policy.
         """
-        self._history = history = whole("history", history, 1, MOST_HISTORY)
+        self.history = history = whole("history", history, 1, MOST_HISTORY)
         (columns, bandwidth), width = self._inputs, self.core.observer.width
         self.columns = (width * np.arange(history)[:, None] + columns).ravel()
         # So that a steady offset is as far from the data as it is in one frame.
@@ -125,11 +76,11 @@ class Job:
 
     def _stacked(self, frames: Frames) -> Frames:
         newest = frames.observations[:, : self.core.observer.width]
-        return replace(frames, observations=newest).stacked(self._history)
+        return replace(frames, observations=newest).stacked(self.history)
 
     def with_history(self, model: Any) -> Any:
         """The policy for a function of stacked observations."""
-        return model if self._history == 1 else WithHistory(model, self._history)
+        return model if self.history == 1 else WithHistory(model, self.history)
 
     def demonstrations(self, share: float = 1.0) -> Frames:
         """The demonstrations. Under a budget there are enough to spend `share` of it."""
@@ -138,7 +89,7 @@ class Job:
             if isinstance(self._demos, Frames):
                 self.add(self._demos[:wanted])
             else:
-                self._gather(self.demo_setup, None, "demos", self._demos, wanted)
+                self._gather(self.demo_setup, self._operator, "demos", self._demos, wanted)
         return self.frames
 
     def allowance(self, rounds_left: int) -> int | None:
@@ -146,15 +97,22 @@ class Job:
         return None if self.budget is None else (self.budget - len(self.frames)) // rounds_left
 
     def collect(
-        self, driver: Any, runs: int, rounds_left: int = 1, setup: Setup | None = None
+        self,
+        driver: Any,
+        runs: int,
+        rounds_left: int = 1,
+        setup: Setup | None = None,
+        chunk: int = 1,
     ) -> Frames:
         """Let the policy `driver` act, and return the expert's labels of where it goes.
 
         It makes `runs` runs, or under a budget enough for this round's allowance. They are in
         `setup`, by default under the disturbance that the policy will be measured under.
+        A frame's `chunks`, of up to `chunk`, are what the expert would do if it took over there.
         """
         before, driver = len(self.frames), self.understood(driver)
-        self._gather(setup or self.setup, driver, "collected", runs, self.allowance(rounds_left))
+        labels = self.allowance(rounds_left)
+        self._gather(setup or self.setup, driver, "collected", runs, labels, chunk)
         return self.frames[before:]
 
     def add(self, frames: Frames) -> None:
@@ -162,7 +120,7 @@ class Job:
         self.frames += self._stacked(frames)
 
     def _gather(
-        self, setup: Setup, driver: Any, purpose: str, runs: int, labels: int | None
+        self, setup: Setup, driver: Any, purpose: str, runs: int, labels: int | None, chunk: int = 1
     ) -> None:
         if not self.core.task.has_expert():
             raise InputError(
@@ -173,9 +131,14 @@ class Job:
         # Frames after an ending would be copies of one frozen state.
         setup = setup.changed(fixed_horizon=False)
         while len(self.frames) < goal:
-            made = rollout(setup, driver, stream(self.seed, purpose), runs, self._recorded[purpose])
+            seed, first = stream(self.seed, purpose), self._recorded[purpose]
+            made = rollout(setup, driver, seed, runs, first)
             self._recorded[purpose] += runs
-            frames = Frames(made.frames, self.core.expert(made.frame_states), made.episode)
+            # What a person does is all the label that there is.
+            human = isinstance(driver, Operator)
+            commands = made.commands[made.live] if human else self.core.expert(made.frame_states)
+            ahead = expert_chunks(setup, made, seed, first, chunk) if chunk > 1 else None
+            frames = Frames(made.frames, commands, made.episode, ahead=ahead)
             kept = slice(None if labels is None else int(goal) - len(self.frames))
             frames = frames[kept]
             if self.core.cameras.names:

@@ -43,10 +43,17 @@ def setting_names(name: str) -> list[str]:
     return [] if name == EXPERT else list(inspect.signature(find_learner(name)).parameters)[1:]
 
 
+def aliases(name: str) -> Mapping[str, str]:
+    """The names under which a learner's own library knows settings of gaingym's."""
+    return {} if name == EXPERT else getattr(find_learner(name), "aliases", {})
+
+
 def check_reads_images(name: str) -> None:
     """Refuse a learner that would pass for a clone with cameras, and read the state."""
     if name != EXPERT and not getattr(find_learner(name), "reads_images", False):
-        raise InputError(f"The learner {name} reads no images. With cameras, use --learners bc.")
+        raise InputError(
+            f"The learner {name} reads no images. With cameras, use bc, flow or LeRobot's."
+        )
 
 
 def own_chunk(name: str) -> int | None:

@@ -15,6 +15,7 @@ from gaingym.measure.copy_error import bias_and_autocorrelation, copy_error
 from gaingym.measure.distance import Tally, beyond_one_bandwidth, distance, tally
 from gaingym.measure.forecast import forecast
 from gaingym.measure.intervals import Estimate, rate, ratio
+from gaingym.measure.jumps import JUMPS, jumps
 from gaingym.measure.linear import amplification
 from gaingym.measure.pull_back import pull_back
 from gaingym.measure.rollout import Runs, commands_along, rollout, stream
@@ -36,7 +37,7 @@ MEASURES = (
     "beyond_one_bandwidth", "pull_back", "loop_gain", "labels", "val_loss", "amplification",
     "amplified_loss", "forecast_success", "error_bias", "error_autocorrelation", "expert_success",
     "expert_calm_success", "expert_pull_back", "peak_torque", "torque_jitter", "lag",
-    "contact_force", *FAILURES,
+    "contact_force", *FAILURES, *JUMPS,
 )  # fmt: skip
 _FROM_THE_EXPERT = ("steps_lost", "hazard", "copy_error", "error_", "expert_")
 
@@ -51,16 +52,24 @@ class ExpertRuns:
 
     @classmethod
     def record(
-        cls, setup: Setup, demo_setup: Setup, seed: int, episodes: int, seen: Mapping[int, int]
+        cls,
+        setup: Setup,
+        demo_setup: Setup,
+        seed: int,
+        episodes: int,
+        seen: Mapping[int, int],
+        operator: Any = None,
     ) -> "ExpertRuns":
         """With no `episodes`, the gusted runs are left out.
 
         `seen` gives, by environment seed, how many episodes to skip because a policy knows them.
+        An `operator` demonstrates in the expert's place.
         """
         fresh, runs = stream(seed, "held-out"), stream(seed, "runs")
         calm = held_out = rollout(setup.calm(), None, fresh, HELD_OUT_RUNS, seen.get(fresh, 0))
-        if demo_setup.core().disturbances:
-            held_out = rollout(demo_setup, None, fresh, HELD_OUT_RUNS, seen.get(fresh, 0))
+        if demo_setup.core().disturbances or operator is not None:
+            prompt = demo_setup.changed(**Execution().plain())
+            held_out = rollout(prompt, operator, fresh, HELD_OUT_RUNS, seen.get(fresh, 0))
         gusted = rollout(setup, None, runs, episodes, seen.get(runs, 0)) if episodes else None
         return cls(calm, held_out, gusted)
 
@@ -198,6 +207,7 @@ def _add_runs(
         "drawn_runs": task.project(states[:DRAWN_RUNS, :-1:stride]).astype(np.float32),
         "drawn_distance": distances[:DRAWN_RUNS, ::stride].astype(np.float32),
         "drawn_ends": task.project(states[np.arange(len(distances)), runs.lengths]),
+        **jumps(core, runs),
     }
     if core.sim.model.nsensor:
         made.arrays["contact_force"] = runs.contact_force
@@ -243,6 +253,8 @@ def estimate(name: str, seeds: Sequence[Assessment]) -> Estimate:
     if name == "hazard":
         allowed = int(first.numbers["steps_allowed"])
         return estimate("steps_lost", seeds).mapped(lambda lost: cost.hazard(lost, allowed))
+    if name in JUMPS:
+        return _jump(name, seeds)
     if name in first.arrays:
         return ratio([one.arrays[name] for one in seeds], limits=(0, np.inf))
     if name == "contact_force":
@@ -259,6 +271,18 @@ def estimate(name: str, seeds: Sequence[Assessment]) -> Estimate:
         return pull
     gain = pull.mapped(lambda p: 1 - p)
     return Estimate(gain.value, gain.high, gain.low, gain.count, gain.reason)
+
+
+def _jump(name: str, seeds: Sequence[Assessment]) -> Estimate:
+    if name not in seeds[0].arrays:
+        return Estimate(reason="the version that made this result did not measure it")
+    sums, counts = zip(*(one.arrays[name].T for one in seeds), strict=True)
+    if not (count := int(sum(map(np.sum, counts)))):
+        within = name == "target_step"
+        return Estimate(
+            reason="every step is a hand-over" if within else "one chunk ran to the end"
+        )
+    return ratio(sums, counts, (0, np.inf), count)
 
 
 def expert_fails(seeds: Sequence[Assessment]) -> bool:

@@ -5,8 +5,10 @@ from typing import Any, Literal
 from gaingym.checks import whole
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.simulated import describe
+from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import rollout, stream
+from gaingym.policies.operator import Operator
 from gaingym.progress import SlowProgress
 
 Purpose = Literal["demos", "held-out", "runs"]
@@ -24,14 +26,16 @@ def record(
     """The first `episodes` episodes of a seed.
 
     Args:
-        policy: None is the expert. Whoever acts, the labels are the expert's if there is one.
+        policy: None is the expert. The labels are the expert's if there is one, unless an
+            `Operator` demonstrates.
         name: what to call the policy in the metadata.
         purpose: which of the episodes that `compare` runs with this seed. By default the expert
             makes its demonstrations, and a policy meets episodes on which nothing is measured.
     """
-    source = stream(
-        whole("seed", seed, 0, 2**31 - 1), purpose or ("recorded" if policy else "demos")
-    )
+    human = isinstance(policy, Operator)
+    usual = "demos" if policy is None or human else "recorded"
+    source = stream(whole("seed", seed, 0, 2**31 - 1), purpose or usual)
+    setup = setup.changed(**Execution().plain()) if human else setup
     core = setup.core()
     how = ", ".join(
         f"{k} {v}" for k, v in setup.execution.model_dump(exclude_defaults=True).items()
@@ -47,11 +51,14 @@ def record(
     for index, steps in enumerate(runs.lengths.tolist()):
         progress("Labelling and drawing", index / episodes)
         observations = runs.observations[index, : steps + 1]
+        labels = runs.commands[index, :steps] if human else None
+        if core.task.has_expert() and not human:
+            labels = core.expert(runs.states[index, :steps])
         kept.append(
             Episode(
                 positions=observations[:, : core.mode.joints],
                 commands=runs.executed[index, :steps],
-                labels=core.expert(runs.states[index, :steps]) if core.task.has_expert() else None,
+                labels=labels,
                 observations=observations,
                 images=core.cameras.images(runs.states[index, : steps + 1]) if films else {},
                 rewards=runs.rewards[index, :steps],

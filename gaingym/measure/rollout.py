@@ -47,6 +47,7 @@ class Runs:
         values, layout: the true states, (E, T + 1, D); `states` reads them by name.
         observations: what the policy saw, (E, T + 1, d).
         commands, executed: what the executor sent, and the same with action noise; (E, T, n).
+        handovers: whether each of them was the first from a new answer, (E, T).
         rewards: (E, T), and 0 past the end.
         keys, lengths, chunk: each one's random key, steps taken and longest answer; (E,).
         success, failed: how each ended, (E,). Neither is true of one that ran out of time.
@@ -60,6 +61,7 @@ class Runs:
     observations: Array
     commands: Array
     executed: Array
+    handovers: Array
     rewards: Array
     keys: Array
     lengths: Array
@@ -192,13 +194,14 @@ def play(
     success, failed = np.zeros((2, size), dtype=bool)
     lengths = np.zeros(size, dtype=int)
     peak, jitter, contact = np.zeros((3, size))
-    frames, log, torque = [(core.state.values, core.obs)], [], None
+    frames, log, handovers, torque = [(core.state.values, core.obs)], [], [], None
     with executing(actor, core, execution) as executor:
         while active.any():
             command = executor.command(core.obs, core.state, active)
             outcome = core.step(command, active)
             frames.append((core.state.values, core.obs))
             log.append((command, core.executed, outcome.reward * active))
+            handovers.append(executor.handed_over)
             lengths += active
             peak = np.maximum(peak, sim.peak_torque.max(axis=1))
             contact = np.maximum(contact, sim.peak_force)
@@ -221,6 +224,7 @@ def play(
         observations=observations,
         commands=commands,
         executed=executed,
+        handovers=np.tile(handovers, (size, 1)),
         rewards=rewards,
         keys=core.keys.copy(),
         lengths=lengths,

@@ -33,11 +33,16 @@ class Executor:
 
     Attributes:
         chunk: the length of the longest answer so far.
+        handed_over: whether the last command was the first to come from a new answer.
     """
+
+    handed_over = True
 
     def __init__(self, actor: Actor, core: Core, execution: Execution, memory: Any) -> None:
         self._actor, self._execution, self._memory = actor, execution, memory
-        self._mode, self._present, self._horizon = core.mode, core.present, core.horizon
+        self._mode, self._horizon = core.mode, core.horizon
+        reads_state = getattr(actor.policy, "reads_state", False)
+        self._present = (lambda obs, state: state) if reads_state else core.present
         self._wait = math.ceil(execution.latency / core.dt - 1e-9)
         self._chunks: deque[_Chunk] = deque()
         self._step = self._next_question = self.chunk = 0
@@ -57,6 +62,7 @@ class Executor:
         while self._chunks and self._chunks[0].first <= step and not self._chunks[0].covers(step):
             self._chunks.popleft()
         running = [chunk for chunk in self._chunks if chunk.covers(step)]
+        self.handed_over = any(chunk.first == step for chunk in running)
         if not running:
             held = self._mode.target_at_rest(q, state.qd) if self._target is None else self._target
             self._target = held
@@ -81,8 +87,7 @@ class Executor:
         answer, self._memory = self._actor.ask(self._present(obs[rows], state[rows]), self._memory)
         answer = answer[:, : self._horizon]
         commands = np.zeros((len(obs), *answer.shape[1:]))
-        # A delta from the chunk's first position may reach further than one step's range.
-        commands[rows] = answer if self._execution.anchor == "chunk" else self._actor.clip(answer)
+        commands[rows] = answer
         self._chunks.append(_Chunk(commands, q, step + self._wait))
         self.chunk = max(self.chunk, length := commands.shape[1])
         if self._execution.ensemble is None:

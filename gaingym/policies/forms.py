@@ -18,7 +18,8 @@ class Policy(Protocol):
     """A policy whose memory is explicit, with one row for each of N episodes.
 
     It may also have `observe(obs, memory)`, which gives the new memory on steps when it is not
-    asked, because a chunk is still running.
+    asked, because a chunk is still running. A teacher that sets `reads_state` is shown the true
+    `State` in place of the observation.
     """
 
     def start(self, n: int, rng: np.random.Generator) -> Any:
@@ -43,8 +44,8 @@ def count(obs: Any) -> int:
     return len(first_part(obs))
 
 
-def indexed(obs: Any, index: int | None) -> Any:
-    """One row of a batch of observations or, for None, one observation as a batch."""
+def indexed(obs: Any, index: Any) -> Any:
+    """Part of a batch of observations or, for None, one observation as a batch."""
     if isinstance(obs, Mapping):
         return {key: indexed(part, index) for key, part in obs.items()}
     return np.asarray(obs)[index]

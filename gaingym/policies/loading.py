@@ -1,4 +1,4 @@
-"""Open a policy trained anywhere: our file, Stable-Baselines3's, `imitation`'s, or a function."""
+"""Open a policy trained anywhere: a file of ours or of another library, or a function."""
 
 import json
 import zipfile
@@ -11,9 +11,12 @@ from gaingym.envs.core import Core
 from gaingym.errors import InputError
 from gaingym.importing import import_named
 from gaingym.policies.forms import adapt
+from gaingym.policies.lerobot.checkpoint import ACTION, Checkpoint, require_lerobot
+from gaingym.policies.lerobot.fit import check_fit, command_range
 from gaingym.policies.sb3 import files as sb3_files
 from gaingym.policies.sb3.statistics_match import OFF
 from gaingym.policies.trained import TrainedPolicy
+from gaingym.tasks.loading import task_name
 
 ZIP_NOTE, ZIP_NOTE_VERSION = "gaingym.json", 1
 """The member in which a zip that gaingym exported keeps its action range and settings."""
@@ -28,7 +31,10 @@ def _path(source: str | Path) -> Path | None:
     if ":" in str(source):
         return None
     if Path(source).is_dir():
-        raise InputError(f"{source} is a folder with no model.zip. Name the policy's file.")
+        raise InputError(
+            f"{source} is a folder with no model.zip, and no config.json of LeRobot's. Name the "
+            "policy's file."
+        )
     raise InputError(f"There is no policy file at {source}, and it is not a module:function.")
 
 
@@ -66,7 +72,7 @@ def remembered_settings(source: str | Path) -> dict[str, Any]:
 
     Nothing in the file is run.
     """
-    if (path := _path(source)) is None:
+    if Checkpoint.find(source) or (path := _path(source)) is None:
         return {}
     if _is_sb3(path):
         return _zip_note(path).get("settings", {})
@@ -80,7 +86,7 @@ def trained_timing(source: str | Path) -> dict[str, float]:
     is empty for a file without those marks, for our own files and for a function. Nothing in the
     file is run.
     """
-    if (path := _path(source)) is None or not _is_sb3(path):
+    if Checkpoint.find(source) or (path := _path(source)) is None or not _is_sb3(path):
         return {}
     # A wrapper replaces one space and leaves the other.
     for space in sb3_files.space_attributes(path):
@@ -89,6 +95,18 @@ def trained_timing(source: str | Path) -> dict[str, float]:
         if len(found) == len(timing):
             return found
     return {}
+
+
+def _open_checkpoint(checkpoint: Checkpoint, core: Core | None) -> TrainedPolicy:
+    require_lerobot(str(checkpoint.folder))
+    unbounded = np.full(checkpoint.features[ACTION], np.inf)
+    span, task = (-unbounded, unbounded), ""
+    if core is not None:
+        check_fit(checkpoint, core)
+        span, task = command_range(core, checkpoint), task_name(core.settings.task)
+    from gaingym.policies.lerobot.policy import Loaded
+
+    return TrainedPolicy(Loaded(checkpoint, task).as_policy(), *span)
 
 
 def load_policy(
@@ -101,22 +119,25 @@ def load_policy(
 
     Args:
         source: a file that gaingym saved, a Stable-Baselines3 zip or saved policy, a policy or
-            folder that `imitation` saved, or `module:function` for a function from one
-            observation (d,) to one action (n,) in [-1, 1]. Files of those two libraries are
-            pickles, so name only those you trust.
+            folder that `imitation` saved, a LeRobot checkpoint, or `module:function` for a function
+            from one observation (d,) to one action (n,) in [-1, 1]. Files of Stable-Baselines3 and
+            `imitation` are pickles, so name only those you trust.
         core: gives its action range to a policy that does not remember one.
         vec_normalize: the policy's `VecNormalize` statistics, if they do not lie beside it, or
             "off" to say that it has none.
         frame_padding: "zeros" or "first": what filled its stack of frames as an episode began,
             if its file does not tell.
     """
-    path = _path(source)
+    checkpoint = Checkpoint.find(source)
+    path = None if checkpoint else _path(source)
     note = {} if path is None else _zip_note(path)
     foreign = path is not None and _is_sb3(path) and not note
     if not foreign and vec_normalize is not None and str(vec_normalize) != OFF:
         raise InputError(f"{source} reads raw observations. Leave out --vec-normalize.")
     if not foreign and frame_padding is not None:
         raise InputError(f"{source} needs no frames stacked for it. Leave out --frame-padding.")
+    if checkpoint is not None:
+        return _open_checkpoint(checkpoint, core)
     if path is not None and not _is_sb3(path):
         return TrainedPolicy.load(path)
     if note:

@@ -88,32 +88,56 @@ def _damping_lines(ax: Axes, kps: list[Any], kds: list[Any], inertia: float) -> 
             ax.annotate(f"ζ {np.exp(level):.2g}", at, ha="right", va="top", fontsize=7.5, bbox=box)
 
 
+def _lines(
+    ax: Axes, lines: Mapping[str, list[Pooled]], axis: str, measure: str, label: str
+) -> None:
+    """Draw a measure over one axis, with intervals. An entry that is not ranked leaves a gap."""
+    values = next(iter(lines.values()))[0].grid.axes[axis]
+    numeric = all(isinstance(value, int | float) for value in values)
+    values = sorted(values) if numeric else values
+    for index, (title, line) in enumerate(lines.items()):
+        line = sorted(line, key=lambda one: values.index(one.point[axis]))
+        value, errors = with_errors([one[measure] if one.ranked else Estimate() for one in line])
+        x = np.arange(len(values)) + 0.03 * (index - (len(lines) - 1) / 2)
+        style: Any = {"fmt": "o-" if numeric else "o", "ms": 4, "elinewidth": 0.8}
+        ax.errorbar(x, value, errors, color=COLOURS[index % 8], label=title, **style)
+    ax.set_xticks(range(len(values)), map(shown, values))
+    ax.set(xlabel=axis, ylabel=label, xlim=(-0.3, len(values) - 0.7))
+    if measure == "success":
+        ax.set_ylim(-0.03, 1.03)
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+
+
 def curves(pooled: Sequence[Pooled], axis: str, name: str) -> Picture:
     """Success over one axis: a line for each learner, a panel for each value of the other axes."""
     plots = group_by(pooled, lambda one: one.where([axis]))
     figure, axes = panels(
         min(len(plots), MOST_PANELS), 3.7, 2.9, across=2 if len(plots) == 4 else 3
     )
-    values = pooled[0].grid.axes[axis]
-    numeric = all(isinstance(value, int | float) for value in values)
-    values = sorted(values) if numeric else values
     for ax, (title, points) in zip(axes, plots.items(), strict=False):
-        lines = group_by(points, lambda one: one.name)
-        for index, (learner, line) in enumerate(lines.items()):
-            line = sorted(line, key=lambda one: values.index(one.point[axis]))
-            value, errors = with_errors(
-                [one["success"] if one.ranked else Estimate() for one in line]
-            )
-            x = np.arange(len(values)) + 0.03 * (index - (len(lines) - 1) / 2)
-            style: Any = {"fmt": "o-" if numeric else "o", "ms": 4, "elinewidth": 0.8}
-            ax.errorbar(x, value, errors, color=COLOURS[index % 8], label=learner, **style)
-        ax.set_xticks(range(len(values)), map(shown, values))
-        ax.set(title=title, xlabel=axis, ylabel="success", ylim=(-0.03, 1.03))
-        ax.set_xlim(-0.3, len(values) - 0.7)
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        _lines(ax, group_by(points, lambda one: one.name), axis, "success", "success")
+        ax.set_title(title)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper")
     caption = f"Success over {axis}, with intervals. A gap is a cell that is not ranked."
     return picture(name, figure, _cut(caption, len(plots)))
+
+
+def jumps(pooled: Sequence[Pooled], axis: str, name: str) -> Picture:
+    """Success, the jump at a hand-over and its torque, over one of the executor's settings."""
+    lines = group_by(pooled, lambda one: _title(one, [axis]))
+    figure, axes = panels(3, 3.5, 3.1, across=3)
+    labels = {
+        "success": "success",
+        "target_jump": "jump in the target (rad)",
+        "jump_torque": "step in the torque (N·m)",
+    }
+    for ax, (measure, label) in zip(axes, labels.items(), strict=True):
+        _lines(ax, dict(list(lines.items())[:MOST_PANELS]), axis, measure, label)
+    for ax in axes[1:]:
+        ax.set_ylim(bottom=0)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    caption = "The mean jump where one chunk gives way to the next, at the joint that jumps most."
+    return picture(name, figure, _cut(caption, len(lines)))
 
 
 def exponents(pooled: Sequence[Pooled], axis: str) -> dict[str, tuple[list[Pooled], Estimate]]:

@@ -6,15 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gaingym.analysis.advice import Advice
+from gaingym.analysis.ordering import orderings
 from gaingym.analysis.pooling import Grid, Pooled, by_grid, is_one_setting
 from gaingym.analysis.scoring import scores
 from gaingym.control.gains import DAMPING_KEYS, STIFFNESS_KEYS
+from gaingym.envs.settings import Execution
 from gaingym.report import grid_figures, setting_figures, summary, tables
 from gaingym.report.page import Picture, styled, write_page
 from gaingym.report.tables import Table
 
 MOST_ENTRIES = 400
 """Past this many points × learners in a grid, its tables are left to results.csv."""
+_OF_CHUNKS = ("chunk", *Execution.model_fields)
 
 
 @dataclass
@@ -67,7 +70,7 @@ def write_report(
 # Figures of an earlier report that this one does not redraw would pass for its own.
 _OURS = {
     "course", "distance", "pull-back", "steps-lost", "loop-gain",
-    "predictors", "gains", "growth", "success",
+    "predictors", "gains", "growth", "success", "jumps",
 }  # fmt: skip
 
 
@@ -157,6 +160,8 @@ def _grid(grid: Grid, pooled: Sequence[Pooled], suffix: str) -> Section:
         # The longest axis, or the last of those that tie.
         axis = max(reversed(list(grid.axes)), key=lambda key: len(grid.axes[key]))
         section.pictures.append(grid_figures.curves(pooled, axis, f"success{suffix}"))
+    if tables.is_chunked(pooled) and (axes := [key for key in grid.axes if key in _OF_CHUNKS]):
+        section.pictures.append(grid_figures.jumps(pooled, axes[0], f"jumps{suffix}"))
     for axis in set(grid.axes) & set(grid_figures.HORIZON_KEYS):
         fitted = grid_figures.exponents(pooled, axis)
         for title, (_, slope) in list(fitted.items())[: grid_figures.MOST_PANELS]:
@@ -173,6 +178,9 @@ def _grid(grid: Grid, pooled: Sequence[Pooled], suffix: str) -> Section:
         )
         return section
     section.tables.append(("", tables.by_point(pooled)))
+    if found := orderings(pooled):
+        section.sentences.append(summary.ordering(found))
+        section.tables.append(("Gains in the order of Γ", tables.orderings(found)))
     section.notes.append("results.csv gives the reason for each missing figure.")
     if (differences := tables.differences(pooled))[1]:
         section.tables.append(("Learners compared, on the same gusts", differences))

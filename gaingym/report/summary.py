@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.analysis.advice import MOST_CONFIRMED, Advice, gain_axes
+from gaingym.analysis.ordering import Ordering
 from gaingym.analysis.pooling import Pooled, describe, group_by, shown
 from gaingym.analysis.scoring import Score
 from gaingym.control.gains import GAIN_KEYS
@@ -20,6 +21,8 @@ _SWITCHED_OFF = {
     "sensor_noise": 0,
     "latency": 0,
     "history": 1,
+    "operator": "scripted",
+    "either_side": False,
 }
 _GUST_UNITS = {"torque": " N·m", "velocity": " rad/s", "wind": " N", "action": ""}
 
@@ -69,7 +72,7 @@ def _in_use(settings: Mapping[str, Any]) -> dict[str, Any]:
     idle |= {"kp"} if settings["action_mode"] == "velocity" else set()
     idle |= {"execute", "anchor"} if settings["chunk"] == 1 else set()
     idle |= set() if settings.get("cameras") else {"image_size"}
-    idle |= {key for key, off in _SWITCHED_OFF.items() if settings[key] == off}
+    idle |= {key for key, off in _SWITCHED_OFF.items() if settings.get(key) == off}
     return {k: v for k, v in settings.items() if k not in idle and v is not None}
 
 
@@ -189,6 +192,17 @@ def extremes(pooled: Sequence[Pooled]) -> list[str]:
     if unranked := sum(one.expert_fails for one in pooled):
         said.append(f"{unranked} of {len(pooled)} entries are not ranked: the expert fails there.")
     return said
+
+
+def ordering(found: Sequence[Ordering]) -> str:
+    """How often the gains with the lower amplification did better."""
+    distinct, agreeing = sum(one.distinct for one in found), sum(one.agreeing for one in found)
+    if not distinct:
+        return "No two gains differ measurably in success."
+    return (
+        f"Of the {distinct} pair{'s' * (distinct > 1)} of gains that differ measurably in success, "
+        f"the one that amplifies errors less (the lower Γ) is the better in {agreeing}."
+    )
 
 
 def prediction(scores: Mapping[str, Score]) -> str:

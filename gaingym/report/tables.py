@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 from gaingym.analysis.advice import Advice
+from gaingym.analysis.ordering import Ordering
 from gaingym.analysis.pooling import Pooled, group_by, shown
 from gaingym.analysis.scoring import Score
+from gaingym.control.gains import GAIN_KEYS
 from gaingym.measure.assessment import FAILURES, GROUPS
 from gaingym.measure.copy_error import copy_error
 from gaingym.measure.distance import BINS, share
 from gaingym.measure.intervals import Estimate
+from gaingym.measure.jumps import JUMPS
 from gaingym.measure.pull_back import pull_back
 
 Table = tuple[list[str], list[list[str]]]
@@ -32,12 +35,15 @@ LABELS = {
     "error_autocorrelation": ("Their autocorrelation at one step", ".2f"),
     "peak_torque": ("Peak torque (N·m)", ".3g"),
     "torque_jitter": ("Torque jitter (N·m)", ".3g"),
+    "target_jump": ("Jump in the target at a hand-over (rad)", ".3g"),
+    "target_step": ("Its step within a chunk (rad)", ".3g"),
+    "jump_torque": ("Torque step at a hand-over (N·m)", ".3g"),
     "lag": ("Lag (s)", ".3g"),
     "contact_force": ("Peak contact force (N)", ".3g"),
     **{name: (name.replace("_", " ").capitalize(), ".1%") for name in FAILURES},
 }
-OF_SOME_TASKS = (*FAILURES, "contact_force")
-"""Left out of a table where the task has no such thing."""
+OF_SOME_TASKS = (*FAILURES, "contact_force", *JUMPS)
+"""Left out of a table where the task or the policy has no such thing."""
 BRIEF = [name for name in list(LABELS)[:13] if name not in ("hazard", "loop_gain")]
 PRICES = ("peak_torque", "torque_jitter", "lag", "contact_force")
 GROUP_NAMES = dict(zip(GROUPS, ("held-out expert", "expert under gust", "own"), strict=True))
@@ -52,8 +58,14 @@ def cell(one: Pooled, name: str, stacked: bool = False) -> str:
     return text.replace(" (", "\n(") if stacked else text
 
 
+def is_chunked(pooled: Sequence[Pooled]) -> bool:
+    """Whether any of them gives more than one command at a time."""
+    return any((one.settings["chunk"] or 1) > 1 for one in pooled)
+
+
 def _present(pooled: Sequence[Pooled], names: Sequence[str]) -> list[str]:
     had = {name for name in OF_SOME_TASKS if any(one[name].value is not None for one in pooled)}
+    had -= set() if is_chunked(pooled) else set(JUMPS)
     return [name for name in names if name in had or name not in OF_SOME_TASKS]
 
 
@@ -69,6 +81,9 @@ def by_point(pooled: Sequence[Pooled], brief: bool = False) -> Table:
     names = ["success", "forecast_success", "steps_lost", "labels"]
     if not brief:
         names += ["copy_error_held_out", "copy_error_own", "beyond_one_bandwidth", "pull_back"]
+    names = [*names[:2], *_present(pooled, JUMPS), *names[2:]]
+    if all(one["forecast_success"].value is None for one in pooled):
+        names.remove("forecast_success")
     rows = [
         [
             *map(shown, one.point.values()),
@@ -141,6 +156,22 @@ def advice(given: Advice) -> Table:
         rows.append([one.where(), cell(one, "success"), *figures, *costs])
     header = ["Setting", "Success", "On fresh seeds", "Confirmed"]
     return [*header, *(LABELS[name][0] for name in prices)], rows
+
+
+def orderings(found: Sequence[Ordering]) -> Table:
+    """Gains from the lowest Γ to the highest, with their success."""
+    rows = []
+    for ordering in found:
+        first = ordering.by_amplification[0]
+        held = ", ".join(filter(None, [first.name, first.where(without=GAIN_KEYS)]))
+        others = [key for key in first.point if key not in GAIN_KEYS]
+        lines = [
+            (one.where(others), cell(one, "amplification"), cell(one, "success"))
+            for one in ordering.by_amplification
+        ]
+        columns = ("\n".join(column) for column in zip(*lines, strict=True))
+        rows.append([held, *columns, f"{ordering.agreeing} of {ordering.distinct}"])
+    return ["", "Gains", "Γ", "Success", "Pairs that Γ orders rightly"], rows
 
 
 def predictors(scores: Mapping[str, Score]) -> Table:

@@ -113,6 +113,11 @@ class Simulator:
         self.peak_force[rows] = self.mean_force[rows] = 0.0
         self.batch.forward(rows, _POSITIONS)
 
+    def follow(self, other: "Simulator") -> None:
+        """Take the state of another batch of the same scene and size."""
+        self.batch.state[:] = other.batch.state
+        self.batch.forward(None, _POSITIONS)
+
     def scene(self, rows: Array | slice) -> Array:
         """All that decides how the simulations `rows` look: `qpos`, then `fixtures`."""
         parts = [part[rows] for part in (self.qpos, *(self.fixtures or ()))]

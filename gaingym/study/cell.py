@@ -30,6 +30,7 @@ from gaingym.learning.registry import (
 from gaingym.measure.assessment import ExpertRuns, assess
 from gaingym.measure.rollout import stream
 from gaingym.policies.forms import Function
+from gaingym.policies.operator import OperatorSettings
 from gaingym.policies.trained import TrainedPolicy, TrainingData
 from gaingym.seeding import seeded, with_torch
 from gaingym.sim import mjcf
@@ -46,8 +47,7 @@ _LEARNING_PACKAGES = ("torch", "stable_baselines3", "imitation")
 # Cells seed the global generators, so two cannot share a process at once.
 _ONE_AT_A_TIME = threading.Lock()
 _last_expert: dict[str, ExpertRuns] = {}
-_trained: dict[str, TrainedPolicy] = {}
-_MOST_TRAINED = 32
+_last_trained: dict[str, TrainedPolicy] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +60,8 @@ class Cell:
         code: a hash or version of each module that decides the result.
         seen: for each environment seed, how many first episodes may be in the training data.
         task: what `settings.task` stands for, as a worker may not have registered that name.
-        shares_policy: whether other cells differ from it in the executor's settings alone.
-        learns: false for a policy from elsewhere.
+        shares_policy: whether other cells have its `training_key`.
+        learns: false for a policy from elsewhere that reads the observation in the user's form.
         screen: train and forecast, but run no episodes.
         trained: the policy's file, if a screening already trained it.
     """
@@ -92,6 +92,15 @@ class Cell:
     def key(self) -> str:
         """A hash of the identity."""
         return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:24]
+
+    @cached_property
+    def training_key(self) -> str:
+        """The same for cells that differ only in the gust and in how their policy is run."""
+        # The anchor stays, as it decides a chunk's labels.
+        unused = Execution().plain(("execute", "ensemble", "latency")) | {"gust": 0.0}
+        if not self.settings.demo_gust:
+            unused |= {"gust_kind": "torque", "correlation_time": None}
+        return replace(self, settings=self.settings.model_copy(update=unused)).key
 
     def setup(self, gust: float | None = None) -> Setup:
         """The environment, on one thread, as cells run side by side."""
@@ -169,15 +178,15 @@ def _job(cell: Cell) -> Job:
     if "dataset" in cell.files:
         demos = recorded.frames_for(cell.files["dataset"].content, setup)
     demo_setup = cell.setup(settings.demo_gust)
-    return Job(setup, cell.seed, demos, demo_setup, settings.inputs, settings.label_budget)
+    operator = settings.demonstrator(demo_setup)
+    return Job(
+        setup, cell.seed, demos, demo_setup, settings.inputs, settings.label_budget, operator
+    )
 
 
 def _train(cell: Cell, learner: Any) -> TrainedPolicy:
-    # The anchor stays in the key, as it decides a chunk's labels.
-    usual = Execution().plain(("execute", "ensemble", "latency"))
-    shared = replace(cell, settings=cell.settings.model_copy(update=usual)).key
-    if shared in _trained:
-        return replace(_trained[shared], settings=_remembered(cell))
+    if cell.training_key in _last_trained:
+        return replace(_last_trained[cell.training_key], settings=_remembered(cell))
     job, options = _job(cell), check_settings(cell.learner, cell.options)
     options |= cell.settings.plain({"chunk", "history"} & set(setting_names(cell.learner)))
     with seeded(stream(cell.seed, "training")):
@@ -188,9 +197,8 @@ def _train(cell: Cell, learner: Any) -> TrainedPolicy:
     model = model if type(form) is Function else form
     policy = TrainedPolicy(model, *job.span, _remembered(cell), job.training_data())
     if cell.shares_policy and not job.used_setup:
-        if len(_trained) >= _MOST_TRAINED:
-            del _trained[next(iter(_trained))]
-        _trained[shared] = policy
+        _last_trained.clear()
+        _last_trained[cell.training_key] = policy
     return policy
 
 
@@ -220,10 +228,12 @@ def measure(
         # Neighbouring cells are other learners under the same gusts.
         shared = {k: v for k, v in cell.identity["settings"].items() if k not in POLICY_KEYS}
         task_code = code_behind(type(core.task).__module__)
-        weather = repr((shared, settings.demo_gust, cell.seed, episodes, cell.seen, task_code))
+        demos = settings.plain(("demo_gust", *OperatorSettings.model_fields))
+        weather = repr((shared, demos, cell.seed, episodes, cell.seen, task_code))
         if weather not in _last_expert:
             _last_expert.clear()
-            runs = ExpertRuns.record(setup, demo_setup, cell.seed, episodes, cell.seen)
+            operator = settings.demonstrator(demo_setup)
+            runs = ExpertRuns.record(setup, demo_setup, cell.seed, episodes, cell.seen, operator)
             _last_expert[weather] = runs
         expert = _last_expert[weather]
     first = cell.seen.get(stream(cell.seed, "runs"), 0)

@@ -7,13 +7,17 @@ from typing import Any
 
 from gaingym.analysis.pooling import Grid, describe
 from gaingym.checks import whole
+from gaingym.envs.core import Core
 from gaingym.envs.settings import overlay
 from gaingym.errors import InputError
 from gaingym.policies import TrainedPolicy, load_policy
+from gaingym.policies.forms import Resettable
+from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.loading import remembered_settings, trained_timing
 from gaingym.progress import progress
 from gaingym.study.attachments import Attachment, attach, digest
 from gaingym.study.cell import Cell, Finished, measure
+from gaingym.study.checkpoints import Origin, origin_of
 from gaingym.study.plan import Entry, check
 from gaingym.study.provenance import code_behind
 from gaingym.study.runner import Run, default_folder
@@ -41,31 +45,30 @@ def deploy(
     trained: Mapping[str, Any] | None = None,
     vec_normalize: Path | None = None,
     frame_padding: Any = None,
+    trained_on: Path | None = None,
 ) -> Deployment:
     """Open a policy, in the settings that it remembers with the `given` ones on top.
 
     A policy that remembers no action range gets that of the `trained` settings. Gains that are not
     among them are those in use. The rate and delay are those in its file, or else the defaults.
+    A LeRobot checkpoint remembers what its dataset says, which may have moved to `trained_on`.
     """
+    if decided := given.keys() & {*TRAINING_KEYS, "natural_frequency"}:
+        raise InputError(f"{min(decided)} is a setting of training, and this policy is trained.")
+    if (checkpoint := Checkpoint.find(source)) is not None:
+        if trained or vec_normalize or frame_padding:
+            raise InputError(
+                f"{source} gives physical commands, and has its own normalisation and history. "
+                "Leave out --vec-normalize, --frame-padding and the --trained- gains and timing."
+            )
+        return _deploy_checkpoint(checkpoint, given, trained_on)
+    if trained_on is not None:
+        raise InputError(f"--trained-on is for a LeRobot checkpoint, and {source} is none.")
     remembered = remembered_settings(source)
     if remembered and trained:
         raise InputError(f"{source} remembers the settings that it was trained with.")
-    if decided := given.keys() & {*TRAINING_KEYS, "natural_frequency"}:
-        raise InputError(f"{min(decided)} is a setting of training, and this policy is trained.")
-    settings = Settings.parse(as_trained(remembered, given))
-    files = {
-        key: _attach(key, path, None if key in given else remembered.get("digests", {}).get(key))
-        for key in ("arm", "reference")
-        if (path := getattr(settings, key)) is not None
-    }
-    name = Path(source).name
-    code, seen = code_behind(find_task(settings.task).__module__), dict(remembered.get("seen", ()))
-    cell = Cell(settings, name, {}, 0, files, code, seen, learns=bool(remembered))
-    gust = settings.gust_size(cell.setup(0.0).arguments["arm"])
-    cell = replace(cell, settings=settings.model_copy(update={"gust": gust}))
-    check(cell)
-    setup = cell.setup()
-    trained = dict(trained or {})
+    cell = cell_for(Path(source).name, remembered, given, learns=bool(remembered))
+    settings, setup, trained = cell.settings, cell.setup(), dict(trained or {})
     if not remembered:
         usual = {key: Settings.model_fields[key].default for key in _TIMING}
         trained = usual | trained_timing(source) | trained
@@ -82,17 +85,76 @@ def deploy(
         raise InputError(
             f"{source} gives {len(policy.low)} commands; this arm takes {core.mode.size}."
         )
-    gains = remembered or {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist(), **trained}
-    shown = describe({key: gains[key] for key in ("kp", "kd", *_TIMING) if key in gains})
-    note = f"It was trained with {shown}, and its commands keep their physical meaning."
-    if not remembered:
+    if remembered:
+        note = _trained_with(remembered)
+    else:
+        gains = {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist(), **trained}
         note = (
-            f"Its actions are scaled by the action range of {shown}. If it was trained with "
-            "others, give --trained-kp, --trained-kd, --trained-control-hz or --trained-delay."
+            f"Its actions are scaled by the action range of {describe(_controller(gains))}. If it "
+            "was trained with others, give --trained-kp, --trained-kd, --trained-control-hz or "
+            "--trained-delay."
         )
     if remembered and settings.anchor != remembered.get("anchor", "step"):
         note += f" Its chunks were not learned with anchor {settings.anchor}."
-    return Deployment(name, policy, cell, " ".join([*policy.notes, note]))
+    return Deployment(cell.learner, policy, cell, " ".join([*policy.notes, note]))
+
+
+def cell_for(
+    name: str, remembered: Mapping[str, Any], given: Mapping[str, Any], learns: bool = True
+) -> Cell:
+    """The checked cell in which to run a policy that is already trained."""
+    settings = Settings.parse(as_trained(remembered, given))
+    files = {
+        key: _attach(key, path, None if key in given else remembered.get("digests", {}).get(key))
+        for key in ("arm", "reference")
+        if (path := getattr(settings, key)) is not None
+    }
+    code, seen = code_behind(find_task(settings.task).__module__), dict(remembered.get("seen", ()))
+    cell = Cell(settings, name, {}, 0, files, code, seen, learns=learns)
+    gust = settings.gust_size(cell.setup(0.0).arguments["arm"])
+    cell = replace(cell, settings=settings.model_copy(update={"gust": gust}))
+    check(cell)
+    return cell
+
+
+def as_demonstrated(cell: Cell, origin: Origin) -> Core:
+    """The cell's environment under the controller of a checkpoint's dataset, if that is known."""
+    setup = cell.setup()
+    recorded = {} if origin.episodes is None else _controller({"delay": 0.0, **origin.settings})
+    return replace(setup, arguments=overlay(setup.arguments, recorded)).core()
+
+
+def _controller(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: settings[key] for key in ("kp", "kd", *_TIMING) if key in settings}
+
+
+def _trained_with(settings: Mapping[str, Any]) -> str:
+    shown = describe(_controller(settings))
+    return f"It was trained with {shown}, and its commands keep their physical meaning."
+
+
+def _deploy_checkpoint(
+    checkpoint: Checkpoint, given: Mapping[str, Any], trained_on: Path | None
+) -> Deployment:
+    origin, kind = origin_of(checkpoint, given, trained_on), checkpoint.config["type"]
+    cell = cell_for(f"lerobot-{kind}", origin.settings, given)
+    policy = load_policy(checkpoint.folder, as_demonstrated(cell, origin))
+    if isinstance(policy.model, Resettable) and given.keys() & {"execute", "ensemble", "latency"}:
+        raise InputError(
+            f"LeRobot's {kind} policy runs its own chunks, so execute, ensemble and latency "
+            "cannot be set."
+        )
+    note = f"Its dataset is {origin.dataset}. {_trained_with(origin.settings)}"
+    if origin.episodes is None:
+        taken = describe(cell.settings.plain(("task", "arm", "action_mode", "control_hz")))
+        note = (
+            f"No dataset of gaingym's was found for it, so it is taken to be for {taken}. Give "
+            "those if they are wrong, or the dataset's folder as --trained-on."
+        )
+    remembered = {"demos": len(origin.episodes)} if origin.episodes else {}
+    return Deployment(
+        cell.learner, replace(policy, settings=remembered, data=origin.data), cell, note
+    )
 
 
 def _attach(key: str, path: str, trained_on: str | None) -> Attachment:

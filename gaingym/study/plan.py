@@ -14,6 +14,7 @@ from gaingym.envs.settings import Execution, overlay
 from gaingym.errors import InputError, unknown_name
 from gaingym.learning.registry import (
     EXPERT,
+    aliases,
     check_reads_images,
     check_settings,
     own_chunk,
@@ -58,7 +59,7 @@ class Planner:
         self.notes: dict[str, None] = {}
         self._attach, self._setting_names = cache(attach), cache(setting_names)
         self._code, self._own_chunk = cache(code_of), cache(own_chunk)
-        self._files_named = cache(files_named)
+        self._files_named, self._aliases = cache(files_named), cache(aliases)
         self._gusts: dict[tuple, float] = {}
         self._inertias: dict[str, Array] = {}
 
@@ -99,6 +100,7 @@ class Planner:
         learner = own.pop("use", name)
         if not isinstance(learner, str):
             raise InputError(f"{name}.use must name a learner, got {learner!r}.")
+        own = {self._aliases(learner).get(key, key): value for key, value in own.items()}
         values = {key: value for key, value in given.items() if "." not in key}
         values |= {key: own.pop(key) for key in POLICY_KEYS if key in own}
         if values.get("task") == "track" and ("reference" in values or "steps" not in values):
@@ -114,13 +116,12 @@ class Planner:
         task = TASKS.get(settings.task, settings.task)
         named = {key: getattr(settings, key) for key in ("arm", "reference", "dataset")}
         files = {key: self._attach(key, path) for key, path in named.items() if path is not None}
-        shares = any(key.rpartition(".")[2] in Execution.model_fields for key in grid.axes)
         theirs = own_settings(find_task(task)) | dict(settings.model_extra or {})
         texts = tuple(
             value for value in (*theirs.values(), *own.values()) if isinstance(value, str)
         )
         code = self._code(learner, task) | self._files_named(texts)
-        cell = Cell(settings, learner, own, 0, files, code, seen, task, shares)
+        cell = Cell(settings, learner, own, 0, files, code, seen, task)
         cell = self._with_gust(cell)
         cell = cell if settings.natural_frequency is None else self._with_kp(cell)
         return cell if settings.chunk == 1 else self._with_chunk_that_fits(cell)
@@ -181,6 +182,7 @@ def check(cell: Cell) -> None:
     check_size(max(settings.demos, settings.episodes), core.task.steps)
     if cell.learner == EXPERT and not core.task.has_expert():
         raise InputError(f"The task {settings.task} has no expert. Leave it out of the learners.")
+    settings.demonstrator(cell.setup())
     labels = settings.label_budget or settings.demos * core.task.steps
     if "dataset" in cell.files:
         episodes = cell.files["dataset"].content

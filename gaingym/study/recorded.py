@@ -10,13 +10,14 @@ import numpy as np
 from gaingym.analysis.pooling import describe
 from gaingym.analysis.retarget import replay
 from gaingym.analysis.retarget.retargeting import retarget
-from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.reading import read
 from gaingym.envs.core import Core
 from gaingym.envs.settings import EnvSettings, Shared, overlay
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning import Frames
+from gaingym.policies.operator import OperatorSettings
 from gaingym.sim.mjcf import BUILT_IN
 
 _MUST_MATCH = ("task", "action_mode", "control_hz")
@@ -49,29 +50,35 @@ def _until_its_ending(episode: Episode) -> Episode:
     return replace(episode, **cut, images=images, terminated=steps < episode.steps)
 
 
-def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> dict[str, Any]:
-    """The settings, with those that were not given taken from the dataset."""
-    about = episodes.metadata
+def settings_of(about: Metadata, given: Mapping[str, Any], dataset: str) -> dict[str, Any]:
+    """The settings that `dataset` was recorded with. Any module or file must be `given`."""
     # It knows nothing of the gusts to measure under.
     skipped = EnvSettings.model_fields.keys() - Shared.model_fields.keys()
     skipped |= {"damping_ratio", "fixed_horizon"}
     recorded = {k: v for k, v in about.env_kwargs.items() if k not in skipped and v is not None}
     recorded |= about.model_dump(include={"task", "kp", "kd", "control_hz", "action_mode"})
     if "reference" in recorded:
-        recorded["reference"] = values["dataset"]
-    about.named_task(values.get("task"))
+        recorded["reference"] = dataset
+    about.named_task(given.get("task"))
+    if "arm" not in given and recorded.get("arm", BUILT_IN[0]) not in BUILT_IN:
+        raise InputError(
+            f"The dataset was recorded on {recorded['arm']!r}. Name that arm yourself."
+        )
+    return recorded
+
+
+def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> dict[str, Any]:
+    """The settings, with those that were not given taken from the dataset."""
+    recorded = settings_of(episodes.metadata, values, values["dataset"])
     for key in _MUST_MATCH:
         if key in values and key in recorded and values[key] != recorded[key]:
             raise InputError(
                 f"The dataset was recorded with {key} = {recorded[key]!r}, not {values[key]!r}. "
                 "`gaingym retarget` rewrites a dataset for another mode or rate."
             )
-    if "arm" not in values and recorded.get("arm", BUILT_IN[0]) not in BUILT_IN:
-        raise InputError(
-            f"The dataset was recorded on {recorded['arm']!r}. Name that arm yourself."
-        )
-    if values.get("demo_gust"):
-        raise InputError("demo_gust cannot change a dataset that is already recorded.")
+    for key in ("demo_gust", *OperatorSettings.model_fields):
+        if values.get(key) not in (None, 0, "scripted"):
+            raise InputError(f"{key} cannot change a dataset that is already recorded.")
     given = {key: value for key, value in values.items() if value is not None}
     return overlay(recorded, given) | {"demos": len(episodes)}
 

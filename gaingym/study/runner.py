@@ -1,8 +1,9 @@
 """Run a study. `compare` is the study with one setting."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from gaingym.analysis.advice import MOST_CONFIRMED, Advice, advise, promising
@@ -96,13 +97,13 @@ def run_study(
             say(f"{what}: {len(distinct) - len(todo)} of {len(distinct)} are already done")
         if not todo:
             return
-        ready = (_with_screened_policy(cell, store) for cell in todo)
+        groups = [_ready(group, store) for group in _sharing_a_policy(todo)]
         if scheduler is not None:
-            stream = workers.on_dask(ready, scheduler, say)
+            stream = workers.on_dask(chain(*groups), scheduler, say)
         elif min(count, len(todo)) > 1:
-            stream = workers.on_processes(ready, count)
+            stream = workers.on_processes(groups, count)
         else:
-            stream = workers.in_process(ready)
+            stream = workers.in_process(chain(*groups))
         with progress(what, len(todo)) as advance, closing(stream):
             for cell, finished in stream:
                 store.keep(cell, finished)
@@ -153,8 +154,17 @@ def _cells(entries: Sequence[Entry]) -> list[Cell]:
     return [cell for _, cell in sorted(keyed, key=lambda pair: pair[0])]
 
 
-def _with_screened_policy(cell: Cell, store: Store) -> Cell:
-    preview = replace(cell, screen=True)
-    if (result := store.result(preview)) is None or not result.policy_saved:
-        return cell
-    return replace(cell, trained=store.policy_path(preview).read_bytes())
+def _sharing_a_policy(cells: Sequence[Cell]) -> list[list[Cell]]:
+    groups: dict[str, list[Cell]] = {}
+    for cell in cells:
+        groups.setdefault(cell.training_key, []).append(cell)
+    return list(groups.values())
+
+
+def _ready(group: Sequence[Cell], store: Store) -> Iterator[Cell]:
+    """The cells, each with the policy that a screening trained for it, if any."""
+    for cell in group:
+        preview, trained = replace(cell, screen=True), None
+        if (result := store.result(preview)) is not None and result.policy_saved:
+            trained = store.policy_path(preview).read_bytes()
+        yield replace(cell, trained=trained, shares_policy=len(group) > 1)

@@ -14,6 +14,7 @@ from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning.job import MOST_HISTORY
 from gaingym.measure.assessment import MEASURES
+from gaingym.policies.operator import OperatorSettings
 from gaingym.sim.arm import load_arm
 from gaingym.sim.disturbances import USUAL_SIZE, usual_size
 from gaingym.sim.mjcf import Source
@@ -78,9 +79,10 @@ class RunSettings(Execution, Shared):
         return Setup(arguments.pop("task"), arguments)
 
 
-class Settings(RunSettings):
+class Settings(OperatorSettings, RunSettings):
     """The same, with the data to learn from and how much to measure."""
 
+    model_config = ConfigDict(extra="allow")
     also_valid: ClassVar[tuple[str, ...]] = (*STUDY_KEYS, "learner", "grid")
 
     natural_frequency: Annotated[float | None, checked(number, 1e-3, 1e6, off="")] = None
@@ -103,7 +105,16 @@ class Settings(RunSettings):
     """Runs to measure, for each seed."""
 
 
-TRAINING_KEYS = ("demos", "demo_gust", "dataset", "label_budget", "inputs", "history", "chunk")
+TRAINING_KEYS = (
+    "demos",
+    "demo_gust",
+    "dataset",
+    "label_budget",
+    "inputs",
+    "history",
+    "chunk",
+    *OperatorSettings.model_fields,
+)
 POLICY_KEYS = (*TRAINING_KEYS, *Execution.model_fields)
 """The settings that may differ between learners that are compared with each other."""
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from gaingym.analysis.pooling import shown
 from gaingym.measure.assessment import FAILURES, MEASURES, expert_fails
+from gaingym.measure.jumps import JUMPS
 from gaingym.study.cell import Cell
 from gaingym.study.plan import Entry
 from gaingym.study.store import Store
@@ -15,7 +16,7 @@ VERSION = 1
 _WITH_INTERVAL = (
     "success", "steps_lost", "hazard", "copy_error_held_out", "copy_error_own",
     "beyond_one_bandwidth", "pull_back", "expert_success", "expert_calm_success",
-    "expert_pull_back", *FAILURES,
+    "expert_pull_back", *FAILURES, *JUMPS,
 )  # fmt: skip
 
 

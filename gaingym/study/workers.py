@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from gaingym.errors import InputError, missing_extra
@@ -37,34 +37,46 @@ def _new_worker() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _serve)
 
 
-def on_processes(cells: Iterable[Cell], count: int) -> Stream:
-    """On `count` worker processes. A cell whose worker dies is tried again on a new one."""
-    waiting = iter(cells)
-    running: dict[Future, tuple[ProcessPoolExecutor, Cell, int]] = {}
+def on_processes(groups: Iterable[Iterator[Cell]], count: int) -> Stream:
+    """On `count` worker processes. A cell whose worker dies is tried again on a new one.
+
+    A group's cells share a policy, so a worker keeps to one group until only others' are left.
+    """
+    untouched = iter(groups)
+    begun: list[Iterator[Cell]] = [iter(())] * count
+    running: dict[Future, tuple[int, ProcessPoolExecutor, Cell, int]] = {}
     others = set(multiprocessing.active_children())
 
-    def start(worker: ProcessPoolExecutor, cell: Cell | None, tries: int = 1) -> None:
+    def next_cell(slot: int) -> Cell | None:
+        for group in chain([begun[slot]], untouched, begun):
+            if (cell := next(group, None)) is not None:
+                begun[slot] = group
+                return cell
+        return None
+
+    def start(slot: int, worker: ProcessPoolExecutor, cell: Cell | None, tries: int = 1) -> None:
         if cell is None:
             return worker.shutdown(wait=False)
         try:
-            running[worker.submit(run_cell, cell)] = worker, cell, tries
+            running[worker.submit(run_cell, cell)] = slot, worker, cell, tries
         except BrokenProcessPool:  # it died while idle
-            start(_new_worker(), cell, tries)
+            start(slot, _new_worker(), cell, tries)
 
     try:
-        for cell in islice(waiting, count):
-            start(_new_worker(), cell)
+        for slot in range(count):
+            if (first := next_cell(slot)) is not None:
+                start(slot, _new_worker(), first)
         while running:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                worker, cell, tries = running.pop(future)
+                slot, worker, cell, tries = running.pop(future)
                 if not isinstance(future.exception(), BrokenProcessPool):
                     yield cell, future.result()
-                    start(worker, next(waiting, None))
+                    start(slot, worker, next_cell(slot))
                 elif tries < _TRIES:
-                    start(_new_worker(), cell, tries + 1)
+                    start(slot, _new_worker(), cell, tries + 1)
                 else:
                     yield cell, Finished(error=f"its worker died {_TRIES} times; out of memory?")
-                    start(_new_worker(), next(waiting, None))
+                    start(slot, _new_worker(), next_cell(slot))
     finally:
         if running:
             for process in set(multiprocessing.active_children()) - others:

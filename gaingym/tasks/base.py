@@ -41,6 +41,7 @@ class Task(ABC):
         uses_gripper: whether the arm has a working gripper, whose opening is the last command.
         start_opening: the gripper's command until the first one comes.
         stages: the names of an episode's stages, if the feature `stage` counts them from 0.
+        two_ways: whether `expert_by` offers a person a choice.
     """
 
     seconds = 10.0
@@ -54,6 +55,7 @@ class Task(ABC):
     uses_gripper = False
     start_opening = 1.0
     stages: tuple[str, ...] = ()
+    two_ways = False
 
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.dt = arm, dt
@@ -88,6 +90,10 @@ class Task(ABC):
 
     def expert(self, state: State, controller: Controller) -> Array:
         """The expert's commands in physical units: the `controller`'s, and then any gripper's."""
+        raise NotImplementedError
+
+    def expert_by(self, state: State, controller: Controller, way: Array) -> Array:
+        """The same, by the first or the second of `two_ways`; `way` (N,) is 1 or −1."""
         raise NotImplementedError
 
     @classmethod

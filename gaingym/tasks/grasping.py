@@ -225,12 +225,18 @@ class Grasping(base.Task):
 
     def expert(self, state: State, controller: Controller) -> Array:
         """Fetch the object unless it is held or placed, carry it, and let go once it is placed."""
+        return self.fetch_and_carry(state, controller)
+
+    def fetch_and_carry(self, state: State, controller: Controller, swerve: Any = 0.0) -> Array:
+        """The expert's commands, carrying at an angle of `swerve` (N,) rad to the direct way."""
         q = controller.pose_ahead(state.q, state.qd)
         jacobian = self.arm.frames(q)[2]
         coming = apply(jacobian, q - state.q)
         shift, turned = apply(self.table.axes, coming[:, :3]), coming[:, 5]
         fetch, closing = self._fetch(state, state.to_object - shift, state.turn - turned)
         carry = self.carry(state, state.to_goal - shift)
+        aside = (carry.velocity[:, 0] + 1j * carry.velocity[:, 1]) * np.exp(1j * swerve)
+        carry.velocity[:, 0], carry.velocity[:, 1] = aside.real, aside.imag
         held, going = self.holds(state), ~self.finished(state)
         calm = 1 / (1 + 3 * self.rate * controller.delay)  # or a late correction would overshoot
         velocity = np.where(held[:, None], carry.velocity, fetch.velocity) * going[:, None]

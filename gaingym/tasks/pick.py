@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.control.controller import Controller
 from gaingym.sim.scene import Scene
 from gaingym.tasks import pictures
 from gaingym.tasks.grasping import HOVER, OBJECT, QUARTER, Grasping, Move, length
@@ -14,10 +15,13 @@ from gaingym.tasks.state import Draws, Physics, Start, State
 # In the table's sizes. The goal is the cube's mirror image, drawn on its own.
 CUBE, SPREAD = np.array([0.0, -0.13]), np.array([0.06, 0.05])
 TOLERANCE, LOW = 0.6, 0.12  # in widths of the cube
+SWERVE = 0.4  # rad
 
 
 class Pick(Grasping):
     """Carry the cube through the air, set it down within 0.6 widths of the goal, and let go."""
+
+    two_ways = True
 
     def build(self, scene: Scene) -> None:
         super().build(scene)
@@ -47,6 +51,10 @@ class Pick(Grasping):
         velocity = self.rate * np.column_stack([to_goal[:, :2] * free[:, None], rise])
         weight = np.broadcast_to([0, 0, self.block_weight(1.0)], velocity.shape)
         return Move(velocity, np.zeros(len(left)), weight)
+
+    def expert_by(self, state: State, controller: Controller, way: Array) -> Array:
+        """Carry the cube in a curve to the left or to the right."""
+        return self.fetch_and_carry(state, controller, SWERVE * way)
 
     def markers(self, state: State) -> list[Marker]:
         low, high = self.table.world(state.goal + np.array([[0, 0, 0], [0, 0, 0.001]]))

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.polynomial import polynomial
 
-from gaingym.checks import Array, whole
+from gaingym.checks import Array, switch, whole
 from gaingym.control.controller import Controller
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import joint_velocity, solve_poses
@@ -32,16 +32,30 @@ def path_y(x: Array, posts: int) -> Array:
     return CENTRE_Y + SWING * np.cos(np.pi * turns)
 
 
+def other_path_y(x: Array, posts: int) -> Array:
+    """The same for a path that passes the first post on the other side, and then joins it."""
+    y = path_y(x, posts)
+    if posts > 1:
+        y = np.where((x > FIRST_POST) & (x < FIRST_POST + SPACING), CENTRE_Y - SWING, y)
+    return np.where((x <= FIRST_POST) | (posts == 1), 2 * CENTRE_Y - y, y)
+
+
 class Slalom(base.Task):
-    """Reach the mat, passing each of `posts` posts (1 to 6) on the path's side, untouched."""
+    """Reach the mat, passing each of `posts` posts (1 to 6) on the path's side, untouched.
+
+    With `either_side`, the first post may be passed on either side.
+    """
 
     no_forecast = ""
 
-    def __init__(self, arm: Arm, dt: float, posts: int = 5) -> None:
+    def __init__(self, arm: Arm, dt: float, posts: int = 5, either_side: bool = False) -> None:
         super().__init__(arm, dt)
         self.posts = whole("posts", posts, 1, MOST_POSTS)
         self.post_x = FIRST_POST + SPACING * np.arange(self.posts)
         self._sides = np.sign(path_y(self.post_x, self.posts) - CENTRE_Y)
+        if switch("either_side", either_side):
+            self.two_ways, self._sides[0] = True, 0.0
+            self.no_forecast = "one calm run cannot stand for two ways"
         self.end_x = float(self.post_x[-1] + 0.1)
         self.steps = math.floor(1.6 * (self.end_x - START_X) / (SPEED * dt) + 1e-9) + 1
         self.policy_inputs = {}
@@ -61,8 +75,19 @@ class Slalom(base.Task):
 
     def observe(self, physics: Physics) -> dict[str, Array]:
         cup = self.placement.to_course(physics.tip)
-        here, ahead = path_y(cup[:, 0] + _HERE_AND_AHEAD, self.posts)
+        here, ahead = self._path(cup[:, 0] + _HERE_AND_AHEAD, self._nearest_way(cup))
         return {"cup": cup, "beside_path": cup[:, 1] - here, "path_ahead": ahead - here}
+
+    def _path(self, x: Array, way: Array | None) -> Array:
+        y = path_y(x, self.posts)
+        return y if way is None else np.where(way > 0, y, other_path_y(x, self.posts))
+
+    def _nearest_way(self, cup: Array, margin: float = 0.0) -> Array | None:
+        """1 or −1 for each cup (N, 3), with a `margin` in favour of the first; None on one path."""
+        if not self.two_ways:
+            return None
+        between = (path_y(cup[:, 0], self.posts) + other_path_y(cup[:, 0], self.posts)) / 2
+        return np.where(cup[:, 1] > between - margin, 1, -1)
 
     def judge(self, before: State, after: State) -> Verdict:
         (x0, y0, _), (x, y, z) = before.cup.T, after.cup.T
@@ -91,11 +116,15 @@ class Slalom(base.Task):
         return np.hypot(runs.cup[..., 2], runs.beside_path) > TUBE
 
     def expert(self, state: State, controller: Controller) -> Array:
+        # It keeps to the first way, but does not cross in front of the post to get there.
+        return self.expert_by(state, controller, self._nearest_way(state.cup, TUBE))
+
+    def expert_by(self, state: State, controller: Controller, way: Array | None) -> Array:
         q = controller.pose_ahead(state.q, state.qd)
         tip, jacobian = self.arm.kinematics(q)
         cup = self.placement.to_course(tip)
         x = np.minimum(cup[:, 0] + LOOK_AHEAD, self.end_x)
-        heading = np.column_stack([x, path_y(x, self.posts), np.zeros_like(x)]) - cup
+        heading = np.column_stack([x, self._path(x, way), np.zeros_like(x)]) - cup
         speed = SPEED * np.clip((self.end_x - cup[:, 0]) / LOOK_AHEAD + 0.1, 0, 1)
         heading *= (speed / np.maximum(np.linalg.norm(heading, axis=1), 1e-9))[:, None]
         wanted = joint_velocity(

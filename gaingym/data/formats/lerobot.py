@@ -29,8 +29,8 @@ IMAGES = "observation.images."
 _IMAGE_AXES = ("height", "width", "channels")
 
 
-def read_lerobot(root: Path, columns: Columns) -> Episodes:
-    """The dataset in folder `root`. Images are loaded only from a dataset of our own."""
+def read_lerobot(root: Path, columns: Columns, images: bool = True) -> Episodes:
+    """The dataset in folder `root`. `images` are loaded only from a dataset of our own."""
     info = read_json(root, "meta/info.json")
     if info.get("codebase_version") not in VERSIONS:
         raise InputError(
@@ -57,7 +57,8 @@ def read_lerobot(root: Path, columns: Columns) -> Episodes:
             f"hold {frames}, so the dataset is incomplete."
         )
     if (sidecar := Sidecar.read(root)) and len(sidecar.endings) == count:
-        return _read_own(table, sidecar, [name for name in elements if name.startswith(IMAGES)])
+        films = [name for name in elements if images and name.startswith(IMAGES)]
+        return _read_own(table, sidecar, films)
     if LABEL in table.names:
         notes.append("Its gaingym.json is lost or out of date, so its task and gains are unknown.")
         if elements.get("action") == elements.get(STATE) and not columns.action_mode:

@@ -1,0 +1,107 @@
+"""Fit a flow from noise to chunks of commands, by conditional flow matching."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.errors import missing_extra
+from gaingym.learning import Frames, Job
+from gaingym.progress import SlowProgress
+from gaingym_baselines.flow_model import FlowModel
+
+try:
+    import torch
+except ModuleNotFoundError:
+    raise missing_extra("flow needs torch", "rl") from None
+
+from gaingym_baselines.cnn import Encoder, stacked
+
+BATCHES, BATCH_SIZE = 3000, 128
+CAMERA_BATCHES, CAMERA_BATCH_SIZE = 12_000, 64
+
+
+class FlowTrainer:
+    """A network that can be trained on as more frames come. The first `frames` set its scales."""
+
+    def __init__(
+        self,
+        job: Job,
+        frames: Frames,
+        chunk: int,
+        hidden: Sequence[int],
+        steps: int,
+        batch_size: int | None,
+        learning_rate: float,
+    ) -> None:
+        self._job, self._chunk, self._steps = job, chunk, steps
+        self._generator = torch.Generator().manual_seed(int(job.rng.integers(2**31)))
+        mode = job.core.mode
+        # An absolute target is learned as an offset from the pose, which is far more precise.
+        self._from_pose = mode.arm_size * (mode.name == "absolute")
+        inputs, labels = frames.observations[:, job.columns], self._labels(frames)
+        self._mean, self._spread = (
+            inputs.mean(axis=0),
+            np.maximum(inputs.std(axis=0), job.bandwidth),
+        )
+        self._centre, self._scale = labels.mean(axis=0), np.maximum(labels.std(axis=0), 1e-4)
+        self._cameras, self._learning_rate = list(frames.images), learning_rate
+        self.usual_batches = CAMERA_BATCHES if self._cameras else BATCHES
+        self._batch_size = batch_size or (CAMERA_BATCH_SIZE if self._cameras else BATCH_SIZE)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(self._generator.initial_seed())
+            self._encoder = Encoder(len(self._cameras))
+            width = len(job.columns) + job.history * self._encoder.width
+            self._sizes = [width + self._centre.size + 1, *hidden, self._centre.size]
+            layers = [torch.nn.Linear(*pair) for pair in pairwise(self._sizes)]
+        modules = [module for layer in layers for module in (torch.nn.SiLU(), layer)]
+        self._network = torch.nn.Sequential(*modules[1:])
+
+    def _labels(self, frames: Frames) -> Array:
+        chunks = frames.chunks(self._chunk).copy()
+        chunks[..., : self._from_pose] -= frames.observations[:, None, : self._from_pose]
+        return chunks
+
+    def fit(self, frames: Frames, batches: int) -> FlowModel:
+        """Take `batches` more steps on `frames`, at a learning rate that falls as a cosine."""
+        standard = (frames.observations[:, self._job.columns] - self._mean) / self._spread
+        labels = (self._labels(frames) - self._centre) / self._scale
+        inputs, ends = (torch.tensor(one).float().flatten(1) for one in (standard, labels))
+        earlier, rng = frames.earlier(self._job.history), self._generator
+        weights = [*self._network.parameters(), *self._encoder.parameters()]
+        optimizer = torch.optim.AdamW(weights, self._learning_rate, (0.9, 0.99), fused=True)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, batches)
+        progress = SlowProgress()
+        for batch in range(batches):
+            rows = torch.randint(len(frames), (self._batch_size,), generator=rng)
+            seen, end = inputs[rows], ends[rows]
+            if self._cameras:
+                shown = {name: one[earlier[rows.numpy()]] for name, one in frames.images.items()}
+                seen = torch.cat([seen, self._encoder.keypoints(stacked(shown, self._cameras))], 1)
+            # Mostly early times, when the answer must come from the inputs and not from x.
+            t = torch.rand(len(rows), 1, generator=rng) ** 2
+            x = torch.lerp(torch.randn(end.shape, generator=rng), end, t)
+            loss = torch.nn.functional.mse_loss(self._network(torch.cat([seen, x, t], 1)), end)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+            progress("Training", batch / batches)
+        return self._model()
+
+    def _model(self) -> FlowModel:
+        weights = torch.nn.utils.parameters_to_vector(self._network.parameters()).detach()
+        return FlowModel(
+            columns=self._job.columns,
+            mean=self._mean,
+            spread=self._spread,
+            centre=self._centre,
+            scale=self._scale,
+            from_pose=np.array(self._from_pose),
+            steps=np.array(self._steps),
+            sizes=np.array(self._sizes),
+            parameters=weights.numpy(),
+            cameras=np.array(self._cameras, dtype=str),
+            encoder=self._encoder.flat_weights() if self._cameras else np.empty(0),
+        )

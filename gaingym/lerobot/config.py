@@ -1,0 +1,84 @@
+"""`--env.type=gaingym`."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from gaingym.envs.settings import plain
+from gaingym.errors import InputError
+from gaingym.policies.lerobot.checkpoint import Checkpoint, require_lerobot
+from gaingym.policies.lerobot.fit import check_fit, command_range
+from gaingym.registry import FOR_LEROBOT
+from gaingym.study.checkpoints import Origin, origin_of, origin_of_dataset
+from gaingym.study.evaluation import as_demonstrated, cell_for
+from gaingym.study.settings import RunSettings
+
+require_lerobot("gaingym.lerobot")
+
+from lerobot.configs import parser  # noqa: E402
+from lerobot.envs import EnvConfig  # noqa: E402
+
+
+@EnvConfig.register_subclass("gaingym")
+@dataclass
+class GaingymEnvConfig(EnvConfig):
+    """A task in the setting that `gaingym evaluate` would choose, given the same flags.
+
+    What is not given comes from the dataset that is being trained on, or that the checkpoint was.
+    """
+
+    task: str | None = None
+    fps: float | None = None  # the control rate
+    arm: str | None = None
+    kp: float | list[float] | None = None
+    kd: float | list[float] | None = None
+    damping_ratio: float | list[float] | None = None
+    control_hz: float | None = None  # the same as fps
+    action_mode: str | None = None
+    delay: float | None = None
+    gust: float | None = None
+    gust_kind: str | None = None
+    posts: int | None = None
+    set: dict[str, Any] = field(default_factory=dict)  # any other setting
+    trained_on: str | None = None  # the dataset, if it has moved
+
+    def __post_init__(self) -> None:
+        # Kept in the run's configuration, so that a resumed training finds it again.
+        self.trained_on = self.trained_on or parser.parse_arg("dataset.root")
+
+    def _given(self) -> dict[str, Any]:
+        if None not in (self.fps, self.control_hz) and self.fps != self.control_hz:
+            raise InputError("env.fps and env.control_hz are one setting. Give one of them.")
+        names = {one.name for one in fields(self)} & RunSettings.model_fields.keys()
+        values = {name: getattr(self, name) for name in names}
+        values["control_hz"] = self.control_hz or self.fps
+        if executor := self.set.keys() & {"execute", "ensemble", "latency", "anchor"}:
+            raise InputError(f"LeRobot runs the policy here, so {min(executor)} cannot be set.")
+        return {name: value for name, value in values.items() if value is not None} | self.set
+
+    def sim_settings(self) -> dict[str, Any]:
+        given, dataset = self._given(), Path(self.trained_on) if self.trained_on else None
+        training = parser.parse_arg("dataset.repo_id") or parser.parse_arg("config_path")
+        checkpoint = None if training else Checkpoint.find(parser.get_path_arg("policy") or "")
+        if checkpoint is not None:
+            origin = origin_of(checkpoint, given, dataset)
+        else:
+            origin = Origin({}) if dataset is None else origin_of_dataset(dataset, given)
+        cell = cell_for("lerobot", origin.settings, given)
+        core = as_demonstrated(cell, origin)
+        if checkpoint is not None:
+            check_fit(checkpoint, core)
+        arguments = {
+            "settings": cell.settings.plain(
+                [*RunSettings.model_fields, *cell.settings.task_arguments]
+            ),
+            "limits": plain(command_range(core, checkpoint)),
+            "seen": sorted(cell.seen.items()),
+        }
+        return {
+            "type": "gym",
+            "task": self.task or cell.settings.task,
+            "fps": round(cell.settings.control_hz),  # its video writer takes no fraction
+            "control_mode": "position" if core.mode.name == "absolute" else "delta",
+            "kwargs": {"gym_id": FOR_LEROBOT, "gym_kwargs": arguments},
+        }

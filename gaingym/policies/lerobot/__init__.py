@@ -1,0 +1,1 @@
+"""LeRobot's policies, run through its own classes."""

@@ -1,0 +1,131 @@
+"""What the files of a LeRobot checkpoint say. Reading them runs nothing, and needs no torch."""
+
+import json
+import math
+import os
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gaingym.checks import Array
+from gaingym.errors import InputError, MissingDependencyError, missing_extra
+
+STATE, REST, ACTION = "observation.state", "observation.environment_state", "action"
+IMAGES = "observation.images."
+_PREPROCESSOR = "policy_preprocessor.json"
+
+
+def require_lerobot(need: str) -> None:
+    """Say what to install, unless LeRobot is here. `need` is what needs it."""
+    if sys.version_info < (3, 12):
+        raise MissingDependencyError(
+            f"{need} needs LeRobot, which needs Python 3.12 or later; this is "
+            f"{sys.version.split()[0]}. In a new environment of Python 3.12, and in gaingym's "
+            "folder, run: pip install '.[lerobot]'"
+        )
+    if getattr(find_spec("lerobot"), "origin", None) is None:  # a mere folder has none
+        raise missing_extra(f"{need} needs LeRobot", "lerobot")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A `pretrained_model` folder."""
+
+    folder: Path
+
+    @classmethod
+    def find(cls, source: str | Path) -> "Checkpoint | None":
+        """The checkpoint at or just under a path; for a whole training run, its last."""
+        for inner in ("", "pretrained_model", "checkpoints/last/pretrained_model"):
+            if Path(source, inner, "config.json").is_file():
+                return cls(Path(source, inner))
+        return None
+
+    def _json(self, name: str) -> dict[str, Any]:
+        try:
+            content = json.loads((self.folder / name).read_bytes())
+        except FileNotFoundError:
+            raise InputError(
+                f"{self.folder} lacks {name}. Copy the whole pretrained_model folder or, if an old "
+                "LeRobot wrote it, run lerobot.processor.migrate_policy_normalization on it."
+            ) from None
+        except ValueError as error:
+            raise InputError(f"{self.folder / name} is not valid JSON: {error}.") from None
+        if not isinstance(content, dict):
+            raise InputError(f"{self.folder / name} is not a file of LeRobot's.")
+        return content
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The policy's configuration."""
+        config = self._json("config.json")
+        if not all(config.get(key) for key in ("type", "input_features", "output_features")):
+            raise InputError(f"{self.folder / 'config.json'} does not describe a LeRobot policy.")
+        return config
+
+    def _step(self, kind: str) -> dict[str, Any]:
+        steps = self._json(_PREPROCESSOR).get("steps", ())
+        return next((step for step in steps if step.get("registry_name") == kind), {})
+
+    @cached_property
+    def features(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each input, under the name that its dataset gave it, and of the action."""
+        renamed = self._step("rename_observations_processor").get("config", {}).get("rename_map")
+        original = {new: old for old, new in (renamed or {}).items()}
+        both = self.config["input_features"] | self.config["output_features"]
+        return {
+            original.get(name, name): tuple(one["shape"])
+            for name, one in both.items()
+            if not name.startswith(f"{IMAGES}empty_camera_")
+        }
+
+    @property
+    def cameras(self) -> dict[str, tuple[int, ...]]:
+        """The height and width of each camera that it reads."""
+        images = {k: shape for k, shape in self.features.items() if k.startswith(IMAGES)}
+        return {name.removeprefix(IMAGES): shape[1:] for name, shape in images.items()}
+
+    @property
+    def execution(self) -> dict[str, Any]:
+        """The executor's settings under which it runs as `select_action` would."""
+        if (ensemble := self.config.get("temporal_ensemble_coeff")) is not None:
+            return {"ensemble": ensemble}
+        return {"execute": self.config.get("n_action_steps")}
+
+    @cached_property
+    def statistics(self) -> dict[str, Array]:
+        """Those of its dataset, under keys such as `action.mean`; empty if it keeps none."""
+        from safetensors import SafetensorError
+        from safetensors.numpy import load_file
+
+        if (name := self._step("normalizer_processor").get("state_file")) is None:
+            return {}
+        try:
+            return load_file(self.folder / Path(name).name)
+        except (FileNotFoundError, SafetensorError):
+            raise InputError(f"{self.folder / name} is missing or damaged.") from None
+
+    @cached_property
+    def _training(self) -> dict[str, Any]:
+        found = (self.folder / "train_config.json").exists()
+        return self._json("train_config.json") if found else {}
+
+    def dataset_folders(self) -> list[Path]:
+        """The places where the dataset that it was trained on may lie."""
+        dataset = self._training.get("dataset") or {}
+        if (root := dataset.get("root")) is not None:
+            # A relative path counts from wherever the training ran, which is likely above here.
+            return [Path(root), *(above / root for above in self.folder.resolve().parents)]
+        hub = os.environ.get("HF_HOME", Path.home() / ".cache/huggingface")
+        cache = os.environ.get("HF_LEROBOT_HOME", Path(hub, "lerobot"))
+        return [Path(cache, dataset["repo_id"])] if dataset.get("repo_id") else []
+
+    def trained_episodes(self, count: int) -> list[int]:
+        """Which of the `count` episodes of a dataset of one task it was trained on."""
+        dataset = self._training.get("dataset") or {}
+        chosen = dataset.get("episodes") or range(count)
+        kept = [i for i in chosen if i < count and i not in (dataset.get("exclude_episodes") or ())]
+        return kept[: len(kept) - math.ceil(len(kept) * (dataset.get("eval_split") or 0.0))]

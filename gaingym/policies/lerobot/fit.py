@@ -1,0 +1,64 @@
+"""Whether a LeRobot checkpoint suits an environment, and what its commands mean there."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gaingym.envs.core import Core
+from gaingym.errors import InputError
+from gaingym.policies.forms import Range
+from gaingym.policies.lerobot.checkpoint import ACTION, IMAGES, REST, STATE, Checkpoint
+
+Features = Mapping[str, tuple[int, ...]]
+
+
+def features_of(core: Core) -> dict[str, tuple[int, ...]]:
+    """An environment's features under LeRobot's names. An image is (3, height, width)."""
+    joints, cameras = core.mode.joints, core.cameras
+    vectors = {STATE: (joints,), REST: (core.observer.width - joints,)}
+    images = {IMAGES + name: (3, *cameras.shape[:2]) for name in cameras.names}
+    return vectors | images | {ACTION: (core.mode.size,)}
+
+
+def listed(features: Features) -> str:
+    """Names and shapes, in words."""
+    return ", ".join(f"{name} {list(shape)}" for name, shape in features.items())
+
+
+def check_fit(checkpoint: Checkpoint, core: Core) -> None:
+    """Refuse a checkpoint with other features, units or action mode than the environment's."""
+    wanted, offered = checkpoint.features, features_of(core)
+    if wrong := [name for name, shape in wanted.items() if offered.get(name) != shape]:
+        raise InputError(
+            f"{checkpoint.folder} does not fit this environment in {', '.join(wrong)}.\n"
+            f"  The checkpoint has:  {listed(wanted)}\n"
+            f"  The environment has: {listed(offered)}\n"
+            "Give the --task, --arm and --cameras that its dataset was recorded with."
+        )
+    ends = [checkpoint.statistics.get(f"{STATE}.{end}", 0.0) for end in ("min", "max")]
+    if (largest := max(np.abs(end).max() for end in ends)) > 2 * np.pi + np.abs(
+        core.arm.span
+    ).max():
+        raise InputError(
+            f"{checkpoint.folder} was trained on joint positions of up to {largest:.0f}, so in "
+            "degrees or a motor's units. gaingym's tasks are in radians."
+        )
+
+
+def gives_targets(checkpoint: Checkpoint) -> bool:
+    """Whether its dataset's actions lay where the joints were, as only absolute targets do."""
+    keys = [f"{name}.{figure}" for name in (ACTION, STATE) for figure in ("mean", "std")]
+    parts = [checkpoint.statistics.get(key, np.empty(0)) for key in keys]
+    if len({part.shape for part in parts}) > 1 or not parts[0].size:
+        return False
+    actions, states = np.hstack(parts[:2]), np.hstack(parts[2:])
+    return bool(np.linalg.norm(actions - states) < np.linalg.norm(states) / 2)
+
+
+def command_range(core: Core, checkpoint: Checkpoint | None = None) -> Range:
+    """The action range of `core`, widened to any command that the checkpoint was shown."""
+    low, high = core.to_command(np.array([[-1.0], [1.0]]))
+    shown = {} if checkpoint is None else checkpoint.statistics
+    if shown.get(f"{ACTION}.min", np.empty(0)).shape != low.shape:
+        return low, high
+    return np.minimum(low, shown[f"{ACTION}.min"]), np.maximum(high, shown[f"{ACTION}.max"])

@@ -1,0 +1,104 @@
+"""The setting that a LeRobot checkpoint was trained for, which only its dataset can tell."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gaingym.data.columns import Columns
+from gaingym.data.episodes import Episodes
+from gaingym.data.folders import SIDECAR, read_json
+from gaingym.envs.cameras import OURS
+from gaingym.errors import InputError
+from gaingym.policies.lerobot.checkpoint import ACTION, STATE, Checkpoint, require_lerobot
+from gaingym.policies.lerobot.fit import gives_targets
+from gaingym.policies.trained import TrainingData
+from gaingym.sim import mjcf
+from gaingym.study import recorded
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is known of a checkpoint's training.
+
+    Attributes:
+        settings: as a policy of ours would remember them. They name a task only if `dataset` does.
+        dataset, episodes: its folder, and the episodes that were trained on, without images.
+    """
+
+    settings: Mapping[str, Any]
+    dataset: Path | None = None
+    episodes: Episodes | None = None
+
+    @property
+    def data(self) -> TrainingData | None:
+        """The frames from which to measure distance."""
+        if self.episodes is None:
+            return None
+        widths = self.episodes.metadata.bandwidths
+        columns = np.array(list(widths))
+        frames = self.episodes.stacked("observations")[:, columns]
+        return TrainingData(frames, columns, np.array(list(widths.values())))
+
+
+def origin_of_dataset(dataset: Path, given: Mapping[str, Any]) -> Origin:
+    """What a dataset says of any policy that is trained on it."""
+    from gaingym.data.formats.lerobot import read_lerobot
+
+    rate = {"control_hz": read_json(dataset, "meta/info.json").get("fps")}
+    if not (dataset / SIDECAR).exists():
+        return Origin(rate, dataset)
+    episodes = read_lerobot(dataset, Columns(), images=False)
+    if episodes.metadata.task is None:
+        return Origin(rate, dataset)
+    settings = recorded.settings_of(episodes.metadata, given, str(dataset))
+    settings |= {"seen": sorted(recorded.seen(episodes).items()), "demos": len(episodes)}
+    return Origin(settings, dataset, episodes)
+
+
+def origin_of(checkpoint: Checkpoint, given: Mapping[str, Any], dataset: Path | None) -> Origin:
+    """The checkpoint's origin. `dataset` is where its dataset now lies, if the user says."""
+    require_lerobot(str(checkpoint.folder))
+    places = checkpoint.dataset_folders() if dataset is None else [dataset]
+    found = next((place for place in places if was_trained_on(checkpoint, place)), None)
+    if found is None and dataset is not None:
+        raise InputError(
+            f"{checkpoint.folder} was not trained on {dataset}: the statistics in its "
+            "meta/stats.json are missing, or are not the checkpoint's."
+        )
+    origin = Origin({}) if found is None else origin_of_dataset(found, given)
+    settings, episodes = {**origin.settings, **checkpoint.execution}, origin.episodes
+    if episodes is not None:
+        episodes = episodes.select(checkpoint.trained_episodes(len(episodes)))
+        settings["demos"] = len(episodes)
+    elif gives_targets(checkpoint):
+        settings["action_mode"] = "absolute"
+    return Origin(settings | _cameras(checkpoint, {**settings, **given}), found, episodes)
+
+
+def was_trained_on(checkpoint: Checkpoint, dataset: Path) -> bool:
+    """Whether the checkpoint keeps this dataset's statistics. A folder may be recorded anew."""
+    kept = checkpoint.statistics
+    with suppress(InputError, OSError, KeyError, ValueError):
+        stated = read_json(dataset, "meta/stats.json")
+        return all(
+            np.allclose(stated[name][figure], kept[f"{name}.{figure}"], rtol=1e-4, atol=1e-7)
+            for name in (STATE, ACTION)
+            for figure in ("mean", "std")
+        )
+    return False
+
+
+def _cameras(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that it reads, as far as the arm has them. A lack is reported with all the features."""
+    known, arm = set(OURS), settings.get("arm")
+    if arm is not None and checkpoint.cameras:
+        known |= {camera.name for camera in mjcf.read_spec(arm)[0].cameras}
+    sizes = {name: size for name, size in checkpoint.cameras.items() if name in known}
+    return {
+        "cameras": list(sizes) or None,
+        "image_size": list(next(iter(sizes.values()), (96, 96))),
+    }
