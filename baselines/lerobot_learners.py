@@ -39,6 +39,7 @@ DIFFUSION: dict[str, Any] = {
     "noise_scheduler_type": "DDIM",
     "num_inference_steps": 10,
     "prediction_type": "sample",
+    "clip_sample": False,
     "optimizer_lr": 3e-3,
     "scheduler_warmup_steps": 50,
     "pretrained_backbone_weights": None,

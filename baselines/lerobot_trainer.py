@@ -9,13 +9,13 @@ import torch
 from lerobot.configs import FeatureType, NormalizationMode, PolicyFeature
 from lerobot.envs import preprocess_observation
 from lerobot.policies import get_policy_class, make_policy_config, make_pre_post_processors
-from lerobot.utils.device_utils import auto_select_torch_device
 
 from gaingym.checks import Array
 from gaingym.errors import blamed
 from gaingym.learning import Frames, Job
 from gaingym.policies.lerobot.checkpoint import ACTION, IMAGES, REST, STATE
 from gaingym.policies.lerobot.fit import features_of
+from gaingym.policies.lerobot.policy import best_device
 from gaingym.policies.lerobot.stored import StoredCheckpoint
 from gaingym.progress import SlowProgress
 
@@ -36,15 +36,19 @@ def fit(
             kind,
             output_features={ACTION: typed.pop(ACTION)},
             input_features=typed,
-            device=auto_select_torch_device().type,
+            device=best_device(),
             push_to_hub=False,
             **options,
         )
-        config.normalization_mapping |= dict.fromkeys(("STATE", "ENV"), NormalizationMode.MEAN_STD)
+        # A diffusion that clips its samples needs actions from −1 to 1.
+        standardised = ["STATE", "ENV", *["ACTION"] * (not options.get("clip_sample"))]
+        config.normalization_mapping |= dict.fromkeys(standardised, NormalizationMode.MEAN_STD)
         torch.manual_seed(int(job.rng.integers(2**31)))
         network = get_policy_class(kind)(config).to(config.device).train()
     labels = _labels(frames, config.action_delta_indices)
-    before, after = make_pre_post_processors(config, dataset_stats=_statistics(job, frames, labels))
+    # Diffusion passes its inputs straight through a Mish, which folds the negative ones over.
+    statistics = _statistics(job, frames, labels, lift=2.0 * (kind == "diffusion"))
+    before, after = make_pre_post_processors(config, dataset_stats=statistics)
     preset = config.get_optimizer_preset()
     optimizer = preset.build(network.get_optim_params())
     schedule: Any = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, batches)
@@ -89,15 +93,20 @@ def _inputs(job: Job, frames: Frames, rows: Array) -> dict[str, torch.Tensor]:
     return {name: one.unflatten(0, rows.shape) for name, one in preprocess_observation(obs).items()}
 
 
-def _statistics(job: Job, frames: Frames, labels: Array) -> dict[str, dict[str, torch.Tensor]]:
+def _statistics(
+    job: Job, frames: Frames, labels: Array, lift: float
+) -> dict[str, dict[str, torch.Tensor]]:
+    """Those that standardise the columns to read, about a mean of `lift`, and hide the others."""
     width, joints = job.core.observer.width, job.core.mode.joints
     vectors, newest = frames.observations[:, :width], job.columns < width
     read, spread = job.columns[newest], np.full(width, _UNREAD)
     spread[read] = np.maximum(vectors.std(axis=0)[read], job.bandwidth[newest])
+    mean = vectors.mean(axis=0)
+    mean[read] -= lift * spread[read]
     commands = labels.reshape(-1, labels.shape[-1])
     found = {
-        STATE: _figures(vectors[:, :joints]) | {"std": spread[:joints]},
-        REST: _figures(vectors[:, joints:]) | {"std": spread[joints:]},
+        STATE: {"mean": mean[:joints], "std": spread[:joints]},
+        REST: {"mean": mean[joints:], "std": spread[joints:]},
         ACTION: _figures(commands),
     }
     for name, images in frames.images.items():

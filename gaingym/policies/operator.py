@@ -1,8 +1,7 @@
 """Demonstrations like a person's: late, shaky, halting, and not always by the same way."""
 
 import math
-from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
@@ -46,22 +45,18 @@ class OperatorSettings(Model):
         return Operator(setup, delay, tremor, pauses, self.operator_ways or (None if human else 1))
 
 
-@dataclass(frozen=True)
-class _Hands:
-    """A `Controller` for one who saw the scene `late` seconds ago, but feels the arm `now`."""
+class _Hands(Controller):
+    """The controller of one who saw the scene `late` seconds ago, but feels the arm `now`."""
 
-    controller: Controller
-    now: State
-    late: float
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.controller, name)
+    def __init__(self, controller: Controller, now: State, late: float) -> None:
+        vars(self).update(vars(controller))
+        self._now, self._late = now, late
 
     def pose_ahead(self, q: Array, qd: Array) -> Array:
-        return self.controller.pose_ahead(q + self.late * qd, qd)
+        return super().pose_ahead(q + self._late * qd, qd)
 
     def command(self, q: Array, qd: Array, wanted: Array, load: Array | float = 0.0) -> Array:
-        return self.controller.command(self.now.q, self.now.qd, wanted, load)
+        return super().command(self._now.q, self._now.qd, wanted, load)
 
 
 class _Memory(NamedTuple):
@@ -125,7 +120,7 @@ class Operator:
 
     def _meant(self, seen: State, now: State, keys: Array) -> Array:
         task = self._core.task
-        hands: Any = _Hands(self._core.controller, now, self._late * self._core.dt)
+        hands = _Hands(self._core.controller, now, self._late * self._core.dt)
         if task.uses_gripper:  # the fingers are felt too
             seen = State(seen.values.copy(), seen.layout)
             seen.gripper = now.gripper

@@ -115,7 +115,7 @@ class Simulator:
 
     def follow(self, other: "Simulator") -> None:
         """Take the state of another batch of the same scene and size."""
-        self.batch.state[:] = other.batch.state
+        self.batch.state[:], self._loaded = other.batch.state, other._loaded
         self.batch.forward(None, _POSITIONS)
 
     def scene(self, rows: Array | slice) -> Array:

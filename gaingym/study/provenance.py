@@ -126,7 +126,9 @@ def _installed_version(module: str) -> str:
     # Most packages have their module's name, and searching them all takes a second.
     found = list(metadata.distributions(name=module))
     found = found or [metadata.distribution(name) for name in _packages().get(module, ())]
-    origins = [package.read_text("direct_url.json") or "" for package in found]
+    # conda builds each package from a folder, and leaves that on record.
+    by_pip = [one for one in found if (one.read_text("INSTALLER") or "").strip() != "conda"]
+    origins = [package.read_text("direct_url.json") or "" for package in by_pip]
     if any('"dir_info"' in origin or '"vcs_info"' in origin for origin in origins):
         return ""
     return " ".join(package.version for package in found)

@@ -82,7 +82,9 @@ def enforce(task: Task) -> None:
 
 def _rows_of(arguments: tuple[Any, ...]) -> int:
     """The simulations in a call, or 1 if it cannot be made for one of them."""
-    if isinstance(last := arguments[-1], Controller) and len(last.kp) > 1:
+    last = arguments[-1]
+    # A controller cannot be cut to one row if its gains differ, or if it is an operator's.
+    if isinstance(last, Controller) and (len(last.kp) > 1 or type(last) is not Controller):
         return 1
     return len(arguments[0].step if isinstance(arguments[0], Physics) else arguments[0])
 
@@ -198,7 +200,7 @@ def _judge(task: Task, verdict: Any, before: State, after: State) -> Verdict:
     return Verdict(_array("reward as ", verdict[0], rows), success & ~failure, failure)
 
 
-def _expert(task: Task, commands: Any, state: State, controller: Controller) -> Array:
+def _expert(task: Task, commands: Any, state: State, controller: Controller, *way: Array) -> Array:
     return _array("", commands, (len(state), controller.mode.size + task.uses_gripper))
 
 
@@ -230,6 +232,7 @@ _CHECKS: dict[str, Callable[..., Any] | None] = {
     "observe": _observe,
     "judge": _judge,
     "expert": _expert,
+    "expert_by": _expert,
     "off_path": _off_path,
     "project": _project,
     "outline": _outline,

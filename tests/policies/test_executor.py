@@ -184,3 +184,19 @@ def test_a_sweep_over_the_executor_trains_once(command, results):
         *[("4", "4")] * 2,
     ]
     assert len({row["torque_jitter"] for row in results("a")}) == 4
+
+
+def test_the_jump_at_a_hand_over_and_its_torque_are_those_of_a_known_staircase(command, results):
+    # Each chunk climbs 1 mrad a step from the same target, so it hands over with a fall of 3.
+    Path("stairs.py").write_text(
+        "import numpy as np\n"
+        "def train(job, chunk=4):\n"
+        "    stairs = job.core.task.start_pose + np.outer(np.arange(4), [0.001, 0.0005])\n"
+        "    return lambda obs: np.tile(stairs, (len(obs), 1, 1))\n"
+    )
+    setting = "--task track --action-mode absolute --kp 50 400 --gust 0 --episodes 2 --seeds 1"
+    assert "hand-over" in command("compare --learners stairs:train --out a", setting).out
+    (row,) = results("a")
+    measured = [float(row[name]) for name in ("target_jump", "target_step", "jump_torque")]
+    assert measured == pytest.approx([0.003, 0.001, 400 * 0.0015])
+    assert row["target_jump_count"] == str(2 * 12)

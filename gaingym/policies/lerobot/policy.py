@@ -11,7 +11,6 @@ from lerobot.configs import PreTrainedConfig
 from lerobot.envs import preprocess_observation
 from lerobot.policies import get_policy_class, make_pre_post_processors
 from lerobot.processor import bind_relative_anchor
-from lerobot.utils.device_utils import auto_select_torch_device
 
 from gaingym.checks import Array
 from gaingym.errors import blamed
@@ -23,12 +22,18 @@ _BLOCK_BYTES = 2**22  # of observations at once; a network's activations are man
 _MOST_ROWS = 256
 
 
+def best_device() -> str:
+    """A GPU if there is one."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    return "cpu" if found is None else found.type
+
+
 class Loaded:
     """The network and processors of a checkpoint, on a GPU if there is one."""
 
     def __init__(self, checkpoint: Checkpoint, task: str) -> None:
         folder, self.features, self._task = checkpoint.folder, checkpoint.features, task
-        self._device = auto_select_torch_device().type
+        self._device = best_device()
         # A network's random first weights must not use up draws that are the caller's.
         with blamed(f"Loading {folder}"), torch.random.fork_rng(devices=[]):
             config = PreTrainedConfig.from_pretrained(

@@ -1,0 +1,203 @@
+"""Against the real LeRobot: its trainer, its evaluation, and plain loops over `select_action`."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+pytest.importorskip("lerobot.policies", reason="scripts/test-lerobot runs these")
+
+import torch
+from lerobot.configs import PreTrainedConfig
+from lerobot.envs import preprocess_observation
+from lerobot.policies import get_policy_class, make_pre_post_processors
+
+from gaingym.envs.setup import Setup
+from gaingym.measure.rollout import rollout, stream
+from gaingym.policies import load_policy
+from gaingym.study.evaluation import deploy
+from gaingym.study.result import Result
+
+MANUAL = (Path(__file__).parents[2] / "docs/lerobot.md").read_text("utf-8")
+ACT = "act/checkpoints/last/pretrained_model"
+OFFLINE = "--num_workers=0 --policy.push_to_hub=false --trackio.enable=false"
+PLUG_IN = "--env.type=gaingym --env.discover_packages_path=gaingym.lerobot"
+
+
+def shell(script, folder, **more):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "HF_HOME": str(folder / "hub"), "HF_HUB_OFFLINE": "1"} | more
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stderr
+
+
+@pytest.fixture(scope="module")
+def manual(tmp_path_factory):
+    """The folder in which the manual's commands have run."""
+    folder = tmp_path_factory.mktemp("manual")
+    shell("\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)), folder)
+    return folder
+
+
+def measured(out):
+    (cell,) = Path(out).glob("cells/*.npz")
+    return Result.load(cell)
+
+
+def plain_loop(folder, env, episodes, overrides=()):
+    """Each episode's success and commands, as LeRobot's own examples would run it."""
+    config = PreTrainedConfig.from_pretrained(folder, cli_overrides=list(overrides))
+    policy = get_policy_class(config.type).from_pretrained(folder, config=config)
+    before, after = make_pre_post_processors(config, folder)
+    wins, commands = [], []
+    for episode in range(episodes):
+        obs, _ = env.reset(seed=None if episode else stream(0, "runs"))
+        policy.reset()
+        over, sent = False, []
+        while not over:
+            with torch.inference_mode():
+                command = after(policy.select_action(before(preprocess_observation(obs))))[0]
+            action = env.unwrapped.to_action(command.numpy())
+            obs, _, terminated, truncated, info = env.step(action)
+            over = terminated or truncated
+            sent.append(env.unwrapped.to_command(action))
+        wins.append(info["is_success"])
+        commands.append(np.array(sent))
+    return wins, commands
+
+
+def test_the_manuals_checkpoint_is_measured_as_it_was_recorded_and_trained(manual):
+    trained, soft = measured(manual / "runs/act"), measured(manual / "runs/act-soft")
+    assert [trained.settings[key] for key in ("task", "chunk", "execute")] == ["pick", 16, 8]
+    assert (soft.settings["kp"][0], soft.settings["latency"]) == (100, 0.1)
+    frames = json.loads((manual / "pick-demos/meta/info.json").read_text())["total_frames"]
+    assert trained.measures["labels"].value == frames
+    assert trained.measures["success"].value > 0.3
+
+
+def test_lerobot_eval_gives_the_outcomes_of_evaluate(manual):
+    theirs = json.loads((manual / "act-eval/eval_info.json").read_text())["per_task"][0]["metrics"]
+    ours = measured(manual / "runs/act").assessment.arrays["success"]
+    # Single precision rounds by the batch's size, and a long fumbling run can turn on that.
+    assert (ours != theirs["successes"]).sum() <= 2
+    assert all(Path(manual, path).stat().st_size for path in theirs["video_paths"])
+
+
+@pytest.mark.parametrize(
+    ("given", "overrides"),
+    [({}, []), ({"ensemble": 0.05}, ["--temporal_ensemble_coeff=0.05", "--n_action_steps=1"])],
+)
+def test_act_sends_what_select_action_sends(manual, given, overrides):
+    env = gymnasium.make("gaingym/Pick-v0", observation="dict", gust=1.1)
+    wins, commands = plain_loop(manual / ACT, env, 10, overrides)
+    deployment = deploy(str(manual / "act"), given)
+    runs = rollout(deployment.cell.setup(), deployment.policy, stream(0, "runs"), 10)
+    assert deployment.policy.actor.batches
+    for ours, theirs in zip(runs.commands, commands, strict=True):
+        np.testing.assert_allclose(ours[:20], theirs[:20], atol=2e-4)
+    assert (runs.success != wins).sum() <= 1
+
+
+def test_a_checkpoints_own_ensembling_is_the_default(manual, tmp_path):
+    shutil.copytree(manual / ACT, folder := tmp_path / "ensembled")
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"temporal_ensemble_coeff": 0.01, "n_action_steps": 1}
+    (folder / "config.json").write_text(json.dumps(config))
+    dataset = manual / "pick-demos"
+    assert deploy(str(folder), {}, trained_on=dataset).cell.settings.ensemble == 0.01
+    assert deploy(str(folder), {"execute": 4}, trained_on=dataset).cell.settings.ensemble is None
+
+
+def test_what_does_not_fit_is_refused_with_both_sides(manual, command):
+    shutil.copytree(manual / ACT, "moved")
+    refused = command("evaluate moved")
+    assert refused.status == 2
+    assert re.search(
+        r"checkpoint has: .*state \[8\].*\n.*environment has: .*state \[2\]", refused.err
+    )
+    assert "task = 'pick'" in command("evaluate --task insert", manual / "act").err
+    command("record --task pick --episodes 2 --format lerobot --out other")
+    assert "was not trained on other" in command("evaluate moved --trained-on other").err
+    Path("moved/model.safetensors").write_bytes(b"cut")
+    assert "Loading moved raised" in command("evaluate moved --task pick").err
+
+
+def test_diffusion_has_the_rate_of_select_action_and_its_history(command, results):
+    setting = "--posts 1 --action-mode absolute --gust 6 --episodes 40"
+    learner = "--learners lerobot-diffusion --history 2 --set lerobot-diffusion.batches=300"
+    assert command("compare", setting, learner, "--seeds 1 --out run").status == 0
+    (row,) = results("run")
+    stored = load_policy(Path("run", row["policy"]))
+    stored.model.model.save_pretrained("folder")
+    assert (
+        "action_mode absolute"
+        in command("evaluate folder --posts 1 --gust 6 --episodes 40 --out again").err
+    )
+    assert results("again")[0]["success"] == row["success"]
+
+    arguments = {"posts": 1, "action_mode": "absolute", "gust": 6}
+    torch.manual_seed(0)
+    env = gymnasium.make("gaingym/Slalom-v0", observation="dict", **arguments)
+    wins, commands = plain_loop("folder", env, 40)
+    assert 0.1 < np.mean(wins) < 1
+    assert float(row["success_low"]) <= np.mean(wins) <= float(row["success_high"])
+
+    # With the noise made equal, every command must be.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch, "randn", lambda size, **_: torch.zeros(size))
+        _, commands = plain_loop("folder", env, 1)
+        runs = rollout(Setup("slalom", arguments), stored, stream(0, "runs"), 3)
+    assert stored.actor.batches
+    np.testing.assert_allclose(runs.commands[0, :20], commands[0][:20], atol=1e-4)
+
+
+def test_act_learns_takes_its_configuration_and_opens_again(command, results):
+    words = ["batches=300", "dim_model=32", "chunk_size=6", "n_action_steps=3"]
+    settings = [f"lerobot-act.{word}" for word in words]
+    command(
+        "compare --posts 1 --episodes 20 --seeds 1 --learners lerobot-act --out run --set",
+        *settings,
+    )
+    (row,) = results("run")
+    assert (row["chunk"], row["execute"]) == ("6", "3")
+    assert float(row["copy_error_held_out"]) < 0.2
+    policy = load_policy(Path("run", row["policy"]))
+    policy.model.save_pretrained("folder")
+    assert json.loads(Path("folder/config.json").read_text())["dim_model"] == 32
+    obs = Setup("slalom", {"posts": 1}).core().obs
+    np.testing.assert_allclose(policy(obs), policy(obs + (np.arange(9) >= 2)), atol=1e-7)
+    assert "dim_model" in command("compare --learners lerobot-act --set lerobot-act.dim_mode=8").err
+
+
+def test_images_train_as_recorded_and_are_evaluated_on_the_way(tmp_path):
+    log = shell(
+        f"""
+        gaingym record --posts 1 --episodes 2 --cameras front --image-size 48 --control-hz 5 \\
+            --action-mode absolute --format lerobot --out demos
+        lerobot-train --dataset.repo_id=local/d --dataset.root=demos --output_dir=run {OFFLINE} \\
+            --policy.type=diffusion --policy.down_dims=[8,16] --policy.num_train_timesteps=4 \\
+            --policy.horizon=8 --policy.n_action_steps=4 \\
+            --policy.pretrained_backbone_weights=null \\
+            --steps=2 --batch_size=2 {PLUG_IN} --env_eval_freq=2 --eval.n_episodes=2 \\
+            --eval.batch_size=2
+        gaingym evaluate run --episodes 3 --out out
+        gaingym compare --dataset demos --learners lerobot-act --episodes 2 --seeds 1 \\
+            --set lerobot-act.batches=2 --out learned
+        """,
+        tmp_path,
+        MUJOCO_GL="egl",
+    )
+    assert "pc_success" in log
+    ran = measured(tmp_path / "out").settings
+    assert (ran["cameras"], ran["control_hz"], ran["chunk"], ran["execute"]) == (["front"], 5, 7, 4)
+    assert measured(tmp_path / "learned").settings["cameras"] == ["front"]
