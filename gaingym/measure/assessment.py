@@ -131,13 +131,14 @@ def assess(
         # Commands that hold while an answer is awaited are the executor's, not the policy's.
         prompt = execution.model_copy(update={"latency": 0.0})
         guesses = commands_along(actor, core, prompt, held_out)
-        errors = (guesses - held_out.commands[held_out.live])[:, : core.mode.arm_size]
+        shown = held_out.commands[held_out.live]
+        errors = (guesses - shown)[:, : core.mode.arm_size]
         loss = float((errors**2).sum(axis=1).mean())
         made.numbers["val_loss"] = loss
         # A chunk counts as one error, of all its commands together.
         made.numbers["amplified_loss"] = gain if isinstance(gain, str) else gain * loss * execute
         made.arrays["expert_calm_success"] = expert.calm.success
-        made.arrays["tally_held_out"] = _tally(core, data, held_out, guesses)[0]
+        made.arrays["tally_held_out"] = _tally(core, data, held_out, guesses, shown)[0]
     _add_forecast(made, setup, actor)
     outline = core.task.outline()
     made.arrays |= {"path": outline.path, "posts": outline.posts, "axes": np.array(outline.axes)}
@@ -166,13 +167,17 @@ def _lag(core: Core) -> float:
 
 
 def _tally(
-    core: Core, data: TrainingData | None, runs: Runs, commands: Array
+    core: Core, data: TrainingData | None, runs: Runs, commands: Array, wanted: Array | None = None
 ) -> tuple[Array, Array, Array]:
-    """The runs' tally as one array, each frame's distance (M,), and the policy's errors (M, n)."""
+    """The runs' tally as one array, each frame's distance (M,), and the policy's errors (M, n).
+
+    The errors are from the commands `wanted`, by default the expert's.
+    """
     states, d = runs.frame_states, np.zeros(len(commands))
     if data is not None:
         d = distance(runs.frames[:, data.columns], data.frames, data.bandwidth)
-    wanted = core.expert(states) if core.task.has_expert() else commands
+    if wanted is None:
+        wanted = core.expert(states) if core.task.has_expert() else commands
     # The arm's commands alone: a gripper's are in another unit, and would swamp them.
     origin, arm = core.mode.origin(states.values[:, : core.mode.joints]), core.mode.arm_size
     commands, wanted, origin = commands[:, :arm], wanted[:, :arm], origin[:, :arm]
