@@ -29,7 +29,8 @@ def orderings(pooled: Sequence[Pooled]) -> list[Ordering]:
     def gain(one: Pooled) -> float:
         return one["amplification"].value or 0.0
 
-    usable = [one for one in pooled if gain_axes(one.grid) and one.ranked and not one.is_expert]
+    usable = [one for one in pooled if one.ranked and not one.is_expert]
+    usable = [one for one in usable if gain_axes(one.grid) and not one.grid.advised]
     found = []
     for rivals in rivals_in([one for one in usable if gain(one)]):
         wins = [(a, b) for a, b in permutations(rivals, 2) if _beats(a, b)]

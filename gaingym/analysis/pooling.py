@@ -18,12 +18,18 @@ class Grid:
     """Every combination of `axes` for each of `learners`, with `fixed` over the study's settings.
 
     A key is a setting, or `learner.setting` for one of a learner's own.
+
+    Attributes:
+        advised: the axes on which to give advice, if not its gains.
+        is_current: whether it holds the gains that the user has now.
     """
 
     title: str
     learners: tuple[str, ...]
     fixed: Mapping[str, Any]
     axes: Mapping[str, list[Any]]
+    advised: tuple[str, ...] = ()
+    is_current: bool = False
 
     def points(self) -> Iterator[dict[str, Any]]:
         """The axes' values in each combination."""

@@ -15,6 +15,7 @@ COMMANDS = {
     "evaluate": "measure or watch a policy trained anywhere",
     "record": "write the expert's or a policy's episodes as a dataset",
     "identify": "fit each joint's servo from a log",
+    "twin": "a simulated servo that follows your robot's logs",
     "diagnose": "distance from the data and pull-back, from recordings alone",
     "retarget": "rewrite demonstrations for other gains, mode or rate",
 }

@@ -9,7 +9,7 @@ from gaingym.study.evaluation import Deployment, deploy
 from gaingym.study.settings import RunSettings
 
 _Flags: Any = flags_of(RunSettings)
-_TRAINED = ("kp", "kd", "control_hz", "delay")
+_TRAINED = ("kp", "kd", "p_gain", "control_hz", "delay")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,8 @@ class PolicyOptions(_Flags):
     """The Kp whose action range it was trained with; the one in use if not given."""
     trained_kd: tuple[float, ...] | None = None
     """The same for Kd."""
+    trained_p_gain: tuple[float, ...] | None = None
+    """The same for a servo's P register."""
     trained_control_hz: float | None = None
     """The rate that it was trained at; that in its file, or else 20, if not given."""
     trained_delay: float | None = None

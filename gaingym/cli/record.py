@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.analysis.pooling import describe
 from gaingym.cli.options import flags_of, given, parse, print_json
 from gaingym.cli.policy_options import PolicyOptions
 from gaingym.data import write
@@ -70,7 +69,7 @@ def main(argv: list[str]) -> int:
         options.episodes,
         seed=options.seed,
         policy=policy or operator,
-        name=Path(options.policy).name if operator is None else f"operator ({describe(who)})",
+        name=Path(options.policy).name,
         purpose=options.purpose,
     )
     say(f"Writing {episodes.steps:,} steps")

@@ -33,6 +33,12 @@ class Options:
     """N·m·s/rad, one number or one a joint."""
     damping_ratio: tuple[float, ...] | None = None
     """Instead of kd."""
+    servo: str | None = None
+    """sts3215, sts3215-12v, a servo.json, or `ideal`."""
+    p_gain: tuple[float, ...] | None = None
+    """That servo's P register."""
+    servo_draw: int | None = None
+    """One of the servos that a twin leaves possible."""
     action_mode: ActionMode | None = None
     """The new meaning of a command."""
     control_hz: float | None = None

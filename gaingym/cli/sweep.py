@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from gaingym.cli.options import assignments, parse
+from gaingym.cli.options import assignments, given, parse
 from gaingym.cli.outcome import show
 from gaingym.study.runner import run_study
 from gaingym.study.study_file import Study
@@ -17,11 +17,17 @@ class Options:
 
     study: Positional[str]
     """A TOML file, or a shipped study: compounding gains remedies interfaces contact
-    execution forecast tune."""
+    execution forecast tune timing."""
     out: Path | None = None
     """The folder to write; runs/STUDY if not given."""
     arm: str | None = None
     """Run the study on this arm instead of its own."""
+    task: str | None = None
+    """The same for the task."""
+    servo: str | None = None
+    """The same for the servo: sts3215, sts3215-12v, or what `gaingym twin` wrote."""
+    p_gain: tuple[float, ...] | None = None
+    """Its P register. A grid over gains tries others around it."""
     set: tuple[str, ...] = ()
     """Change the study's keys, such as gust=0.5 seeds=5 learners=bc. A list is an axis of the
     grid, as in 'kp=[50, 200]'; one gain a joint is 'kp=[[50, 200]]'."""
@@ -40,8 +46,8 @@ class Options:
 def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "sweep", argv)
-    arm = {} if options.arm is None else {"arm": options.arm}
-    study = Study.read(options.study, assignments(options.set, arm))
+    flags = given(options, ("arm", "task", "servo", "p_gain"))
+    study = Study.read(options.study, assignments(options.set, flags))
     run = run_study(
         study,
         options.out or study.out or Path("runs", Path(options.study).stem),

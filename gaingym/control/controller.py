@@ -36,6 +36,7 @@ class Controller:
     ) -> None:
         self.arm, self.mode, self.delay, self.sags = arm, mode, delay, sags
         self.kp, self.kd = kp, kd
+        self._load_friction = 0.0 if arm.servo is None else arm.servo.load_friction
         n = arm.n
         a, b = held_step(inertia, kp * mode.holds_position, kd + arm.damping, dt)
         # Over one step: (mean velocity, final velocity) = drift @ velocity + push @ torque.
@@ -64,6 +65,11 @@ class Controller:
         """The torque (N, n) against gravity that commands must supply at poses `q`."""
         return self.arm.gravity(q) if self.sags else 0.0
 
+    def friction(self, q: Array, velocity: Array) -> Array:
+        """The torque (N, n) that dry friction takes at these poses and velocities."""
+        borne = self._load_friction and self._load_friction * np.abs(self.arm.gravity(q))
+        return (self.arm.friction + borne) * np.tanh(velocity / 0.01)
+
     def pose_ahead(self, q: Array, qd: Array) -> Array:
         """Where the joints will be when a command sent now takes effect, (N, n)."""
         return q + self.delay * qd
@@ -73,9 +79,7 @@ class Controller:
 
         `load` (N, n) is the torque that they must give beyond the arm's own needs.
         """
-        load = (
-            load + self.arm.friction * np.tanh(wanted / 0.01) + self.weight(self.pose_ahead(q, qd))
-        )
+        load = load + self.friction(q, wanted) + self.weight(self.pose_ahead(q, qd))
         load += self.arm.stiffness * (q - self.arm.model.qpos_spring)
         command = apply(self.forward, wanted) + apply(self.feedback, qd) + load / self.gain
         return self.mode.from_offset(command, q)
@@ -84,7 +88,8 @@ class Controller:
         """The largest command (R, n), from the mode's origin, needed to set off at `speed`."""
         stretch = np.abs(self.arm.span - self.arm.model.qpos_spring[:, None]).max(axis=1)
         load = self.arm.friction + self.arm.stiffness * stretch
-        load = load + (self.arm.most_gravity if self.sags else 0.0)
+        if borne := self.sags + self._load_friction:
+            load = load + borne * self.arm.most_gravity
         return np.abs(self.forward).sum(axis=-1) * speed + load / self.gain
 
     def assign(self, rows: Array, other: "Controller") -> None:

@@ -14,10 +14,12 @@ LEAST_GAIN = 1e-3
 """For the gain that moves the arm. Commands grow as its inverse, and MuJoCo refuses huge ones."""
 _PLAIN_MOTOR_FREQUENCY = 10.0  # rad/s
 
-STIFFNESS_KEYS = ("kp", "natural_frequency", "kp_range")
+STIFFNESS_KEYS = ("kp", "natural_frequency", "kp_range", "p_gain")
 DAMPING_KEYS = ("kd", "damping_ratio", "kd_range")
 GAIN_KEYS = (*STIFFNESS_KEYS, *DAMPING_KEYS)
 """The settings that give a gain. Those in one group are forms of the same thing."""
+GAINS = tuple(key for key in GAIN_KEYS if key != "natural_frequency")
+"""Those that an environment takes."""
 
 
 class Gains:
@@ -28,6 +30,7 @@ class Gains:
 
     def __init__(self, arm: Arm, inertia: Array, size: int, holds_position: bool = True) -> None:
         self._inertia, self._size, self._holds_position = np.diag(inertia), size, holds_position
+        self._servo = arm.servo
         kp = self._inertia * _PLAIN_MOTOR_FREQUENCY**2
         if arm.kp is not None:
             kp = np.where(np.isnan(arm.kp), kp, arm.kp)
@@ -44,8 +47,21 @@ class Gains:
         damping_ratio: Any = None,
         kp_range: Any = None,
         kd_range: Any = None,
+        p_gain: Any = None,
     ) -> None:
         """Change what is given and keep the rest. Nothing changes if any of it is refused."""
+        if self._servo is not None and self._servo.has_register:
+            if any(value is not None for value in (kp, kd, damping_ratio, kp_range, kd_range)):
+                raise InputError(
+                    f"The servo {self._servo.name} is set by p_gain alone, so leave out Kp, Kd and "
+                    "their other forms."
+                )
+            if not self._holds_position:
+                raise InputError(f"The servo {self._servo.name} follows positions, not velocities.")
+            if p_gain is not None:
+                kp = self._servo.gains(len(self._inertia), p_gain, self._size)[0]
+        elif p_gain is not None:
+            raise InputError("p_gain needs a servo with a P register, such as servo='sts3215'.")
         if kp is not None and kp_range is not None:
             raise InputError("Give kp or kp_range, not both.")
         if sum(value is not None for value in (kd, damping_ratio, kd_range)) > 1:

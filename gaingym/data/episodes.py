@@ -45,6 +45,8 @@ class Metadata(BaseModel):
     policy: str | None = None
     """Who acted: "expert", or a policy's name."""
     seed: int | None = None
+    operator: dict[str, Any] = {}
+    """The settings of the human operator who demonstrated, if one did."""
 
     @property
     def has_gripper(self) -> bool:
@@ -81,6 +83,8 @@ class Metadata(BaseModel):
                 f"The dataset names the arm {stored!r}, and a dataset may not make gaingym open "
                 "a file. Pass that arm yourself, with --arm."
             )
+        if not isinstance(self.env_kwargs.get("servo") or {}, dict):
+            raise InputError("A dataset must hold its servo, and may not name a file for it.")
         return {**self.env_kwargs, "arm": arm or stored}
 
 

@@ -14,6 +14,7 @@ import filelock
 
 from gaingym.errors import InputError
 from gaingym.files import PARTIAL
+from gaingym.sim.servo import FILE as SERVO_FILE
 
 SIDECAR = "gaingym.json"
 # All that gaingym writes beside the sidecar, in each format. The first file counts the episodes.
@@ -72,7 +73,7 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     sidecar = _json_or_nothing(path, SIDECAR)
-    if sidecar.get("version") != 1 or not isinstance(sidecar.get("endings"), list):
+    if sidecar.get("version") not in (1, 2) or not isinstance(sidecar.get("endings"), list):
         raise InputError(f"{path} exists and is not a dataset that gaingym wrote. Choose another.")
     if others := _foreign(path):
         more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
@@ -105,7 +106,9 @@ def _layout(root: Path) -> tuple[str, ...]:
 
 def _foreign(root: Path) -> list[str]:
     """What a dataset's folder holds that gaingym does not write. It writes no links."""
-    files = {root / name for name in (SIDECAR, *_layout(root))}
+    about = _json_or_nothing(root, SIDECAR).get("metadata") or {}
+    servo = [SERVO_FILE] * ("servo" in about.get("env_kwargs", ()))
+    files = {root / name for name in (SIDECAR, *servo, *_layout(root))}
     folders = {parent for file in files for parent in file.parents}
 
     def search(folder: Path) -> Iterator[str]:

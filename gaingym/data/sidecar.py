@@ -8,8 +8,9 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from gaingym.data.episodes import Episodes, Metadata
 from gaingym.data.folders import SIDECAR, read_json, write_json
 from gaingym.errors import InputError
+from gaingym.sim import servo as servo_file
 
-VERSION = 1
+VERSION = 2
 
 
 class Ending(BaseModel):
@@ -29,7 +30,7 @@ class Ending(BaseModel):
 class Sidecar(BaseModel):
     """The file's content."""
 
-    version: int = VERSION
+    version: int
     metadata: Metadata
     endings: list[Ending]
 
@@ -45,11 +46,18 @@ class Sidecar(BaseModel):
             )
             for episode in episodes
         ]
-        return cls(metadata=episodes.metadata, endings=endings)
+        return cls(
+            version=2 if episodes.metadata.operator else 1,
+            metadata=episodes.metadata,
+            endings=endings,
+        )
 
     def write(self, root: Path) -> None:
-        """Store it in a dataset's folder."""
-        write_json(root / SIDECAR, self.model_dump(mode="json"))
+        """Store it in a dataset's folder. Version 2 adds only `operator`."""
+        unused = {"metadata": {"operator"}} if self.version == 1 else None
+        write_json(root / SIDECAR, self.model_dump(mode="json", exclude=unused))
+        if servo := self.metadata.env_kwargs.get("servo"):
+            write_json(root / servo_file.FILE, servo)  # so that the folder can be named as a servo
 
     @classmethod
     def read(cls, root: Path) -> "Sidecar | None":
@@ -57,10 +65,10 @@ class Sidecar(BaseModel):
         if not (root / SIDECAR).exists():
             return None
         stored = read_json(root, SIDECAR)
-        if stored.get("version") != VERSION:
+        if stored.get("version") not in range(1, VERSION + 1):
             raise InputError(
                 f"{SIDECAR} has format version {stored.get('version')!r}; this gaingym reads "
-                f"version {VERSION}."
+                f"up to version {VERSION}."
             )
         try:
             return cls(**stored)

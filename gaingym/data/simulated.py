@@ -8,6 +8,7 @@ from gaingym.data.episodes import OPENING, Episode, Metadata
 from gaingym.envs.core import Core
 from gaingym.envs.settings import plain
 from gaingym.errors import InputError
+from gaingym.sim.servo import load_servo
 from gaingym.tasks.loading import task_name
 
 # The task and the gusts have fields of their own, and the rest do not change the episodes.
@@ -32,11 +33,19 @@ def describe(core: Core, **more: Any) -> Metadata:
         kp=tuple(core.sim.kp[0]),
         kd=tuple(core.sim.kd[0]),
         task=task_name(settings.task),
-        env_kwargs=settings.plain(core.given().keys() - _APART),
+        env_kwargs=settings.plain(core.given().keys() - _APART) | _servo(core),
         disturbances=plain([*gusts, *settings.disturbances]),
         bandwidths=dict(zip(columns.tolist(), widths.tolist(), strict=True)),
         **more,
     )
+
+
+def _servo(core: Core) -> dict[str, Any]:
+    """The servo itself and not its path, since a dataset may not make gaingym open a file."""
+    if core.settings.servo is None:
+        return {}
+    register = {name: value for name, value in core.gains().items() if name == "p_gain"}
+    return {"servo": plain(load_servo(core.settings.servo)), **register}
 
 
 def from_actions(core: Core, observations: np.ndarray, actions: np.ndarray, **more: Any) -> Episode:

@@ -22,7 +22,7 @@ SCALES = {
 SHARES = {"normalised": (-100.0, 100.0), "percent": (0.0, 100.0)}  # of a joint's range
 _SLACK = 0.2  # rad that a real joint may lie outside its model's range
 _SLIDE_SLACK = 0.02  # m
-_ADVICE = "Give the log's --log.unit, and its --log.signs and --log.zeros if they differ."
+_ADVICE = "Give the log's {0}unit, and its {0}signs and {0}zeros if they differ."
 
 T = TypeVar("T")
 
@@ -83,9 +83,12 @@ def _half_turn(episodes: Episodes, joint: int, turn: int) -> float:
     return turn / 2
 
 
-def on_arm(episodes: Episodes, arm: Arm) -> Episodes:
-    """A log with only the joints of `arm`, in their order, in radians and metres."""
-    episodes = _in_the_arms_order(episodes, arm)
+def on_arm(episodes: Episodes, arm: Arm, flags: str = "--log.") -> Episodes:
+    """A log with only the joints of `arm`, in their order, in radians and metres.
+
+    `flags` is what the command's flags about the log begin with.
+    """
+    episodes, advice = _in_the_arms_order(episodes, arm, flags), _ADVICE.format(flags)
     units = episodes.metadata.position_units or [""] * arm.n
     ours = ["rad" if hinge else "m" for hinge in arm.hinges]
     scale, offset = np.ones(arm.n), np.zeros(arm.n)
@@ -98,23 +101,23 @@ def on_arm(episodes: Episodes, arm: Arm) -> Episodes:
         elif unit:
             kind, scale[joint] = SCALES.get(unit, ("", 1.0))
             if kind != ours[joint]:
-                raise InputError(f"The log has {name!r} in {unit}, not {ours[joint]}. {_ADVICE}")
+                raise InputError(f"The log has {name!r} in {unit}, not {ours[joint]}. {advice}")
     notes = episodes.notes
     if "deg" in units:
         notes += ("Converted degrees to radians.",)
     if SHARES.keys() & units:
         notes += ("Took the range of each normalised joint to be the model's.",)
-    return _within_limits(replace(episodes, notes=notes).scaled(scale, offset, ours), arm)
+    return _within_limits(replace(episodes, notes=notes).scaled(scale, offset, ours), arm, advice)
 
 
-def _in_the_arms_order(episodes: Episodes, arm: Arm) -> Episodes:
+def _in_the_arms_order(episodes: Episodes, arm: Arm, flags: str) -> Episodes:
     names = episodes.metadata.joint_names
     try:
         order = None if len(names) == arm.n == 1 else joints.pair(arm.joint_names, names)
     except InputError as error:
         raise InputError(
             f"The model's joints are not the log's. {error} Give the model's name for each of the "
-            "log's with --log.joints, or choose columns with --log.positions."
+            f"log's with {flags}joints, or choose columns with {flags}positions."
         ) from None
     if order is None and len(names) != arm.n:
         raise InputError(f"The arm has {arm.n} joints and the data {len(names)}.")
@@ -125,7 +128,7 @@ def _in_the_arms_order(episodes: Episodes, arm: Arm) -> Episodes:
     return replace(episodes, notes=notes).joints(order)
 
 
-def _within_limits(episodes: Episodes, arm: Arm) -> Episodes:
+def _within_limits(episodes: Episodes, arm: Arm, advice: str) -> Episodes:
     """An angle that is a turn away from its range, as in a log from 0° to 360°, is moved there."""
     slack = np.where(arm.hinges, _SLACK, _SLIDE_SLACK)
     low, high = np.clip(arm.limits, -4 * np.pi, 4 * np.pi).T + np.array([-slack, slack])
@@ -142,7 +145,7 @@ def _within_limits(episodes: Episodes, arm: Arm) -> Episodes:
             raise InputError(
                 f"The positions lie outside the arm's joint ranges: {arm.joint_names[joint]!r} "
                 f"goes from {least[joint]:.4g} to {most[joint]:.4g}, where {low[joint]:.3g} to "
-                f"{high[joint]:.3g} {unit} would do. {_ADVICE}"
+                f"{high[joint]:.3g} {unit} would do. {advice}"
             )
         moved.append(one.scaled(1.0, shift, episodes.metadata.action_mode))
     return replace(episodes, episodes=moved)

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from gaingym.checks import Array, finite
+from gaingym.control.gains import GAINS
 from gaingym.envs.core import Core, Starts
 from gaingym.envs.model_view import ModelView
 from gaingym.envs.settings import EnvSettings
@@ -16,7 +17,6 @@ from gaingym.errors import InputError, unknown_name
 from gaingym.tasks.loading import own_settings
 
 RENDER_MODES = ["rgb_array", "human"]
-GAINS = ("kp", "kd", "damping_ratio", "kp_range", "kd_range")
 
 
 class Adapter:
@@ -151,7 +151,7 @@ class Adapter:
     def set_gains(
         self, kp: ArrayLike | None = None, kd: ArrayLike | None = None, **more: Any
     ) -> None:
-        """Change the gains now. Also takes `damping_ratio`, `kp_range` and `kd_range`."""
+        """Change the gains now. Also takes `damping_ratio`, `kp_range`, `kd_range`, `p_gain`."""
         for name in more:
             if name not in GAINS:
                 raise unknown_name("gain", name, GAINS)

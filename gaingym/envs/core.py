@@ -10,18 +10,18 @@ from numpy.typing import ArrayLike
 
 from gaingym.checks import Array, per_joint, whole
 from gaingym.control.controller import Controller
-from gaingym.control.gains import Gains
+from gaingym.control.gains import GAINS, Gains
 from gaingym.control.hold import Hold
 from gaingym.control.modes import MODES, ActionMode, WithGripper
 from gaingym.envs.cameras import Cameras
 from gaingym.envs.observer import Observer
-from gaingym.envs.settings import EnvSettings, overlay
+from gaingym.envs.settings import EACH_EPISODE, EnvSettings, overlay
 from gaingym.errors import InputError, broken_contract
 from gaingym.sim import streams
 from gaingym.sim.arm import load_arm
 from gaingym.sim.disturbances import Disturbance, combine
 from gaingym.sim.scene import Scene
-from gaingym.sim.servo import Servo
+from gaingym.sim.servo_drive import rounded
 from gaingym.sim.simulator import Simulator
 from gaingym.sim.substeps import choose_substeps
 from gaingym.tasks import Draws, Physics, State
@@ -63,6 +63,7 @@ class Core:
         keys, steps: each episode's random key, and its control steps so far; (N,).
         executed: the commands of the last step with their action noise, (N, n).
         centre, half_range: command = centre + half_range × action, each (1, n) or (N, n).
+        servo, delay: the servo, or None for the ideal one; and its delay plus the setting's.
         horizon: the control step at which time runs out.
     """
 
@@ -75,7 +76,12 @@ class Core:
         self.settings = settings = EnvSettings.parse({"task": task, **arguments})
         self.num_envs = size = whole("num_envs", num_envs, 1, MOST_SIMULATIONS)
         kind, self.dt = find_task(task), 1 / settings.control_hz
-        self.arm = arm = load_arm(settings.arm, settings.tip, settings.joints, kind.uses_gripper)
+        self.servo = servo = settings.loaded_servo()
+        self.arm = arm = load_arm(
+            settings.arm, settings.tip, settings.joints, kind.uses_gripper, servo
+        )
+        self.delay = settings.delay + (0.0 if servo is None else servo.delay)
+        self.encoder_step = 0.0 if servo is None else servo.encoder_step
         self.task = make_task(kind, arm, self.dt, settings.task_arguments)
         self._arm_mode = MODES[settings.action_mode](arm, self.task.start_pose)
         self.mode: ActionMode = self._arm_mode
@@ -83,7 +89,7 @@ class Core:
             self.mode = WithGripper(self.mode, self.task.start_opening)
         self.horizon = self._horizon()
         self.inertia = arm.inertia(self.task.start_pose)
-        self.hold = Hold(settings.delay, self.dt, size, self.mode.joints)
+        self.hold = Hold(self.delay, self.dt, size, self.mode.joints)
         self.sim = self._simulator()
         model = self.sim.model
         self._mocap_bodies = np.flatnonzero(model.body_mocapid >= 0)
@@ -91,9 +97,7 @@ class Core:
 
         self._all = np.arange(size, dtype=np.int32)
         self._gains = Gains(arm, self.inertia, size, self.mode.holds_position)
-        self.set_gains(
-            settings.kp, settings.kd, settings.damping_ratio, settings.kp_range, settings.kd_range
-        )
+        self.set_gains(**{name: getattr(settings, name) for name in GAINS})
         self.disturbances: list[Disturbance] = []
         gusts = [{"kind": "torque", "std": settings.gust}] if np.any(settings.gust) else []
         for disturbance in (*gusts, *settings.disturbances):
@@ -127,15 +131,14 @@ class Core:
 
     def _simulator(self) -> Simulator:
         settings, scene = self.settings, Scene(self.arm)
-        if not isinstance(servo := settings.servo or Servo(), Servo):
-            raise InputError(f"servo must be a gaingym.sim.servo.Servo, got {servo!r}.")
-        # Before the task adds its objects, whose weight is not the servo's to hold.
-        servo.install(scene, settings.gravity_compensation)
+        if not settings.gravity_compensation:  # before the task adds bodies of its own
+            for body in scene.spec.bodies:
+                body.gravcomp = 0.0
         self.task.build(scene)
         self._longest_substep = scene.longest_substep
         # Handing a few simulations to another thread costs more than it saves.
         threads = settings.threads or min(cores(), 1 + self.num_envs // 24)
-        return Simulator(scene, servo, self.num_envs, self.dt, self.mode.holds_position, threads)
+        return Simulator(scene, self.num_envs, self.dt, self.mode.holds_position, threads)
 
     def add_disturbance(self, settings: Mapping[str, Any]) -> None:
         """Put one more disturbance in force."""
@@ -160,6 +163,7 @@ class Core:
         damping_ratio: ArrayLike | None = None,
         kp_range: Sequence[ArrayLike] | None = None,
         kd_range: Sequence[ArrayLike] | None = None,
+        p_gain: ArrayLike | None = None,
     ) -> None:
         """Change the gains now; the physics step, the expert and the action range follow.
 
@@ -167,7 +171,7 @@ class Core:
         are drawn at each simulation's next reset.
         """
         given: dict[str, Any] = {"kp": kp, "kd": kd, "damping_ratio": damping_ratio}
-        given |= {"kp_range": kp_range, "kd_range": kd_range}
+        given |= {"kp_range": kp_range, "kd_range": kd_range, "p_gain": p_gain}
         gains = copy.copy(self._gains)
         gains.update(**given)
         # One physics step and one action range serve a whole range of gains. An action range that
@@ -188,6 +192,13 @@ class Core:
         """The arguments that would make this environment again, with the gains that it has now."""
         return {name: v for name, v in self.settings if name in self.settings.model_fields_set}
 
+    def gains(self) -> dict[str, list[float]]:
+        """The first simulation's Kp and Kd, and its `p_gain` if its servo has one; (n,) each."""
+        gains = {"kp": self.sim.kp[0], "kd": self.sim.kd[0]}
+        if self.servo is not None and self.servo.has_register:
+            gains["p_gain"] = (gains["kp"] / self.servo.each("stiffness", self.arm.n)).round(9)
+        return {name: values.tolist() for name, values in gains.items()}
+
     def _substeps(self, kp: Array, kd: Array) -> Array:
         stiffness = kp * self.mode.holds_position
         rows, index = np.unique(np.stack([stiffness, kd], axis=1), axis=0, return_inverse=True)
@@ -196,7 +207,7 @@ class Core:
         return np.array(counts)[index.ravel()]
 
     def _controller(self, kp: Array, kd: Array) -> Controller:
-        delay, sags = self.settings.delay, not self.settings.gravity_compensation
+        delay, sags = self.delay, not self.settings.gravity_compensation
         sags = sags and self.arm.most_gravity.max() > 1e-9
         return Controller(
             self.arm, self.inertia, kp, kd, mode=self._arm_mode, dt=self.dt, delay=delay, sags=sags
@@ -303,6 +314,8 @@ class Core:
             kp, kd = self._gains.draw(starts.keys, rows)
             self.controller.assign(rows, self._controller(kp, kd))
             self.sim.set_gains(rows, kp, kd, self.sim.substeps[rows])
+        if self.settings.servo_draw == EACH_EPISODE:
+            self.sim.draw_servos(rows, starts.keys)
         self.keys[rows], self._episode.values[rows] = starts.keys, starts.episode
         self.steps[rows] = 0
         self._ended[rows] = self._won[rows] = False
@@ -371,6 +384,12 @@ class Core:
                 commands[:, : self.mode.arm_size] += noise
         self.executed = commands
         target = self.mode.to_target(commands, self._positions())
+        if self.encoder_step and self.mode.holds_position:
+            target, n = (
+                np.array(np.broadcast_to(target, (self.num_envs, self.mode.joints))),
+                self.arm.n,
+            )
+            target[:, :n] = rounded(target[:, :n], self.encoder_step)
         sim.step(*self.hold.send(target), torque, force, active)
         self.steps += _ONE
         for shove in self.disturbances:

@@ -11,6 +11,7 @@ from gaingym.checks import Array, choice
 from gaingym.envs.settings import EnvSettings
 from gaingym.errors import broken_contract
 from gaingym.sim import streams
+from gaingym.sim.servo_drive import rounded
 from gaingym.tasks import Physics, State, Task
 from gaingym.tasks.state import lay_out
 
@@ -27,6 +28,7 @@ class Observer:
 
     Attributes:
         features: the names of those that are observed, in order.
+        exact: whether the joints are observed as they are, with no noise and no encoder's steps.
     """
 
     def __init__(self, task: Task, settings: EnvSettings, physics: Physics, scene: Array) -> None:
@@ -34,7 +36,9 @@ class Observer:
         self._gains, self._as_dict = settings.observe_gains, settings.observation == "dict"
         self._as_dict |= bool(settings.cameras)
         self._cameras, self._image = settings.cameras or (), (*settings.image_size, 3)
-        self.noise = settings.sensor_noise
+        self._noise, servo = settings.sensor_noise, task.arm.servo
+        self._step = 0.0 if servo is None else servo.encoder_step
+        self.exact = not (self._noise or self._step)
         blocks = self._blocks(physics, 0 * physics.q, 0 * physics.q, scene)
         self._joints = ["q", *["gripper"] * task.uses_gripper, "qd"]
         self._positions = self._n + task.uses_gripper
@@ -81,9 +85,10 @@ class Observer:
     def observe(self, state: State, keys: Array, steps: Array) -> Array:
         """The observations (N, d) of states at these episodes' steps, each (N,)."""
         obs = state.values[:, : self.width]
-        if self.noise:
+        if not self.exact:
             obs = obs.copy()
-            obs[:, : self._n] += self.noise * streams.normal(keys, "sensor", self._n, steps)
+            noise = self._noise and self._noise * streams.normal(keys, "sensor", self._n, steps)
+            obs[:, : self._n] = rounded(obs[:, : self._n] + noise, self._step)
         return obs
 
     def state_of(self, obs: Array, with_tip: bool) -> State:

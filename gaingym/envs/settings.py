@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, model_validator
 
 from gaingym import checks
-from gaingym.control.gains import DAMPING_KEYS, STIFFNESS_KEYS
+from gaingym.control.gains import DAMPING_KEYS, GAIN_KEYS, STIFFNESS_KEYS
 from gaingym.control.modes import MODES
 from gaingym.errors import InputError, unknown_name
+from gaingym.sim.servo import Servo, load_servo
 from gaingym.tasks.loading import find_task, own_settings
 
 
@@ -40,6 +41,12 @@ def _names(name: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def _draw(name: str, value: Any) -> int | str:
+    if isinstance(value, str):
+        return checks.choice(name, value, (EACH_EPISODE,))
+    return checks.whole(name, value, 0, 10**9)
+
+
 def _image_size(name: str, value: Any) -> tuple[int, ...]:
     sides = list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
     if len(sides) not in (1, 2):
@@ -48,10 +55,12 @@ def _image_size(name: str, value: Any) -> tuple[int, ...]:
 
 
 MOST_PIXELS = 4096
+EACH_EPISODE = "episode"
 PerJoint = Annotated[tuple[float, ...] | None, checked(_numbers, off="")]
 Switch = Annotated[bool, checked(checks.switch)]
 # From Python these may also be a class and an `MjSpec`. Whatever loads them checks them.
 _Loaded = Annotated[str, PlainValidator(lambda value: value)]
+_OptionallyLoaded = Annotated[str | None, PlainValidator(lambda value: value)]
 
 
 class Model(BaseModel):
@@ -81,6 +90,8 @@ def plain(value: Any) -> Any:
     """`value` as JSON would give it back, as far as it can be."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, Servo):
+        return value.model_dump(mode="json", exclude_none=True)
     if isinstance(value, tuple | list):
         return [plain(item) for item in value]
     if isinstance(value, Mapping):
@@ -108,6 +119,12 @@ class Shared(Model):
     """N·m·s/rad, one number or one a joint; the model's own if not given."""
     damping_ratio: PerJoint = None
     """Instead of kd, from each joint's inertia at the start pose."""
+    servo: _OptionallyLoaded = None
+    """sts3215, sts3215-12v, or a servo.json from `gaingym twin`; an ideal servo if not given."""
+    p_gain: PerJoint = None
+    """With a servo, its P register, one number or one a joint; as it was fitted if not given."""
+    servo_draw: Annotated[int | str | None, checked(_draw, off="")] = None
+    """One of the servos that a twin leaves possible, by number; or `episode`, for each its own."""
     control_hz: Annotated[float, checked(checks.number, 1, 1000)] = 20.0
     """Rate of new commands, from 1 to 1000."""
     action_mode: Annotated[str, checked(checks.choice, MODES)] = "delta"
@@ -115,7 +132,7 @@ class Shared(Model):
     delay: Annotated[float, checked(checks.number, 0, 1)] = 0.0
     """Seconds from command to effect, at most 1."""
     gravity_compensation: Switch = True
-    """Whether the controller holds the arm's weight."""
+    """Whether the controller holds the arm's weight; with a servo, its own if not given."""
     observation: Annotated[str, checked(checks.choice, ("state", "dict"))] = "state"
     """What a policy from elsewhere reads: state, one vector, or dict, with LeRobot's keys."""
     cameras: Annotated[tuple[str, ...] | None, checked(_names, off="")] = None
@@ -132,11 +149,26 @@ class Shared(Model):
         """The settings that are given to the task."""
         return dict(self.model_extra or {})
 
+    def loaded_servo(self) -> Servo | None:
+        """The servo, as the draw that is asked for."""
+        if self.servo is None:
+            if self.servo_draw is not None:
+                raise InputError("servo_draw needs a servo.")
+            return None
+        servo = load_servo(self.servo)
+        if self.servo_draw is None:
+            return servo
+        drawn = servo.drawn(self.servo_draw if isinstance(self.servo_draw, int) else 0)
+        return servo if self.servo_draw == EACH_EPISODE else drawn
+
     @model_validator(mode="before")
     @classmethod
-    def _default_arm(cls, values: dict[str, Any]) -> dict[str, Any]:
+    def _fill_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
         if "arm" not in values and find_task(values.get("task", "slalom")).uses_gripper:
-            return {**values, "arm": "spatial7"}
+            values = {**values, "arm": "spatial7"}
+        if values.get("servo") is not None and "gravity_compensation" not in values:
+            own = load_servo(values["servo"]).gravity_compensation
+            values = {**values, "gravity_compensation": own}
         return values
 
     @model_validator(mode="after")
@@ -172,7 +204,6 @@ class EnvSettings(Shared):
     gust: Annotated[tuple[float, ...], checked(_numbers)] = (0.0,)
     disturbances: Any = ()
     max_episode_steps: Annotated[int | None, checked(checks.whole, 1, 10**9, off="")] = None
-    servo: Any = None
     width: Annotated[int, checked(checks.whole, 16, MOST_PIXELS)] = 640
     height: Annotated[int, checked(checks.whole, 16, MOST_PIXELS)] = 480
     threads: Annotated[int | None, checked(checks.whole, 1, 1024, off="")] = None
@@ -200,6 +231,22 @@ class Execution(Model):
 def forms(key: str) -> tuple[str, ...]:
     """The keys that say the same thing as this one, itself included."""
     return next((keys for keys in (STIFFNESS_KEYS, DAMPING_KEYS) if key in keys), (key,))
+
+
+def without_derived_gains(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings, less the Kp and Kd that merely follow from their `p_gain`."""
+    derived = ("kp", "kd") if values.get("p_gain") is not None else ()
+    return {key: value for key, value in values.items() if key not in derived}
+
+
+def overlay_stored(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A policy's or a dataset's settings under `changes`. Another servo brings its own gains."""
+    kept = without_derived_gains(stored)
+    if changes.get("servo") is not None:
+        gone = {*GAIN_KEYS, "gravity_compensation", "servo_draw"}
+        gone -= {"p_gain"} if load_servo(changes["servo"]).has_register else set()
+        kept = {key: value for key, value in kept.items() if key not in gone}
+    return overlay(kept, changes)
 
 
 def overlay(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

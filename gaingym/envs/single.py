@@ -8,7 +8,8 @@ import gymnasium
 from gymnasium.envs import registration
 
 from gaingym.checks import Array
-from gaingym.envs.adapter import GAINS, RENDER_MODES, Adapter
+from gaingym.control.gains import GAINS
+from gaingym.envs.adapter import RENDER_MODES, Adapter
 from gaingym.envs.core import Core
 from gaingym.envs.settings import plain
 

@@ -1,13 +1,15 @@
 """`--env.type=gaingym`."""
 
+import copy
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from gaingym.envs.settings import plain
 from gaingym.errors import InputError
-from gaingym.policies.lerobot.checkpoint import Checkpoint, require_lerobot
+from gaingym.policies.lerobot.checkpoint import Checkpoint, dataset_folders, require_lerobot
 from gaingym.policies.lerobot.fit import check_fit, command_range
+from gaingym.progress import say
 from gaingym.registry import FOR_LEROBOT
 from gaingym.study.checkpoints import Origin, origin_of, origin_of_dataset
 from gaingym.study.evaluation import as_demonstrated, cell_for
@@ -15,6 +17,7 @@ from gaingym.study.settings import RunSettings
 
 require_lerobot("gaingym.lerobot")
 
+import yaml  # noqa: E402
 from lerobot.configs import parser  # noqa: E402
 from lerobot.envs import EnvConfig  # noqa: E402
 
@@ -33,6 +36,8 @@ class GaingymEnvConfig(EnvConfig):
     kp: float | list[float] | None = None
     kd: float | list[float] | None = None
     damping_ratio: float | list[float] | None = None
+    servo: str | None = None
+    p_gain: float | list[float] | None = None
     control_hz: float | None = None  # the same as fps
     action_mode: str | None = None
     delay: float | None = None
@@ -43,8 +48,11 @@ class GaingymEnvConfig(EnvConfig):
     trained_on: str | None = None  # the dataset, if it has moved
 
     def __post_init__(self) -> None:
-        # Kept in the run's configuration, so that a resumed training finds it again.
-        self.trained_on = self.trained_on or parser.parse_arg("dataset.root")
+        # Now, so that a mistake does not wait for a training's first evaluation.
+        self._settings = self._resolved()
+
+    def sim_settings(self) -> dict[str, Any]:
+        return copy.deepcopy(self._settings)
 
     def _given(self) -> dict[str, Any]:
         if None not in (self.fps, self.control_hz) and self.fps != self.control_hz:
@@ -56,22 +64,26 @@ class GaingymEnvConfig(EnvConfig):
             raise InputError(f"LeRobot runs the policy here, so {min(executor)} cannot be set.")
         return {name: value for name, value in values.items() if value is not None} | self.set
 
-    def sim_settings(self) -> dict[str, Any]:
+    def _resolved(self) -> dict[str, Any]:
         given, dataset = self._given(), Path(self.trained_on) if self.trained_on else None
-        training = parser.parse_arg("dataset.repo_id") or parser.parse_arg("config_path")
-        checkpoint = None if training else Checkpoint.find(parser.get_path_arg("policy") or "")
+        places, checkpoint = _training_data(), None
+        if places is None:
+            checkpoint = Checkpoint.find(parser.get_path_arg("policy") or "")
         if checkpoint is not None:
             origin = origin_of(checkpoint, given, dataset)
         else:
+            dataset = dataset or next((p for p in places or () if (p / "meta").is_dir()), None)
             origin = Origin({}) if dataset is None else origin_of_dataset(dataset, given)
         cell = cell_for("lerobot", origin.settings, given)
+        say(f"gaingym: {origin.note(cell.settings)}")
         core = as_demonstrated(cell, origin)
         if checkpoint is not None:
             check_fit(checkpoint, core)
+        settings = cell.settings.plain([*RunSettings.model_fields, *cell.settings.task_arguments])
+        if "servo" in cell.files:
+            settings["servo"] = plain(cell.files["servo"].content)
         arguments = {
-            "settings": cell.settings.plain(
-                [*RunSettings.model_fields, *cell.settings.task_arguments]
-            ),
+            "settings": settings,
             "limits": plain(command_range(core, checkpoint)),
             "seen": sorted(cell.seen.items()),
         }
@@ -82,3 +94,16 @@ class GaingymEnvConfig(EnvConfig):
             "control_mode": "position" if core.mode.name == "absolute" else "delta",
             "kwargs": {"gym_id": FOR_LEROBOT, "gym_kwargs": arguments},
         }
+
+
+def _training_data() -> list[Path] | None:
+    """Where the dataset may lie that this process trains on, or None if it does not train."""
+    dataset: dict[str, Any] = {}
+    config = Path(parser.parse_arg("config_path") or "")
+    config = config / "train_config.json" if config.name and config.is_dir() else config
+    if config.is_file():
+        dataset = (yaml.safe_load(config.read_bytes()) or {}).get("dataset") or {}
+    dataset |= {
+        key: value for key in ("root", "repo_id") if (value := parser.parse_arg(f"dataset.{key}"))
+    }
+    return dataset_folders(dataset, config) if dataset else None

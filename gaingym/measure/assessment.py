@@ -32,14 +32,15 @@ _TOO_LARGE = "the horizon or the arm is beyond the theory's limits of size"
 SCREENED_OUT = "screened out by the forecast, so no episodes were run"
 
 FAILURES = tuple(f"failed_at_{stage}" for stage in ("approach", "grasp", "carry", "release"))
+_ADDED = (*JUMPS, "demo_success", "at_torque_limit")  # since the first release
 MEASURES = (
     "success", "steps_allowed", "steps_lost", "hazard", "copy_error_held_out", "copy_error_own",
     "beyond_one_bandwidth", "pull_back", "loop_gain", "labels", "val_loss", "amplification",
     "amplified_loss", "forecast_success", "error_bias", "error_autocorrelation", "expert_success",
     "expert_calm_success", "expert_pull_back", "peak_torque", "torque_jitter", "lag",
-    "contact_force", *FAILURES, *JUMPS,
+    "contact_force", *FAILURES, *_ADDED,
 )  # fmt: skip
-_FROM_THE_EXPERT = ("steps_lost", "hazard", "copy_error", "error_", "expert_")
+_FROM_THE_EXPERT = ("steps_lost", "hazard", "copy_error", "error_", "expert_", "demo_")
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,7 @@ def assess(
         # A chunk counts as one error, of all its commands together.
         made.numbers["amplified_loss"] = gain if isinstance(gain, str) else gain * loss * execute
         made.arrays["expert_calm_success"] = expert.calm.success
+        made.arrays["demo_success"] = held_out.success
         made.arrays["tally_held_out"] = _tally(core, data, held_out, guesses, shown)[0]
     _add_forecast(made, setup, actor)
     outline = core.task.outline()
@@ -163,7 +165,7 @@ def _lag(core: Core) -> float:
     """Seconds by which the slowest joint trails a steadily moving command."""
     kp, damping = core.sim.kp[0], core.sim.kd[0] + core.arm.damping
     servo = damping / kp if core.mode.holds_position else np.diag(core.inertia) / damping
-    return float(servo.max() + core.settings.delay + core.dt / 2)
+    return float(servo.max() + core.delay + core.dt / 2)
 
 
 def _tally(
@@ -209,6 +211,7 @@ def _add_runs(
         "tally_own": own,
         "peak_torque": runs.peak_torque,
         "torque_jitter": runs.torque_jitter,
+        "at_torque_limit": runs.at_torque_limit,
         "drawn_runs": task.project(states[:DRAWN_RUNS, :-1:stride]).astype(np.float32),
         "drawn_distance": distances[:DRAWN_RUNS, ::stride].astype(np.float32),
         "drawn_ends": task.project(states[np.arange(len(distances)), runs.lengths]),
@@ -247,7 +250,9 @@ def estimate(name: str, seeds: Sequence[Assessment]) -> Estimate:
         return Estimate(reason=NO_EXPERT)
     if name == "copy_error_held_out":
         return copy_error([one.tally("held_out") for one in seeds])
-    if name == "expert_calm_success":
+    if name in _ADDED and "success" in first.arrays and name not in first.arrays:
+        return Estimate(reason="the version that made this result did not measure it")
+    if name in ("expert_calm_success", "demo_success"):
         return rate([one.arrays[name] for one in seeds])
     if "success" not in first.arrays:
         return Estimate(reason=SCREENED_OUT)
@@ -261,7 +266,10 @@ def estimate(name: str, seeds: Sequence[Assessment]) -> Estimate:
     if name in JUMPS:
         return _jump(name, seeds)
     if name in first.arrays:
-        return ratio([one.arrays[name] for one in seeds], limits=(0, np.inf))
+        return ratio(
+            [one.arrays[name] for one in seeds],
+            limits=(0, 1 if name == "at_torque_limit" else np.inf),
+        )
     if name == "contact_force":
         return Estimate(reason="the task has no contact")
     own = [one.tally("expert" if name == "expert_pull_back" else "own") for one in seeds]
@@ -279,8 +287,6 @@ def estimate(name: str, seeds: Sequence[Assessment]) -> Estimate:
 
 
 def _jump(name: str, seeds: Sequence[Assessment]) -> Estimate:
-    if name not in seeds[0].arrays:
-        return Estimate(reason="the version that made this result did not measure it")
     sums, counts = zip(*(one.arrays[name].T for one in seeds), strict=True)
     if not (count := int(sum(map(np.sum, counts)))):
         within = name == "target_step"

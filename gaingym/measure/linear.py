@@ -81,7 +81,7 @@ def amplification(core: Core, steps: int | None = None, chunk: int = 1) -> float
         sim.kd[0],
         sim.dt,
         pose=np.clip(core.task.start_pose, *core.arm.limits.T),
-        delay=core.settings.delay,
+        delay=core.delay,
         velocity=not core.mode.holds_position,
     )
     return theory.amplification(loop, steps, chunk=chunk)

@@ -40,8 +40,9 @@ def record(
     how = ", ".join(
         f"{k} {v}" for k, v in setup.execution.model_dump(exclude_defaults=True).items()
     )
-    name = "expert" if policy is None else f"{name} ({how})" if how else name
-    metadata = describe(core, policy=name, seed=seed)
+    name = f"{name} ({how})" if how else name
+    name = "expert" if policy is None else "operator" if human else name
+    metadata = describe(core, policy=name, seed=seed, operator=policy.traits if human else {})
     runs = rollout(setup, policy, source, whole("episodes", episodes, 1, 100_000))
     arrived = runs.success & (not core.task.succeeds_by_lasting)
     ended = (runs.failed | arrived) & (not core.settings.fixed_horizon)

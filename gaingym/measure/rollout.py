@@ -53,6 +53,7 @@ class Runs:
         success, failed: how each ended, (E,). Neither is true of one that ran out of time.
         peak_torque, torque_jitter: the largest motor torque, and the RMS change in a motor's
             mean torque from one control step to the next; (E,) in N·m.
+        at_torque_limit: the share of its steps in which a motor reached its limit, (E,).
         contact_force: the largest force between tip and object, (E,) in N.
     """
 
@@ -70,6 +71,7 @@ class Runs:
     failed: Array
     peak_torque: Array
     torque_jitter: Array
+    at_torque_limit: Array
     contact_force: Array
 
     @property
@@ -193,7 +195,7 @@ def play(
     active = np.ones(size, dtype=bool)
     success, failed = np.zeros((2, size), dtype=bool)
     lengths = np.zeros(size, dtype=int)
-    peak, jitter, contact = np.zeros((3, size))
+    peak, jitter, contact, limited = (np.zeros(size) for _ in range(4))
     frames, log, handovers, torque = [(core.state.values, core.obs)], [], [], None
     with executing(actor, core, execution) as executor:
         while active.any():
@@ -204,6 +206,7 @@ def play(
             handovers.append(executor.handed_over)
             lengths += active
             peak = np.maximum(peak, sim.peak_torque.max(axis=1))
+            limited += active * sim.at_limit()
             contact = np.maximum(contact, sim.peak_force)
             if torque is not None:
                 jitter += active * ((sim.mean_torque - torque) ** 2).mean(axis=1)
@@ -216,7 +219,7 @@ def play(
     commands, executed, rewards = (np.stack(column, axis=1) for column in zip(*log, strict=True))
     values = np.stack([state for state, _ in frames], axis=1)
     observations = values[..., : core.observer.width]
-    if core.observer.noise:
+    if not core.observer.exact:
         observations = np.stack([obs for _, obs in frames], axis=1)
     return Runs(
         layout=core.state.layout,
@@ -233,6 +236,7 @@ def play(
         failed=failed,
         peak_torque=peak,
         torque_jitter=np.sqrt(jitter / np.maximum(1, lengths - 1)),
+        at_torque_limit=limited / lengths,
         contact_force=contact,
     )
 

@@ -1,7 +1,7 @@
 """Demonstrations like a person's: late, shaky, halting, and not always by the same way."""
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -35,14 +35,12 @@ class OperatorSettings(Model):
 
     def demonstrator(self, setup: Setup) -> "Operator | None":
         """The policy that demonstrates in `setup`, or None for the task's own expert."""
-        human = self.operator == "human"
-        delay, tremor, pauses = (
-            usual * human if getattr(self, name) is None else getattr(self, name)
-            for name, usual in _HUMAN.items()
+        traits = self.model_dump(include=set(OperatorSettings.model_fields), exclude_defaults=True)
+        plain = all(
+            value in (0, None) or (name, value) == ("operator_ways", 1)
+            for name, value in traits.items()
         )
-        if not (human or delay or tremor or pauses or self.operator_ways == 2):
-            return None
-        return Operator(setup, delay, tremor, pauses, self.operator_ways or (None if human else 1))
+        return None if plain else Operator(setup, traits)
 
 
 class _Hands(Controller):
@@ -74,9 +72,11 @@ class Operator:
 
     reads_state = True
 
-    def __init__(
-        self, setup: Setup, delay: float, tremor: float, pauses: float, ways: int | None
-    ) -> None:
+    def __init__(self, setup: Setup, traits: dict[str, Any]) -> None:
+        """`traits` are the `OperatorSettings` that were given."""
+        self.traits, human = traits, traits.get("operator") == "human"
+        delay, tremor, pauses = (traits.get(name, usual * human) for name, usual in _HUMAN.items())
+        ways = traits.get("operator_ways", None if human else 1)
         self._core = core = setup.core()
         if not core.task.has_expert():
             raise InputError("An operator plays the task's expert, and this task has none.")

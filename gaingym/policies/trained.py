@@ -1,5 +1,6 @@
 """A trained policy with what it must remember, and its file."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +17,8 @@ from gaingym.files import pack, unpack, write_atomically
 from gaingym.policies.actor import Actor
 from gaingym.policies.forms import adapt, first_part, indexed
 from gaingym.policies.history import WithHistory
+from gaingym.policies.lerobot.checkpoint import SETTINGS
+from gaingym.policies.lerobot.stored import StoredCheckpoint
 
 FORMAT, VERSION = "gaingym policy", 2
 GROUP = "gaingym.policies"
@@ -110,6 +113,14 @@ class TrainedPolicy:
     def save(self, path: str | Path) -> None:
         """Write the policy's file."""
         write_atomically(Path(path), self.to_bytes())
+
+    def save_pretrained(self, folder: str | Path) -> None:
+        """Write what a LeRobot learner trained as a new folder for LeRobot's own tools."""
+        if not isinstance(self._arrays, StoredCheckpoint):
+            raise InputError("Only lerobot-act and lerobot-diffusion give a LeRobot checkpoint.")
+        self._arrays.unpack(folder)
+        content = json.dumps({"version": 1, "settings": dict(self.settings)})
+        write_atomically(Path(folder, SETTINGS), content.encode())
 
     @classmethod
     def load(cls, source: str | Path | bytes) -> "TrainedPolicy":

@@ -20,6 +20,7 @@ _RATIOS = (0.1, 0.3, 1, 3, 10)
 _GAIN_NAMES = {
     "kp": "Kp",
     "kd": "Kd",
+    "p_gain": "P register",
     "natural_frequency": "natural frequency (rad/s)",
     "damping_ratio": "damping ratio",
 }
@@ -102,7 +103,7 @@ def _lines(
         style: Any = {"fmt": "o-" if numeric else "o", "ms": 4, "elinewidth": 0.8}
         ax.errorbar(x, value, errors, color=COLOURS[index % 8], label=title, **style)
     ax.set_xticks(range(len(values)), map(shown, values))
-    ax.set(xlabel=axis, ylabel=label, xlim=(-0.3, len(values) - 0.7))
+    ax.set(xlabel=_GAIN_NAMES.get(axis, axis), ylabel=label, xlim=(-0.3, len(values) - 0.7))
     if measure == "success":
         ax.set_ylim(-0.03, 1.03)
         ax.yaxis.set_major_formatter(PercentFormatter(1))

@@ -81,6 +81,7 @@ def _one_setting(pooled: Sequence[Pooled]) -> tuple[list[str], list[Section]]:
         return found, []
     if any(one.expert_fails for one in done):
         found.insert(1, summary.missing(done, [])[0])
+    found += summary.poor_demonstrations(done)
     located = [one for one in done if one.seeds[0].arrays["has_data"]]
     # Without an expert there is no error to set against the distance.
     located = [one for one in located if one.seeds[0].has_expert]
@@ -131,11 +132,15 @@ def _grids(everyone: Sequence[Pooled], advice: Sequence[Advice]) -> tuple[list[s
     if ends := _ends(everyone):
         sections.append(Section("The worst and the best", pictures=[setting_figures.course(ends)]))
     if advice:
-        section = Section("Which gains to use", [summary.advice(one) for one in advice])
+        section = Section("Which setting to use", [summary.advice(one) for one in advice])
         section.tables = [
             (f"Tied with the best: {summary.advised(one)}", tables.advice(one)) for one in advice
         ]
-        sections.append(section)
+        # A study that is run for its advice opens with it.
+        first = any(one.current or one.grid.advised for one in advice)
+        sections.insert(0 if first else len(sections), section)
+        if first:
+            found, section.sentences = section.sentences + found, []
     return found, sections
 
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.analysis.advice import MOST_CONFIRMED, Advice, gain_axes
+from gaingym.analysis.advice import Advice, advised_axes
 from gaingym.analysis.ordering import Ordering
-from gaingym.analysis.pooling import Pooled, describe, group_by, shown
+from gaingym.analysis.pooling import Pooled, describe, group_by
 from gaingym.analysis.scoring import Score
-from gaingym.control.gains import GAIN_KEYS
+from gaingym.measure.assessment import EXPERT_PASS_MARK
 from gaingym.measure.copy_error import error_curve, error_line
 from gaingym.measure.pull_back import implied_spread, step_noise
-from gaingym.report.tables import LABELS, PRICES
+from gaingym.report.tables import LABELS, PRICES, gains_in_words
 
 _SWITCHED_OFF = {
     "fixed_horizon": False,
@@ -24,17 +24,17 @@ _SWITCHED_OFF = {
     "operator": "scripted",
     "either_side": False,
 }
+_KINDS = {
+    "flow": "a flow-matching policy of chunks",
+    "bc": "a regression network",
+    "kernel": "a nearest-neighbour clone",
+}
 _GUST_UNITS = {"torque": " N·m", "velocity": " rad/s", "wind": " N", "action": ""}
 
 
 def _label(measure: str) -> str:
     label = LABELS[measure][0]
     return label if label.startswith("Γ") else label[0].lower() + label[1:]
-
-
-def _gains(settings: Mapping[str, Any]) -> str:
-    kp, kd = ([float(f"{gain:.4g}") for gain in settings[key]] for key in ("kp", "kd"))
-    return f"Kp {shown(kp)} and Kd {shown(kd)}"
 
 
 def setting(one: Pooled) -> str:
@@ -44,7 +44,7 @@ def setting(one: Pooled) -> str:
     posts = f" with {s['posts']} post{'s' * (s['posts'] > 1)}" if s["posts"] else ""
     delay = f" and {s['delay']:g} s of delay" if s["delay"] else ""
     return (
-        f"The task is {s['task']}{posts} on {s['arm']}, at {_gains(s)}, in "
+        f"The task is {s['task']}{posts} on {s['arm']}, at {gains_in_words(one)}, in "
         f"{s['action_mode']} mode at {s['control_hz']:g} Hz{delay}, under "
         f"{gust if s['gust'] else 'no gust'}. "
         f"A run may take {one['steps_allowed'].value:.0f} steps."
@@ -70,6 +70,7 @@ def _in_use(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings, less those that played no part or are switched off."""
     idle = {"episodes", *(["demos"] if settings["label_budget"] else [])}
     idle |= {"kp"} if settings["action_mode"] == "velocity" else set()
+    idle |= {"kp", "kd"} if settings.get("p_gain") is not None else set()
     idle |= {"execute", "anchor"} if settings["chunk"] == 1 else set()
     idle |= set() if settings.get("cameras") else {"image_size"}
     idle |= {key for key, off in _SWITCHED_OFF.items() if settings.get(key) == off}
@@ -173,7 +174,17 @@ def missing(pooled: Sequence[Pooled], names: Iterable[str]) -> list[str]:
             f"The expert itself fails here: it succeeds in {failing['expert_calm_success'].text()} "
             f"of calm runs and {failing['expert_success'].text()} under the gust."
         )
-    return said
+    return said + poor_demonstrations(pooled)
+
+
+def poor_demonstrations(pooled: Sequence[Pooled]) -> list[str]:
+    """A sentence if the demonstrations often fail where the expert does not."""
+    known = [one for one in pooled if one.ranked and one["demo_success"].value is not None]
+    worst = min(known, key=lambda one: one["demo_success"].value or 0.0, default=None)
+    if worst is None or (worst["demo_success"].high or 0.0) >= EXPERT_PASS_MARK:
+        return []
+    where = f" at {worst.where()}" if worst.point else ""
+    return [f"Only {worst['demo_success'].text()} of the demonstrations succeed{where}."]
 
 
 def extremes(pooled: Sequence[Pooled]) -> list[str]:
@@ -191,7 +202,7 @@ def extremes(pooled: Sequence[Pooled]) -> list[str]:
             )
     if unranked := sum(one.expert_fails for one in pooled):
         said.append(f"{unranked} of {len(pooled)} entries are not ranked: the expert fails there.")
-    return said
+    return said + poor_demonstrations(pooled)
 
 
 def ordering(found: Sequence[Ordering]) -> str:
@@ -215,34 +226,61 @@ def prediction(scores: Mapping[str, Score]) -> str:
 def advised(given: Advice) -> str:
     """The learner that the advice is for, and the settings that it holds."""
     choice = given.choice
-    held = ", ".join(filter(None, [choice.grid.title, choice.where(without=GAIN_KEYS)]))
-    return f"{choice.name} ({held})" if held else choice.name
+    held = ", ".join(
+        filter(None, [given.grid.title, choice.where(without=advised_axes(given.grid))])
+    )
+    name = ", ".join(filter(None, [choice.name, _KINDS.get(choice.name)]))
+    return f"{name} ({held})" if held else name
 
 
 def advice(given: Advice) -> str:
-    """The gains to use, how sure that is, and their price."""
-    choice, gains = given.choice, gain_axes(given.choice.grid)
-    said = [f"For {advised(given)}, use {describe({key: choice.point[key] for key in gains})}."]
-    if not set(gains) <= {"kp", "kd"}:
-        said.append(f"That is {_gains(choice.settings)}.")
-    again = next((one for one in given.confirmed if one.point == choice.point), None)
-    if again is None:
-        said.append(
-            f"It succeeds in {choice['success'].text()} of runs, unconfirmed on fresh seeds."
-        )
+    """The setting to use, how sure that is, and its price."""
+    choice, current, axes = given.choice, given.current, advised_axes(given.grid)
+    said = [] if current is None else [_current(given, current)]
+    if choice is current:
+        said.append(f"For {advised(given)}, keep them: nothing that was tried is better.")
+    elif axes == ["p_gain"]:
+        said.append(f"For {advised(given)}, use {gains_in_words(choice)}.")
     else:
-        success = again["success"]
-        said.append(f"On fresh seeds it succeeds in {success.text()} of {success.count:,} runs.")
-    prices = [f"{_label(name)} {x:.3g}" for name in PRICES if (x := choice[name].value) is not None]
-    said.append(f"Its price: {', '.join(prices)}.")
+        # As they ran, so that `all` is a number.
+        values = {
+            key: choice.settings[key] if key == "execute" else choice.point[key] for key in axes
+        }
+        said.append(f"For {advised(given)}, use {describe(values)}.")
+        if {"natural_frequency", "damping_ratio"} & set(axes):
+            said.append(f"That is {gains_in_words(choice)}.")
+    if choice is not current:
+        said.append(f"It {_succeeds(given, choice)}.")
+    prices = [name for name in PRICES if name != "at_torque_limit"]
+    prices = [f"{_label(name)} {x:.3g}" for name in prices if (x := choice[name].value) is not None]
+    said.append(f"The price: {', '.join(prices)}.")
+    if limited := choice["at_torque_limit"].value:
+        share = f"{limited:.1%}" if limited >= 0.001 else "under 0.1%"
+        said.append(f"A motor is at its torque limit in {share} of the steps.")
     if others := len(given.tied) - 1:
         said.append(f"{others} other setting{'s' * (others > 1)} could not be told from the best.")
-    if given.fresh and len(given.tied) > MOST_CONFIRMED:
-        said.append(f"The first {MOST_CONFIRMED} were run again.")
     if given.edges:
-        said.append(
-            f"It lies on the edge of the grid ({'; '.join(given.edges)}): better may lie beyond."
-        )
+        said.append(f"It lies on the edge of the grid ({'; '.join(given.edges)}).")
     if np.mean(np.concatenate(list(choice.outcomes.values()))) < 0.5:
-        said.append("Even so most runs fail: these gains do not rescue this learner.")
+        said.append("Even so most runs fail: no setting that was tried rescues this learner.")
     return " ".join(said)
+
+
+def _current(given: Advice, current: Pooled) -> str:
+    start = f"At the current gains, {gains_in_words(current)},"
+    if not current.ranked:
+        return (
+            f"{start} {'the expert itself fails' if current.expert_fails else 'no runs finished'}."
+        )
+    return f"{start} {current.name} {_succeeds(given, current)}."
+
+
+def _succeeds(given: Advice, one: Pooled) -> str:
+    if (again := given.fresh.get(one)) is None or not again.outcomes:
+        return f"succeeds in {one['success'].text()} of runs, unconfirmed on fresh seeds"
+    success, drawn = (
+        again["success"],
+        again.settings.get("servo_draw") != one.settings.get("servo_draw"),
+    )
+    servos = f", over {again.asked} servos that the twin leaves possible" * drawn
+    return f"succeeds in {success.text()} of {success.count:,} runs on fresh seeds{servos}"

@@ -35,6 +35,7 @@ LABELS = {
     "error_autocorrelation": ("Their autocorrelation at one step", ".2f"),
     "peak_torque": ("Peak torque (N·m)", ".3g"),
     "torque_jitter": ("Torque jitter (N·m)", ".3g"),
+    "at_torque_limit": ("Steps at the torque limit", ".1%"),
     "target_jump": ("Jump in the target at a hand-over (rad)", ".3g"),
     "target_step": ("Its step within a chunk (rad)", ".3g"),
     "jump_torque": ("Torque step at a hand-over (N·m)", ".3g"),
@@ -45,7 +46,7 @@ LABELS = {
 OF_SOME_TASKS = (*FAILURES, "contact_force", *JUMPS)
 """Left out of a table where the task or the policy has no such thing."""
 BRIEF = [name for name in list(LABELS)[:13] if name not in ("hazard", "loop_gain")]
-PRICES = ("peak_torque", "torque_jitter", "lag", "contact_force")
+PRICES = ("peak_torque", "at_torque_limit", "torque_jitter", "lag", "contact_force")
 GROUP_NAMES = dict(zip(GROUPS, ("held-out expert", "expert under gust", "own"), strict=True))
 
 
@@ -143,19 +144,36 @@ def by_distance(one: Pooled) -> Table:
 
 
 def advice(given: Advice) -> Table:
-    """The settings that tie with the best, and their price."""
-    prices = _present(given.tied, PRICES)
-    fresh = {one.where(): one for one in given.fresh}
-    kept = {one.where() for one in given.confirmed}
-    rows = []
-    for one in given.tied:
-        again = fresh.get(one.where())
-        verdict = "not run" if again is None else "yes" if one.where() in kept else "no"
-        figures = ["" if again is None else cell(again, "success"), verdict]
+    """The current gains, the settings that tie with the best, and their price."""
+    settings = list(dict.fromkeys(filter(None, [given.current, *given.tied])))
+    prices, rows = _present(settings, PRICES), []
+    for one in settings:
+        again = given.fresh.get(one)
+        verdict = "chosen" if one is given.choice else "worse"
+        if (
+            one is not given.choice
+            and one in given.tied
+            and (again is None or one in given.confirmed)
+        ):
+            verdict = "ties"
+        verdict = "the expert fails" if one.expert_fails else verdict
         costs = [Estimate(one[name].value).text(LABELS[name][1]) for name in prices]
-        rows.append([one.where(), cell(one, "success"), *figures, *costs])
-    header = ["Setting", "Success", "On fresh seeds", "Confirmed"]
+        title = f"current: {gains_in_words(one)}" if one is given.current else one.where()
+        fresh = "not run" if again is None else cell(again, "success")
+        rows.append([title, cell(one, "success"), fresh, verdict, *costs])
+    header = ["Setting", "Success", "On fresh seeds", "Verdict"]
     return [*header, *(LABELS[name][0] for name in prices)], rows
+
+
+def gains_in_words(one: Pooled) -> str:
+    """The gains that it ran with, in its servo's own units."""
+    settings = one.settings
+    if settings.get("p_gain") is not None:
+        return f"P = {shown([float(p) for p in settings['p_gain']])}"
+    if settings["kp"] is None or settings["kd"] is None:
+        return "the arm's own"
+    kp, kd = ([float(f"{gain:.4g}") for gain in settings[key]] for key in ("kp", "kd"))
+    return f"Kp {shown(kp)} and Kd {shown(kd)}"
 
 
 def orderings(found: Sequence[Ordering]) -> Table:

@@ -17,6 +17,7 @@ from gaingym.sim.chain import find_arm, home_qpos, moment_arms
 from gaingym.sim.gripper import Gripper
 from gaingym.sim.hand import with_hand
 from gaingym.sim.profiler import untimed
+from gaingym.sim.servo import Servo
 
 _SCRATCH = 256
 _POSITIONS = mujoco.mjtStage.mjSTAGE_POS.value
@@ -39,12 +40,14 @@ class Arm:
         limits: lowest and highest joint position, (n, 2), infinite where there is no limit.
         friction, damping, stiffness: dry friction, passive drag and passive springs, each (n,).
         gripper: the working one, if the arm was loaded for a task that uses it.
+        servo: the one in its joints, or None for the ideal PD servo.
         spec, model: what a scene starts from, and the n joints alone.
     """
 
     def __init__(self, spec: mujoco.MjSpec, home: Array, kp: Array, kd: Array) -> None:
         self.spec = spec
         self.gripper: Gripper | None = None
+        self.servo: Servo | None = None
         self.model = model = spec.compile()
         self.n: int = model.nv
         self.joint_names = [model.joint(j).name for j in range(self.n)]
@@ -221,6 +224,7 @@ def load_arm(
     tip: str | None = None,
     joints: Sequence[str] | None = None,
     gripper: bool = False,
+    servo: Servo | None = None,
 ) -> Arm:
     """Load a built-in arm by name, an MJCF file or an `MjSpec`, which is left unchanged.
 
@@ -231,6 +235,7 @@ def load_arm(
             grippers left out. All others are held rigid at the home pose.
         gripper: keep the model's gripper working, or add a plain one. The tip is then between the
             fingers.
+        servo: put this one in each of the arm's joints.
     """
     spec, model = mjcf.read_spec(source)
     data = mujoco.MjData(model)
@@ -247,11 +252,18 @@ def load_arm(
     try:
         mjcf.rewrite(spec, model, data, chain, (body, point), drives)
         arm = Arm(spec, home, drives.kp, drives.kd)
+        if whole is None and servo is None:
+            return arm
+        working, hand, gains = spec, None, (drives.kp, drives.kd)
         if whole is not None:
             whole.compile()
             spec, working, hand = with_hand(whole, data, chain, point, drives, arm.reach)
-            arm = Arm(spec, home, drives.kp, drives.kd)
-            arm.spec, arm.gripper = working, hand
+        if servo is not None:
+            gains = servo.gains(arm.n)
+            for one in (spec, working):
+                servo.install(one, arm.joint_names)
+        arm = Arm(spec, home, *gains)
+        arm.spec, arm.gripper, arm.servo = working, hand, servo
         return arm
     except InputError:
         raise

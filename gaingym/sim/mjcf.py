@@ -18,6 +18,7 @@ from gaingym.checks import Array
 from gaingym.errors import InputError, unknown_name
 from gaingym.sim.actuators import Drives
 from gaingym.sim.chain import joint_name, moment_arms
+from gaingym.sim.servo import stick
 
 BUILT_IN = ("planar2", "spatial7", "so101", "mass")
 TIP = "gaingym_tip"
@@ -114,10 +115,7 @@ def rewrite(
         joint = joints[index]
         joint.name = joint_name(model, index)
         joint.damping[0] += drag
-        if joint.frictionloss:
-            # MuJoCo's friction is soft, and lets a joint creep. This is as hard as it goes: the
-            # highest impedance, and the shortest time constant, which it raises to two steps.
-            joint.solimp_friction[:2], joint.solref_friction = mujoco.mjMAXIMP, [1e-6, 1.0]
+        stick(joint, joint.frictionloss)
         # Through the motors, so that holding the arm up counts against their limits.
         joint.actgravcomp = True
         joint.actfrclimited = int(np.isfinite(limit).all())

@@ -1,5 +1,6 @@
 """N simulations of one scene, stepped a control period at a time."""
 
+import copy
 import math
 from functools import lru_cache
 from itertools import pairwise
@@ -14,7 +15,7 @@ from gaingym.errors import DivergenceError
 from gaingym.sim.mjcf import TIP
 from gaingym.sim.profiler import untimed
 from gaingym.sim.scene import Scene
-from gaingym.sim.servo import Servo
+from gaingym.sim.servo_drive import ServoDrive
 from gaingym.sim.substeps import added_inertia
 from gaingym.theory.noise import gust_pieces
 
@@ -38,11 +39,13 @@ class Simulator:
     """
 
     def __init__(
-        self, scene: Scene, servo: Servo, size: int, dt: float, holds_position: bool, threads: int
+        self, scene: Scene, size: int, dt: float, holds_position: bool, threads: int
     ) -> None:
         self.arm, self.model, self.size, self.dt = scene.arm, scene.compile(), size, dt
         self.pieces = gust_pieces(dt)
-        self._servo, self._holds_position, self._threads = servo, holds_position, threads
+        self._holds_position, self._threads = holds_position, threads
+        servo = self.arm.servo
+        self._drive = None if servo is None else ServoDrive(self.arm, servo, size)
         self._make_batch()
         self.kp, self.kd = np.zeros((2, size, self.arm.n))
         self.peak_torque, self.mean_torque = np.zeros((2, size, self.arm.n))
@@ -82,20 +85,40 @@ class Simulator:
         """Give the simulations `rows` new gains, (len(rows), n) or (1, n), and physics steps."""
         self.kp[rows], self.kd[rows], self.substeps[rows] = kp, kd, substeps
         self._rates = np.unique(self.substeps).tolist()
-        law = (kp, kp, kd) if self._holds_position else (kd, np.zeros_like(kp), kd)
-        self._servo.set_gains(self.batch, rows, *law)
+        self._write_law(rows)
         self.batch.expand("opt.timestep")[:] = self.dt / self.substeps
-        self._pad_light_joints(rows)
         # The batch runs a copy; the model that users see shows the first simulation.
         for name in ("actuator_gainprm", "actuator_biasprm"):
             getattr(self.model, name)[:] = self.batch.expand(name)[0]
         self.model.opt.timestep = self.dt / self.substeps[0]
 
-    def _pad_light_joints(self, rows: Array) -> None:
-        added = added_inertia(self.arm, self.kd[rows], self.dt / self.substeps[rows, None])
+    def at_limit(self) -> Array:
+        """Whether a motor of each simulation reached its torque limit in the metered step, (N,)."""
+        limit = (
+            self.arm.torque_limit if self._drive is None else self._drive.figures["torque_limit"]
+        )
+        return (self.peak_torque >= 0.999 * limit).any(axis=1)
+
+    def draw_servos(self, rows: Array, keys: Array) -> None:
+        """Give the simulations `rows` the servos that the episodes `keys` draw."""
+        assert self._drive is not None
+        self._drive.draw(rows, keys)
+        self._write_law(rows)
+
+    def _write_law(self, rows: Array) -> None:
+        """torque = Kp (target − q) − Kd q̇, or for a target velocity Kd (target − q̇)."""
+        n, kp, kd = self.arm.n, self.kp[rows] * self._holds_position, self.kd[rows]
+        added = added_inertia(self.arm, kd, self.dt / self.substeps[rows, None])
+        if self._drive is not None:
+            self._drive.install(self.batch, rows)
+            kp = kp * self._drive.strength(rows)
+            added = added + self._drive.figures["armature"][rows] - self.model.dof_armature[:n]
+        bias = self.batch.expand("actuator_biasprm")  # a gripper's actuator follows the arm's
+        self.batch.expand("actuator_gainprm")[rows, :n, 0] = kp if self._holds_position else kd
+        bias[rows, :n, 1], bias[rows, :n, 2] = -kp, -kd
         self._padded = self._padded or bool(added.any())
         if self._padded:
-            n, weight = self.arm.n, self.model.dof_invweight0[: self.arm.n]
+            weight = self.model.dof_invweight0[:n]
             self.batch.expand("dof_armature")[rows, :n] = self.model.dof_armature[:n] + added
             # Friction and joint limits take their hardness from this inverse inertia.
             self.batch.expand("dof_invweight0")[rows, :n] = weight / (1 + weight * added)
@@ -111,11 +134,14 @@ class Simulator:
         if self.fixtures is not None and fixtures is not None:
             self.fixtures[0][rows], self.fixtures[1][rows] = fixtures[..., :3], fixtures[..., 3:]
         self.peak_force[rows] = self.mean_force[rows] = 0.0
+        if self._drive is not None:
+            self._drive.reset(rows, qpos[:, : self.arm.n])
         self.batch.forward(rows, _POSITIONS)
 
     def follow(self, other: "Simulator") -> None:
         """Take the state of another batch of the same scene and size."""
         self.batch.state[:], self._loaded = other.batch.state, other._loaded
+        self._drive = copy.deepcopy(other._drive, {id(other.arm): self.arm})
         self.batch.forward(None, _POSITIONS)
 
     def scene(self, rows: Array | slice) -> Array:
@@ -149,10 +175,12 @@ class Simulator:
         if self._loaded:
             self.torque[:] = self.force[:] = 0.0
         self._loaded = loaded
-        if self.meter or self._senses:
+        if self.meter or self._senses or self._drive:
             self.peak_torque[:] = self.mean_torque[:] = self.peak_force[:] = self.mean_force[:] = (
                 0.0
             )
+        if self._drive is not None:
+            self._drive.load(self.batch, self.qpos[:, : self.arm.n])
         for substeps in self._rates:
             rows = active
             if len(self._rates) > 1:
@@ -169,17 +197,19 @@ class Simulator:
             self._diverged()
 
     def _advance(self, rows: Array | None, count: int, substeps: int, last: bool) -> None:
+        at, controls = slice(None) if rows is None else rows, None
+        if self._drive is not None:
+            controls = self._drive.controls(self._ctrl, at, count, self.dt / substeps)
         try:
-            if not (self.meter or self._senses):
+            if not (self.meter or self._senses or self._drive):
                 # Without the position stage the tip would lag the joints by one substep.
                 untimed(self.batch.step, rows, count, _POSITIONS if last else _NO_STAGE)
                 return
-            log = untimed(self.batch.rollout, count, record=_METERED, ids=rows)
+            log = untimed(self.batch.rollout, count, controls, record=_METERED, ids=rows)
             if last:
                 untimed(self.batch.forward, rows, _POSITIONS)
         except SimulationError as error:
             raise DivergenceError(f"The simulation failed: {error}") from None
-        at = slice(None) if rows is None else rows
         motors = log["qfrc_actuator"][..., : self.arm.n]
         self.peak_torque[at] = np.maximum(self.peak_torque[at], np.abs(motors).max(axis=1))
         self.mean_torque[at] += motors.sum(axis=1) / substeps

@@ -9,6 +9,7 @@ from typing import Any
 
 from gaingym.checks import Array
 from gaingym.sim import mjcf
+from gaingym.sim.servo import SHIPPED, load_servo
 from gaingym.study.recorded import read_demonstrations
 from gaingym.study.settings import read_reference
 
@@ -18,8 +19,8 @@ class Attachment:
     """A file's content, and a hash of it that stands for the file in a cell's identity.
 
     Attributes:
-        content: an arm as an MJZ archive (None for a built-in one), a reference's array, or a
-            dataset's `Episodes`.
+        content: an arm as an MJZ archive (None for a built-in one), a `Servo`, a reference's
+            array, or a dataset's `Episodes`.
         path: where it was read from, in full, or a built-in arm's name.
     """
 
@@ -34,10 +35,17 @@ def digest(*parts: bytes | Array) -> str:
 
 
 def attach(setting: str, name: str) -> Attachment:
-    """Read the `arm`, `reference` or `dataset` called `name`."""
+    """Read the `arm`, `servo`, `reference` or `dataset` called `name`."""
     if setting == "arm" and name in mjcf.BUILT_IN:
         return Attachment(name, None, name)
     path = Path(name).expanduser()
+    if setting == "servo":
+        servo = load_servo(name)
+        return Attachment(
+            digest(servo.to_json().encode()),
+            servo,
+            name if name in SHIPPED else str(path.resolve()),
+        )
     if setting == "arm":
         content: Any = mjcf.to_archive(mjcf.read_spec(path)[0])
         with zipfile.ZipFile(io.BytesIO(content)) as archive:

@@ -56,7 +56,7 @@ class Cell:
 
     Attributes:
         learner, options: an entry point's name or `module:name`, and its own settings.
-        files: the content of the arm, reference and dataset that the settings name.
+        files: the content of the arm, servo, reference and dataset that the settings name.
         code: a hash or version of each module that decides the result.
         seen: for each environment seed, how many first episodes may be in the training data.
         task: what `settings.task` stands for, as a worker may not have registered that name.
@@ -107,8 +107,9 @@ class Cell:
         loaded: dict[str, Any] = {"threads": 1, "task": self.task or self.settings.task}
         if "arm" in self.files and self.files["arm"].content is not None:
             loaded["arm"] = mjcf.from_archive(self.files["arm"].content)
-        if "reference" in self.files:
-            loaded["reference"] = self.files["reference"].content
+        loaded |= {
+            key: self.files[key].content for key in ("servo", "reference") if key in self.files
+        }
         # Learners and their policies read one vector, in whatever form the environment offers it.
         if self.learns:
             loaded["observation"] = "state"
@@ -246,7 +247,7 @@ def measure(
 
 def resolved(settings: Settings, core: Core) -> dict[str, Any]:
     """The settings, with the defaults that the model and the task chose filled in."""
-    values = settings.plain() | {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist()}
+    values = settings.plain() | core.gains()
     for name, default in own_settings(type(core.task)).items():
         if values.get(name) is None and isinstance(default, int | float | str):
             values[name] = default

@@ -7,6 +7,7 @@ from typing import Any
 
 from gaingym.analysis.pooling import Grid, describe
 from gaingym.checks import whole
+from gaingym.control.gains import GAINS
 from gaingym.envs.core import Core
 from gaingym.envs.settings import overlay
 from gaingym.errors import InputError
@@ -15,9 +16,10 @@ from gaingym.policies.forms import Resettable
 from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.loading import remembered_settings, trained_timing
 from gaingym.progress import progress
+from gaingym.sim.servo import SHIPPED
 from gaingym.study.attachments import Attachment, attach, digest
 from gaingym.study.cell import Cell, Finished, measure
-from gaingym.study.checkpoints import Origin, origin_of
+from gaingym.study.checkpoints import Origin, controller_of, origin_of
 from gaingym.study.plan import Entry, check
 from gaingym.study.provenance import code_behind
 from gaingym.study.runner import Run, default_folder
@@ -86,12 +88,12 @@ def deploy(
             f"{source} gives {len(policy.low)} commands; this arm takes {core.mode.size}."
         )
     if remembered:
-        note = _trained_with(remembered)
+        note = Origin(remembered).note(settings)
     else:
-        gains = {"kp": core.sim.kp[0].tolist(), "kd": core.sim.kd[0].tolist(), **trained}
+        gains = core.gains() | trained
         note = (
-            f"Its actions are scaled by the action range of {describe(_controller(gains))}. If it "
-            "was trained with others, give --trained-kp, --trained-kd, --trained-control-hz or "
+            f"Its actions are scaled by the action range of {describe(controller_of(gains))}. If "
+            "it was trained with others, give --trained-kp, --trained-kd, --trained-control-hz or "
             "--trained-delay."
         )
     if remembered and settings.anchor != remembered.get("anchor", "step"):
@@ -106,7 +108,7 @@ def cell_for(
     settings = Settings.parse(as_trained(remembered, given))
     files = {
         key: _attach(key, path, None if key in given else remembered.get("digests", {}).get(key))
-        for key in ("arm", "reference")
+        for key in ("arm", "servo", "reference")
         if (path := getattr(settings, key)) is not None
     }
     code, seen = code_behind(find_task(settings.task).__module__), dict(remembered.get("seen", ()))
@@ -120,17 +122,15 @@ def cell_for(
 def as_demonstrated(cell: Cell, origin: Origin) -> Core:
     """The cell's environment under the controller of a checkpoint's dataset, if that is known."""
     setup = cell.setup()
-    recorded = {} if origin.episodes is None else _controller({"delay": 0.0, **origin.settings})
-    return replace(setup, arguments=overlay(setup.arguments, recorded)).core()
-
-
-def _controller(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: settings[key] for key in ("kp", "kd", *_TIMING) if key in settings}
-
-
-def _trained_with(settings: Mapping[str, Any]) -> str:
-    shown = describe(_controller(settings))
-    return f"It was trained with {shown}, and its commands keep their physical meaning."
+    if "task" not in origin.settings:
+        return setup.core()
+    recorded: dict[str, Any] = {"delay": 0.0, "servo": None, "servo_draw": None}
+    recorded |= controller_of(origin.settings)
+    if recorded["servo"] is not None:
+        recorded["servo"] = attach("servo", recorded["servo"]).content
+    kept = {k: v for k, v in setup.arguments.items() if k not in (*GAINS, "gravity_compensation")}
+    sags = {k: v for k, v in origin.settings.items() if k == "gravity_compensation"}
+    return replace(setup, arguments=kept | recorded | sags).core()
 
 
 def _deploy_checkpoint(
@@ -144,14 +144,8 @@ def _deploy_checkpoint(
             f"LeRobot's {kind} policy runs its own chunks, so execute, ensemble and latency "
             "cannot be set."
         )
-    note = f"Its dataset is {origin.dataset}. {_trained_with(origin.settings)}"
-    if origin.episodes is None:
-        taken = describe(cell.settings.plain(("task", "arm", "action_mode", "control_hz")))
-        note = (
-            f"No dataset of gaingym's was found for it, so it is taken to be for {taken}. Give "
-            "those if they are wrong, or the dataset's folder as --trained-on."
-        )
-    remembered = {"demos": len(origin.episodes)} if origin.episodes else {}
+    note = origin.note(cell.settings)
+    remembered = {key: value for key, value in origin.settings.items() if key in TRAINING_KEYS}
     return Deployment(
         cell.learner, replace(policy, settings=remembered, data=origin.data), cell, note
     )
@@ -161,7 +155,7 @@ def _attach(key: str, path: str, trained_on: str | None) -> Attachment:
     """The file that a setting names. Its digest must be `trained_on`, if that is known."""
     if trained_on is None:
         return attach(key, path)
-    attached = attach(key, path) if Path(path).exists() or path == trained_on else None
+    attached = attach(key, path) if Path(path).exists() or path in (trained_on, *SHIPPED) else None
     if attached is None or attached.digest != trained_on:
         state = "is gone" if attached is None else "has changed since"
         raise InputError(f"The policy was trained on {path}, which {state}. Name one with --{key}.")

@@ -114,7 +114,7 @@ class Planner:
             values, seen = recorded.as_recorded(values, episodes), recorded.seen(episodes)
         settings = self._for_learner(Settings.parse(values), learner)
         task = TASKS.get(settings.task, settings.task)
-        named = {key: getattr(settings, key) for key in ("arm", "reference", "dataset")}
+        named = {key: getattr(settings, key) for key in ("arm", "servo", "reference", "dataset")}
         files = {key: self._attach(key, path) for key, path in named.items() if path is not None}
         theirs = own_settings(find_task(task)) | dict(settings.model_extra or {})
         texts = tuple(

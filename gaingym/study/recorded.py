@@ -9,17 +9,19 @@ import numpy as np
 
 from gaingym.analysis.pooling import describe
 from gaingym.analysis.retarget import replay
-from gaingym.analysis.retarget.retargeting import retarget
+from gaingym.analysis.retarget.retargeting import IDEAL, retarget
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.reading import read
 from gaingym.envs.core import Core
-from gaingym.envs.settings import EnvSettings, Shared, overlay
+from gaingym.envs.settings import EnvSettings, Shared, overlay_stored, plain, without_derived_gains
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning import Frames
 from gaingym.policies.operator import OperatorSettings
 from gaingym.sim.mjcf import BUILT_IN
+from gaingym.sim.servo import load_servo
 
+_AS_DEMONSTRATED = ("demo_gust", *OperatorSettings.model_fields)
 _MUST_MATCH = ("task", "action_mode", "control_hz")
 _REPLAYED_STEPS, _SAME_MOTION = 20, 1e-5  # rad
 
@@ -59,12 +61,20 @@ def settings_of(about: Metadata, given: Mapping[str, Any], dataset: str) -> dict
     recorded |= about.model_dump(include={"task", "kp", "kd", "control_hz", "action_mode"})
     if "reference" in recorded:
         recorded["reference"] = dataset
+    if "servo" in recorded:
+        recorded["servo"] = dataset
+    # Held-out demonstrations are then made as the dataset's were.
+    recorded |= about.operator
+    if len(about.disturbances) == 1:
+        gust = about.disturbances[0]
+        if gust["kind"] == given.get("gust_kind", "torque") and np.size(gust["std"]) == 1:
+            recorded["demo_gust"] = float(np.ravel(gust["std"])[0])
     about.named_task(given.get("task"))
     if "arm" not in given and recorded.get("arm", BUILT_IN[0]) not in BUILT_IN:
         raise InputError(
             f"The dataset was recorded on {recorded['arm']!r}. Name that arm yourself."
         )
-    return recorded
+    return without_derived_gains(recorded)
 
 
 def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> dict[str, Any]:
@@ -76,11 +86,11 @@ def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> dict[str, Any]
                 f"The dataset was recorded with {key} = {recorded[key]!r}, not {values[key]!r}. "
                 "`gaingym retarget` rewrites a dataset for another mode or rate."
             )
-    for key in ("demo_gust", *OperatorSettings.model_fields):
+    for key in _AS_DEMONSTRATED:
         if values.get(key) not in (None, 0, "scripted"):
             raise InputError(f"{key} cannot change a dataset that is already recorded.")
-    given = {key: value for key, value in values.items() if value is not None}
-    return overlay(recorded, given) | {"demos": len(episodes)}
+    given = {k: v for k, v in values.items() if v is not None and k not in _AS_DEMONSTRATED}
+    return overlay_stored(recorded, given) | {"demos": len(episodes)}
 
 
 def seen(episodes: Episodes) -> dict[int, int]:
@@ -99,15 +109,19 @@ def differences(episodes: Episodes, setup: Setup) -> str:
     }
     if about.env_kwargs.get("gravity_compensation", True) != core.settings.gravity_compensation:
         return f"gravity_compensation {not core.settings.gravity_compensation}"
-    used = _controller(core)
+    if about.env_kwargs.get("servo") != plain(
+        core.settings.servo and load_servo(core.settings.servo)
+    ):
+        return "another servo"
+    used = core.gains() | {"delay": core.settings.delay}
     if not all(np.allclose(recorded[key], used[key]) for key in recorded):
         return describe(recorded)
     return "" if _replays(episodes, setup) else "another arm"
 
 
 def _controller(core: Core) -> dict[str, Any]:
-    gains = {"kp": core.sim.kp[0], "kd": core.sim.kd[0]}
-    return gains | core.settings.plain(("delay", "gravity_compensation"))
+    rest = core.settings.plain(("delay", "gravity_compensation", "servo", "servo_draw"))
+    return without_derived_gains(core.gains()) | rest | {"servo": rest["servo"] or IDEAL}
 
 
 def _replays(episodes: Episodes, setup: Setup) -> bool:
@@ -123,7 +137,10 @@ def _replays(episodes: Episodes, setup: Setup) -> bool:
         first.commands[: min(_REPLAYED_STEPS, len(first.positions) - 1)]
     ):
         core.step(command[None])
-        if np.abs(core.obs[0, : core.mode.joints] - first.positions[step + 1]).max() > _SAME_MOTION:
+        if (
+            np.abs(core.obs[0, : core.mode.joints] - first.positions[step + 1]).max()
+            > _SAME_MOTION + core.encoder_step
+        ):
             return False
     return True
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
-from gaingym.analysis.advice import MOST_CONFIRMED, Advice, advise, promising
+from gaingym.analysis.advice import Advice, advise, promising
 from gaingym.analysis.pooling import Pooled
 from gaingym.checks import whole
 from gaingym.envs.core import cores
@@ -123,23 +123,35 @@ def run_study(
         execute("Cells", _cells(entries))
         pooled = {store.pooled(entry): entry for entry in entries}
         advice = advise(list(pooled))
-        checks = [_fresh([pooled[one] for one in given.tied], study.confirm) for given in advice]
+        checks = [
+            _fresh([pooled[one] for one in given.finalists], study.confirm) for given in advice
+        ]
         confirming = [entry for some in checks for entry in some]
-        execute("Confirming the best gains", _cells(confirming))
+        execute("Confirming the best", _cells(confirming))
         for given, some in zip(advice, checks, strict=True):
-            given.fresh = [store.pooled(entry) for entry in some]
+            given.fresh = dict(zip(given.finalists, map(store.pooled, some), strict=False))
         run = Run(study, store, entries, list(pooled), advice, confirming)
         say("Writing the report")
         run.write()
     return run
 
 
-def _fresh(best: Sequence[Entry], seeds: int) -> list[Entry]:
-    """The first few of the `best` again, on seeds that had no part in choosing them."""
-    fresh = range(_FIRST_FRESH_SEED, _FIRST_FRESH_SEED + seeds)
+def _fresh(finalists: Sequence[Entry], seeds: int) -> list[Entry]:
+    """The same on seeds that had no part in choosing them, each with another draw of any twin."""
+
+    def again(cell: Cell, index: int) -> Cell:
+        settings = cell.settings
+        if (
+            "servo" in cell.files
+            and cell.files["servo"].content.draws
+            and settings.servo_draw is None
+        ):
+            settings = settings.model_copy(update={"servo_draw": index})
+        return replace(cell, settings=settings, seed=_FIRST_FRESH_SEED + index)
+
     return [
-        replace(entry, cells=tuple(replace(entry.cells[0], seed=seed) for seed in fresh))
-        for entry in best[: MOST_CONFIRMED if seeds else 0]
+        replace(entry, cells=tuple(again(entry.cells[0], index) for index in range(seeds)))
+        for entry in (finalists if seeds else ())
     ]
 
 

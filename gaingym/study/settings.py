@@ -9,7 +9,7 @@ from pydantic import ConfigDict
 
 from gaingym.checks import Array, choice, number, positive, whole
 from gaingym.envs.observer import INPUTS
-from gaingym.envs.settings import Execution, Shared, checked, overlay, plain
+from gaingym.envs.settings import Execution, Shared, checked, overlay_stored, plain
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning.job import MOST_HISTORY
@@ -20,7 +20,17 @@ from gaingym.sim.disturbances import USUAL_SIZE, usual_size
 from gaingym.sim.mjcf import Source
 from gaingym.tasks.loading import find_task
 
-STUDY_KEYS = ("name", "description", "learners", "seeds", "confirm", "workers", "out")
+STUDY_KEYS = (
+    "name",
+    "description",
+    "learners",
+    "seeds",
+    "confirm",
+    "workers",
+    "out",
+    "advise",
+    "current",
+)
 _MOST_GUST = 1e6
 _SHIPPED_TASKS_OWN = ("posts", "radius", "steps", "reference", "reference_hz")
 
@@ -138,7 +148,7 @@ def as_trained(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
     if given.keys() & {"execute", "ensemble"}:
         dropped |= {"execute", "ensemble"}
     kept = {k: v for k, v in remembered.items() if v is not None and k not in dropped}
-    return overlay(kept, given)
+    return overlay_stored(kept, given)
 
 
 def read_reference(path: str) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
@@ -16,6 +16,8 @@ from gaingym.errors import InputError, MissingDependencyError, unknown_name
 from gaingym.importing import look_beside
 from gaingym.learning.registry import EXPERT, find_learner
 from gaingym.sim.mjcf import BUILT_IN
+from gaingym.sim.servo import SHIPPED, load_servo
+from gaingym.study.gain_grids import current_grids, in_register_units
 from gaingym.study.settings import STUDY_KEYS, Settings
 from gaingym.tasks.loading import find_task
 
@@ -87,6 +89,7 @@ class Study:
                 raise InputError(f"{key} must be text in quotes, got {raw[key]!r}.")
         made = tuple(_grid(grid, learners, changes, new_axes, notes) for grid in grids)
         values = {key: value for key, value in values.items() if key not in new_axes}
+        made, values = _for_advice(made, values, raw)
         study = cls(
             raw.get("name", name),
             raw.get("description", ""),
@@ -137,6 +140,30 @@ def shipped_studies() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
+def _for_advice(
+    grids: Sequence[Grid], values: Mapping[str, Any], raw: Mapping[str, Any]
+) -> tuple[tuple[Grid, ...], dict[str, Any]]:
+    """The grids and values under the keys `advise`, `current` and `servo`."""
+    advised, current = raw.get("advise", []), raw.get("current", False)
+    if not isinstance(advised, list) or not all(isinstance(key, str) for key in advised):
+        raise InputError(f"advise must be a list of the grid's keys, got {advised!r}.")
+    if not isinstance(current, bool | dict):
+        raise InputError(f"current must be true, false or a table of gains, got {current!r}.")
+    grids = [replace(grid, advised=tuple(advised)) for grid in grids]
+    gains = dict(current) if isinstance(current, dict) else {}
+    gains |= {k.removeprefix("current."): v for k, v in values.items() if k.startswith("current.")}
+    values = {key: value for key, value in values.items() if not key.startswith("current.")}
+    wanted = bool(current or gains)
+    if values.get("servo") is not None:
+        servo = load_servo(values["servo"])
+        if (wanted or advised) and servo.control_hz is not None:
+            values.setdefault("control_hz", servo.control_hz)
+        if servo.has_register:
+            gains.setdefault("p_gain", values.get("p_gain", servo.p_gain))
+            grids = [in_register_units(grid, servo, gains["p_gain"]) for grid in grids]
+    return (*(current_grids(grids, gains) if wanted else ()), *grids), values
+
+
 def _runnable_learners(task: Any, has_dataset: bool, notes: list[str]) -> list[str]:
     has_expert = task is None or isinstance(task, list) or find_task(task).has_expert()
     if not (has_expert or has_dataset):
@@ -159,8 +186,10 @@ def _with_paths_from(folder: Path, value: Any, key: str = "") -> Any:
         return {name: _with_paths_from(folder, inner, name) for name, inner in value.items()}
     if isinstance(value, list):
         return [_with_paths_from(folder, inner, key) for inner in value]
-    is_path = key.rpartition(".")[2] in ("arm", "reference", "dataset") and isinstance(value, str)
-    if is_path and value not in BUILT_IN and (folder / value).exists():
+    is_path = key.rpartition(".")[2] in ("arm", "servo", "reference", "dataset") and isinstance(
+        value, str
+    )
+    if is_path and value not in (*BUILT_IN, *SHIPPED) and (folder / value).exists():
         return str(folder / value)
     return value
 

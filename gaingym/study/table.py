@@ -16,7 +16,7 @@ VERSION = 1
 _WITH_INTERVAL = (
     "success", "steps_lost", "hazard", "copy_error_held_out", "copy_error_own",
     "beyond_one_bandwidth", "pull_back", "expert_success", "expert_calm_success",
-    "expert_pull_back", *FAILURES, *JUMPS,
+    "expert_pull_back", *FAILURES, *JUMPS, "demo_success", "at_torque_limit",
 )  # fmt: skip
 
 

@@ -22,6 +22,7 @@ from lerobot.policies import get_policy_class, make_pre_post_processors
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import rollout, stream
 from gaingym.policies import load_policy
+from gaingym.study.checkpoints import origin_of_dataset
 from gaingym.study.evaluation import deploy
 from gaingym.study.result import Result
 
@@ -138,11 +139,8 @@ def test_diffusion_has_the_rate_of_select_action_and_its_history(command, result
     assert command("compare", setting, learner, "--seeds 1 --out run").status == 0
     (row,) = results("run")
     stored = load_policy(Path("run", row["policy"]))
-    stored.model.model.save_pretrained("folder")
-    assert (
-        "action_mode absolute"
-        in command("evaluate folder --posts 1 --gust 6 --episodes 40 --out again").err
-    )
+    stored.save_pretrained("folder")
+    command("evaluate folder --episodes 40 --out again")
     assert results("again")[0]["success"] == row["success"]
 
     arguments = {"posts": 1, "action_mode": "absolute", "gust": 6}
@@ -172,7 +170,7 @@ def test_act_learns_takes_its_configuration_and_opens_again(command, results):
     assert (row["chunk"], row["execute"]) == ("6", "3")
     assert float(row["copy_error_held_out"]) < 0.2
     policy = load_policy(Path("run", row["policy"]))
-    policy.model.save_pretrained("folder")
+    policy.save_pretrained("folder")
     assert json.loads(Path("folder/config.json").read_text())["dim_model"] == 32
     obs = Setup("slalom", {"posts": 1}).core().obs
     np.testing.assert_allclose(policy(obs), policy(obs + (np.arange(9) >= 2)), atol=1e-7)
@@ -190,14 +188,24 @@ def test_images_train_as_recorded_and_are_evaluated_on_the_way(tmp_path):
             --policy.pretrained_backbone_weights=null \\
             --steps=2 --batch_size=2 {PLUG_IN} --env_eval_freq=2 --eval.n_episodes=2 \\
             --eval.batch_size=2
+        mv demos moved
+        lerobot-train --config_path=run/checkpoints/last/pretrained_model/train_config.json \\
+            --resume=true --steps=3 --env_eval_freq=0 --dataset.root=moved {PLUG_IN}
         gaingym evaluate run --episodes 3 --out out
-        gaingym compare --dataset demos --learners lerobot-act --episodes 2 --seeds 1 \\
+        gaingym compare --dataset moved --learners lerobot-act --episodes 2 --seeds 1 \\
             --set lerobot-act.batches=2 --out learned
         """,
         tmp_path,
         MUJOCO_GL="egl",
     )
     assert "pc_success" in log
+    assert "gaingym: Its dataset is moved" in log
     ran = measured(tmp_path / "out").settings
     assert (ran["cameras"], ran["control_hz"], ran["chunk"], ran["execute"]) == (["front"], 5, 7, 4)
     assert measured(tmp_path / "learned").settings["cameras"] == ["front"]
+
+
+def test_a_dataset_without_our_sidecar_still_names_its_action_mode(command):
+    command("record --action-mode velocity --control-hz 10 --episodes 1 --format lerobot --out d")
+    Path("d/gaingym.json").unlink()
+    assert origin_of_dataset(Path("d"), {}).settings == {"action_mode": "velocity", "control_hz": 10}

@@ -70,5 +70,11 @@ def test_a_recorded_operator_teaches_what_a_live_one_does(command, results):
     command(common, "--posts 1 --operator human --demos 4 --out b")
     (recorded,), (live,) = results("a"), results("b")
     assert float(recorded["torque_jitter"]) == pytest.approx(float(live["torque_jitter"]), rel=1e-4)
+    assert float(recorded["val_loss"]) == pytest.approx(float(live["val_loss"]), rel=1e-4)
     assert "already recorded" in command(common, "--dataset demos --operator human").err
     assert "one way" in command(common, "--operator-ways 2").err
+
+
+def test_demonstrations_that_mostly_fail_are_reported(command):
+    slow = "compare --posts 1 --operator-pauses 0.5 --learners kernel --demos 2 --episodes 2 --seeds 1"
+    assert "of the demonstrations succeed" in command(slow).out

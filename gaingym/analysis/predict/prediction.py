@@ -17,6 +17,7 @@ from gaingym.errors import GaingymError, InputError
 from gaingym.measure import linear, tube
 from gaingym.measure.intervals import wilson
 from gaingym.sim.arm import Arm, load_arm
+from gaingym.sim.servo import load_servo
 
 Progress = Callable[[str, float], None]
 """Told what is being done, and the share of it that is finished."""
@@ -81,13 +82,15 @@ def predict(question: Question, progress: Progress = lambda task, share: None) -
 
 
 def _predict(question: Question, progress: Progress) -> Prediction:
-    arm = load_arm(question.arm, question.tip, question.joints or None)
+    servo = None if question.servo is None else load_servo(question.servo)
+    delay = question.delay + (0.0 if servo is None else servo.delay)
+    arm = load_arm(question.arm, question.tip, question.joints or None, servo=servo)
     pose = linear.check_pose(arm, question.pose or None)
     settings = []
     gains, dt = question.gain_settings(arm, pose), 1 / question.control_hz
     for number, (label, kp, kd) in enumerate(gains, 1):
         which = f"setting {number} of {len(gains)}"
-        loop = linear.linearise(arm, kp, kd, dt, pose=pose, delay=question.delay)
+        loop = linear.linearise(arm, kp, kd, dt, pose=pose, delay=delay)
         sampling = functools.partial(progress, f"Sampling {which}")
         estimate = theory.failure_estimate(
             loop,
@@ -182,6 +185,9 @@ def _certify(settings: list[Setting], question: Question) -> None:
 def _simulate(
     setting: Setting, question: Question, pose: Array, progress: Callable[[float], None]
 ) -> dict[str, Any]:
+    gains: dict[str, Any] = {"kp": setting.loop.kp, "kd": setting.loop.kd}
+    if question.servo is not None and load_servo(question.servo).has_register:
+        gains = {"p_gain": question.p_gain or None}
     setting.held = held = tube.hold_pose(
         question.errors,
         question.steps,
@@ -192,8 +198,8 @@ def _simulate(
         arm=question.arm,
         tip=question.tip,
         joints=question.joints or None,
-        kp=setting.loop.kp,
-        kd=setting.loop.kd,
+        servo=question.servo,
+        **gains,
         control_hz=question.control_hz,
         delay=question.delay,
     )

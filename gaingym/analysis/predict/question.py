@@ -35,6 +35,10 @@ class Question:
     """Damping in N·m·s/rad, one number or one a joint. The model's own by default."""
     damping_ratio: tuple[float, ...] = ()
     """Instead of kd, from each joint's inertia at the pose."""
+    servo: str | None = None
+    """sts3215, sts3215-12v or a servo.json. The theory takes its linear part and its delay."""
+    p_gain: tuple[float, ...] = ()
+    """Its P register, one number or one a joint. The one that it was fitted at by default."""
     gains: tuple[str, ...] = ()
     """Up to 16 settings to compare, each KP/KD: 50/40 100/20. Commas part joints: 90,60/20,9."""
     control_hz: float = 20.0
@@ -116,7 +120,9 @@ class Question:
             if any(value < 0 for value in (*kp, *kd)):
                 raise InputError("kp and kd cannot be negative: that makes the loop unstable.")
             gains = Gains(arm, arm.inertia(pose), 1)
-            gains.update(kp or None, kd or None, self.damping_ratio or None)
+            gains.update(
+                kp or None, kd or None, self.damping_ratio or None, p_gain=self.p_gain or None
+            )
             stiffness, damping = (values[0] for values in gains.at(0, 0))
             settings.append((f"{_text(stiffness)}/{_text(damping)}", stiffness, damping))
         return settings

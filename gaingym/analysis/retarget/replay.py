@@ -26,7 +26,7 @@ def start(setup: Setup, source: Episodes) -> Core:
     width = core.observer.width - 2 * n * core.settings.observe_gains
     if source.metadata.task is not None and (
         observed.shape != first.shape
-        or not np.allclose(observed[:, :width], first[:, :width], atol=1e-5)
+        or not np.allclose(observed[:, :width], first[:, :width], atol=1e-5 + core.encoder_step)
     ):
         raise InputError(
             "The episodes' first frames cannot be reproduced: the arm or the task has changed, or "

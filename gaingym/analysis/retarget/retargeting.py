@@ -15,7 +15,7 @@ from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.simulated import describe
 from gaingym.data.units import on_arm
 from gaingym.envs.core import Core
-from gaingym.envs.settings import overlay
+from gaingym.envs.settings import overlay_stored
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError, unknown_name
 from gaingym.measure.intervals import Estimate, rate, ratio
@@ -30,7 +30,12 @@ CHANGEABLE = (
     "control_hz",
     "delay",
     "gravity_compensation",
+    "servo",
+    "p_gain",
+    "servo_draw",
 )
+IDEAL = "ideal"
+"""As the new `servo`, the ideal one in place of the dataset's."""
 _GRACE = 2  # steps past the end, for a replay that is a hair short of the finish
 _SETTLING = 0.2  # s more, for a gripper to let go
 _UNLIMITED = 1e3  # a log from elsewhere has no task to bound its commands
@@ -67,8 +72,7 @@ def retarget(
         arm: needed for a log from elsewhere, and where the dataset's arm is a file.
         task: needed where the dataset's task is a `module:Class`.
         progress: wraps the loop over steps.
-        changes: any of kp, kd, damping_ratio, action_mode, control_hz, delay and
-            gravity_compensation.
+        changes: any of `CHANGEABLE`.
     """
     if method not in get_args(Method):
         raise unknown_name("method", method, get_args(Method))
@@ -128,13 +132,14 @@ def _run(
         speeds = [e.observations[:, qd] for e in source if e.observations is not None]
         planner = TorqueRule(core, paths, Paths(speeds, old_rate) if speeds else None)
     # Rounded as a stored action is, so that anyone's replay of the dataset is this one.
-    actions = []
+    actions, old = [], source.metadata.env_kwargs
+    old_delay = old.get("delay", 0.0) + (old.get("servo") or {}).get("delay", 0.0)
 
     def command(step: int) -> np.ndarray:
         commands = planner(step)
         if core.task.uses_gripper:
             # The gripper gets the command that reached it at that moment in the original.
-            earlier = core.settings.delay - source.metadata.env_kwargs.get("delay", 0.0)
+            earlier = core.delay - old_delay
             row = max(0, int((step * dt + earlier) * old_rate + 1e-9))
             grips = [
                 e.commands[min(row, e.steps - 1), -1] for e in source if e.commands is not None
@@ -167,6 +172,7 @@ def _setup(source: Episodes, arm: str | None, task: str | None, changes: dict[st
             f"The recording is at {metadata.control_hz:g} Hz and does not hold the motion between "
             "its frames, so the new rate cannot be higher."
         )
+    ideal = changes.get("servo") == IDEAL and changes.pop("servo")
     if metadata.task is None:
         if changes.get("action_mode") == "tip":
             raise InputError("Only a dataset of a gaingym task can be retargeted to tip mode.")
@@ -179,11 +185,17 @@ def _setup(source: Episodes, arm: str | None, task: str | None, changes: dict[st
         )
     arguments = metadata.environment(arm)
     arguments.pop("action_range", None)  # it belonged to the old controller
+    if ideal and arguments.pop("servo", None):
+        arguments = {
+            k: v
+            for k, v in arguments.items()
+            if k not in ("p_gain", "servo_draw", "gravity_compensation")
+        }
     if arguments.get("sensor_noise"):
         raise InputError("The dataset's positions hold sensor noise, so its motion is not known.")
     if metadata.task == "track" and slowing < 1:
         arguments["reference_hz"] = arguments.get("reference_hz") or metadata.control_hz
-    return Setup(metadata.named_task(task), overlay(arguments, changes))
+    return Setup(metadata.named_task(task), overlay_stored(arguments, changes))
 
 
 def _package(source: Episodes, replays: list[Episode], core: Core) -> Episodes:

@@ -48,14 +48,14 @@ class HeldStep:
     def __call__(self, step: int) -> np.ndarray:
         """The commands (N, n) for control step number `step`."""
         core, sim, arm, n = self._core, self._core.sim, self._core.arm, self._core.arm.n
-        q, velocity, delay = core.state.q, core.state.qd, core.settings.delay
+        q, velocity, delay = core.state.q, core.state.qd, core.delay
         inertia = np.array([arm.inertia(pose) for pose in q])
         stiffness, damping = sim.kp * core.controller.mode.holds_position, sim.kd + arm.damping
         gain = core.controller.mode.gain(sim.kp, sim.kd)
         arrival = (step + 1) * sim.dt + delay
         # Viscous drag is in the linear model; every other load is taken as constant over the step.
         load = _torques(arm, q, velocity, np.zeros_like(q)) - arm.damping * velocity
-        load += _friction(arm, self._paths.velocity(arrival - sim.dt / 2, sim.dt / 2))
+        load += core.controller.friction(q, self._paths.velocity(arrival - sim.dt / 2, sim.dt / 2))
         load += core.controller.weight(q + velocity * (delay + sim.dt / 2))
         state = np.hstack([q, velocity])
         # Targets sent earlier act until this one arrives.
@@ -96,7 +96,7 @@ class TorqueRule:
         now, frame = step * sim.dt, 1 / self._paths.rate
         q, velocity = self._paths.at(now), self._velocity(now)
         torque = _torques(arm, q, velocity, (self._velocity(now + frame) - velocity) / frame)
-        torque += _friction(arm, velocity) + core.controller.weight(q)
+        torque += core.controller.friction(q, velocity) + core.controller.weight(q)
         if not core.controller.mode.holds_position:
             return velocity + torque / sim.kd
         # Measured from the replay's own position, a delta gives the rule's target and cannot drift.
@@ -122,7 +122,3 @@ def _at_frames(a: np.ndarray, b: np.ndarray, travel: np.ndarray) -> np.ndarray:
 
 def _torques(arm: Arm, q: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray) -> np.ndarray:
     return np.array([arm.torque_for(*row) for row in zip(q, velocity, acceleration, strict=True)])
-
-
-def _friction(arm: Arm, velocity: np.ndarray) -> np.ndarray:
-    return arm.friction * np.tanh(velocity / 0.01)

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -15,6 +16,7 @@ from gaingym.errors import InputError, MissingDependencyError, missing_extra
 
 STATE, REST, ACTION = "observation.state", "observation.environment_state", "action"
 IMAGES = "observation.images."
+SETTINGS = "gaingym_settings.json"
 _PREPROCESSOR = "policy_preprocessor.json"
 
 
@@ -28,6 +30,16 @@ def require_lerobot(need: str) -> None:
         )
     if getattr(find_spec("lerobot"), "origin", None) is None:  # a mere folder has none
         raise missing_extra(f"{need} needs LeRobot", "lerobot")
+
+
+def dataset_folders(dataset: Mapping[str, Any], near: Path) -> list[Path]:
+    """Where a training's `dataset` may lie, if the training wrote the folder `near`."""
+    if (root := dataset.get("root")) is not None:
+        # A relative path counts from wherever the training ran, which is likely above there.
+        return [Path(root), *(above / root for above in near.resolve().parents)]
+    hub = os.environ.get("HF_HOME", Path.home() / ".cache/huggingface")
+    cache = os.environ.get("HF_LEROBOT_HOME", Path(hub, "lerobot"))
+    return [Path(cache, dataset["repo_id"])] if dataset.get("repo_id") else []
 
 
 @dataclass(frozen=True)
@@ -115,13 +127,16 @@ class Checkpoint:
 
     def dataset_folders(self) -> list[Path]:
         """The places where the dataset that it was trained on may lie."""
-        dataset = self._training.get("dataset") or {}
-        if (root := dataset.get("root")) is not None:
-            # A relative path counts from wherever the training ran, which is likely above here.
-            return [Path(root), *(above / root for above in self.folder.resolve().parents)]
-        hub = os.environ.get("HF_HOME", Path.home() / ".cache/huggingface")
-        cache = os.environ.get("HF_LEROBOT_HOME", Path(hub, "lerobot"))
-        return [Path(cache, dataset["repo_id"])] if dataset.get("repo_id") else []
+        return dataset_folders(self._training.get("dataset") or {}, self.folder)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that it was trained under, if one of our learners trained it."""
+        if not (self.folder / SETTINGS).exists():
+            return {}
+        if (stored := self._json(SETTINGS)).get("version") != 1:
+            raise InputError(f"{self.folder / SETTINGS} has a later format. Upgrade gaingym.")
+        return stored["settings"]
 
     def trained_episodes(self, count: int) -> list[int]:
         """Which of the `count` episodes of a dataset of one task it was trained on."""

@@ -33,7 +33,8 @@ def check_fit(checkpoint: Checkpoint, core: Core) -> None:
             f"{checkpoint.folder} does not fit this environment in {', '.join(wrong)}.\n"
             f"  The checkpoint has:  {listed(wanted)}\n"
             f"  The environment has: {listed(offered)}\n"
-            "Give the --task, --arm and --cameras that its dataset was recorded with."
+            "Give the task, arm and cameras that its dataset was recorded with. If that dataset "
+            "has moved or was recorded anew, name the original with --trained-on."
         )
     ends = [checkpoint.statistics.get(f"{STATE}.{end}", 0.0) for end in ("min", "max")]
     if (largest := max(np.abs(end).max() for end in ends)) > 2 * np.pi + np.abs(

@@ -1,7 +1,8 @@
 """A LeRobot policy with its processors, as a `Policy` that gives its dataset's commands."""
 
+import sys
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext, redirect_stdout, suppress
 from functools import partial
 from typing import Any
 
@@ -34,8 +35,13 @@ class Loaded:
     def __init__(self, checkpoint: Checkpoint, task: str) -> None:
         folder, self.features, self._task = checkpoint.folder, checkpoint.features, task
         self._device = best_device()
-        # A network's random first weights must not use up draws that are the caller's.
-        with blamed(f"Loading {folder}"), torch.random.fork_rng(devices=[]):
+        # A network's random first weights must not use up draws that are the caller's. Some
+        # print their size, which must not end up in our JSON.
+        with (
+            blamed(f"Loading {folder}"),
+            torch.random.fork_rng(devices=[]),
+            redirect_stdout(sys.stderr),
+        ):
             config = PreTrainedConfig.from_pretrained(
                 folder, cli_overrides=[f"--device={self._device}"]
             )

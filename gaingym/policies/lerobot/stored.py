@@ -36,8 +36,8 @@ class StoredCheckpoint:
                 archive.writestr(zipfile.ZipInfo(path.name), path.read_bytes())
         return cls(np.frombuffer(buffer.getvalue(), np.uint8), np.array(chunk))
 
-    def save_pretrained(self, folder: str | Path) -> None:
-        """Write a new folder for LeRobot's own tools."""
+    def unpack(self, folder: str | Path) -> None:
+        """Write the checkpoint's files into a new folder."""
         Path(folder).mkdir(parents=True)
         with zipfile.ZipFile(io.BytesIO(self.archive.tobytes())) as archive:
             archive.extractall(folder)
@@ -48,7 +48,7 @@ class StoredCheckpoint:
         from gaingym.policies.lerobot.policy import Loaded
 
         with tempfile.TemporaryDirectory() as scratch:
-            self.save_pretrained(folder := Path(scratch, "pretrained_model"))
+            self.unpack(folder := Path(scratch, "pretrained_model"))
             return Loaded(Checkpoint(folder), "").of_frames()
 
     def start(self, n: int, rng: np.random.Generator) -> Any:

@@ -1,0 +1,180 @@
+"""`gaingym twin`: fit a servo to a robot's own logs."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import tyro
+
+from gaingym.analysis.twin.export import not_expressed, to_mjcf
+from gaingym.analysis.twin.stretches import Recording, recordings
+from gaingym.analysis.twin.twin import make_twin
+from gaingym.checks import Array, per_joint, positive
+from gaingym.cli.data_options import print_notes
+from gaingym.cli.options import parse, print_json, print_table
+from gaingym.data import Columns, read
+from gaingym.data.table import printable
+from gaingym.errors import InputError
+from gaingym.files import refuse_existing, write_atomically
+from gaingym.report import twin as report
+from gaingym.sim.arm import Arm, load_arm
+from gaingym.sim.servo import FILE
+
+_MODEL = "twin.xml"
+_BYTE, _WORD = 254.0, 16383.0  # the most that Feetech's and Dynamixel's X registers hold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Columns):
+    """Fit a servo to logs of an arm, given its model and the gains that they were recorded at."""
+
+    log: tyro.conf.Positional[Path]
+    """A LeRobot or Minari folder, an HDF5, NPZ or CSV file, or a folder of those."""
+    more: tyro.conf.Positional[tuple[Path, ...]] = ()
+    """Other logs of the same arm at the same rate, perhaps at other gains."""
+    arm: str
+    """so101, spatial7, planar2 or an MJCF file, with true masses."""
+    out: Path
+    """The folder for servo.json, twin.xml and report.html."""
+    p_gain: tuple[str, ...] = ()
+    """The P register: one number, one a joint, one a log, or one an episode. Within a log's,
+    commas part the joints."""
+    kp: tuple[str, ...] = ()
+    """Instead, gains in N·m/rad, given in the same way."""
+    kd: tuple[str, ...] = ()
+    """With kp, in N·m·s/rad."""
+    p_max: float | None = None
+    """The most that the register holds; 254 if not given, or 16383 where P is above that."""
+    episodes: tuple[int, ...] = ()
+    """Use only these episodes of each log, counted from 0 after any splitting."""
+    tip: str | None = None
+    """The site or body at the arm's end; found from the model if not given."""
+    arm_joints: tuple[str, ...] | None = None
+    """The model's joints to fit, base first; found from the model if not given."""
+    gravity_compensation: bool | None = None
+    """Whether the controller holds the arm's weight; found from the log if not given."""
+    per_joint: bool | None = None
+    """Give each joint a servo of its own. With p_gain they share one if that follows the log."""
+    trust_log: bool = False
+    """Fit it even if another sign, order or unit of its joints would suit the model better."""
+    overwrite: bool = False
+    """Replace an earlier twin in that folder."""
+    json: bool = False
+    """Print the figures as JSON."""
+
+
+def main(argv: list[str]) -> int:
+    """Run the command."""
+    options = parse(Options, "twin", argv)
+    if (bool(options.p_gain), bool(options.kp), bool(options.kd)) not in ((1, 0, 0), (0, 1, 1)):
+        raise InputError("Give the gains that the log was recorded at: --p-gain, or --kp and --kd.")
+    if options.out.is_file():
+        raise InputError(f"{options.out} is a file, not a folder.")
+    for name in (FILE, _MODEL, "report.html"):
+        refuse_existing(options.out / name, options.overwrite)
+    if (options.out / _MODEL).resolve() == Path(options.arm).resolve():
+        raise InputError(f"--out would replace the arm's own model, {options.arm}.")
+    arm = load_arm(options.arm, options.tip, options.arm_joints)
+    episodes, rate, notes = _read(options, arm)
+    name = printable(", ".join(log.resolve().name for log in (options.log, *options.more)))
+    about: dict = {"name": name, "sources": {"all": f"gaingym twin, on {name}"}}
+    if options.p_gain:
+        highest = max(one.p.max() for one in episodes)
+        usual = _BYTE if highest <= _BYTE else max(_WORD, highest)
+        about["p_max"] = usual if options.p_max is None else positive("p_max", options.p_max, 1e6)
+        if highest > about["p_max"]:
+            raise InputError(f"--p-gain {highest:g} is above --p-max.")
+    twin = make_twin(
+        episodes,
+        arm,
+        1 / rate,
+        has_register=bool(options.p_gain),
+        per_joint=options.per_joint,
+        compensated=options.gravity_compensation,
+        trust_log=options.trust_log,
+        **about,
+    )
+    notes += twin.notes
+    model = to_mjcf(twin, options.arm)
+    write_atomically(options.out / FILE, twin.servo.to_json().encode())
+    write_atomically(options.out / _MODEL, model.encode())
+    report.write(options.out, twin, name, notes)
+    if options.json:
+        print_json(
+            {
+                "version": 1,
+                "out": str(options.out),
+                "servo": twin.servo.model_dump(mode="json", exclude={"draws"}),
+                "zeros": twin.zeros.tolist(),
+                "held_out": report.errors(twin)
+                | {"frames": int(twin.check.stretches.counted.sum())},
+                "open": report.left_open(twin),
+                "not_in_twin_xml": not_expressed(twin),
+            }
+        )
+    else:
+        print(report.summary(twin))
+        print_table(*report.error_table(twin))
+        print_table(*report.figure_table(twin))
+        print(f"Wrote {FILE}, {_MODEL} and report.html in {options.out}")
+    print_notes(notes)
+    return 0
+
+
+def _read(options: Options, arm: Arm) -> tuple[list[Recording], float, list[str]]:
+    """Every log's episodes with their gains, their rate, and the notes on reading them."""
+    logs, notes, rates = [], [], []
+    for path in (options.log, *options.more):
+        log = read(path, options)
+        if log.metadata.control_hz is None:
+            raise InputError(f"{path} has no timestamps and states no rate. Pass --control-hz.")
+        chosen = list(dict.fromkeys(options.episodes)) or range(len(log))
+        episodes, said = recordings(log.select(chosen), arm)
+        title = printable(path.resolve().name)
+        logs.append(
+            [
+                replace(one, name=f"{title}, episode {i}")
+                for i, one in zip(chosen, episodes, strict=True)
+            ]
+        )
+        notes += [note for note in said if note not in notes]
+        rates.append(log.metadata.control_hz)
+    if max(rates) > 1.02 * min(rates):
+        raise InputError(
+            f"The logs must share a rate, and have {min(rates):.4g} to {max(rates):.4g} Hz."
+        )
+    sizes = [len(log) for log in logs]
+    p = _gains("--p-gain" if options.p_gain else "--kp", options.p_gain or options.kp, sizes, arm.n)
+    kd = _gains("--kd", options.kd or ("0",), sizes, arm.n)
+    if (p <= 0).any():
+        raise InputError("--p-gain and --kp must be above 0.")
+    every = (one for log in logs for one in log)
+    episodes = [
+        replace(one, p=own, kd=damping) for one, own, damping in zip(every, p, kd, strict=True)
+    ]
+    return episodes, float(np.mean(rates)), notes
+
+
+def _gains(flag: str, words: tuple[str, ...], sizes: list[int], n: int) -> Array:
+    """The gains (episodes, n), for logs of these numbers of episodes."""
+    try:
+        values = [[float(part) for part in word.split(",")] for word in words]
+    except ValueError:
+        raise InputError(f"{flag} takes numbers, got {' '.join(words)}.") from None
+    rows = np.array([per_joint(flag, value, n) for value in values])
+    if rows.min() < 0 or rows.max() > 1e6:
+        raise InputError(f"{flag} must be from 0 to a million, got {' '.join(words)}.")
+    one_a_joint = len(words) == n and max(map(len, values)) == 1
+    if one_a_joint and len(sizes) == n and np.ptp(rows):
+        raise InputError(
+            f"{flag} may be one a log or one a joint. Give each log its own, with commas between "
+            "the joints."
+        )
+    if one_a_joint or len(words) == 1:
+        return np.tile(rows[:, 0] if one_a_joint else rows[0], (sum(sizes), 1))
+    if len(words) not in (len(sizes), sum(sizes)):
+        raise InputError(
+            f"{flag} takes one number, or one for each of the {n} joints, {len(sizes)} logs or "
+            f"{sum(sizes)} episodes; got {len(words)}."
+        )
+    return np.repeat(rows, sizes, axis=0) if len(words) == len(sizes) else rows
