@@ -54,8 +54,13 @@ class Advice:
             )
 
         close = _close(self.confirmed or self.tied, over_all_seeds)
-        if self.current in close:
-            return self.current
+        if self.current in (self.confirmed or self.tied):
+            # A change must be worth making.
+            close = [
+                one for one in close if over_all_seeds(one) > over_all_seeds(self.current) + CLOSE
+            ]
+            if not close:
+                return self.current
         least = min(map(_torque, close))
         gentle = [one for one in close if _torque(one) <= _SAME_TORQUE * least]
         return min(gentle, key=lambda one: one["torque_jitter"].value or 0.0)

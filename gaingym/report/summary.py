@@ -258,7 +258,10 @@ def advice(given: Advice) -> str:
         share = f"{limited:.1%}" if limited >= 0.001 else "under 0.1%"
         said.append(f"A motor is at its torque limit in {share} of the steps.")
     if others := len(given.tied) - 1:
-        said.append(f"{others} other setting{'s' * (others > 1)} could not be told from the best.")
+        among = ", the current gains among them" * (current in given.tied and current is not choice)
+        said.append(
+            f"{others} other setting{'s' * (others > 1)} could not be told from the best{among}."
+        )
     if given.edges:
         said.append(f"It lies on the edge of the grid ({'; '.join(given.edges)}).")
     if np.mean(np.concatenate(list(choice.outcomes.values()))) < 0.5:

@@ -208,4 +208,7 @@ def test_images_train_as_recorded_and_are_evaluated_on_the_way(tmp_path):
 def test_a_dataset_without_our_sidecar_still_names_its_action_mode(command):
     command("record --action-mode velocity --control-hz 10 --episodes 1 --format lerobot --out d")
     Path("d/gaingym.json").unlink()
-    assert origin_of_dataset(Path("d"), {}).settings == {"action_mode": "velocity", "control_hz": 10}
+    assert origin_of_dataset(Path("d"), {}).settings == {
+        "action_mode": "velocity",
+        "control_hz": 10,
+    }

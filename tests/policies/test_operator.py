@@ -76,5 +76,7 @@ def test_a_recorded_operator_teaches_what_a_live_one_does(command, results):
 
 
 def test_demonstrations_that_mostly_fail_are_reported(command):
-    slow = "compare --posts 1 --operator-pauses 0.5 --learners kernel --demos 2 --episodes 2 --seeds 1"
+    slow = (
+        "compare --posts 1 --operator-pauses 0.5 --learners kernel --demos 2 --episodes 2 --seeds 1"
+    )
     assert "of the demonstrations succeed" in command(slow).out

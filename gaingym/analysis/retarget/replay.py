@@ -22,11 +22,16 @@ def start(setup: Setup, source: Episodes) -> Core:
     if source.metadata.task is None:
         velocity = np.array([e.positions[1] - e.positions[0] for e in source])
         velocity *= source.metadata.control_hz
-    observed = core.reset(seeds, indices, qpos=first[:, :n], qvel=velocity)
+    # An encoder's readings are not quite where the arm was, but the episode's own draw is.
+    step = (source.metadata.env_kwargs.get("servo") or {}).get("encoder_step", 0.0)
+    drawn = step and all(episode.stream is not None for episode in source)
+    observed = core.reset(seeds, indices, qpos=None if drawn else first[:, :n], qvel=velocity)
     width = core.observer.width - 2 * n * core.settings.observe_gains
     if source.metadata.task is not None and (
         observed.shape != first.shape
-        or not np.allclose(observed[:, :width], first[:, :width], atol=1e-5 + core.encoder_step)
+        or not np.allclose(
+            observed[:, :width], first[:, :width], atol=1e-5 + core.encoder_step + step
+        )
     ):
         raise InputError(
             "The episodes' first frames cannot be reproduced: the arm or the task has changed, or "

@@ -147,7 +147,11 @@ class Fit:
         pulls, inverse = np.einsum("wmk,wm->wk", jacobians, residuals), np.linalg.inv(hessian)
         common = np.zeros(len(self.point))
         common[self.unknowns.columns.get("stiffness", slice(0))] = _MASSES
-        return inverse + inverse @ pulls.T @ pulls @ inverse + np.outer(common, common)
+        covariance = inverse + inverse @ pulls.T @ pulls @ inverse + np.outer(common, common)
+        # The integrator's own error passes for a delay of up to a step.
+        delay = self.unknowns.columns["delay"]
+        covariance[delay, delay] += (self.runs.dt / self.runs.substeps / 2) ** 2
+        return covariance
 
     def under(self, unknowns: Unknowns) -> "Fit":
         """The same servo as a point of other unknowns: fewer, more, or one a joint."""
@@ -211,7 +215,7 @@ def _limit_is_needed(fit: Fit) -> bool:
     return bool(np.isinf(fit.unknowns.arm.torque_limit).any() and fit._linear[1][..., at].any())
 
 
-def pruned(fit: Fit, advance: Callable[[], None]) -> Fit:
+def pruned(fit: Fit, stretches: Stretches, advance: Callable[[], None]) -> Fit:
     """With only the terms that lower the loss on held-out stretches."""
     for name in sorted(OPTIONAL, key=lambda name: name in _ADDED_LAST):
         other = fit.under(replace(fit.unknowns, left_out=fit.unknowns.left_out ^ {name}))
@@ -228,4 +232,6 @@ def pruned(fit: Fit, advance: Callable[[], None]) -> Fit:
             other = other.improved(6)
             fit = other if (1 + _WORTH[name]) * other.held_out_loss < fit.held_out_loss else fit
         advance()
-    return fit.improved(4)
+    # What seemed a touch may have been a term that was still missing.
+    whole = replace(fit, stretches=stretches, sceptical=True)
+    return whole.rescaled().untouched().improved(6)

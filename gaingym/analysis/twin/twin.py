@@ -195,7 +195,9 @@ def _fit(
 ) -> Fit:
     stretches = _stretches(pieces, runs.dt, _affordable(runs, unknowns, runs.dt))
     with progress(what + " a servo for each joint" * unknowns.per_joint, STAGES) as advance:
-        return pruned(first_fit(runs, stretches, unknowns, compensated, advance), advance)
+        return pruned(
+            first_fit(runs, stretches, unknowns, compensated, advance), stretches, advance
+        )
 
 
 def _check(fit: Fit, pieces: Sequence[Piece]) -> Check:

@@ -39,7 +39,7 @@ TERMS = {
     "friction": Term(False, True, 0.05, 0.0, 1.0),
     "delay": Term(False, False, 0.05, 0.0, LEAD / 2),
     "backlash": Term(False, False, 0.02, 0.0, 0.2, off=0.0),
-    "zero": Term(False, False, 0.1, -0.6, 0.6, off=0.0),
+    "zero": Term(False, False, 0.2, -0.6, 0.6, off=0.0),
     "load_friction": Term(False, False, 0.3, 0.0, 1.0, off=0.0),
     "speed_limit": Term(True, False, 1.0, 1e-3, 1e3, off=NO_LIMIT),
     "torque_limit": Term(True, True, 1.0, 1e-4, 100.0, off=NO_LIMIT),

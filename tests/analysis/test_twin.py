@@ -1,0 +1,201 @@
+"""Twins of hidden servos and of real ones, each checked by replaying logs in the environment."""
+
+import json
+import os
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pandas as pd
+import pytest
+
+from gaingym.data import Columns, read
+from gaingym.envs.core import Core
+from gaingym.sim.servo import load_servo
+
+ARM = """<mujoco><compiler angle="radian"/><worldbody><body><joint name="lift" axis="0 1 0"/>
+<geom pos="0.1 0 0" size="0.01" mass="{0}"/><body pos="0.2 0 0"><joint name="elbow" axis="0 1 0"/>
+<geom pos="0.15 0 0" size="0.01" mass="{0}"/></body></body></worldbody></mujoco>"""
+HIDDEN = {"stiffness": 1.0, "damping": 1.2, "armature": 0.02, "friction": 0.08, "torque_limit": 5.0}
+RATE = 50
+
+
+def replay(arm, servo, first, targets, rate, **gains):
+    """Positions (E, T, n) under targets (E, T, n)."""
+    arguments = {"action_mode": "absolute", "radius": 99, "steps": 9999, "control_hz": rate}
+    core = Core("track", len(targets), arm=str(arm), servo=servo, **arguments, **gains)
+    positions = [core.reset(0, 0, qpos=first)[:, : core.arm.n]]
+    for step in range(targets.shape[1] - 1):
+        core.step(targets[:, step])
+        positions.append(core.obs[:, : core.arm.n])
+    return np.stack(positions, axis=1)
+
+
+def hidden_log(size=1.0):
+    """Writes arm.xml. Gives the servo, and the positions and targets of four episodes."""
+    Path("arm.xml").write_text(ARM.format(0.25 * size))
+    servo = {name: value * size for name, value in HIDDEN.items()}
+    servo |= {
+        "format": "gaingym servo",
+        "version": 1,
+        "p_gain": 16,
+        "load_friction": 0.3,
+        "delay": 0.03,
+    }
+    rng, time = np.random.default_rng(0), np.arange(4 * RATE)[:, None, None] / RATE
+    hertz, phase = (
+        rng.uniform([0.1, 0.5], [0.3, 1.2], (4, 1, 2, 2)),
+        rng.uniform(0, 6, (4, 1, 2, 2)),
+    )
+    targets = (np.sin(2 * np.pi * hertz * time + phase) * [0.8, 0.25]).sum(axis=-1)
+    targets += [0.4, -0.6]
+    targets[0, 2 * RATE :] -= 1.0
+    return servo, replay("arm.xml", servo, targets[:, 0], targets, RATE), targets
+
+
+def save(positions, targets):
+    columns = {
+        "episode": np.arange(4).repeat(positions.shape[1]),
+        "time": np.tile(np.arange(positions.shape[1]) / RATE, 4),
+    }
+    for joint in range(2):
+        columns |= {
+            f"q{joint}": positions[..., joint].ravel(),
+            f"target{joint}": targets[..., joint].ravel(),
+        }
+    pd.DataFrame(columns).to_csv("log.csv", index=False)
+
+
+TWIN = "twin log.csv --arm arm.xml --p-gain 16 --out twin"
+
+
+@pytest.mark.parametrize("size", [0.1, 10])
+def test_a_servo_of_any_size_is_found_and_predicts_another_gain(command, size):
+    hidden, positions, targets = hidden_log(size)
+    save(positions, targets)
+    assert command(TWIN).status == 0
+    found = load_servo("twin")
+    assert (found.stiffness, found.damping) == pytest.approx((size, 1.2 * size), rel=0.08)
+    assert (
+        min(one.stiffness for one in found.draws) < size < max(one.stiffness for one in found.draws)
+    )
+    true, told = (
+        replay("arm.xml", one, targets[:, 0], targets, RATE, p_gain=6) for one in (hidden, "twin")
+    )
+    assert np.abs(told - true).mean() < 0.006
+
+
+def test_touches_and_wrong_zeros_do_not_spoil_it_and_plain_mujoco_runs_it(command):
+    _, positions, targets = hidden_log()
+    clean = positions.copy()
+    # A table stops the first joint in a sixth of the frames.
+    positions[:3, :, 0] = positions[:3, :, 0].clip(max=np.quantile(positions[:3, :, 0], 5 / 6))
+    zeros = np.array([0.25, -0.3])
+    save(positions - zeros, targets - zeros)
+    said = json.loads(command(TWIN, "--json").out)
+    assert said["servo"]["stiffness"] == pytest.approx(1, rel=0.1)
+    assert said["zeros"] == pytest.approx(zeros, abs=0.1)
+
+    assert "friction that grows with the load" in Path("twin/twin.xml").read_text()
+    model = mujoco.MjModel.from_xml_path("twin/twin.xml")
+    data, run = mujoco.MjData(model), []
+    data.qpos[:] = clean[3, 0] - zeros
+    for step, target in enumerate(targets[3] - zeros, 1):
+        run.append(data.qpos.copy())
+        data.ctrl[:] = target
+        while data.time < step / RATE - 1e-9:
+            mujoco.mj_step(model, data)
+    assert np.abs(np.array(run) + zeros - clean[3])[RATE:].mean() < 0.008
+    assert "already exists" in command(TWIN).err
+
+
+def rewrite(name):
+    _, q, u = hidden_log()
+    noise = np.random.default_rng(0).normal(0, 0.05, q.shape).cumsum(axis=1)
+    return {
+        "ranges": (np.degrees(q), np.degrees(u)),
+        "different units": (q, u / 10),
+        "wrong sign": (q * [1, -1], u),
+        "another order": (q, u[..., ::-1]),
+        "other sign": (q * [-1, 1], u * [-1, 1]),
+        "other order": (q[..., ::-1], u[..., ::-1]),
+        "a model of another arm": (q + noise, u),
+    }[name]
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "ranges",
+        "different units",
+        "wrong sign",
+        "another order",
+        "other sign",
+        "other order",
+        "a model of another arm",
+    ],
+)
+def test_a_log_that_it_cannot_follow_gets_no_twin_and_the_cause(command, cause):
+    save(*rewrite(cause))
+    refused = command(TWIN)
+    assert (refused.status, Path("twin").exists()) == (2, False)
+    assert cause in refused.err
+
+
+@pytest.fixture
+def data():
+    if not (folder := os.environ.get("GAINGYM_TEST_DATA")):
+        pytest.skip("GAINGYM_TEST_DATA is unset")
+    return Path(folder)
+
+
+def misses(arm, log, rate, **gains):
+    """The errors of the twin's free runs along a log's episodes."""
+    frames = min(one.steps for one in log)
+    q, targets = (
+        np.array([getattr(one, part)[:frames] for one in log]) for part in ("positions", "commands")
+    )
+    return replay(arm, "twin", q[:, 0], targets, rate, **gains) - q
+
+
+@pytest.mark.parametrize(("gains", "overall"), [([16], 0.035), ([16, 4], 0.025)])
+def test_a_real_servo_carries_over_to_other_loads_and_gains(command, data, gains, overall):
+    bench = data / "servos/sts3215"
+    logs = [bench / f"535g-150mm-p{p}.csv" for p in gains]
+    command(
+        "twin", *logs, "--arm", bench / "535g-150mm.xml", "--out twin --p-gain", *map(str, gains)
+    )
+    errors = {
+        p: np.mean(
+            [
+                np.abs(
+                    misses(bench / f"{load}.xml", read(bench / f"{load}-p{p}.csv"), 100, p_gain=p)
+                ).mean()
+                for load in ("1168g-150mm", "741g-100mm")
+            ]
+        )
+        for p in (4, 8, 16, 32)
+    }
+    print(errors)
+    assert max(errors[16], errors[32]) <= 0.02
+    assert np.mean(list(errors.values())) <= overall
+
+
+def test_a_real_frankas_first_run_predicts_its_others(command, data):
+    log, arm = data / "logs/franka.npz", data / "arms/fr3/fr3.xml"
+    command("twin", log, "--arm", arm, "--kp 120 --kd 10 --episodes 0 --control-hz 50 --out twin")
+    runs = read(log, Columns(control_hz=50))
+    for index, (kp, kd) in enumerate([(80, 4), (60, 3), (40, 2)], 1):
+        error = np.sqrt((misses(arm, runs.select([index]), 50, kp=kp, kd=kd) ** 2).mean())
+        print(error)
+        assert error < 0.008
+
+
+def test_a_real_so101s_twin_halves_the_published_models_error(command, data):
+    flags = "--p-gain 16 --out twin --json"
+    said = json.loads(
+        command("twin", data / "logs/so101", "--arm", data / "arms/so101/so101.xml", flags).out
+    )
+    assert said["held_out"]["twin"]["rms"] < said["held_out"]["published"]["rms"] / 2
+    assert 6 < 16 * said["servo"]["stiffness"] < 20
+    assert mujoco.MjModel.from_xml_path("twin/twin.xml").nu == 6

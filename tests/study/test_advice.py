@@ -1,0 +1,59 @@
+"""Advice on gains: the current ones first, the gentlest of the best, and a servo's own units."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from gaingym.study.study_file import Study
+
+HOLD = "sweep tune --arm so101 --servo sts3215 --task track --workers 1 --json --out a"
+SMALL = "--set learners=kernel demos=1 episodes=30 seeds=2 confirm=2 steps=20"
+
+
+def test_a_servo_is_tried_over_its_register_at_its_logs_rate():
+    current, grid = Study.read("tune", {"servo": "sts3215", "p_gain": (24.0,)}).grids
+    assert (current.fixed, current.axes) == ({"p_gain": (24.0,)}, {})
+    assert grid.axes == {"p_gain": [6, 12, 24, 48, 96, 192, 254]}
+    assert Study.read("tune", {"servo": "sts3215"}).values["control_hz"] == 30
+    assert Study.read("tune", {"servo": "sts3215", "p_gain": [8, 9]}).grids[1].axes == {
+        "p_gain": [8, 9]
+    }
+    assert Study.read("tune", {"current.kp": 50}).grids[0].fixed == {"kp": 50}
+    assert Study.read("tune").grids[1].learners == ("flow",)
+
+
+def test_gains_that_nothing_beats_are_kept(command, results):
+    (advice,) = json.loads(command(HOLD, SMALL, "p_gain=[8,16,64]").out)["advice"]
+    assert advice.startswith("At the current gains, P = 16, kernel succeeds in 100.0%")
+    assert "keep them" in advice
+    assert {row["servo_draw"] for row in results("a", "confirmation.csv")} == {"0", "1"}
+    page = Path("a/report.html").read_text("utf-8")
+    assert page.index("current: P = 16") < page.index("p_gain 64</td>")
+
+
+def test_of_the_gains_that_hold_against_a_gust_the_gentlest_is_chosen(command, results):
+    gust = "gust=0.6 radius=0.06 p_gain=[16,128,254] current.p_gain=4"
+    (advice,) = json.loads(command(HOLD, SMALL, gust).out)["advice"]
+    rows = {(row["p_gain"], row["seed"]): row for row in results("a")}
+    assert (
+        float(rows["4", "0"]["success"])
+        < 0.5
+        < float(rows["128", "0"]["success"])
+        == float(rows["254", "0"]["success"])
+    )
+    gentlest = min(("128", "254"), key=lambda p: float(rows[p, "0"]["peak_torque"]))
+    assert f"use P = {gentlest}." in advice
+
+
+def test_a_motor_at_its_limit_is_reported(command, results):
+    done = command(HOLD, SMALL, "gust_kind=action gust=0.1 radius=3 p_gain=[128,254] current=false")
+    assert "A motor is at its torque limit in" in json.loads(done.out)["advice"][0]
+    assert float(results("a")[-1]["at_torque_limit"]) == pytest.approx(1, abs=0.05)
+
+
+def test_timing_advises_a_rate_and_a_chunk(command):
+    done = command("sweep timing --task track --workers 1 --json", SMALL, "chunk=[4,8]")
+    (advice,) = json.loads(done.out)["advice"]
+    assert "use control_hz" in advice
+    assert "chunk" in advice
