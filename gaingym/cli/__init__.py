@@ -13,6 +13,7 @@ COMMANDS = {
     "predict": "what the theory says of an arm and its gains",
     "sweep": "compare over a grid, from a study file or a shipped study",
     "evaluate": "measure or watch a policy trained anywhere",
+    "rehearse": "rank policies against recorded episodes, with no simulator of the task",
     "record": "write the expert's or a policy's episodes as a dataset",
     "identify": "fit each joint's servo from a log",
     "twin": "a simulated servo that follows your robot's logs",

@@ -39,15 +39,14 @@ class PolicyOptions(_Flags):
         """Those that were given."""
         return assignments(self.set, given(self, RunSettings.model_fields))
 
+    def opening(self) -> dict[str, Any]:
+        """What was said of the policy, as `deploy`'s arguments."""
+        trained = {key: getattr(self, f"trained_{key}") for key in _TRAINED}
+        return {
+            "trained": {key: value for key, value in trained.items() if value is not None},
+            **{key: getattr(self, key) for key in ("vec_normalize", "frame_padding", "trained_on")},
+        }
+
     def deploy(self, policy: str, **more: Any) -> Deployment:
         """Open the policy, with `more` settings."""
-        trained = {key: getattr(self, f"trained_{key}") for key in _TRAINED}
-        trained = {key: value for key, value in trained.items() if value is not None}
-        return deploy(
-            policy,
-            more | self.settings(),
-            trained,
-            self.vec_normalize,
-            self.frame_padding,
-            self.trained_on,
-        )
+        return deploy(policy, more | self.settings(), **self.opening())

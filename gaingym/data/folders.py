@@ -73,7 +73,7 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     sidecar = _json_or_nothing(path, SIDECAR)
-    if sidecar.get("version") not in (1, 2) or not isinstance(sidecar.get("endings"), list):
+    if sidecar.get("version") != 1 or not isinstance(sidecar.get("endings"), list):
         raise InputError(f"{path} exists and is not a dataset that gaingym wrote. Choose another.")
     if others := _foreign(path):
         more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""

@@ -26,10 +26,13 @@ _POINTER = b"version https://git-lfs"
 Location = str | os.PathLike[str]
 
 
-def read(path: Location | Sequence[Location], columns: Columns | None = None) -> Episodes:
+def read(
+    path: Location | Sequence[Location], columns: Columns | None = None, images: bool = True
+) -> Episodes:
     """Read a LeRobot or Minari folder, an HDF5, NPZ, CSV or TSV file, or a list or folder of those.
 
     `columns` says how to read data from elsewhere; a dataset that gaingym wrote needs none.
+    Such a dataset's `images` are loaded too, unless that is false.
     Nothing is unpickled, and nothing outside the file or folder is opened.
     """
     given = [Path(path)] if isinstance(path, str | os.PathLike) else list(map(Path, path))
@@ -38,7 +41,7 @@ def read(path: Location | Sequence[Location], columns: Columns | None = None) ->
         raise InputError("Name a dataset or a log to read.")
     if len({one.resolve() for one in given}) < len(given):
         raise InputError(f"Expected each log once, got {list(map(str, given))}.")
-    parts = [_read_one(one, columns or Columns()) for one in paths]
+    parts = [_read_one(one, columns or Columns(), images) for one in paths]
     episodes = parts[0] if len(parts) == 1 else join(parts, list(map(str, paths)))
     numbers = {int(found[1]) for one in paths if (found := _EPISODE_FILE.fullmatch(one.stem))}
     if numbers and given[0].is_dir() and (lost := max(numbers) - min(numbers) + 1 - len(numbers)):
@@ -71,10 +74,10 @@ def sources(path: Path) -> list[Path]:
     return sorted((inside(path, one) for one in found[0]), key=lambda one: natural_order(one.name))
 
 
-def _read_one(path: Path, columns: Columns) -> Episodes:
+def _read_one(path: Path, columns: Columns, images: bool) -> Episodes:
     try:
         with needs_data_extra(f"Reading {path}"):
-            episodes = _read(path, columns)
+            episodes = _read(path, columns, images)
         if episodes.metadata.task is None and not (path / SIDECAR).is_file():
             return calibrated(episodes, columns)
     except InputError as error:
@@ -119,16 +122,16 @@ def needs_data_extra(job: str) -> Iterator[None]:
         raise missing_extra(f"{job} needs {name.partition('.')[0]}", "data") from error
 
 
-def _read(path: Path, columns: Columns) -> Episodes:
+def _read(path: Path, columns: Columns, images: bool) -> Episodes:
     suffix = path.suffix.lower()
     if (path / "meta/info.json").is_file():
         from gaingym.data.formats.lerobot import read_lerobot
 
-        return read_lerobot(path, columns)
+        return read_lerobot(path, columns, images)
     if (path / "data/metadata.json").is_file():
         from gaingym.data.formats.minari import read_minari
 
-        return read_minari(path, columns)
+        return read_minari(path, columns, images)
     one_episode = bool(_EPISODE_FILE.fullmatch(path.stem))
     if suffix in (".hdf5", ".h5"):
         from gaingym.data.formats.hdf5 import read_hdf5

@@ -10,7 +10,7 @@ from gaingym.data.folders import SIDECAR, read_json, write_json
 from gaingym.errors import InputError
 from gaingym.sim import servo as servo_file
 
-VERSION = 2
+VERSION = 1
 
 
 class Ending(BaseModel):
@@ -46,15 +46,11 @@ class Sidecar(BaseModel):
             )
             for episode in episodes
         ]
-        return cls(
-            version=2 if episodes.metadata.operator else 1,
-            metadata=episodes.metadata,
-            endings=endings,
-        )
+        return cls(version=VERSION, metadata=episodes.metadata, endings=endings)
 
     def write(self, root: Path) -> None:
-        """Store it in a dataset's folder. Version 2 adds only `operator`."""
-        unused = {"metadata": {"operator"}} if self.version == 1 else None
+        """Store it in a dataset's folder."""
+        unused = None if self.metadata.operator else {"metadata": {"operator"}}
         write_json(root / SIDECAR, self.model_dump(mode="json", exclude=unused))
         if servo := self.metadata.env_kwargs.get("servo"):
             write_json(root / servo_file.FILE, servo)  # so that the folder can be named as a servo
@@ -65,10 +61,10 @@ class Sidecar(BaseModel):
         if not (root / SIDECAR).exists():
             return None
         stored = read_json(root, SIDECAR)
-        if stored.get("version") not in range(1, VERSION + 1):
+        if stored.get("version") != VERSION:
             raise InputError(
                 f"{SIDECAR} has format version {stored.get('version')!r}; this gaingym reads "
-                f"up to version {VERSION}."
+                f"version {VERSION}."
             )
         try:
             return cls(**stored)

@@ -25,7 +25,7 @@ _BATCH = 2048
 ROUNDING = 1e-4  # of the action range; single precision differs this much between batch sizes
 _AUDITED_STEPS = 2000
 
-_HIDES_MEMORY = """answers the same observations differently after other episodes, so it keeps \
+HIDES_MEMORY = """answers the same observations differently after other episodes, so it keeps \
 memory or draws numbers that cannot be seeded. A function is not told when an episode begins. \
 Write it as a class:
 
@@ -159,8 +159,8 @@ def rollout(setup: Setup, policy: Any, seed: int, episodes: int, first: int = 0)
     except InputError as error:
         if audit.first_repeats():
             raise
-        raise InputError(f"{actor.name} {_HIDES_MEMORY}") from error
-    raise InputError(f"{actor.name} {_HIDES_MEMORY}")
+        raise InputError(f"{actor.name} {HIDES_MEMORY}") from error
+    raise InputError(f"{actor.name} {HIDES_MEMORY}")
 
 
 def batches(setup: Setup, actor: Actor | None, episodes: int) -> Iterator[tuple[slice, Core]]:

@@ -5,11 +5,12 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.control.modes import ActionMode
 from gaingym.envs.core import Core
 from gaingym.envs.settings import Execution
 from gaingym.policies.actor import Actor
@@ -28,6 +29,17 @@ class _Chunk:
         return self.first <= step < self.first + self.commands.shape[1]
 
 
+class Plant(Protocol):
+    """What an executor needs to know of the thing that it drives. A `Core` is one."""
+
+    mode: ActionMode
+    horizon: int
+    dt: float
+
+    def present(self, obs: Array, state: State) -> Any:
+        """Observations (N, d) in the form that the policy reads."""
+
+
 class Executor:
     """Drives N episodes that begin together. Make one with `executing`.
 
@@ -38,7 +50,7 @@ class Executor:
 
     handed_over = True
 
-    def __init__(self, actor: Actor, core: Core, execution: Execution, memory: Any) -> None:
+    def __init__(self, actor: Actor, core: Plant, execution: Execution, memory: Any) -> None:
         self._actor, self._execution, self._memory = actor, execution, memory
         self._mode, self._horizon = core.mode, core.horizon
         reads_state = getattr(actor.policy, "reads_state", False)

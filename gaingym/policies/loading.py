@@ -10,7 +10,7 @@ import numpy as np
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
 from gaingym.importing import import_named
-from gaingym.policies.forms import adapt
+from gaingym.policies.forms import Range, adapt
 from gaingym.policies.lerobot.checkpoint import ACTION, Checkpoint, require_lerobot
 from gaingym.policies.lerobot.fit import check_fit, command_range
 from gaingym.policies.sb3 import files as sb3_files
@@ -114,6 +114,7 @@ def load_policy(
     core: Core | None = None,
     vec_normalize: str | Path | None = None,
     frame_padding: str | None = None,
+    span: Range | None = None,
 ) -> TrainedPolicy:
     """A policy that gives physical commands.
 
@@ -127,6 +128,7 @@ def load_policy(
             "off" to say that it has none.
         frame_padding: "zeros" or "first": what filled its stack of frames as an episode began,
             if its file does not tell.
+        span: instead of `core`, the action range itself.
     """
     checkpoint = Checkpoint.find(source)
     path = None if checkpoint else _path(source)
@@ -143,8 +145,8 @@ def load_policy(
     if note:
         span = np.array(note["low"]), np.array(note["high"])
     elif core is not None:
-        span = tuple(core.to_command(np.array([[-1.0], [1.0]])))
-    else:
+        span = command_range(core)
+    elif span is None:
         raise InputError(f"{source} does not remember its action range. Pass `core`.")
     if path is None:
         return TrainedPolicy(adapt(import_named(str(source)), span, single=True), *span)

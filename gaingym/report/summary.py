@@ -262,11 +262,22 @@ def advice(given: Advice) -> str:
         said.append(
             f"{others} other setting{'s' * (others > 1)} could not be told from the best{among}."
         )
+    if _far_stiffer(choice, current):
+        said.append(
+            "A real servo may buzz at so high a P, which its twin cannot show: "
+            "double P, record, and fit the twin again."
+        )
     if given.edges:
         said.append(f"It lies on the edge of the grid ({'; '.join(given.edges)}).")
     if np.mean(np.concatenate(list(choice.outcomes.values()))) < 0.5:
         said.append("Even so most runs fail: no setting that was tried rescues this learner.")
     return " ".join(said)
+
+
+def _far_stiffer(choice: Pooled, current: Pooled | None) -> bool:
+    if current is None or current.settings.get("p_gain") is None:
+        return False
+    return bool(np.max(np.divide(choice.settings["p_gain"], current.settings["p_gain"])) > 4)
 
 
 def _current(given: Advice, current: Pooled) -> str:

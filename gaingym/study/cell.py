@@ -159,7 +159,7 @@ def _run(cell: Cell, learner: Any) -> Finished:
     if cell.trained is not None:
         policy = TrainedPolicy.load(cell.trained)
     elif learner is not None:
-        policy = _train(cell, learner)
+        policy = train(cell, learner)
     else:
         (job := _job(cell)).demonstrations()
         data = job.training_data()
@@ -185,7 +185,8 @@ def _job(cell: Cell) -> Job:
     )
 
 
-def _train(cell: Cell, learner: Any) -> TrainedPolicy:
+def train(cell: Cell, learner: Any) -> TrainedPolicy:
+    """The cell's policy, which remembers the cell's settings."""
     if cell.training_key in _last_trained:
         return replace(_last_trained[cell.training_key], settings=_remembered(cell))
     job, options = _job(cell), check_settings(cell.learner, cell.options)

@@ -139,16 +139,22 @@ def _deploy_checkpoint(
     origin, kind = origin_of(checkpoint, given, trained_on), checkpoint.config["type"]
     cell = cell_for(f"lerobot-{kind}", origin.settings, given)
     policy = load_policy(checkpoint.folder, as_demonstrated(cell, origin))
-    if isinstance(policy.model, Resettable) and given.keys() & {"execute", "ensemble", "latency"}:
-        raise InputError(
-            f"LeRobot's {kind} policy runs its own chunks, so execute, ensemble and latency "
-            "cannot be set."
-        )
+    check_executor(policy, checkpoint, given)
     note = origin.note(cell.settings)
     remembered = {key: value for key, value in origin.settings.items() if key in TRAINING_KEYS}
     return Deployment(
         cell.learner, replace(policy, settings=remembered, data=origin.data), cell, note
     )
+
+
+def check_executor(policy: TrainedPolicy, checkpoint: Checkpoint, given: Mapping[str, Any]) -> None:
+    """Refuse settings of the executor for a checkpoint that has its own."""
+    kind = checkpoint.config["type"]
+    if isinstance(policy.model, Resettable) and given.keys() & {"execute", "ensemble", "latency"}:
+        raise InputError(
+            f"LeRobot's {kind} policy runs its own chunks, so execute, ensemble and latency "
+            "cannot be set."
+        )
 
 
 def _attach(key: str, path: str, trained_on: str | None) -> Attachment:

@@ -13,7 +13,7 @@ from gaingym.control.gains import GAIN_KEYS
 from gaingym.errors import InputError
 from gaingym.sim.servo import Servo
 
-_FACTORS = (0.25, 0.5, 1, 2, 4, 8, 16)
+_FACTORS = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
 def in_register_units(grid: Grid, servo: Servo, p_gain: Any) -> Grid:

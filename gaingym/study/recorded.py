@@ -26,9 +26,9 @@ _MUST_MATCH = ("task", "action_mode", "control_hz")
 _REPLAYED_STEPS, _SAME_MOTION = 20, 1e-5  # rad
 
 
-def read_demonstrations(path: Path) -> Episodes:
+def read_demonstrations(path: Path, images: bool = True) -> Episodes:
     """A dataset of one of our tasks, without the frames that a fixed horizon froze."""
-    episodes = read(path)
+    episodes = read(path, images=images)
     if episodes.metadata.task is None or any(one.observations is None for one in episodes):
         raise InputError(
             f"{path} holds no observations of a gaingym task, so there is no task to measure its "

@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import binary_dilation, binary_opening
+from scipy.ndimage import binary_dilation
 
 from gaingym.checks import Array
-from gaingym.data import joints
+from gaingym.data import grippers
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.units import on_arm
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 
 LEAD = 0.6  # s of targets before a stretch, which cover the delay and a limited speed
-_STALL = 0.25  # s for which a gripper must stand short of its target, to be holding something
 _TICKS = (1024, 2048, 4096, 8192, 16384, 32768)  # to a turn
 
 
@@ -110,15 +109,18 @@ def recordings(log: Episodes, arm: Arm) -> tuple[list[Recording], tuple[str, ...
         )
     ours, made = on_arm(commanded, arm, "--"), []
     fingers = [
-        i for i, joint in enumerate(commanded.metadata.joint_names) if _is_gripper(joint, ours)
+        i
+        for i, joint in enumerate(commanded.metadata.joint_names)
+        if grippers.is_gripper(joint) and joint not in ours.metadata.joint_names
     ]
     rate = log.metadata.control_hz or 1.0
+    margin = max(2, round(grippers.STALL * rate))
     for index, (whole, one) in enumerate(zip(commanded, ours, strict=True)):
         positions, targets = _positions_and_targets(one, mode)
         held = np.zeros(len(positions), dtype=bool)
         for finger in fingers:
             opening, aim = (part[:, finger] for part in _positions_and_targets(whole, mode))
-            held |= _holding(opening, aim, rate)
+            held |= binary_dilation(grippers.holding(opening, aim, rate), iterations=margin)
         made.append(
             Recording(
                 f"episode {index}", positions, targets, np.ones(arm.n), np.zeros(arm.n), ~held
@@ -127,23 +129,10 @@ def recordings(log: Episodes, arm: Arm) -> tuple[list[Recording], tuple[str, ...
     return made, tuple(dict.fromkeys((*log.notes, *ours.notes)))
 
 
-def _is_gripper(joint: str, ours: Episodes) -> bool:
-    named = joints.holds(joint, {"gripper", "jaw", "finger", "grip"})
-    return named and joint not in ours.metadata.joint_names
-
-
 def _positions_and_targets(episode: Episode, mode: str | None) -> tuple[Array, Array]:
     assert episode.commands is not None
     positions = episode.positions[: episode.steps]
     return positions, episode.commands + (mode == "delta") * positions
-
-
-def _holding(position: Array, target: Array, rate: float) -> Array:
-    """The frames (T,) at which a gripper stands well short of its target, and those near them."""
-    travel, frames = np.ptp(np.r_[position, target]), max(2, round(_STALL * rate))
-    still = np.abs(np.diff(position, prepend=position[0])) * rate < 0.2 * travel
-    stalled = binary_opening(still & (np.abs(target - position) > 0.1 * travel), np.ones(frames))
-    return binary_dilation(stalled, iterations=frames)
 
 
 def encoder_step(episodes: Sequence[Recording]) -> float:

@@ -14,6 +14,7 @@ from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import inside, read_json, write_json
 from gaingym.data.formats import arrow, pictures
+from gaingym.data.formats.films import IMAGES
 from gaingym.data.formats.lerobot_units import motor_units
 from gaingym.data.logs import assemble
 from gaingym.data.sidecar import Sidecar
@@ -25,7 +26,6 @@ STATE, REST, REWARD = "observation.state", "observation.environment_state", "nex
 # LeRobot takes any name that starts with "action" or "observation" for a policy's output or input.
 LABEL = "gaingym.label"
 QUANTILES = (1, 10, 50, 90, 99)
-IMAGES = "observation.images."
 _IMAGE_AXES = ("height", "width", "channels")
 
 
@@ -69,6 +69,20 @@ def read_lerobot(root: Path, columns: Columns, images: bool = True) -> Episodes:
     if metadata.position_units is None and LABEL not in table.names:
         metadata = metadata.model_copy(update={"position_units": motor_units(episodes)})
     return replace(episodes, metadata=metadata, notes=(*notes, *episodes.notes))
+
+
+def environment_states(root: Path, log: Episodes) -> list[np.ndarray] | None:
+    """For each episode of the `log` in `root`, the rest of what a policy saw, (frames, k).
+
+    That has no columns if the dataset has none, and is None if reading split, cut or resampled an
+    episode, so that its frames are no longer the dataset's rows.
+    """
+    paths = sorted(root.glob("data/*/*.parquet"), key=lambda path: natural_order(str(path)))
+    table = arrow.files_table(paths, "parquet")
+    edges = np.flatnonzero(np.diff(index := table.load("episode_index"))) + 1
+    rest = table.numbers([REST])[0] if REST in table.names else np.empty((len(index), 0))
+    parts = np.split(rest, edges)
+    return parts if list(map(len, parts)) == [len(one.positions) for one in log] else None
 
 
 def _names(names: Any) -> list[str]:

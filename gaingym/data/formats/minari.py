@@ -53,7 +53,7 @@ MinariStorage.read(sys.argv[1]).update_episodes(EpisodeBuffer(**buffer) for buff
 """
 
 
-def read_minari(root: Path, columns: Columns) -> Episodes:
+def read_minari(root: Path, columns: Columns, images: bool = True) -> Episodes:
     """The dataset in folder `root`, stored as HDF5, Arrow or Parquet."""
     info = read_json(root, "data/metadata.json")
     sidecar = Sidecar.read(root)
@@ -74,7 +74,7 @@ def read_minari(root: Path, columns: Columns) -> Episodes:
         return assemble(tables, columns)
     joints = len(sidecar.metadata.joint_names)
     pairs = zip(tables, sidecar.endings, strict=True)
-    return Episodes([_own_episode(*pair, joints) for pair in pairs], sidecar.metadata)
+    return Episodes([_own_episode(*pair, joints, images) for pair in pairs], sidecar.metadata)
 
 
 def _tables(root: Path, storage: str, count: int) -> Iterator[Table]:
@@ -113,9 +113,9 @@ def _unpadded(table: Table) -> Table:
     return Table(table.names, load, one_episode=True)
 
 
-def _own_episode(table: Table, ending: Ending, joints: int) -> Episode:
+def _own_episode(table: Table, ending: Ending, joints: int, images: bool) -> Episode:
     states, prefix = observations_of(table), "observations/pixels/"
-    cameras = [name for name in table.names if name.startswith(prefix)]
+    cameras = [name for name in table.names if images and name.startswith(prefix)]
     return Episode(
         images={name.removeprefix(prefix): table.load(name) for name in cameras},
         positions=states[:, :joints],

@@ -1,0 +1,159 @@
+"""Run a policy along recorded episodes, and say how far each run gets and what ends it."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from gaingym.analysis.rehearsal.course import Course
+from gaingym.analysis.rehearsal.stage import Stage, Staging
+from gaingym.checks import Array
+from gaingym.measure.rollout import stream
+from gaingym.policies.actor import Actor
+from gaingym.policies.executor import Executor
+from gaingym.progress import SlowProgress
+
+ENDINGS = (
+    "gets to the end",
+    "leaves the data",
+    "stalls",
+    "oscillates",
+    "works the gripper wrongly",
+)
+FINISHES, LEAVES, STALLS, OSCILLATES, WRONG_GRIP = range(len(ENDINGS))
+SEED = stream(0, "rehearsal")
+_CORRIDOR = 2.0  # tolerances
+_SLOWEST, _PATIENCE = 2.5, 3.0  # times the episode's length; and s without getting further
+_MOST_ROWS, _MOST_ROWS_WITH_IMAGES = 1024, 32
+
+
+@dataclass(frozen=True)
+class Ended:
+    """N runs: the frame that each came to, its index in `ENDINGS`, and its last tip (N, 3)."""
+
+    frames: Array
+    endings: Array
+    tips: Array
+
+
+def groups(staging: Staging, actor: Actor, count: int) -> Iterator[slice]:
+    """The runs that can go side by side."""
+    size = _MOST_ROWS_WITH_IMAGES if staging.cameras else _MOST_ROWS
+    size = size if actor.batches else 1
+    return (slice(at, at + size) for at in range(0, count, size))
+
+
+def run(
+    staging: Staging,
+    actor: Actor,
+    starts: Array,
+    runs: Array,
+    tolerances: Array,
+    shoves: Array | None = None,
+    seconds: float = np.inf,
+) -> Ended:
+    """Run from the frames `starts` (N,) to an ending or, if given, for some `seconds`.
+
+    Args:
+        runs: the number of each, which decides its gusts and the policy's draws; (N,).
+        tolerances: in metres, (N,).
+        shoves: displacements of the joints at the start, (N, n).
+    """
+    parts, progress = [], SlowProgress()
+    for rows in groups(staging, actor, len(starts)):
+        stage = Stage(
+            staging, starts[rows], SEED, runs[rows], 0 if shoves is None else shoves[rows]
+        )
+        judge = _Judge(staging.course, stage, tolerances[rows])
+        with actor.episodes(stage.core.keys) as memory:
+            executor = Executor(actor, stage, staging.setup.execution, memory)
+            while (active := judge.going).any() and judge.time < seconds - 1e-9:
+                obs, state = stage.observe()
+                before = stage.opening
+                stage.step(executor.command(obs, state, active), state, active)
+                judge.step(before)
+                progress(f"Rehearsing {actor.name}", (rows.start + judge.done()) / len(starts))
+        parts.append(Ended(stage.frames, judge.endings, stage.tips))
+    return Ended(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Ended)))
+
+
+class _Judge:
+    """Keeps each run at its frame of the recording, stops its gripper, and ends it."""
+
+    def __init__(self, course: Course, stage: Stage, tolerances: Array) -> None:
+        self._course, self._stage, self._tolerances = course, stage, tolerances
+        recording, size = course.recording, len(tolerances)
+        self._first, self._last = (
+            stage.frames.copy(),
+            recording.last[recording.episode[stage.frames]],
+        )
+        self._limit = _PATIENCE + _SLOWEST * (self._last - self._first) / recording.rate
+        self._advanced, self._missed = np.zeros(size), np.zeros(size, dtype=bool)
+        self._tips: deque[Array] = deque([stage.tips], maxlen=max(4, round(1 / stage.dt)))
+        self._steps, self.endings = 0, np.full(size, -1)
+
+    @property
+    def going(self) -> Array:
+        return self.endings < 0
+
+    @property
+    def time(self) -> float:
+        return self._steps * self._stage.dt
+
+    def done(self) -> float:
+        """The sum over the runs of the share of each that is over."""
+        shares = (self._stage.frames - self._first) / np.maximum(1, self._last - self._first)
+        return float(np.where(self.going, shares, 1).sum())
+
+    def _end(self, runs: Array, ending: Array | int) -> None:
+        self.endings = np.where(runs & self.going, ending, self.endings)
+
+    def step(self, last_opening: Array) -> None:
+        course, stage, rate = self._course, self._stage, self._course.recording.rate
+        before, passed = stage.frames, int(self.time * rate + 1e-9)
+        self._steps += 1
+        self._tips.append(stage.tips)
+        frames = course.match(stage.tips, stage.axes, before, int(self.time * rate + 1e-9) - passed)
+        frames = frames if course.gripper is None else self._grip(frames, last_opening)
+        stage.frames = frames = np.where(self.going, frames, before)
+        self._advanced[frames > before] = self.time
+
+        near, corridor = course.around(frames), _CORRIDOR * self._tolerances
+        gaps = np.linalg.norm(course.tips[near] - stage.tips[:, None], axis=2)
+        self._end((frames == self._last) & (gaps[:, 0] < corridor), FINISHES)
+        left = (gaps > corridor[:, None] + course.disagreement[near]).all(axis=1)
+        late = (self.time > self._limit) | (self.time > self._advanced + _PATIENCE)
+        if (left | late).any():
+            causes = [self._oscillates(), self._missed, left]
+            self._end(left | late, np.select(causes, [OSCILLATES, WRONG_GRIP, LEAVES], STALLS))
+
+    def _oscillates(self) -> Array:
+        """Whether in its last second a tip moved as fast as the recording's, but to and fro."""
+        tips = np.array(self._tips)
+        path = np.linalg.norm(np.diff(tips, axis=0), axis=2).sum(axis=0)
+        fast = path > self._course.speed * (len(tips) - 1) * self._stage.dt
+        return fast & (path > 4 * np.linalg.norm(np.ptp(tips, axis=0), axis=1))
+
+    def _grip(self, frames: Array, last_opening: Array) -> Array:
+        """The frames, past a gate where a gripper takes hold or lets go as the recording did."""
+        course, stage, gripper = self._course, self._stage, self._course.gripper
+        assert gripper is not None
+        holds, after = course.holds[frames], np.minimum(course.gate[frames] + 1, self._last)
+        off = course.distance(stage.tips, stage.axes, after[:, None])[:, 0]
+        meets = (gripper.past_stop(last_opening, frames) < 0) & ~holds
+        meets &= gripper.past_stop(stage.opening, frames) >= 0
+        takes = meets & (off < self._tolerances)
+        self._missed = (self._missed | meets) & ~takes
+        stopped = (holds | takes) & (gripper.past_stop(stage.opening, frames) > 0)
+        stage.opening = np.where(stopped, gripper.stop[frames], stage.opening)
+        opens = holds & gripper.lets_go(stage.opening, frames)
+        at_rails_end = (course.rails is not None) & (frames == course.gate[frames])
+        releases = opens & ~course.holds[after] & ((off < self._tolerances) | at_rails_end)
+        self._end(opens & ~releases, WRONG_GRIP)
+
+        # Where nothing stops the recorded gripper, a run's need only move much as that did.
+        recorded = course.recording.values[course.around(frames), course.recording.gripper]
+        apart = np.abs(recorded - stage.opening[:, None]).min(axis=1) > gripper.travel / 2
+        self._end(apart & (gripper.closing[frames] == 0), WRONG_GRIP)
+        return np.where(takes | releases, after, frames)

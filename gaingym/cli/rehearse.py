@@ -1,0 +1,95 @@
+"""`gaingym rehearse`."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tyro.conf import Positional
+
+from gaingym.analysis.rehearsal.runs import ENDINGS
+from gaingym.analysis.rehearsal.scores import Entry, Rehearsal
+from gaingym.cli.data_options import print_notes
+from gaingym.cli.options import parse, print_json, print_table
+from gaingym.cli.policy_options import PolicyOptions
+from gaingym.data import Columns
+from gaingym.errors import InputError
+from gaingym.files import refuse_existing
+from gaingym.progress import say
+from gaingym.report import rehearse as report
+from gaingym.study.rehearsal import rehearse_all
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(PolicyOptions):
+    """Rank policies by running them on the simulated arm along recorded episodes."""
+
+    policies: Positional[tuple[str, ...]]
+    """Anything that `gaingym evaluate` takes. A LeRobot run stands for its checkpoints."""
+    dataset: Path
+    """Demonstrations: a dataset or a log."""
+    episodes: tuple[int, ...] = ()
+    """Use these, counted from 0; if not given, up to 20 on which no policy was trained."""
+    runs: int | None = None
+    """Of each episode; if not given, 200 in all, or 12 with images, and at least 2 of each."""
+    tolerance: float | None = None
+    """How exactly the hand must be placed, in metres; 2 % of the arm's reach if not given."""
+    out: Path | None = None
+    """Also write report.html in this folder."""
+    overwrite: bool = False
+    """Replace a report there."""
+    json: bool = False
+    """Print the figures as JSON."""
+    log: Columns = field(default_factory=Columns)
+
+
+def main(argv: list[str]) -> int:
+    """Run the command."""
+    options = parse(Options, "rehearse", argv)
+    if options.out is not None:
+        if options.out.is_file():
+            raise InputError(f"{options.out} is a file, not a folder.")
+        refuse_existing(options.out / "report.html", options.overwrite)
+    found = rehearse_all(
+        options.policies,
+        options.dataset,
+        options.settings(),
+        columns=options.log,
+        episodes=options.episodes,
+        runs=options.runs,
+        tolerance=options.tolerance,
+        **options.opening(),
+    )
+    refusals = [one.refusal for one in found.entries if one.refusal]
+    if not found.ranked:
+        raise InputError("\n".join(dict.fromkeys(refusals)))
+    page = None if options.out is None else report.write(options.out, found)
+    if options.json:
+        policies = [_as_json(found, entry) for entry in found.entries]
+        sample = {name: getattr(found, name) for name in ("episodes", "runs", "tolerance", "notes")}
+        print_json({"version": 1, "policies": policies, **sample})
+    else:
+        print(report.summary(found))
+        print_table(*report.table(found))
+        print("\n".join(report.footnotes(found)))
+    print_notes(found.notes)
+    for refusal in refusals:
+        say(f"Not scored. {refusal}")
+    say("--out writes a page that shows where runs fail." if page is None else f"Wrote {page}")
+    return int(bool(refusals))
+
+
+def _as_json(found: Rehearsal, entry: Entry) -> dict[str, Any]:
+    if (done := entry.rehearsed) is None:
+        return {"policy": entry.name, "score": None, "refused": entry.refusal}
+    return {
+        "policy": entry.name,
+        "score": done.score.value,
+        "low": done.score.low,
+        "high": done.score.high,
+        "rank": next(place for place, one, _ in found.ranked if one is entry),
+        "validation_loss": asdict(done.validation_loss),
+        "pull_back": asdict(done.pull_back),
+        "endings": {name: int((done.endings == k).sum()) for k, name in enumerate(ENDINGS)},
+        "episodes_trained_on": entry.seen,
+        "settings": entry.settings,
+    }

@@ -1,0 +1,112 @@
+"""Open a recording and some policies, and rehearse each on episodes that none was trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gaingym.analysis.rehearsal.scores import Entry, Rehearsal, rehearse
+from gaingym.checks import positive, whole
+from gaingym.data.columns import Columns
+from gaingym.data.table import natural_order
+from gaingym.errors import GaingymError, InputError
+from gaingym.progress import progress
+from gaingym.study.casting import Cast, Library
+
+MOST_EPISODES = 20
+RUNS, RUNS_WITH_IMAGES = 200, 12
+"""For all episodes together, but at least two of each."""
+
+
+def rehearse_all(
+    policies: Sequence[str],
+    dataset: str | Path,
+    given: Mapping[str, Any] | None = None,
+    *,
+    columns: Columns | None = None,
+    episodes: Sequence[int] = (),
+    runs: int | None = None,
+    tolerance: float | None = None,
+    **opening: Any,
+) -> Rehearsal:
+    """Score `policies`, which are anything that `gaingym evaluate` takes.
+
+    Args:
+        given: settings of the arm, the gust and the executor, on top of each policy's own.
+        columns: how to read a log from elsewhere.
+        episodes: the numbers of those to use.
+        runs: of each episode.
+        tolerance: how exactly the hand must be placed, in metres.
+        opening: `deploy`'s other arguments.
+    """
+    runs = None if runs is None else whole("runs", runs, 1, 1000)
+    tolerance = None if tolerance is None else positive("tolerance", tolerance, 10)
+    if not policies:
+        raise InputError("Name at least one policy.")
+    policies = [one for source in map(str, policies) for one in _checkpoints(source)]
+    library = Library(Path(dataset), columns or Columns(), given or {}, opening)
+    casts: list[Cast | str] = []
+    for source in policies:
+        try:
+            casts.append(library.cast(source))
+        except GaingymError as error:
+            casts.append(str(error))
+    cast = [one for one in casts if isinstance(one, Cast)]
+    chosen, said = _choose(library, cast, episodes)
+    # The others only show how far the demonstrations agree.
+    numbers = list(dict.fromkeys([*chosen, *_spread(library.usable)]))
+    usual = RUNS_WITH_IMAGES if any(one.cameras for one in cast) else RUNS
+    runs, entries = runs or max(2, -(-usual // len(chosen))), []
+    course = library.course(numbers, tolerance)
+    with progress("Policies", len(casts)) as advance, threadpool_limits(1, "blas"):
+        for source, one in zip(policies, casts, strict=True):
+            if isinstance(one, str):
+                entries.append(Entry(source, refusal=one))
+            else:
+                entry = Entry(source, one.described, one.seen_of(chosen), notes=one.notes)
+                try:
+                    staging, rows = one.staging(course), np.arange(len(chosen))
+                    done = rehearse(staging, one.policy.actor, rows, runs, one.incomparable)
+                    entries.append(replace(entry, rehearsed=done))
+                except GaingymError as error:
+                    entries.append(replace(entry, refusal=str(error)))
+            advance()
+    notes = [*library.notes, said]
+    if any(one.cameras for one in cast):
+        notes.append("Images are replayed, so they do not show a policy where its arm has gone.")
+    return Rehearsal(entries, chosen, runs, course.tolerance, tuple(dict.fromkeys(notes)))
+
+
+def _checkpoints(source: str) -> list[str]:
+    """All those of a LeRobot training's folder, or else `source` itself."""
+    found = [*Path(source).glob("checkpoints/[0-9]*/pretrained_model")]
+    return sorted(map(str, found), key=natural_order) or [source]
+
+
+def _spread(numbers: Sequence[int]) -> list[int]:
+    picks = np.linspace(0, len(numbers) - 1, min(len(numbers), MOST_EPISODES)).round()
+    return [numbers[int(index)] for index in picks]
+
+
+def _choose(library: Library, cast: Sequence[Cast], asked: Sequence[int]) -> tuple[list[int], str]:
+    """The episodes, and a sentence on whether the policies have seen them."""
+    seen = set().union(*(one.trained_on or () for one in cast))
+    if asked:
+        library.log.select(asked)
+        chosen = list(dict.fromkeys(asked))
+        if unusable := set(chosen) - set(library.usable):
+            raise InputError(f"Episode {min(unusable)} failed, or is too short to rehearse.")
+    else:
+        chosen = _spread([i for i in library.usable if i not in seen] or library.usable)
+    said = []
+    if trained := len(seen & set(chosen)):
+        said.append(
+            f"A policy was trained on {trained} of the {len(chosen)} episodes, which flatters it. "
+            "Hold some episodes out of training."
+        )
+    if unknown := [one.source for one in cast if one.trained_on is None]:
+        said.append(f"Nothing tells whether these were trained on them: {', '.join(unknown)}.")
+    return chosen, " ".join(said) or "No policy was trained on these episodes."
