@@ -109,8 +109,8 @@ class Core:
         self._ended = np.zeros(size, dtype=bool)
         self._won = np.zeros(size, dtype=bool)
         self._some_over = False  # whether any simulation may be past its ending
-        layout, width = lay_out(self.task.start(Draws(self.keys[:1])).episode)
-        self._episode = State(np.zeros((size, width)), layout)
+        self.episode_layout, width = lay_out(self.task.start(Draws(self.keys[:1])).episode)
+        self._episode = State(np.zeros((size, width)), self.episode_layout)
         self._place(self.draw(0, 0, size), self._all)
         # Live views, made once.
         self._physics = self._physics_of(slice(None))

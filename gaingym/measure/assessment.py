@@ -193,7 +193,7 @@ def _add_forecast(made: Assessment, setup: Setup, actor: Actor | None) -> None:
     if told.success is not None:
         made.failure = told.how
         drawn = ("place", "edges", "spread", "risk", "loop_gain", "controller_gain")
-        made.arrays |= {f"forecast_{name}": getattr(told, name) for name in drawn}
+        made.arrays |= {f"forecast_{k}": getattr(told, k) for k in drawn if getattr(told, k).size}
         made.arrays["forecast_where"] = np.array(told.where or ())
 
 

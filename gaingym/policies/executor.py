@@ -46,9 +46,11 @@ class Executor:
     Attributes:
         chunk: the length of the longest answer so far.
         handed_over: whether the last command was the first to come from a new answer.
+        answer: the chunks (N, H, n) that the policy gave in the last step, if it was asked.
     """
 
     handed_over = True
+    answer: Array | None = None
 
     def __init__(self, actor: Actor, core: Plant, execution: Execution, memory: Any) -> None:
         self._actor, self._execution, self._memory = actor, execution, memory
@@ -66,7 +68,7 @@ class Executor:
         Rows that are not `active` (N,) have ended, and their commands mean nothing.
         """
         q, step = state.values[:, : self._mode.joints], self._step
-        self._step += 1
+        self._step, self.answer = step + 1, None
         if step >= self._next_question:
             self._ask(obs, state, q, step, active)
         elif hasattr(self._actor.policy, "observe"):
@@ -98,7 +100,7 @@ class Executor:
         rows = slice(None) if active is None or self._memory is not None else active
         answer, self._memory = self._actor.ask(self._present(obs[rows], state[rows]), self._memory)
         answer = answer[:, : self._horizon]
-        commands = np.zeros((len(obs), *answer.shape[1:]))
+        self.answer = commands = np.zeros((len(obs), *answer.shape[1:]))
         commands[rows] = answer
         self._chunks.append(_Chunk(commands, q, step + self._wait))
         self.chunk = max(self.chunk, length := commands.shape[1])

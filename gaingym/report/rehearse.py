@@ -134,5 +134,7 @@ def _along(ranked: Sequence[tuple[int, Entry, Rehearsed]]) -> Picture:
     figure.supylabel("runs", fontsize="medium")
     handles = grid[0, 0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside upper center", ncols=3 if columns < 3 else 5)
-    caption = "Where each policy's runs end, and why. Its score is above it; the best comes first."
+    caption = (
+        "The share of each policy's runs that has failed by each place, and how. The best is first."
+    )
     return picture("along", figure, caption)

@@ -129,10 +129,10 @@ def _pull_back(one: Pooled) -> str:
 
 def _failure(one: Pooled) -> str:
     worst = min(one.seeds, key=lambda seed: float(seed.numbers["forecast_success"]))
-    if float(worst.numbers["forecast_success"]) > 0.95:
+    if float(worst.numbers["forecast_success"]) > 0.95 or not worst.arrays["forecast_where"].size:
         return ""
     place = f"{worst.arrays['axes'][0]} = {worst.arrays['forecast_where'][0]:.2f}"
-    return f", with failure likeliest by {worst.failure} near {place}"
+    return f", with failure likeliest{f' by {worst.failure}' * bool(worst.failure)} near {place}"
 
 
 def error_growth(one: Pooled) -> str:

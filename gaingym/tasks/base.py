@@ -37,7 +37,7 @@ class Task(ABC):
         bandwidth: the unit of distance from the data, in rad of joint position.
         up: the normal of the plane in which the tip works, (3,).
         tube: how far from its way the tip may be, in metres; None if the task goes by the clock.
-        no_forecast: why one calm run cannot stand for this task's episodes, or "" if it can.
+        no_forecast: why calm runs cannot stand for this task's episodes, or "" if they can.
         uses_gripper: whether the arm has a working gripper, whose opening is the last command.
         start_opening: the gripper's command until the first one comes.
         stages: the names of an episode's stages, if the feature `stage` counts them from 0.

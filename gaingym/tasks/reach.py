@@ -22,7 +22,7 @@ class Reach(base.Task):
 
     seconds = 5.0
     bandwidth = 0.1
-    no_forecast = "each episode has another goal, so one calm run does not stand for them all"
+    no_forecast = ""
 
     def __init__(self, arm: Arm, dt: float) -> None:
         super().__init__(arm, dt)

@@ -19,7 +19,7 @@ ENDINGS = (
     "leaves the data",
     "stalls",
     "oscillates",
-    "works the gripper wrongly",
+    "grips or lets go wrongly",
 )
 FINISHES, LEAVES, STALLS, OSCILLATES, WRONG_GRIP = range(len(ENDINGS))
 SEED = stream(0, "rehearsal")

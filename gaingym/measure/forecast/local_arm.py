@@ -7,7 +7,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.envs.core import Core
-from gaingym.measure.forecast.friction import shaken_friction
+from gaingym.measure.forecast.friction import friction_drag
 from gaingym.measure.forecast.route import Route
 from gaingym.sim.disturbances import Disturbance
 from gaingym.sim.kinematics import apply
@@ -18,31 +18,28 @@ from gaingym.theory.noise import GUST_WINDOW
 class LocalArm:
     """One control step as a linear map, at each of a route's K steps. It takes no physics step.
 
-    A row of the loop's state holds the joints (2n), the rest of the current chunk, the commands
-    on their way, and each correlated disturbance's last value.
+    A row of the loop's state holds the joints (2n), the commands on their way, each correlated
+    disturbance's last value, and `own` more numbers that a subclass keeps.
 
     Attributes:
         width: the length of a row.
         draws: how many standard normal numbers a step takes.
-        remainder: what the maps miss of each calm step in MuJoCo, and the effect of the friction
-            that gusts shake loose; (K, 2n).
+        remainder: what the maps miss of each calm step in MuJoCo, (K, 2n).
     """
 
     def __init__(
-        self, core: Core, disturbances: Sequence[Disturbance], route: Route, chunk: int
+        self, core: Core, disturbances: Sequence[Disturbance], route: Route, own: int = 0
     ) -> None:
         sim, arm = core.sim, core.arm
-        self._sim, self._mode, self._n, self._chunk = sim, core.mode, arm.n, chunk
+        self._sim, self._mode, self._n = sim, core.mode, arm.n
         self._noises = [d for d in disturbances if d.kind != "shove"]
         q = (route.before + route.after)[:, : arm.n] / 2
         self.inertia = np.array([arm.inertia(pose) for pose in q])
         self._jacobian = arm.kinematics(q)[1]
         stiffness = sim.kp[0] * core.mode.holds_position + arm.stiffness
         damping = sim.kd[0] + arm.damping
-        drag, freed = shaken_friction(
-            core, route, self.inertia, damping, self._gust_power(core, damping)
-        )
-        damping = damping + drag
+        power = self._gust_power(core, damping)
+        damping = damping + friction_drag(core, route, self.inertia, damping, power)
 
         def effect(start: float, end: float) -> Array:
             """On the step's last state, of a torque held between two shares of the period."""
@@ -59,11 +56,10 @@ class LocalArm:
         self._drive = np.concatenate([effect(fraction, 1) * gain, effect(0, fraction) * gain], -1)
         cuts = np.linspace(0, 1, sim.pieces + 1)
         self._load = np.concatenate([effect(*piece) for piece in pairwise(cuts)], axis=-1)
-        sizes = [2 * arm.n, chunk * arm.n, (late + 1) * arm.n, *(len(d.std) for d in self._noises)]
+        sizes = [2 * arm.n, (late + 1) * arm.n, own, *(len(d.std) for d in self._noises)]
         self._cuts, self.width = np.cumsum(sizes)[:-1], sum(sizes)
         self.draws = sum(d.pieces * len(d.std) for d in self._noises)
         self.remainder = route.after - self._calm_prediction(route, late)
-        self.remainder += apply(self._load, np.tile(freed, sim.pieces))
 
     def _gust_power(self, core: Core, damping: Array) -> Array:
         """The intensity (K, n) of the random torque on each joint, in (N·m)²·s."""
@@ -81,8 +77,8 @@ class LocalArm:
     def _calm_prediction(self, route: Route, late: int) -> Array:
         q, velocity = np.hsplit(route.before, 2)
         targets = self._mode.to_target(route.command, q)
-        held = self._mode.target_at_rest(q[0], velocity[0])
         index = np.arange(len(targets))
+        held = self._mode.target_at_rest(q, velocity)[np.maximum(index - route.step, 0)]
         sent = [
             np.where((route.step >= age)[:, None], targets[np.maximum(index - age, 0)], held)
             for age in (late, late + 1)
@@ -94,26 +90,24 @@ class LocalArm:
         rows = np.zeros((len(states), self.width))
         rows[:, : 2 * self._n] = states
         q, velocity = np.hsplit(states, 2)
-        queue = np.split(rows, self._cuts, axis=1)[2]
+        queue = np.split(rows, self._cuts, axis=1)[1]
         queue[:] = np.tile(self._mode.target_at_rest(q, velocity), queue.shape[1] // self._n)
         return rows
 
     def advance(
-        self, rows: Array, at: Array, steps: Array, chunks: Array, white: Array
+        self, rows: Array, at: Array, steps: Array, command: Array, white: Array
     ) -> tuple[Array, Array]:
         """One step for each row, and the mean outside torque (S, n) in it.
 
         Args:
             at: the step of the route whose maps each row uses, (S,).
             steps: each row's step number in its episode, (S,).
-            chunks: what the policy would answer if asked now, (S, H, n).
+            command: what is sent now, (S, n).
             white: standard normal numbers, (S, draws).
         """
         n, size = self._n, len(rows)
-        joints, plan, queue, *memories = np.split(rows, self._cuts, axis=1)
-        asked = (steps % self._chunk == 0)[:, None]
-        plan = np.where(asked, chunks.reshape(size, -1), np.roll(plan, -n, axis=1))
-        command, torque = plan[:, :n], np.zeros((size, self._sim.pieces, n))
+        joints, queue, own, *memories = np.split(rows, self._cuts, axis=1)
+        torque = np.zeros((size, self._sim.pieces, n))
         for index, noise in enumerate(self._noises):
             for piece in range(noise.pieces):
                 fresh, white = np.hsplit(white, [len(noise.std)])
@@ -127,6 +121,12 @@ class LocalArm:
                 else:
                     torque[:, piece] += value * (self._sim.kd[0] if noise.kind == "velocity" else 1)
         queue = np.hstack([self._mode.to_target(command, joints[:, :n]), queue])
-        joints = apply(self._drift[at], joints) + apply(self._drive[at], queue[:, -2 * n :])
-        joints += apply(self._load[at], torque.reshape(size, -1))
-        return np.hstack([joints, plan, queue[:, :-n], *memories]), torque.mean(axis=1)
+        joints, own = self._move(joints, own, at, queue[:, -2 * n :], torque)
+        return np.hstack([joints, queue[:, :-n], own, *memories]), torque.mean(axis=1)
+
+    def _move(
+        self, joints: Array, own: Array, at: Array, targets: Array, torque: Array
+    ) -> tuple[Array, Array]:
+        """`joints` and `own` a step later, under the newer and the older of `targets` (S, 2n)."""
+        joints = apply(self._drift[at], joints) + apply(self._drive[at], targets)
+        return joints + apply(self._load[at], torque.reshape(len(joints), -1)), own

@@ -1,13 +1,20 @@
 """Carry start offsets and disturbances through the local loop, and judge them as the task would."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.envs.settings import Execution
 from gaingym.measure.forecast.loop import LocalLoop
 from gaingym.measure.forecast.route import state_at
+from gaingym.policies.actor import Actor
+from gaingym.policies.executor import Executor
 from gaingym.sim.kinematics import apply
+from gaingym.sim.servo_drive import rounded
+from gaingym.tasks import State
 
 SAMPLES = 1000
 _KEPT = 60
@@ -23,7 +30,8 @@ class Sampled:
         last_anchor: where each ended, (S,).
         visits, squares: the count, and the sum of squared distances across the path; (A,).
         beyond_limits: the share of steps that needed more torque or travel than the arm has.
-        seen: a few of the states passed through, as anchors (M,), states (M, 2n) and steps (M,).
+        seen: a few of the states passed through, as anchors (M,), the frames that led
+            there (M, lead + 1, 2n), and steps (M,).
     """
 
     success: Array
@@ -35,6 +43,55 @@ class Sampled:
     seen: tuple[Array, Array, Array]
 
 
+class _StandIn:
+    """The local policy as a `Policy`. It is asked about samples by their numbers.
+
+    Attributes:
+        anchors, frames: each sample's anchor (S,), and what it has seen, (S, lead + 1, 2n).
+    """
+
+    anchors: Array
+    frames: Array
+
+    def __init__(
+        self, loop: LocalLoop, roughness: Array | None, picks: np.random.Generator
+    ) -> None:
+        self._loop, self._roughness, self._picks = loop, roughness, picks
+        self._own = np.random.default_rng(2)
+
+    def see(self, joints: Array, first: bool) -> None:
+        """Take in the next frame, (S, 2n)."""
+        loop, now = self._loop, joints[:, None].copy()
+        if loop.sensor_noise:
+            now[:, 0, : loop.n] += self._own.normal(0, loop.sensor_noise, (len(now), loop.n))
+        if loop.actor is not None:
+            now[..., : loop.n] = rounded(now[..., : loop.n], loop.core.encoder_step)
+        earlier = now.repeat(loop.box.lead, axis=1) if first else self.frames[:, :-1]
+        self.frames = np.concatenate([now, earlier], axis=1)
+
+    def start(self, n: int, rng: np.random.Generator) -> None:
+        return None
+
+    def act(self, samples: Array, memory: None) -> tuple[Array, None]:
+        loop, anchors = self._loop, self.anchors[samples]
+        chunks = loop.policy(anchors, self.frames[samples, : loop.box.lags + 1])
+        if loop.box.samples:
+            chunks = chunks + loop.policy.drawn(anchors, self._own)
+        if (rough := self._roughness) is not None:
+            chunks = chunks + rough[self._picks.integers(len(rough), size=len(samples))]
+        return np.nan_to_num(chunks), None
+
+
+def _executor(loop: LocalLoop, stand_in: _StandIn) -> Executor:
+    core, actor = loop.core, loop.actor
+    plant: Any = SimpleNamespace(
+        mode=core.mode, horizon=core.horizon, dt=core.dt, present=lambda samples, _: samples
+    )
+    if actor is None:
+        return Executor(Actor(stand_in, loop.n), plant, Execution(), None)
+    return Executor(Actor(stand_in, loop.n, actor.limits), plant, loop.execution, None)
+
+
 def sample(loop: LocalLoop, roughness: Array | None = None) -> Sampled:
     """Run the samples. `roughness` (M, H, n) holds errors to draw from and add to commands.
 
@@ -42,28 +99,30 @@ def sample(loop: LocalLoop, roughness: Array | None = None) -> Sampled:
     """
     core, task, n, route = loop.core, loop.task, loop.n, loop.route
     weather, picks = np.random.default_rng(0), np.random.default_rng(1)
-    rows, alive = loop.arm.start(loop.starts(SAMPLES)), np.arange(SAMPLES)
+    executor = _executor(loop, stand_in := _StandIn(loop, roughness, picks))
+    every, joints = np.arange(SAMPLES), loop.starts(SAMPLES)
+    rows, alive, runs = loop.arm.start(joints), every, every % loop.runs
     success, failed = np.zeros((2, SAMPLES), dtype=bool)
-    last_anchor = np.zeros(SAMPLES, dtype=int)
+    stand_in.anchors = last_anchor = loop.first_anchor(runs)
     visits, squares = np.zeros((2, len(loop.anchors)))
-    tips = loop.tips(last_anchor, rows[:, :n])
-    state = state_at(core, rows[:, : 2 * n], last_anchor, tips)
-    seen, beyond = [], 0
+    tips, episodes = loop.tips(last_anchor, rows[:, :n]), route.episode[loop.anchors[last_anchor]]
+    state = state_at(core, rows[:, : 2 * n], 0 * every, episodes, tips)
+    seen, beyond, active = [], 0, np.ones(SAMPLES, dtype=bool)
     for step in range(task.steps):
-        anchors, states = loop.nearest(tips, step), rows[:, : 2 * n]
+        anchors, states = loop.nearest(tips, step, runs[alive]), rows[:, : 2 * n]
         at, steps = loop.anchors[anchors], np.full(len(rows), step)
         offset = states[:, :n] - route.before[at, :n]
-        across = (loop.gauge[at] * offset).sum(axis=1) if task.tube else np.hypot.reduce(offset, 1)
+        across = (loop.gauge[at] * offset).sum(1) if loop.on_course else np.hypot.reduce(offset, 1)
         visits += np.bincount(anchors, minlength=len(visits))
         squares += np.bincount(anchors, across**2, len(visits))
+        last_anchor[alive], joints[alive] = anchors, states
+        stand_in.see(joints, first=not step)
         one = picks.integers(len(rows))
-        seen.append((anchors[one], states[one], step, len(rows)))
+        seen.append((anchors[one], stand_in.frames[alive[one]].copy(), step, len(rows)))
 
-        chunks = loop.policy(anchors, states)
-        if roughness is not None:
-            chunks = chunks + roughness[picks.integers(len(roughness), size=len(rows))]
+        commands = executor.command(every, State(joints.copy(), {"qd": slice(n, 2 * n)}), active)
         white = weather.standard_normal((SAMPLES, loop.arm.draws))[alive]
-        rows, outside = loop.arm.advance(rows, at, steps, chunks, white)
+        rows, outside = loop.arm.advance(rows, at, steps, commands[alive], white)
         rows[:, : 2 * n] += loop.arm.remainder[at]
         beyond += _beyond_limits(loop, at, states, rows[:, : 2 * n], outside).sum()
         for shove in loop.disturbances:
@@ -71,14 +130,14 @@ def sample(loop: LocalLoop, roughness: Array | None = None) -> Sampled:
                 rows[:, :n] += shove.std
 
         tips = loop.tips(anchors, rows[:, :n])
-        before, state = state, state_at(core, rows[:, : 2 * n], steps + 1, tips)
+        before, state = state, state_at(core, rows[:, : 2 * n], steps + 1, episodes[alive], tips)
         _, won, lost = np.broadcast_arrays(*task.judge(before, state))
-        if task.tube:
+        if not task.succeeds_by_lasting:
             lost = lost | (np.abs(offset).max(axis=1) > _RUNAWAY)
-        if task.succeeds_by_lasting and step + 1 == task.steps:
+        elif step + 1 == task.steps:
             won = ~lost
-        success[alive], failed[alive], last_anchor[alive] = won & ~lost, lost, anchors
-        going = ~(won | lost)
+        going = active[alive] = ~(won | lost)
+        success[alive], failed[alive] = won & ~lost, lost
         rows, alive, tips, state = rows[going], alive[going], tips[going], state[going]
         if not len(alive):
             break
