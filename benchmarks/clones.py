@@ -21,17 +21,22 @@ LENGTHS = {
     "flow": ("batches", (200, 800, 3200)),
     "kernel": ("demos", (5, 15, 50)),
 }
-# Kp, Kd and the action mode. The method was fixed on the first set before the second was looked at.
+# Kp, Kd and the action mode. The method was fixed on two sets before the last was trained.
 GAINS = {
     "developed": {
         "slalom": [(100, 12, "delta"), (50, 30, "absolute")],
         "pick": [(40, 20, "delta"), (300, 20, "absolute")],
         "drawer": [(100, 30, "delta"), (60, 10, "absolute")],
     },
-    "checked": {
+    "revised": {
         "slalom": [(200, 20, "delta"), (30, 8, "delta"), (100, 20, "absolute")],
         "pick": [(150, 25, "delta"), (50, 8, "delta"), (80, 30, "absolute")],
         "drawer": [(250, 20, "delta"), (40, 15, "delta"), (120, 40, "absolute")],
+    },
+    "checked": {
+        "slalom": [(300, 30, "delta"), (60, 10, "delta"), (40, 15, "absolute")],
+        "pick": [(250, 35, "delta"), (70, 12, "delta"), (120, 20, "absolute")],
+        "drawer": [(180, 30, "delta"), (55, 10, "delta"), (200, 25, "absolute")],
     },
 }
 

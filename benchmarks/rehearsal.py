@@ -1,4 +1,4 @@
-"""How well rehearsal ranks clones: `python -m benchmarks.rehearsal FOLDER [developed|checked]`."""
+"""How well rehearsal ranks clones: `python -m benchmarks.rehearsal FOLDER [SET]`."""
 
 import sys
 from pathlib import Path

@@ -31,12 +31,12 @@ def _failure(done: Rehearsed) -> str:
 
 
 def summary(found: Rehearsal) -> str:
-    """Which to try on the robot, and why."""
+    """Which is best, and how that fails."""
     ranked = found.ranked
     _, best, done = ranked[0]
     said = [f"{printable(best.name)} scores {done.score.text('.2f')}."]
     if len(ranked) > 1:
-        said = [f"Try {printable(best.name)} first. It scores {done.score.text('.2f')}."]
+        said = [f"The best is {printable(best.name)}. It scores {done.score.text('.2f')}."]
         if tied := sum(place == 1 for place, _, _ in ranked) - 1:
             said.append(f"{tied} of the others cannot be told from it on these episodes.")
     if done.marks.mean() <= _LOW:

@@ -66,7 +66,7 @@ def test_every_task_is_measured(command, results, task):
     assert (expert["success"], expert["val_loss"]) == ("1", "0")
     assert float(clone["steps_lost"]) >= float(expert["steps_lost"])
     assert bool(clone["contact_force"]) == (task == "push")
-    assert bool(clone["forecast_success"]) == (task == "track")
+    assert bool(clone["forecast_success"]) == (task != "push")
 
 
 def test_what_cannot_be_measured_is_empty_with_a_reason(command, results):

@@ -212,3 +212,16 @@ def test_a_dataset_without_our_sidecar_still_names_its_action_mode(command):
         "action_mode": "velocity",
         "control_hz": 10,
     }
+
+
+def test_a_trainings_checkpoints_are_rehearsed_on_episodes_that_it_has_not_seen(manual):
+    shell(
+        "gaingym record --task pick --episodes 54 --gust 1.1 --format lerobot --out more\n"
+        "gaingym rehearse act --dataset more --runs 6 --json > calm.json\n"
+        "gaingym rehearse act --dataset more --runs 6 --json --gust 15 > gusty.json",
+        manual,
+    )
+    calm, gusty = (json.loads((manual / f"{name}.json").read_text()) for name in ("calm", "gusty"))
+    assert calm["episodes"] == [50, 51, 52, 53]
+    assert calm["policies"][0]["settings"]["execute"] == 8
+    assert calm["policies"][0]["score"] > gusty["policies"][0]["score"] + 0.1

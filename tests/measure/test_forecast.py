@@ -14,6 +14,7 @@ from gaingym.measure.forecast import forecast, per_step
 from gaingym.measure.linear import linearise
 from gaingym.measure.rollout import rollout
 from gaingym.measure.shove import paired_shove
+from gaingym.tasks import Start, Task, Verdict
 from gaingym_baselines import kernel
 
 
@@ -141,3 +142,85 @@ def test_a_network_clones_loop_gain_agrees_with_the_shove():
     bc = pytest.importorskip("gaingym_baselines.bc", exc_type=ImportError)
     setup = Setup("slalom", {"posts": 2, "gust": 1.0})
     assert gap_to_shove(setup, bc.train(Job(setup), batches=1000)).max() < 0.02
+
+
+def agrees(setup, policy, runs=400):
+    measured = rollout(setup, policy, 0, runs).success.mean()
+    assert 0.1 < measured < 0.9
+    return forecast(setup, policy).success == pytest.approx(measured, abs=0.08)
+
+
+class Lagging:
+    """A spring that pulls by where the mass was three steps ago."""
+
+    def start(self, n, rng):
+        return np.zeros((n, 3))
+
+    def act(self, obs, past):
+        return -0.6 * past[:, -1:], np.hstack([obs[:, :1], past[:, :-1]])
+
+
+def test_it_foresees_a_policy_with_memory():
+    setup = track(0.02, arm="mass", kp=100, kd=6, radius=0.02)
+    assert agrees(setup, Lagging())
+    assert not forecast(setup, Lagging()).loop_gain.size
+
+
+def test_it_foresees_a_policys_own_noise():
+    setup = Setup("slalom", {"posts": 2})
+    clone = kernel.train(Job(setup))
+
+    class Noisy:
+        def start(self, n, rng):
+            return [rng] * n
+
+        def act(self, obs, memory):
+            return clone(obs) + [rng.normal(0, 0.015, 2) for rng in memory], memory
+
+    assert agrees(setup, Noisy(), 200)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"latency": 0.1, "execute": 4, "gust": 1.5},
+        {"ensemble": 0.01, "gust": 3.0},
+        {"anchor": "chunk", "gust": 4.0, "sensor_noise": 0.003},
+    ],
+)
+def test_it_runs_chunks_as_the_executor_does(arguments):
+    setup = Setup("slalom", {"posts": 2, **arguments})
+    assert agrees(setup, kernel.train(Job(setup), chunk=8))
+
+
+def test_it_foresees_episodes_with_goals_of_their_own():
+    setup = Setup("reach", {"gust": 1.0})
+    policy = kernel.train(Job(setup, demos=100))
+    measured = rollout(setup, policy, 0, 400).success.mean()
+    assert 0.2 < measured < 0.8
+    assert forecast(setup, policy).success == pytest.approx(measured, abs=0.15)  # of 40 goals
+
+
+def test_it_foresees_a_servo_that_sags_and_sticks():
+    servo = {"arm": "so101", "servo": "sts3215", "action_mode": "absolute"}
+    setup = Setup("slalom", {"posts": 1, "gust": 0.45, **servo})
+    assert agrees(setup, kernel.train(Job(setup)), 200)
+
+
+def test_an_outside_task_may_opt_in():
+    class Ledge(Task):
+        seconds, succeeds_by_lasting = 2.0, True
+
+        def start(self, draws):
+            return Start(self.arm.home, episode={"edge": 0.05 + 0.1 * draws.uniform(1)[:, 0]})
+
+        def observe(self, physics):
+            return {"room": physics.episode.edge - physics.q[:, 0]}
+
+        def judge(self, before, after):
+            return Verdict(np.zeros(len(after)), failure=after.room < 0)
+
+    setup = Setup(Ledge, {"arm": "mass", "kp": 50, "kd": 10, "gust": 4.0})
+    assert "does not offer" in forecast(setup, lambda obs: -0.3 * obs[:, :1]).reason
+    Ledge.no_forecast = ""
+    assert agrees(setup, lambda obs: -0.3 * obs[:, :1])

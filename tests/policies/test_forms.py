@@ -2,7 +2,6 @@
 
 import importlib
 import random
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -129,7 +128,6 @@ def test_evaluate_and_record_run_the_episodes_of_a_plain_loop(mine, name, comman
     (arrays,) = [Result.load(path).assessment.arrays for path in Path("a/cells").iterdir()]
     np.testing.assert_allclose(arrays["drawn_ends"], [f[-1, 4:6] for f, _ in wanted], atol=1e-5)
     assert arrays["success"].tolist() == [won for _, won in wanted]
-    assert re.search("forecast_success: the policy .*memory", results("a")[0]["missing"])
 
 
 def test_the_validation_loss_replays_each_held_out_episode_in_order(mine, command, results):

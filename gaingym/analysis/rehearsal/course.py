@@ -11,7 +11,7 @@ from gaingym.checks import Array
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import apply
 
-TOLERANCE, _LEVER = 0.02, 0.1  # in reaches
+TOLERANCE, _LEVER = 0.02, 0.05  # in reaches
 _WINDOW = 1.0  # s of frames among which to look for the nearest
 _MOST_WINDOW = 200
 _HURRY = 0.02  # the cost, in tolerances, of matching a frame that is a 20th of a second off
@@ -21,7 +21,7 @@ OVERRUN = 2.0  # tolerances by which a rail is taken to go on
 
 
 class Course:
-    """A recording as poses of the hand. A turn counts as the arc of a tenth of the arm's reach.
+    """A recording as poses of the hand. A turn counts as the arc of 5 % of the arm's reach.
 
     Attributes:
         tolerance: how exactly the hand must be placed, in metres.
@@ -74,6 +74,28 @@ class Course:
         gaps = np.array([cKDTree(self.tips[span]).query(self.tips)[0] for span in spans])
         gaps[self.recording.episode, np.arange(len(self.tips))] = np.nan
         return np.nanmedian(gaps, axis=0)
+
+    @cached_property
+    def leaning(self) -> Array:
+        """How far (M,) the tip stood from its target, where it stood still near each frame.
+
+        An arm that rests on itself or on the table does so. In free space it would go there.
+        """
+        recording, frames = self.recording, np.arange(len(self.tips))
+        if recording.action_mode not in ("absolute", "delta"):
+            return np.zeros(len(frames))
+        commands = recording.commands[:, recording.columns] * recording.scale
+        targets = commands + (recording.q if recording.action_mode == "delta" else recording.offset)
+        targets = np.where(np.isfinite(targets), targets, recording.q)
+        gaps = np.linalg.norm(self.arm.tips(targets) - self.tips, axis=1)
+        later = frames + len(self._window) // 2
+        moves = np.linalg.norm(self.tips[np.minimum(later, self.gate)] - self.tips, axis=1)
+        still = (moves < 0.1 * self.tolerance) & (later <= self.gate) & ~self.holds
+        if not still.any():
+            return np.zeros(len(frames))
+        tree, bound = cKDTree(self.tips[still]), 4 * self.tolerance
+        nearest = tree.query(self.tips, np.arange(1, 33), distance_upper_bound=bound)[1]
+        return np.r_[gaps[still], 0.0][nearest].max(axis=1)
 
     @cached_property
     def speed(self) -> float:

@@ -11,7 +11,7 @@ from gaingym.data import grippers
 from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.formats.films import Film
-from gaingym.data.units import calibrated, on_arm
+from gaingym.data.units import calibrated, on_arm, said
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 
@@ -102,8 +102,11 @@ def from_elsewhere(
         raise InputError("A rehearsal needs a log whose commands are targets or deltas.")
     # Two frames a nudge apart show the scale of every joint, even one that never moves.
     probe = Episode(positions=log[0].positions[:1] + np.array([[0.0], [_NUDGE]]))
-    probed = replace(log, episodes=[*log, probe], commanded=None)
-    ours, names = on_arm(calibrated(probed, columns), arm, "--log."), log.metadata.joint_names
+    names, about = log.metadata.joint_names, log.metadata
+    if columns.unit:
+        about = about.model_copy(update={"position_units": tuple(said(names, (), columns))})
+    probed = replace(log, episodes=[*log, probe], metadata=about, commanded=None)
+    ours = on_arm(calibrated(probed, columns), arm, "--log.")
     where = np.array([names.index(name) for name in ours.metadata.joint_names])
     scale = np.diff(ours[-1].positions, axis=0)[0] / _NUDGE
     offset = ours[0].positions[0] - scale * log[0].positions[0, where]

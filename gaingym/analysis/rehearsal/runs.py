@@ -25,6 +25,7 @@ FINISHES, LEAVES, STALLS, OSCILLATES, WRONG_GRIP = range(len(ENDINGS))
 SEED = stream(0, "rehearsal")
 _CORRIDOR = 2.0  # tolerances
 _SLOWEST, _PATIENCE = 2.5, 3.0  # times the episode's length; and s without getting further
+_WAIT = 0.5  # s
 _MOST_ROWS, _MOST_ROWS_WITH_IMAGES = 1024, 32
 
 
@@ -53,7 +54,7 @@ def run(
     shoves: Array | None = None,
     seconds: float = np.inf,
 ) -> Ended:
-    """Run from the frames `starts` (N,) to an ending or, if given, for some `seconds`.
+    """Run from the frames `starts` (N,) to an ending or, if given, for `seconds` whatever happens.
 
     Args:
         runs: the number of each, which decides its gusts and the policy's draws; (N,).
@@ -65,7 +66,7 @@ def run(
         stage = Stage(
             staging, starts[rows], SEED, runs[rows], 0 if shoves is None else shoves[rows]
         )
-        judge = _Judge(staging.course, stage, tolerances[rows])
+        judge = _Judge(staging.course, stage, tolerances[rows], ends=seconds == np.inf)
         with actor.episodes(stage.core.keys) as memory:
             executor = Executor(actor, stage, staging.setup.execution, memory)
             while (active := judge.going).any() and judge.time < seconds - 1e-9:
@@ -81,15 +82,15 @@ def run(
 class _Judge:
     """Keeps each run at its frame of the recording, stops its gripper, and ends it."""
 
-    def __init__(self, course: Course, stage: Stage, tolerances: Array) -> None:
-        self._course, self._stage, self._tolerances = course, stage, tolerances
+    def __init__(self, course: Course, stage: Stage, tolerances: Array, ends: bool) -> None:
+        self._course, self._stage, self._tolerances, self._ends = course, stage, tolerances, ends
         recording, size = course.recording, len(tolerances)
         self._first, self._last = (
             stage.frames.copy(),
             recording.last[recording.episode[stage.frames]],
         )
         self._limit = _PATIENCE + _SLOWEST * (self._last - self._first) / recording.rate
-        self._advanced, self._missed = np.zeros(size), np.zeros(size, dtype=bool)
+        (self._advanced, self._matched), self._missed = np.zeros((2, size)), np.zeros(size, bool)
         self._tips: deque[Array] = deque([stage.tips], maxlen=max(4, round(1 / stage.dt)))
         self._steps, self.endings = 0, np.full(size, -1)
 
@@ -107,19 +108,22 @@ class _Judge:
         return float(np.where(self.going, shares, 1).sum())
 
     def _end(self, runs: Array, ending: Array | int) -> None:
-        self.endings = np.where(runs & self.going, ending, self.endings)
+        self.endings = np.where(runs & self.going & self._ends, ending, self.endings)
 
     def step(self, last_opening: Array) -> None:
         course, stage, rate = self._course, self._stage, self._course.recording.rate
         before, passed = stage.frames, int(self.time * rate + 1e-9)
         self._steps += 1
         self._tips.append(stage.tips)
-        frames = course.match(stage.tips, stage.axes, before, int(self.time * rate + 1e-9) - passed)
+        frames = self._next(before, int(self.time * rate + 1e-9) - passed)
         frames = frames if course.gripper is None else self._grip(frames, last_opening)
         stage.frames = frames = np.where(self.going, frames, before)
         self._advanced[frames > before] = self.time
 
-        near, corridor = course.around(frames), _CORRIDOR * self._tolerances
+        near, corridor = (
+            course.around(frames),
+            _CORRIDOR * self._tolerances + course.leaning[frames],
+        )
         gaps = np.linalg.norm(course.tips[near] - stage.tips[:, None], axis=2)
         self._end((frames == self._last) & (gaps[:, 0] < corridor), FINISHES)
         left = (gaps > corridor[:, None] + course.disagreement[near]).all(axis=1)
@@ -128,12 +132,23 @@ class _Judge:
             causes = [self._oscillates(), self._missed, left]
             self._end(left | late, np.select(causes, [OSCILLATES, WRONG_GRIP, LEAVES], STALLS))
 
+    def _next(self, before: Array, due: int) -> Array:
+        """The frames that the runs have come to, when `due` frames have passed."""
+        course, stage = self._course, self._stage
+        frames = course.match(stage.tips, stage.axes, before, due)
+        self._matched[frames > before] = self.time
+        # A recording may pass the run's place, and then settle close by.
+        onward = np.minimum(before + due, course.gate[before])
+        gaps = np.linalg.norm(course.tips[onward] - stage.tips, axis=1)
+        waited = self.time > self._matched + _WAIT
+        return np.where(waited & (gaps < self._tolerances + course.leaning[onward]), onward, frames)
+
     def _oscillates(self) -> Array:
         """Whether in its last second a tip moved as fast as the recording's, but to and fro."""
         tips = np.array(self._tips)
         path = np.linalg.norm(np.diff(tips, axis=0), axis=2).sum(axis=0)
         fast = path > self._course.speed * (len(tips) - 1) * self._stage.dt
-        return fast & (path > 4 * np.linalg.norm(np.ptp(tips, axis=0), axis=1))
+        return fast & (path > 3 * np.linalg.norm(np.ptp(tips, axis=0), axis=1))
 
     def _grip(self, frames: Array, last_opening: Array) -> Array:
         """The frames, past a gate where a gripper takes hold or lets go as the recording did."""

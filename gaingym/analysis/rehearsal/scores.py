@@ -20,7 +20,7 @@ from gaingym.sim.kinematics import apply
 
 PARTIAL = 0.25
 """The mark of a run that fails at the very end. One that fails sooner gets its share of that."""
-SHOVED_AT = np.array([0.1, 0.3, 0.5, 0.7])  # shares of an episode
+SHOVED_AT = np.array([0.125, 0.375, 0.625, 0.875])  # shares of an episode, less its last second
 _TRIAL_STEPS = 4
 
 
@@ -197,7 +197,7 @@ def _pull_back(staging: Staging, actor: Actor, episodes: Array) -> Estimate:
     """Pairs of calm runs from recorded frames, one of which begins a tolerance to the side."""
     course, recording = staging.course, staging.course.recording
     first, last = recording.first[episodes, None], recording.last[episodes, None]
-    frames = (first + SHOVED_AT * (last - first)).astype(int).ravel()
+    frames = (first + SHOVED_AT * np.maximum(0, last - first - recording.rate)).astype(int).ravel()
     jacobian = course.arm.kinematics(recording.q[frames])[1]
     along = _unit(course.tips[course.around(frames)[:, -1]] - course.tips[frames])
     side = apply(jacobian, np.random.default_rng(0).normal(size=recording.q[frames].shape))
@@ -210,7 +210,7 @@ def _pull_back(staging: Staging, actor: Actor, episodes: Array) -> Estimate:
         actor,
         np.tile(frames, 2),
         np.tile(np.arange(len(frames)), 2),
-        np.full(2 * len(frames), course.tolerance * 10),  # wide, so that a shove ends no run
+        np.full(2 * len(frames), course.tolerance),
         np.vstack([0 * shoves, shoves]),
         seconds=1.0,
     )

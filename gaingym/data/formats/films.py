@@ -46,9 +46,8 @@ def _film(size: Sequence[int], read: Callable[[int, int], np.ndarray]) -> Film:
         try:
             image = read(episode, index)
         except (OSError, ValueError, LookupError, StopIteration) as error:
-            raise InputError(
-                f"Cannot read image {index} of episode {episode}: {error or 'its video ends early'}"
-            ) from None
+            cause = str(error) or "its video ends early"
+            raise InputError(f"Cannot read image {index} of episode {episode}: {cause}") from None
         if image.shape != (height, width, 3):
             raise InputError(f"An image is {image.shape}, and its dataset says {height, width}.")
         return image
