@@ -60,7 +60,7 @@ def table(found: Rehearsal) -> Table:
             printable(entry.name),
             _cell(done.score, ".2f"),
             _cell(done.validation_loss, ".3g"),
-            _cell(done.pull_back, ".0%"),
+            _cell(done.pull_back, "z.0%"),
             _failure(done) or "none",
         ]
         for place, entry, done in found.ranked
@@ -71,10 +71,11 @@ def table(found: Rehearsal) -> Table:
 def footnotes(found: Rehearsal) -> list[str]:
     """The sample, and the settings that each policy ran with."""
     count = len(found.episodes)
+    along = f"each of {count} episodes" if count > 1 else "one episode"
     interval = "Brackets are 95% intervals over episodes."
     said = [
-        f"Each policy ran {found.runs} times along each of {count} episode{'s' * (count > 1)}, "
-        f"with a tolerance of {found.tolerance * 1000:.3g} mm. "
+        f"Each policy ran {found.runs} times along {along}, "
+        f"with a tolerance of {found.tolerance * 1000:.0f} mm. "
         + (interval if count > 1 else "One episode gives no interval.")
     ]
     groups: dict[str, list[str]] = {}

@@ -14,6 +14,7 @@ from gaingym.analysis.rehearsal.course import Course
 from gaingym.analysis.rehearsal.stage import Staging
 from gaingym.checks import Array
 from gaingym.data.columns import Columns
+from gaingym.data.folders import SIDECAR
 from gaingym.data.formats.films import IMAGES, open_films
 from gaingym.data.reading import read, sources
 from gaingym.envs.settings import Execution, Shared
@@ -34,6 +35,7 @@ _GUST = ("gust", "gust_kind", "correlation_time")
 SETTINGS = {*Shared.model_fields, *Execution.model_fields, *_GUST} - {"fixed_horizon"}
 """Those that bear on a rehearsal. A task's own do not."""
 _FEWEST_FRAMES = 5
+_COMPARED = np.linspace(0, 1, 5)  # shares of an episode
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Cast:
         settings = self.settings
         ran = controller_of(settings.plain() | settings.setup().core().gains())
         ran |= {"gust_kind": settings.gust_kind, "gust": settings.gust_size()}
+        ran |= {k: v for k, v in settings.plain(("correlation_time", "sensor_noise")).items() if v}
         return ran | settings.setup().execution.model_dump(exclude_defaults=True)
 
     def seen_of(self, episodes: Sequence[int]) -> int | None:
@@ -90,6 +93,8 @@ class Library:
     ) -> None:
         if others := given.keys() - SETTINGS:
             raise InputError(f"A rehearsal has no task, so it takes no {min(others)}.")
+        if "action_mode" in given:
+            raise InputError("Each policy keeps its action mode. A log's is --log.action-mode.")
         self._given, self._opening, self._columns = dict(given), dict(opening), columns
         self.log = log = read(dataset, replace(columns, unit=(), signs=(), zeros=()), images=False)
         about, self._root = log.metadata, sources(dataset)[0]
@@ -168,6 +173,7 @@ class Library:
             f"The recording lacks what {source} needs.\n"
             f"  The policy has:    {reads}\n"
             f"  The recording has: {listed(self._offered)}{task}{gone * bool(self._gone)}"
+            + "".join(f"\n  {note}" for note in self.log.notes if SIDECAR in note)
         )
 
     def cast(self, source: str) -> Cast:
@@ -259,6 +265,10 @@ class Library:
         cameras: tuple[str, ...],
         *notes: str,
     ) -> Cast:
+        if self._given.get("cameras") and set(self._given["cameras"]) != set(cameras):
+            raise InputError(f"{source} knows which cameras it reads. Leave out --cameras.")
+        # A policy that is run as it was written gives commands, which nothing scales.
+        notes = notes if type(policy.model).__module__.startswith("gaingym.") else ()
         settings, recorded = self._settings(remembered), self._recorded
         own = controller_of(remembered) | {"action_mode": settings.action_mode}
         other = [k for k in own if k != "servo" and _differs(own[k], recorded.get(k, own[k]))]
@@ -268,14 +278,26 @@ class Library:
         return Cast(source, policy, settings, cameras, self._trained_on(policy), why, notes)
 
     def _trained_on(self, policy: TrainedPolicy) -> frozenset[int] | None:
-        """The episodes whose first frame is among those that the policy keeps."""
-        if policy.data is None or not self._ours:
+        """The episodes that begin at a frame that the policy keeps, and go on close to those."""
+        if (data := policy.data) is None or not self._ours:
             return None
-        starts = np.array([one.states[0] for one in self.log])
-        present = policy.data.columns < starts.shape[1]
-        tree = cKDTree(policy.data.frames[:, present])
-        gaps = tree.query(starts[:, policy.data.columns[present]])[0]
-        return frozenset(np.flatnonzero(gaps < 1e-9).tolist())
+        frames = [one.states[(_COMPARED * (one.steps - 1)).astype(int)] for one in self.log]
+        present = data.columns < frames[0].shape[1]
+        tree = cKDTree((data.frames / data.bandwidth)[:, present])
+        gaps = tree.query(np.array(frames)[..., data.columns[present]] / data.bandwidth[present])[0]
+        # Retargeting keeps a start exactly, and the rest nearly.
+        return frozenset(np.flatnonzero((gaps[:, 0] < 1e-8) & (gaps.max(axis=1) < 1)).tolist())
+
+
+def under_one_gust(casts: Sequence[Cast], given: Mapping[str, Any]) -> list[Cast]:
+    """The same, but under the arm's usual gust if they remember different ones."""
+    gusts = {
+        (one.settings.gust_kind, one.settings.gust_size(), one.settings.correlation_time)
+        for one in casts
+    }
+    usual = {key: given.get(key, RunSettings.model_fields[key].default) for key in _GUST}
+    shared = usual if len(gusts) > 1 else {}
+    return [replace(one, settings=one.settings.model_copy(update=shared)) for one in casts]
 
 
 def _differs(one: Any, other: Any) -> bool:

@@ -14,7 +14,7 @@ from gaingym.data.columns import Columns
 from gaingym.data.table import natural_order
 from gaingym.errors import GaingymError, InputError
 from gaingym.progress import progress
-from gaingym.study.casting import Cast, Library
+from gaingym.study.casting import Cast, Library, under_one_gust
 
 MOST_EPISODES = 20
 RUNS, RUNS_WITH_IMAGES = 200, 12
@@ -48,23 +48,24 @@ def rehearse_all(
         raise InputError("Name at least one policy.")
     policies = [one for source in map(str, policies) for one in _checkpoints(source)]
     library = Library(Path(dataset), columns or Columns(), given or {}, opening)
-    casts: list[Cast | str] = []
-    for source in policies:
+    opened, refusals = {}, {}
+    for source in dict.fromkeys(policies):
         try:
-            casts.append(library.cast(source))
+            opened[source] = library.cast(source)
         except GaingymError as error:
-            casts.append(str(error))
-    cast = [one for one in casts if isinstance(one, Cast)]
+            refusals[source] = str(error)
+    cast = under_one_gust(list(opened.values()), given or {})
+    opened = {one.source: one for one in cast}
     chosen, said = _choose(library, cast, episodes)
     # The others only show how far the demonstrations agree.
     numbers = list(dict.fromkeys([*chosen, *_spread(library.usable)]))
     usual = RUNS_WITH_IMAGES if any(one.cameras for one in cast) else RUNS
     runs, entries = runs or max(2, -(-usual // len(chosen))), []
     course = library.course(numbers, tolerance)
-    with progress("Policies", len(casts)) as advance, threadpool_limits(1, "blas"):
-        for source, one in zip(policies, casts, strict=True):
-            if isinstance(one, str):
-                entries.append(Entry(source, refusal=one))
+    with progress("Policies", len(policies)) as advance, threadpool_limits(1, "blas"):
+        for source in policies:
+            if (one := opened.get(source)) is None:
+                entries.append(Entry(source, refusal=refusals[source]))
             else:
                 entry = Entry(source, one.described, one.seen_of(chosen), notes=one.notes)
                 try:

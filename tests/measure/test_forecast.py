@@ -224,3 +224,27 @@ def test_an_outside_task_may_opt_in():
     assert "does not offer" in forecast(setup, lambda obs: -0.3 * obs[:, :1]).reason
     Ledge.no_forecast = ""
     assert agrees(setup, lambda obs: -0.3 * obs[:, :1])
+
+
+def test_it_gives_no_number_for_a_lasting_draw_or_a_latch():
+    class Biased:
+        def start(self, n, rng):
+            return rng.normal(0, 0.001, (n, 2))
+
+        def act(self, obs, bias):
+            return core.expert(obs) + bias, bias
+
+    class Latching:
+        def start(self, n, rng):
+            return np.zeros((n, 1), bool)
+
+        def act(self, obs, stopped):
+            stopped = stopped | (np.abs(obs[:, 2:4]).max(axis=1, keepdims=True) > 1.3 * fastest)
+            return core.expert(obs) * ~stopped, stopped
+
+    setup = Setup("slalom", {"posts": 1, "gust": 2.0})
+    core = setup.core()
+    fastest = np.abs(rollout(setup.calm(), None, 0, 5).frames[:, 2:4]).max()
+    assert rollout(setup, Latching(), 0, 50).success.mean() < 0.8
+    assert "keeps a draw" in forecast(setup, Biased()).reason
+    assert "a disturbed run brings out" in forecast(setup, Latching()).reason

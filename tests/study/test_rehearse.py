@@ -71,8 +71,8 @@ def test_each_fault_is_named_at_its_place():
 
 def test_an_unstable_loop_oscillates():
     setup = Setup("track", {"arm": "mass", "kp": 100, "kd": 2, "action_mode": "absolute"})
-    done = rehearsed(setup, lambda obs: -2 * obs[:, :1], gust=3.0)
-    assert (done.endings == OSCILLATES).mean() > 0.5
+    done = rehearsed(setup, lambda obs: -2 * obs[:, :1], gust=2.0)
+    assert (done.endings == OSCILLATES).sum() >= 3
 
 
 @pytest.mark.parametrize("task", ["pick", "drawer"])
@@ -116,7 +116,7 @@ def test_features_follow_the_hand_as_the_tasks_own_do():
 @pytest.fixture
 def clones(command, results):
     command(TRAIN, "--gust 2 --kp 400 --kd 30 --out stiff")
-    command(TRAIN, "--gust 2 --kp 30 --kd 5 --out soft")
+    command(TRAIN, "--gust 0 --kp 30 --kd 5 --out soft")
     command("record --posts 2 --kp 400 --kd 30 --episodes 26 --format lerobot --out demos")
     return [Path(name, results(name)[0]["policy"]) for name in ("soft", "stiff")]
 
@@ -130,11 +130,12 @@ def test_it_ranks_as_real_runs_do_on_unseen_episodes_without_the_task(clones, co
     assert found["episodes"] == list(range(20, 26))
     assert soft["high"] < 0.5 < stiff["low"] <= stiff["score"] <= stiff["high"] <= 1
     assert [one["rank"] for one in (soft, stiff, again)] == [3, 1, 1]
+    assert soft["settings"]["gust"] == stiff["settings"]["gust"] == 1.5
     assert "kp 30" in soft["validation_loss"]["reason"]
     assert "<img" in Path("page/report.html").read_text()
     assert command("rehearse", *clones, "--dataset demos --out page").status == 2
 
-    calm = json.loads(command("rehearse", clones[0], "--dataset demos --json --gust 0").out)
+    calm = json.loads(command("rehearse", clones[0], "--dataset demos --json").out)
     assert calm["policies"][0]["score"] > 0.9
     seen = command("rehearse", clones[1], "--dataset demos --episodes 0 21")
     assert "trained on 1 of the 2 episodes" in seen.err

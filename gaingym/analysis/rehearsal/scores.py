@@ -43,13 +43,13 @@ class Rehearsed:
 
     @property
     def marks(self) -> Array:
-        """Each episode's mean mark, (E,)."""
-        return np.where(self.endings == FINISHES, 1.0, PARTIAL * self.reached).mean(axis=1)
+        """Each run's, (E, R)."""
+        return np.where(self.endings == FINISHES, 1.0, PARTIAL * self.reached)
 
     @property
     def score(self) -> Estimate:
         """The mean mark. Its interval is never narrower than Wilson's for that many runs."""
-        found = _mean(self.marks)
+        found = _mean(self.marks.mean(axis=1))
         if found.value is None or found.low is None or found.high is None:
             return found
         low, high = wilson(found.value * self.endings.size, self.endings.size)
@@ -134,7 +134,8 @@ def rehearse(
 
 def _beats(one: Rehearsed, other: Rehearsed) -> bool:
     """Whether the paired difference is above 0, and more than a run or two could make it."""
-    gap = _mean(one.marks - other.marks)
+    gaps = one.marks - other.marks
+    gap = _mean(gaps.mean(axis=1) if len(gaps) > 1 else gaps[0])
     least = wilson(0, min(one.endings.size, other.endings.size))[1]
     return gap.low is not None and gap.low > 0 and (gap.value or 0.0) > least
 

@@ -10,6 +10,7 @@ from gaingym.policies.actor import Actor
 
 MOST_LAGS = 12
 _TRIED = 6  # places at which its kind is found out
+_KEPT = 0.4  # the correlation of two answers' draws that is no chance
 _FORGOTTEN = 0.02  # of the largest effect of a frame
 
 
@@ -20,6 +21,8 @@ class BlackBox:
         lags: how many frames before the present one its answer depends on.
         lead: how many it is shown, from a fresh memory. One that fades needs more than `lags`.
         samples: whether its answer depends on its draws.
+        steady: whether the same draws give the same answers.
+        listens: whether it takes in frames without answering.
         calls: the observations that it has answered.
     """
 
@@ -27,7 +30,7 @@ class BlackBox:
         self._core, self._actor, self._route = core, actor, route
         self._longest = min(execution.execute or core.task.steps, core.task.steps)
         self.lags = self.lead = self.calls = 0
-        self.samples = self.listens = False
+        self.samples, self.listens, self.steady = False, False, True
         if actor is None:
             return
         if execution.ensemble is not None or execution.latency:
@@ -40,9 +43,6 @@ class BlackBox:
         one, other = (self.at(some, draw=draw) for draw in (0, 1))
         self.samples = not np.array_equal(one, other)
         self.steady = np.array_equal(one, self.at(some))
-
-    steady = True
-    """Whether the same draws give the same answers."""
 
     def _find_lags(self, some: Array) -> int:
         calm = self._route.leading_to(some, MOST_LAGS + 1)
@@ -63,10 +63,23 @@ class BlackBox:
         """Its chunks (N, H, n) at the route's steps `index`, with the frames moved by `offset`."""
         return self.ask(index, self._route.leading_to(index, self.lead) + offset, draw=draw)
 
-    def ask(self, index: Array, frames: Array, steps: Array | None = None, draw: int = 0) -> Array:
+    def keeps_its_draws(self, index: Array) -> bool:
+        """Whether an episode's second answer at these steps strays the way that its first did."""
+        frames = self._route.leading_to(index, self.lead)
+        first, second = (
+            np.array([self.ask(index, frames, draw=draw, times=times) for draw in range(8)])
+            for times in (1, 2)
+        )
+        first, second = first - first.mean(axis=0), second - second.mean(axis=0)
+        return bool((first * second).sum() > _KEPT * np.linalg.norm(first) * np.linalg.norm(second))
+
+    def ask(
+        self, index: Array, frames: Array, steps: Array | None = None, draw: int = 0, times: int = 1
+    ) -> Array:
         """Its chunks (N, H, n) after the joints `frames` (N, L, 2n), newest first.
 
         `index` (N,) are the nearest steps of the route, which decide the episode and the draws.
+        The newest frame is shown `times` times.
         """
         core, actor, route = self._core, self._actor, self._route
         steps = route.step[index] if steps is None else steps
@@ -74,7 +87,7 @@ class BlackBox:
             state_at(core, frames[:, lag], np.maximum(steps - lag, 0), route.episode[index])
             for lag in reversed(range(frames.shape[1]))
         ]
-        self.calls += len(index) * (1 if self.listens else len(states))
+        self.calls += len(index) * (times + (not self.listens) * (len(states) - 1))
         if actor is None:
             return core.expert(states[-1])[:, None]
         shown = [state.values[:, : core.observer.width] for state in states]
@@ -88,5 +101,7 @@ class BlackBox:
                     memory = (
                         actor.observe(obs, memory) if self.listens else actor.ask(obs, memory)[1]
                     )
-                chunks.append(actor.ask(now, memory)[0][:, : self._longest])
+                for _ in range(times):
+                    answer, memory = actor.ask(now, memory)
+                chunks.append(answer[:, : self._longest])
         return np.concatenate(chunks)

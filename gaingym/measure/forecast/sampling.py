@@ -17,7 +17,7 @@ from gaingym.sim.servo_drive import rounded
 from gaingym.tasks import State
 
 SAMPLES = 1000
-_KEPT = 60
+_KEPT, _TRACED = 60, 16
 _RUNAWAY = 3.0  # rad from the calm run
 
 
@@ -32,6 +32,7 @@ class Sampled:
         beyond_limits: the share of steps that needed more torque or travel than the arm has.
         seen: a few of the states passed through, as anchors (M,), the frames that led
             there (M, lead + 1, 2n), and steps (M,).
+        traces: all that the first few samples saw, (T, samples, 2n); NaN after their end.
     """
 
     success: Array
@@ -41,6 +42,7 @@ class Sampled:
     squares: Array
     beyond_limits: float
     seen: tuple[Array, Array, Array]
+    traces: Array
 
 
 class _StandIn:
@@ -107,7 +109,7 @@ def sample(loop: LocalLoop, roughness: Array | None = None) -> Sampled:
     visits, squares = np.zeros((2, len(loop.anchors)))
     tips, episodes = loop.tips(last_anchor, rows[:, :n]), route.episode[loop.anchors[last_anchor]]
     state = state_at(core, rows[:, : 2 * n], 0 * every, episodes, tips)
-    seen, beyond, active = [], 0, np.ones(SAMPLES, dtype=bool)
+    seen, traces, beyond, active = [], [], 0, np.ones(SAMPLES, dtype=bool)
     for step in range(task.steps):
         anchors, states = loop.nearest(tips, step, runs[alive]), rows[:, : 2 * n]
         at, steps = loop.anchors[anchors], np.full(len(rows), step)
@@ -117,6 +119,7 @@ def sample(loop: LocalLoop, roughness: Array | None = None) -> Sampled:
         squares += np.bincount(anchors, across**2, len(visits))
         last_anchor[alive], joints[alive] = anchors, states
         stand_in.see(joints, first=not step)
+        traces.append(np.where(active[:_TRACED, None], stand_in.frames[:_TRACED, 0], np.nan))
         one = picks.integers(len(rows))
         seen.append((anchors[one], stand_in.frames[alive[one]].copy(), step, len(rows)))
 
@@ -144,7 +147,9 @@ def sample(loop: LocalLoop, roughness: Array | None = None) -> Sampled:
     *columns, weights = map(np.array, zip(*seen, strict=True))
     kept = picks.choice(len(weights), min(_KEPT, len(weights)), False, weights / weights.sum())
     some = (columns[0][kept], columns[1][kept], columns[2][kept])
-    return Sampled(success, failed, last_anchor, visits, squares, beyond / visits.sum(), some)
+    return Sampled(
+        success, failed, last_anchor, visits, squares, beyond / visits.sum(), some, np.array(traces)
+    )
 
 
 def _beyond_limits(
