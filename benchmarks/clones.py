@@ -21,7 +21,7 @@ LENGTHS = {
     "flow": ("batches", (200, 800, 3200)),
     "kernel": ("demos", (5, 15, 50)),
 }
-# Kp, Kd and the action mode. The method was fixed on two sets before the last was trained.
+# Kp, Kd and the action mode. The method was fixed on two sets before the last was looked at.
 GAINS = {
     "developed": {
         "slalom": [(100, 12, "delta"), (50, 30, "absolute")],

@@ -17,7 +17,7 @@ class Options:
 
     study: Positional[str]
     """A TOML file, or a shipped study: compounding gains remedies interfaces contact
-    execution forecast tune timing."""
+    execution forecast forecast-wider tune timing."""
     out: Path | None = None
     """The folder to write; runs/STUDY if not given."""
     arm: str | None = None
