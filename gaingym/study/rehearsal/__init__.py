@@ -14,7 +14,8 @@ from gaingym.data.columns import Columns
 from gaingym.data.table import natural_order
 from gaingym.errors import GaingymError, InputError
 from gaingym.progress import progress
-from gaingym.study.casting import Cast, Library, under_one_gust
+from gaingym.study.rehearsal.candidates import Candidate, candidate, under_one_gust
+from gaingym.study.rehearsal.demonstrations import Demonstrations
 
 MOST_EPISODES = 20
 RUNS, RUNS_WITH_IMAGES = 200, 12
@@ -47,21 +48,21 @@ def rehearse_all(
     if not policies:
         raise InputError("Name at least one policy.")
     policies = [one for source in map(str, policies) for one in _checkpoints(source)]
-    library = Library(Path(dataset), columns or Columns(), given or {}, opening)
+    demos = Demonstrations(Path(dataset), columns or Columns(), given or {})
     opened, refusals = {}, {}
     for source in dict.fromkeys(policies):
         try:
-            opened[source] = library.cast(source)
+            opened[source] = candidate(demos, source, opening)
         except GaingymError as error:
             refusals[source] = str(error)
-    cast = under_one_gust(list(opened.values()), given or {})
-    opened = {one.source: one for one in cast}
-    chosen, said = _choose(library, cast, episodes)
+    fitting = under_one_gust(list(opened.values()), given or {})
+    opened = {one.source: one for one in fitting}
+    chosen, said = _choose(demos, fitting, episodes)
     # The others only show how far the demonstrations agree.
-    numbers = list(dict.fromkeys([*chosen, *_spread(library.usable)]))
-    usual = RUNS_WITH_IMAGES if any(one.cameras for one in cast) else RUNS
+    numbers = list(dict.fromkeys([*chosen, *_spread(demos.usable)]))
+    usual = RUNS_WITH_IMAGES if any(one.cameras for one in fitting) else RUNS
     runs, entries = runs or max(2, -(-usual // len(chosen))), []
-    course = library.course(numbers, tolerance)
+    course = demos.course(numbers, tolerance)
     with progress("Policies", len(policies)) as advance, threadpool_limits(1, "blas"):
         for source in policies:
             if (one := opened.get(source)) is None:
@@ -75,8 +76,8 @@ def rehearse_all(
                 except GaingymError as error:
                     entries.append(replace(entry, refusal=str(error)))
             advance()
-    notes = [*library.notes, said]
-    if any(one.cameras for one in cast):
+    notes = [*demos.notes, said]
+    if any(one.cameras for one in fitting):
         notes.append("Images are replayed, so they do not show a policy where its arm has gone.")
     return Rehearsal(entries, chosen, runs, course.tolerance, tuple(dict.fromkeys(notes)))
 
@@ -92,22 +93,24 @@ def _spread(numbers: Sequence[int]) -> list[int]:
     return [numbers[int(index)] for index in picks]
 
 
-def _choose(library: Library, cast: Sequence[Cast], asked: Sequence[int]) -> tuple[list[int], str]:
+def _choose(
+    demos: Demonstrations, fitting: Sequence[Candidate], asked: Sequence[int]
+) -> tuple[list[int], str]:
     """The episodes, and a sentence on whether the policies have seen them."""
-    seen = set().union(*(one.trained_on or () for one in cast))
+    seen = set().union(*(one.trained_on or () for one in fitting))
     if asked:
-        library.log.select(asked)
+        demos.log.select(asked)
         chosen = list(dict.fromkeys(asked))
-        if unusable := set(chosen) - set(library.usable):
+        if unusable := set(chosen) - set(demos.usable):
             raise InputError(f"Episode {min(unusable)} failed, or is too short to rehearse.")
     else:
-        chosen = _spread([i for i in library.usable if i not in seen] or library.usable)
+        chosen = _spread([i for i in demos.usable if i not in seen] or demos.usable)
     said = []
     if trained := len(seen & set(chosen)):
         said.append(
             f"A policy was trained on {trained} of the {len(chosen)} episodes, which flatters it. "
             "Hold some episodes out of training."
         )
-    if unknown := [one.source for one in cast if one.trained_on is None]:
+    if unknown := [one.source for one in fitting if one.trained_on is None]:
         said.append(f"Nothing tells whether these were trained on them: {', '.join(unknown)}.")
     return chosen, " ".join(said) or "No policy was trained on these episodes."

@@ -1,0 +1,202 @@
+"""Fit a policy of any kind to a recording: its inputs, its setting, and what it has seen."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from gaingym.analysis.pooling import describe
+from gaingym.analysis.rehearsal import recording as recordings
+from gaingym.analysis.rehearsal.course import Course
+from gaingym.analysis.rehearsal.stage import Staging
+from gaingym.data.formats.films import IMAGES
+from gaingym.errors import InputError
+from gaingym.policies import TrainedPolicy, load_policy
+from gaingym.policies.lerobot.checkpoint import ACTION, STATE, Checkpoint
+from gaingym.policies.lerobot.fit import listed
+from gaingym.policies.loading import remembered_settings
+from gaingym.study.checkpoints import controller_of, origin_of, was_trained_on
+from gaingym.study.evaluation import check_executor, deploy
+from gaingym.study.rehearsal.demonstrations import GUST, Demonstrations
+from gaingym.study.settings import RunSettings, as_trained
+
+_COMPARED = np.linspace(0, 1, 5)  # shares of an episode
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A policy that the recording can be shown to.
+
+    Attributes:
+        settings: of the arm in free space.
+        trained_on: the numbers of the episodes that it learned from, or None if nothing tells.
+        incomparable: why its commands cannot be held against the recorded ones, if they cannot.
+        width: that of its observation, if it is one of ours that reads only the arm of a log.
+    """
+
+    source: str
+    policy: TrainedPolicy
+    settings: RunSettings
+    cameras: tuple[str, ...]
+    trained_on: frozenset[int] | None
+    incomparable: str
+    notes: tuple[str, ...]
+    width: int | None = None
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """The gains, gust and executor that it runs with."""
+        settings = self.settings
+        ran = controller_of(settings.plain() | settings.setup().core().gains())
+        ran |= {"gust_kind": settings.gust_kind, "gust": settings.gust_size()}
+        ran |= {k: v for k, v in settings.plain(("correlation_time", "sensor_noise")).items() if v}
+        return ran | settings.setup().execution.model_dump(exclude_defaults=True)
+
+    def seen_of(self, episodes: Sequence[int]) -> int | None:
+        """How many of these it was trained on."""
+        return None if self.trained_on is None else len(self.trained_on & set(episodes))
+
+    def staging(self, course: Course) -> Staging:
+        """It and the recording together."""
+        if self.width is not None:
+            ours = recordings.in_our_form(course.recording, self.width)
+            course = Course(ours, course.arm, course.tolerance)
+        as_dict = self.settings.observation == "dict"
+        setup = self.settings.setup().changed(observation="state", threads=1)
+        return Staging(course, setup, self.cameras, as_dict)
+
+
+def candidate(demos: Demonstrations, source: str, opening: Mapping[str, Any]) -> Candidate:
+    """Open a policy, unless the recording lacks its inputs. `opening` is for `deploy`."""
+    if (checkpoint := Checkpoint.find(source)) is not None:
+        return _checkpoint(demos, source, checkpoint, opening.get("trained_on"))
+    if remembered := remembered_settings(source):
+        return _one_of_ours(demos, source, remembered)
+    cameras = tuple(demos.given.get("cameras") or ())
+    if not demos.films.keys() >= set(cameras):
+        raise demos.lacks(source, ", ".join(IMAGES + name for name in cameras))
+    opening = {k: v for k, v in opening.items() if k != "trained_on"}
+    if demos.ours:  # its actions mean what they do in the dataset's environment
+        demos.log.metadata.named_task(demos.given.get("task"))
+        recorded = {k: v for k, v in demos.recorded.items() if k in RunSettings.model_fields}
+        trained = controller_of(recorded) | (opening.pop("trained", None) or {})
+        deployed = deploy(source, as_trained(recorded, demos.given), trained, **opening)
+        return _candidate(demos, source, deployed.policy, demos.recorded, cameras, deployed.note)
+    if any(one.commands is None for one in demos.log):
+        raise InputError(f"The log holds no commands, to say what the actions of {source} mean.")
+    opening.pop("trained", None)
+    commands = demos.log.stacked("commands")
+    policy = load_policy(source, span=(commands.min(axis=0), commands.max(axis=0)), **opening)
+    note = "Its actions from −1 to 1 stand for the range of the recorded commands."
+    return _candidate(demos, source, policy, demos.recorded, cameras, note)
+
+
+def _checkpoint(
+    demos: Demonstrations, source: str, checkpoint: Checkpoint, trained_on: Path | None
+) -> Candidate:
+    offered = demos.offered
+    if any(offered.get(name) != shape for name, shape in checkpoint.features.items()):
+        raise demos.lacks(source, listed(checkpoint.features))
+    origin = origin_of(checkpoint, demos.given, trained_on)
+    known = {k: v for k, v in origin.settings.items() if v is not None}
+    if known.get("task", demos.log.metadata.task) != demos.log.metadata.task and demos.ours:
+        raise demos.lacks(source, f"{listed(checkpoint.features)} of the task {known['task']}")
+    _check_units(demos, source, checkpoint)
+    policy = replace(load_policy(checkpoint.folder), data=origin.data)
+    check_executor(policy, checkpoint, demos.given)
+    remembered = known if "task" in known else demos.recorded | known
+    made = _candidate(demos, source, policy, remembered, tuple(checkpoint.cameras))
+    made = replace(made, settings=made.settings.model_copy(update={"observation": "dict"}))
+    if demos.as_stored and was_trained_on(checkpoint, demos.root):
+        return replace(made, trained_on=frozenset(checkpoint.trained_episodes(len(demos.log))))
+    return made
+
+
+def _check_units(demos: Demonstrations, source: str, checkpoint: Checkpoint) -> None:
+    """Refuse a checkpoint whose positions are on another scale than the recording's."""
+    ends = [checkpoint.statistics.get(f"{STATE}.{end}") for end in ("min", "max")]
+    if ends[0] is None or ends[1] is None:
+        return
+    theirs, ours = (
+        np.abs(np.r_[ends[0], ends[1]]).max(),
+        np.abs(demos.log.stacked("positions")).max(),
+    )
+    if not 0.1 * ours < theirs < 10 * ours:
+        raise InputError(
+            f"{source} was trained on positions of up to {theirs:.3g}, and the recording's "
+            f"go up to {ours:.3g}, so their units differ."
+        )
+
+
+def _one_of_ours(demos: Demonstrations, source: str, remembered: Mapping[str, Any]) -> Candidate:
+    policy, n = load_policy(source), demos.arm.n
+    cameras, task = tuple(remembered.get("cameras") or ()), remembered.get("task")
+    wanted = {IMAGES + name: (3, *remembered["image_size"]) for name in cameras}
+    reads = ", ".join(["the joints", *remembered.get("features", ())])
+    reads += f" of the task {task}, {listed(wanted | {ACTION: policy.low.shape})}"
+    if not demos.offered.items() >= wanted.items():
+        raise demos.lacks(source, reads)
+    if demos.ours:
+        size = 6 if remembered.get("action_mode") == "tip" else n
+        if task != demos.log.metadata.task or len(policy.low) != size + (
+            demos.sample.gripper is not None
+        ):
+            raise demos.lacks(source, reads)
+        return _candidate(demos, source, policy, remembered, cameras)
+    if policy.data is None or policy.data.columns.max() >= 2 * n or len(policy.low) != n:
+        raise demos.lacks(source, reads)
+    width = deploy(source, demos.model).cell.setup().core().observer.width
+    return replace(
+        _candidate(demos, source, policy, remembered, cameras), width=width, trained_on=None
+    )
+
+
+def _candidate(
+    demos: Demonstrations,
+    source: str,
+    policy: TrainedPolicy,
+    remembered: Mapping[str, Any],
+    cameras: tuple[str, ...],
+    *notes: str,
+) -> Candidate:
+    if demos.given.get("cameras") and set(demos.given["cameras"]) != set(cameras):
+        raise InputError(f"{source} knows which cameras it reads. Leave out --cameras.")
+    # A policy that is run as it was written gives commands, which nothing scales.
+    notes = notes if type(policy.model).__module__.startswith("gaingym.") else ()
+    settings, recorded = demos.settings_for(remembered), demos.recorded
+    own = controller_of(remembered) | {"action_mode": settings.action_mode}
+    other = [k for k in own if k != "servo" and _differs(own[k], recorded.get(k, own[k]))]
+    why = f"it learned commands for {describe({k: own[k] for k in other})}" * bool(other)
+    if _differs(settings.control_hz, recorded["control_hz"]):
+        why = why or "it runs at another rate than the recording"
+    return Candidate(source, policy, settings, cameras, _trained_on(demos, policy), why, notes)
+
+
+def _trained_on(demos: Demonstrations, policy: TrainedPolicy) -> frozenset[int] | None:
+    """The episodes that begin at a frame that the policy keeps, and go on close to those."""
+    if (data := policy.data) is None or not demos.ours:
+        return None
+    frames = [one.states[(_COMPARED * (one.steps - 1)).astype(int)] for one in demos.log]
+    present = data.columns < frames[0].shape[1]
+    tree = cKDTree((data.frames / data.bandwidth)[:, present])
+    gaps = tree.query(np.array(frames)[..., data.columns[present]] / data.bandwidth[present])[0]
+    # Retargeting keeps a start exactly, and the rest nearly.
+    return frozenset(np.flatnonzero((gaps[:, 0] < 1e-8) & (gaps.max(axis=1) < 1)).tolist())
+
+
+def under_one_gust(candidates: Sequence[Candidate], given: Mapping[str, Any]) -> list[Candidate]:
+    """The same, but under the arm's usual gust if they remember different ones."""
+    gusts = {
+        (one.settings.gust_kind, one.settings.gust_size(), one.settings.correlation_time)
+        for one in candidates
+    }
+    usual = {key: given.get(key, RunSettings.model_fields[key].default) for key in GUST}
+    shared = usual if len(gusts) > 1 else {}
+    return [replace(one, settings=one.settings.model_copy(update=shared)) for one in candidates]
+
+
+def _differs(one: Any, other: Any) -> bool:
+    return one != other if isinstance(one, str) else not np.allclose(one, other, rtol=1e-3)

@@ -1,0 +1,133 @@
+"""A dataset or a log on the model of its arm, and what it can show a policy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gaingym.analysis.rehearsal import recording as recordings
+from gaingym.analysis.rehearsal.course import Course
+from gaingym.checks import Array
+from gaingym.data.columns import Columns
+from gaingym.data.folders import SIDECAR
+from gaingym.data.formats.films import IMAGES, open_films
+from gaingym.data.reading import read, sources
+from gaingym.envs.settings import Execution, Shared
+from gaingym.errors import InputError
+from gaingym.policies.lerobot.checkpoint import ACTION, REST, STATE
+from gaingym.policies.lerobot.fit import listed
+from gaingym.sim.arm import load_arm
+from gaingym.study.recorded import read_demonstrations, settings_of
+from gaingym.study.settings import RunSettings, as_trained
+from gaingym.tasks.free_space import FreeSpace, FreeSpaceWithGripper
+
+_ARM = ("arm", "tip", "joints")
+GUST = ("gust", "gust_kind", "correlation_time")
+SETTINGS = {*Shared.model_fields, *Execution.model_fields, *GUST} - {"fixed_horizon"}
+"""Those that bear on a rehearsal. A task's own do not."""
+_FEWEST_FRAMES = 5
+
+
+class Demonstrations:
+    """A dataset on an arm.
+
+    Attributes:
+        usable: the numbers of its episodes that did not fail, and are long enough.
+        ours: whether gaingym recorded it, with a task's observations.
+        recorded, given, model: the settings that it states, the user's, and those of the arm.
+        sample: one episode, which shows the layout of all.
+    """
+
+    def __init__(self, dataset: Path, columns: Columns, given: Mapping[str, Any]) -> None:
+        if others := given.keys() - SETTINGS:
+            raise InputError(f"A rehearsal has no task, so it takes no {min(others)}.")
+        if "action_mode" in given:
+            raise InputError("Each policy keeps its action mode. A log's is --log.action-mode.")
+        self.given, self._columns = dict(given), columns
+        self.log = log = read(dataset, replace(columns, unit=(), signs=(), zeros=()), images=False)
+        about, self.root = log.metadata, sources(dataset)[0]
+        self.ours = about.task is not None and log[0].observations is not None
+        self.recorded: dict[str, Any] = {"control_hz": about.control_hz}
+        self.recorded["action_mode"] = about.action_mode or "absolute"
+        if self.ours:
+            self.log = log = read_demonstrations(dataset, images=False)
+            self.recorded = settings_of(about, {"task": about.task, **given}, str(self.root))
+        elif "arm" not in given:
+            raise InputError("Give the model of the arm that the log is of, with --arm.")
+        self.model = {k: v for k, v in (self.recorded | self.given).items() if k in _ARM}
+        self.model.setdefault("arm", "spatial7" if about.has_gripper else "planar2")
+        where = (self.model.get(key) for key in _ARM)
+        self.arm = load_arm(*where, gripper=self.ours and about.has_gripper)  # type: ignore[arg-type,misc]
+        self.usable = [
+            number
+            for number, one in enumerate(log)
+            if one.success is not False and len(one.positions) >= _FEWEST_FRAMES
+        ]
+        if not self.usable:
+            raise InputError(f"Every episode of {dataset} failed, or is too short to rehearse.")
+        self.notes = list(log.notes)
+        self.films, self._gone = open_films(self.root)
+        self._rest: list[Array] | None = None
+        if not self.ours and (self.root / "meta/info.json").is_file():
+            from gaingym.data.formats.lerobot import environment_states
+
+            if (rest := environment_states(self.root, log)) is None:
+                self.films, self._gone = {}, [*self._gone, *self.films]
+            self._rest = rest
+        self.sample = self._recording(self.usable[:1])
+        if not self.ours and not given.keys() & {"servo", "kp"}:
+            self.notes.append(
+                "The arm has its model's own ideal servo, which may be far from your robot's. "
+                "`gaingym twin` fits one, for --servo."
+            )
+        self.settings_for(self.recorded).setup().core()  # a wrong flag is no fault of one policy
+
+    def _recording(self, numbers: Sequence[int]) -> recordings.Recording:
+        if self.ours:
+            made = recordings.of_our_own(self.log, numbers, self.arm)
+        else:
+            made, notes = recordings.from_elsewhere(
+                self.log, numbers, self.arm, self._columns, self._rest
+            )
+            self.notes += notes
+        return replace(made, films=self.films)
+
+    def course(self, numbers: Sequence[int], tolerance: float | None) -> Course:
+        """Of the episodes with these numbers."""
+        return Course(self._recording(numbers), self.arm, tolerance)
+
+    def settings_for(self, remembered: Mapping[str, Any]) -> RunSettings:
+        """Those of the arm in free space, for a policy that remembers these."""
+        sample = self.sample
+        given = {k: v for k, v in self.given.items() if k != "cameras"}
+        values = as_trained({**remembered, "cameras": None}, given)
+        kept = {k: v for k, v in values.items() if k in SETTINGS and k not in _ARM}
+        kept |= {"task": FreeSpace, "pose": sample.q[0].tolist(), **self.model}
+        if self.ours and sample.gripper is not None:
+            kept |= {"task": FreeSpaceWithGripper, "opening": float(sample.commands[0, -1])}
+        return RunSettings.parse(kept)
+
+    @property
+    def offered(self) -> dict[str, tuple[int, ...]]:
+        """Its features, under LeRobot's names."""
+        sample = self.sample
+        rest = sample.values.shape[1] - sample.joints
+        offered = {STATE: (sample.joints,), **({REST: (rest,)} if rest else {})}
+        images = {IMAGES + name: (3, *film.size) for name, film in self.films.items()}
+        return offered | images | {ACTION: sample.commands.shape[1:]}
+
+    def lacks(self, source: str, reads: str) -> InputError:
+        """The refusal of a policy that `reads` something else."""
+        task = f" of the task {self.log.metadata.task}" * self.ours
+        gone = f"\n  Its images of {', '.join(self._gone)} are missing, or do not match its frames."
+        return InputError(
+            f"The recording lacks what {source} needs.\n"
+            f"  The policy has:    {reads}\n"
+            f"  The recording has: {listed(self.offered)}{task}{gone * bool(self._gone)}"
+            + "".join(f"\n  {note}" for note in self.log.notes if SIDECAR in note)
+        )
+
+    @property
+    def as_stored(self) -> bool:
+        """Whether its episodes are those of its files, and none was split or resampled."""
+        return self.ours or self._rest is not None
