@@ -30,7 +30,7 @@ class Ending(BaseModel):
 class Sidecar(BaseModel):
     """The file's content."""
 
-    version: int
+    version: int = VERSION
     metadata: Metadata
     endings: list[Ending]
 
@@ -46,7 +46,7 @@ class Sidecar(BaseModel):
             )
             for episode in episodes
         ]
-        return cls(version=VERSION, metadata=episodes.metadata, endings=endings)
+        return cls(metadata=episodes.metadata, endings=endings)
 
     def write(self, root: Path) -> None:
         """Store it in a dataset's folder."""

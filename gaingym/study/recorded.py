@@ -26,14 +26,19 @@ _MUST_MATCH = ("task", "action_mode", "control_hz")
 _REPLAYED_STEPS, _SAME_MOTION = 20, 1e-5  # rad
 
 
-def read_demonstrations(path: Path, images: bool = True) -> Episodes:
+def read_demonstrations(path: Path) -> Episodes:
     """A dataset of one of our tasks, without the frames that a fixed horizon froze."""
-    episodes = read(path, images=images)
+    episodes = read(path)
     if episodes.metadata.task is None or any(one.observations is None for one in episodes):
         raise InputError(
             f"{path} holds no observations of a gaingym task, so there is no task to measure its "
             "clone on. `gaingym record` makes such datasets; `gaingym diagnose` reads any log."
         )
+    return without_frozen_frames(episodes)
+
+
+def without_frozen_frames(episodes: Episodes) -> Episodes:
+    """Each episode up to its ending, if a fixed horizon kept it going."""
     if episodes.metadata.env_kwargs.get("fixed_horizon"):
         return replace(episodes, episodes=[_until_its_ending(one) for one in episodes])
     return episodes

@@ -84,8 +84,8 @@ class Course:
         recording, frames = self.recording, np.arange(len(self.tips))
         if recording.action_mode not in ("absolute", "delta"):
             return np.zeros(len(frames))
-        commands = recording.commands[:, recording.columns] * recording.scale
-        targets = commands + (recording.q if recording.action_mode == "delta" else recording.offset)
+        absolute = recording.action_mode == "absolute"
+        targets = recording.on_model(recording.commands, absolute) + (not absolute) * recording.q
         targets = np.where(np.isfinite(targets), targets, recording.q)
         gaps = np.linalg.norm(self.arm.tips(targets) - self.tips, axis=1)
         later = frames + len(self._window) // 2

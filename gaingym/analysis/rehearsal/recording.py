@@ -69,6 +69,10 @@ class Recording:
             return self.values[:, self.velocities]
         return self.rate * np.vstack([np.gradient(self.q[span], axis=0) for span in self.spans])
 
+    def on_model(self, commands: Array, absolute: bool) -> Array:
+        """Commands (N, size) in its units as the model's, (N, n). Only targets have an offset."""
+        return commands[:, self.columns] * self.scale + absolute * self.offset
+
     def images(self, frames: Array, cameras: Sequence[str]) -> dict[str, Array]:
         """Each camera's (N, height, width, 3), at frames (N,)."""
         episodes = self.episode[frames]
@@ -120,12 +124,11 @@ def from_elsewhere(
 def in_our_form(recording: Recording, width: int) -> Recording:
     """A log's arm as one of our tasks shows it: q and q̇, then zeros up to `width`."""
     q, n = recording.q, len(recording.columns)
-    commands = recording.commands[:, recording.columns] * recording.scale
     return replace(
         recording,
         values=np.hstack([q, recording.qd, np.zeros((len(q), width - 2 * n))]),
         joints=n,
-        commands=commands + (recording.action_mode == "absolute") * recording.offset,
+        commands=recording.on_model(recording.commands, recording.action_mode == "absolute"),
         columns=np.arange(n),
         scale=np.ones(n),
         offset=np.zeros(n),

@@ -93,8 +93,7 @@ class Stage:
             target = self.mode.to_target(commands, state.positions)[:, recording.gripper]
             self.opening = gripper.moved(self.opening, target, self.dt)
         if not self._as_simulated:
-            commands = commands[:, recording.columns] * recording.scale
-            commands += (not self.mode.relative) * recording.offset
+            commands = recording.on_model(commands, not self.mode.relative)
         core, course = self.core, self._course
         core.step(commands, active)
         self.tips, self.axes, jacobian = core.arm.frames(core.state.q)

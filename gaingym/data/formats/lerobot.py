@@ -37,8 +37,7 @@ def read_lerobot(root: Path, columns: Columns, images: bool = True) -> Episodes:
             f"Its LeRobot format version is {info.get('codebase_version')!r}; gaingym reads "
             f"{', '.join(VERSIONS)}."
         )
-    # Found by listing: the path templates in the metadata could point anywhere.
-    paths = sorted(root.glob("data/*/*.parquet"), key=lambda path: natural_order(str(path)))
+    paths = _data_files(root)
     if not paths:
         raise InputError("It has no parquet files under data/.")
     frames = sum(pq.read_metadata(inside(root, path)).num_rows for path in paths)
@@ -77,12 +76,16 @@ def environment_states(root: Path, log: Episodes) -> list[np.ndarray] | None:
     That has no columns if the dataset has none, and is None if reading split, cut or resampled an
     episode, so that its frames are no longer the dataset's rows.
     """
-    paths = sorted(root.glob("data/*/*.parquet"), key=lambda path: natural_order(str(path)))
-    table = arrow.files_table(paths, "parquet")
+    table = arrow.files_table(_data_files(root), "parquet")
     edges = np.flatnonzero(np.diff(index := table.load("episode_index"))) + 1
     rest = table.numbers([REST])[0] if REST in table.names else np.empty((len(index), 0))
     parts = np.split(rest, edges)
     return parts if list(map(len, parts)) == [len(one.positions) for one in log] else None
+
+
+def _data_files(root: Path) -> list[Path]:
+    # Found by listing: the path templates in the metadata could point anywhere.
+    return sorted(root.glob("data/*/*.parquet"), key=lambda path: natural_order(str(path)))
 
 
 def _names(names: Any) -> list[str]:

@@ -17,7 +17,7 @@ from gaingym.errors import InputError
 from gaingym.policies.lerobot.checkpoint import ACTION, REST, STATE
 from gaingym.policies.lerobot.fit import listed
 from gaingym.sim.arm import load_arm
-from gaingym.study.recorded import read_demonstrations, settings_of
+from gaingym.study.recorded import settings_of, without_frozen_frames
 from gaingym.study.settings import RunSettings, as_trained
 from gaingym.tasks.free_space import FreeSpace, FreeSpaceWithGripper
 
@@ -50,7 +50,7 @@ class Demonstrations:
         self.recorded: dict[str, Any] = {"control_hz": about.control_hz}
         self.recorded["action_mode"] = about.action_mode or "absolute"
         if self.ours:
-            self.log = log = read_demonstrations(dataset, images=False)
+            self.log = log = without_frozen_frames(log)
             self.recorded = settings_of(about, {"task": about.task, **given}, str(self.root))
         elif "arm" not in given:
             raise InputError("Give the model of the arm that the log is of, with --arm.")
