@@ -1,7 +1,9 @@
 """The `imitation` library's `BC`, set up for the precision that an arm needs."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,31 @@ class Affine(BaseFeaturesExtractor):
         return torch.nn.functional.linear(x, *self.map)
 
 
+class Tanh(torch.nn.Module):
+    """tanh by way of the sigmoid. On some processors torch's own takes a seventh of a step."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.sigmoid(x + x) * 2 - 1
+
+
+@dataclass(frozen=True)
+class Loss(bc.BehaviorCloningLossCalculator):
+    """The library's loss at its default of no L2 term, in half the time.
+
+    It builds no distribution, and leaves out the value and the norm, which have no weight.
+    """
+
+    def __call__(self, policy: Any, obs: Any, acts: Any) -> bc.BCTrainingMetrics:
+        mean = policy.action_net(policy.mlp_extractor.policy_net(policy.features_extractor(obs)))
+        log_spread, constant = policy.log_std.sum(), acts.shape[1] * math.log(2 * math.pi) / 2
+        errors = ((mean - acts) / policy.log_std.exp()).square().sum() / (2 * len(acts))
+        loss = errors + (1 - self.ent_weight) * log_spread
+        neglogp = errors.item() + log_spread.item() + constant
+        entropy = log_spread.item() + constant + acts.shape[1] / 2
+        logged: Any = neglogp, entropy, -self.ent_weight * entropy, math.nan, math.nan, 0.0
+        return bc.BCTrainingMetrics(*logged, loss=loss)
+
+
 class Batches:
     """Shuffled batches of ready tensors; three times as fast as the library's own loader."""
 
@@ -57,9 +84,10 @@ class Batches:
         # Several passes at once, so that a set smaller than a batch still fills one.
         passes = -(-8 * self.size // len(self.obs))
         order = np.concatenate([self.rng.permutation(len(self.obs)) for _ in range(passes)])
-        for rows in torch.tensor(order[: len(order) // self.size * self.size]).split(self.size):
-            self.announce(rows.numpy())
-            yield {"obs": self.obs[rows], "acts": self.acts[rows]}
+        order = order[: len(order) // self.size * self.size].reshape(-1, self.size)
+        for rows, obs, acts in zip(order, self.obs[order], self.acts[order], strict=True):
+            self.announce(rows)
+            yield {"obs": obs, "acts": acts}
 
 
 def quiet_logger() -> HierarchicalLogger:
@@ -99,6 +127,7 @@ class Cloner(bc.BC):
             actions,
             lambda _: 0.0,
             net_arch={"pi": list(hidden), "vf": []},
+            activation_fn=Tanh,
             features_extractor_class=extractor,
             features_extractor_kwargs=settings,
         )
@@ -114,6 +143,7 @@ class Cloner(bc.BC):
             device="cpu",
             custom_logger=quiet_logger(),
         )
+        self.loss_calculator = Loss(self.loss_calculator.ent_weight, 0.0)
 
     def extractor(self) -> tuple[type, dict[str, Any]]:
         """The class that turns an observation into the network's input, and its arguments."""

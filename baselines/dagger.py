@@ -57,16 +57,12 @@ class _Trainer(dagger.SimpleDAggerTrainer):
         collector.get_robot_acts = self._act
         return collector
 
-    def _mean_command(self, obs: Array) -> Array:
-        # The default samples its actions, which is a gust that nobody asked for.
-        return self.core.to_command(self.policy.predict(obs, deterministic=True)[0])
-
     def _act(self, obs: Array) -> Array:
         core = self.core
         if not core.steps[0]:
-            actor = Actor(
-                adapt(self.job.with_history(self._mean_command), self.job.span), core.mode.size
-            )
+            # The mean. The library would sample, which is a gust that nobody asked for.
+            policy = adapt(self.job.with_history(self.bc_trainer.model()), self.job.span)
+            actor = Actor(policy, core.mode.size, self.job.span)
             memory = actor.policy.start(1, self.rng)
             self._executor = Executor(actor, core, self.job.setup.execution, memory)
         return core.to_action(self._executor.command(obs, core.state)).astype(np.float32)
@@ -76,7 +72,7 @@ def train(
     job: Job,
     rounds: PositiveInt = 4,
     runs: PositiveInt = 5,
-    batches: PositiveInt = cloning.BATCHES // 2,
+    batches: PositiveInt = cloning.BATCHES // 4,
     hidden: tuple[PositiveInt, ...] = cloning.HIDDEN,
     batch_size: PositiveInt = cloning.BATCH_SIZE,
     learning_rate: PositiveFloat = cloning.LEARNING_RATE,

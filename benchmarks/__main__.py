@@ -9,12 +9,14 @@ from typing import Literal, get_args
 
 import tyro
 
-from benchmarks import grasping, memory, throughput
+from benchmarks import grasping, main_job, memory, throughput
 from gaingym.checks import number, whole
 from gaingym.envs.core import cores
 from gaingym.errors import GaingymError
 
-Part = Literal["slaloms", "reaches", "single", "memory", "kernel", "soak", "picks", "grasps"]
+Part = Literal[
+    "compare", "slaloms", "reaches", "single", "memory", "kernel", "soak", "picks", "grasps"
+]
 
 
 def main(
@@ -34,6 +36,7 @@ def main(
     rounds = whole("repeats", repeats, 1, 1000), number("seconds", seconds, 0.01)
     whole("soak_steps", soak_steps, 1, 10**12)
     measures = {
+        "compare": main_job.default_comparison,
         "slaloms": lambda: throughput.slaloms(*rounds),
         "reaches": lambda: throughput.reaches(*rounds),
         "single": lambda: throughput.one_reach(*rounds),

@@ -53,8 +53,8 @@ def _single(env: gymnasium.Env) -> Contender:
     return work
 
 
-def _bare(core: Core, profiled: bool = True) -> Contender:
-    """MuJoCo alone, on the same model, physics step and threads. It is profiled as it comes."""
+def _bare(core: Core, profiled: bool = False) -> Contender:
+    """MuJoCo alone, on the same model, physics step and threads, and like ours not profiled."""
     batch, substeps = Batch(core.sim.model, core.num_envs, THREADS), int(core.sim.substeps[0])
     batch.bind("qpos")[:] = core.sim.qpos
     step = batch.step if profiled else partial(untimed, batch.step)
@@ -89,7 +89,7 @@ def slaloms(repeats: int, seconds: float) -> Row:
     contenders = {
         "gaingym": _batched(env, 1024),
         "bare Batch.step": _bare(env.core),
-        "bare, with MuJoCo's profiler off": _bare(env.core, profiled=False),
+        "bare, with MuJoCo's profiler on, as it comes": _bare(env.core, profiled=True),
         "gaingym under a gust": _batched(_ours("Slalom", 1024, gust=1.0), 1024),
     }
     rates = race(contenders, repeats, seconds)
@@ -109,7 +109,7 @@ def reaches(repeats: int, seconds: float) -> Row:
         "bare Batch.step": _bare(env.core),
     }
     rates = race(contenders, repeats, seconds)
-    return _compare("256 Reach-v0 at 50 Hz, against EnvPool's Reacher-v5", 6, rates)
+    return _compare("256 Reach-v0 at 50 Hz, against EnvPool's Reacher-v5", 10, rates)
 
 
 def one_reach(repeats: int, seconds: float) -> Row:

@@ -79,15 +79,17 @@ class Adapter:
         for name in options or ():
             if name not in ("qpos", "qvel"):
                 raise unknown_name("reset option", name, ("qpos", "qvel"))
-        self._view.check()
         rows = np.arange(self.core.num_envs) if rows is None else rows
-        if self._spent[rows].any():
+        self.core.begin(self._take_starts(rows), rows, **(options or {}))
+
+    def _take_starts(self, rows: Array) -> Starts:
+        self._view.check()
+        if np.count_nonzero(self._spent[rows]):
             self._next = self.core.draw(self._streams, self._episodes, self.core.num_envs)
             self._spent[:] = False
-        start = Starts(*(part[rows] for part in self._next))
-        self.core.begin(start, rows, **(options or {}))
         self._episodes[rows] += 1
         self._spent[rows] = True
+        return Starts(*[part[rows] for part in self._next])
 
     def _observation(self, rows: Any = slice(None)) -> Any:
         core = self.core

@@ -366,10 +366,16 @@ class Core:
         self.state, self.obs = state, self.observer.observe(state, self.keys, self.steps)
         return self.obs
 
-    def step(self, commands: Array, active: Array | None = None) -> Outcome:
+    def step(
+        self,
+        commands: Array,
+        active: Array | None = None,
+        restart: tuple[Starts, Array] | None = None,
+    ) -> Outcome:
         """Hold finite `commands` (N, n) for one period. Only `active` (N,) simulations move.
 
-        An ending is final: later steps earn nothing, and report that same ending.
+        An ending is final: later steps earn nothing, and report that same ending. `restart` is
+        `begin`'s starts and rows, for simulations that begin an episode in place of this step.
         """
         sim, before, freezes = self.sim, self.state, self.settings.fixed_horizon
         if freezes:
@@ -397,19 +403,23 @@ class Core:
                 due = (self.steps == shove.step) & (True if active is None else active)
                 sim.displace(np.flatnonzero(due), shove.std)
         self.task.update(self._physics)
+        if restart is not None:
+            self._place(*restart)
         self.observe()
         reward, success, failure = self.task.judge(before, self.state)
         ended, late = success | failure, self.steps >= self.horizon
         if self.task.succeeds_by_lasting:
             success = success | ((self.steps >= self.task.steps) & ~failure)
         over = np.count_nonzero(ended) or np.count_nonzero(late)
-        if not (over or self._some_over or freezes):
+        if not (over or self._some_over or freezes or restart):
             return Outcome(reward, ended, late, ended.copy())
         going = ~self._ended & (self.steps <= self.horizon)
+        if restart is not None:
+            going[restart[1]] = False
         reward, ended = reward * going, self._ended | (ended & going)
         self._ended[:] = ended
         self._won |= success & going
-        self._some_over = True
+        self._some_over = bool(over or np.count_nonzero(ended))
         if not freezes:
             return Outcome(reward, ended, late & ~ended, self._won.copy())
         sim.qvel[ended] = 0.0

@@ -70,20 +70,16 @@ class ArmVectorEnv(Adapter, vector.VectorEnv):
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         """Hold `actions` (N, n) for one control period."""
-        core, waiting = self.core, self._done
+        core, restart = self.core, None
         commands = self._commands(actions, (self.num_envs, core.mode.size))
-        restarting = self._mode != "SameStep" and waiting.any()
-        if restarting and self._mode == "Disabled":
-            raise InputError(
-                f"Simulation {waiting.argmax()} has ended and autoreset is off. "
-                "First call reset(options={'reset_mask': ended})."
-            )
-        reward, terminated, truncated, success = core.step(
-            commands, ~waiting if restarting else None
-        )
-        if restarting:
-            self._restart(np.flatnonzero(waiting))
-            reward[waiting] = terminated[waiting] = truncated[waiting] = success[waiting] = False
+        if self._mode != "SameStep" and len(waiting := self._done.nonzero()[0]):
+            if self._mode == "Disabled":
+                raise InputError(
+                    f"Simulation {waiting[0]} has ended and autoreset is off. "
+                    "First call reset(options={'reset_mask': ended})."
+                )
+            restart = self._take_starts(waiting), waiting
+        reward, terminated, truncated, success = core.step(commands, restart=restart)
         self._done = done = terminated | truncated
         final: dict[str, Any] = {}
         if self._mode == "SameStep" and done.any():

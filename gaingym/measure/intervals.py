@@ -1,7 +1,8 @@
 """Estimates with 95 % intervals. Episodes, never frames, are what counts as independent."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -9,6 +10,7 @@ from scipy.special import ndtri, stdtrit
 from gaingym.checks import Array
 
 RESAMPLES = 2000
+_MOST_REMEMBERED = 1000  # episodes, whose draws take 16 MB
 _TAILS = (0.025, 0.975)
 
 
@@ -46,16 +48,28 @@ def wilson(successes: float, n: int) -> tuple[float, float]:
 
 def resampled_sums(seeds: Sequence[Array]) -> Array:
     """Column sums (RESAMPLES, k) after resampling seeds, then each one's episodes (E, k)."""
-    rng = np.random.default_rng(0)
-    picks = rng.integers(len(seeds), size=(RESAMPLES, len(seeds)))
-    sums = np.zeros((RESAMPLES, seeds[0].shape[1]))
-    for index, table in enumerate(seeds):
-        rows = np.nonzero(picks == index)[0]
-        for block in np.array_split(rows, 1 + len(rows) * len(table) // 1_000_000):
-            draws = rng.integers(len(table), size=(len(block), len(table)))
-            totals = np.stack([column[draws].sum(axis=1) for column in table.T], axis=1)
-            np.add.at(sums, block, totals)
+    sizes, sums = tuple(map(len, seeds)), np.zeros((RESAMPLES, seeds[0].shape[1]))
+    draws = _remembered_draws if sum(sizes) <= _MOST_REMEMBERED else _draws
+    for index, rows, counts in draws(sizes):
+        np.add.at(sums, rows, counts @ seeds[index])
     return sums
+
+
+def _draws(sizes: tuple[int, ...]) -> Iterator[tuple[int, Array, Array]]:
+    """A seed, some resamples that picked it (R,), and how often each drew each episode (R, E)."""
+    rng = np.random.default_rng(0)
+    picks = rng.integers(len(sizes), size=(RESAMPLES, len(sizes)))
+    for index, size in enumerate(sizes):
+        rows = np.nonzero(picks == index)[0]
+        for block in np.array_split(rows, 1 + len(rows) * size // 1_000_000):
+            drawn = rng.integers(size, size=(len(block), size))
+            drawn += size * np.arange(len(block))[:, None]
+            counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+            yield index, block, counts.astype(float)
+
+
+# A report makes hundreds of intervals over the same numbers of runs.
+_remembered_draws = lru_cache(maxsize=3)(lambda sizes: list(_draws(sizes)))
 
 
 def ratio(

@@ -29,6 +29,7 @@ _MASS_OPTIONS = (
     *("boundmass", "boundinertia", "settotalmass"),
     *("inertiafromgeom", "inertiagrouprange"),
 )
+_PASSIVE = ("_stiffness", "_stiffnesspoly", "_damping", "_dampingpoly")
 
 Source: TypeAlias = str | os.PathLike | mujoco.MjSpec
 
@@ -156,8 +157,11 @@ def make_servo(
     servo.damping[:] = servo.biasprm[:1] = 0
 
 
-def skip_idle_stages(model: mujoco.MjModel) -> None:
-    """Turn off the constraint solver and gravity in a rewritten model where they can do nothing."""
+def skip_idle_stages(model: mujoco.MjModel, fixed_drag: bool) -> None:
+    """Turn off the constraint solver, gravity and passive forces where they can do nothing.
+
+    `fixed_drag` promises that no simulation is given joint damping of its own.
+    """
     bits, data = mujoco.mjtDisableBit, mujoco.MjData(model)
     touches = not model.opt.disableflags & bits.mjDSBL_CONTACT.value
     if not (touches or model.ntendon or model.jnt_limited.any() or model.dof_frictionloss.any()):
@@ -167,6 +171,10 @@ def skip_idle_stages(model: mujoco.MjModel) -> None:
     hinges = (model.jnt_type == mujoco.mjtJoint.mjJNT_HINGE.value).all()
     if hinges and not np.cross(data.xaxis, model.opt.gravity).any():
         model.opt.disableflags |= bits.mjDSBL_GRAVITY.value
+        forces = [name for name in dir(model) if name.endswith(_PASSIVE)]
+        others = touches or model.nflex or model.nplugin or model.opt.density or model.opt.viscosity
+        if fixed_drag and not (others or any(getattr(model, name).any() for name in forces)):
+            model.opt.disableflags |= bits.mjDSBL_SPRING.value | bits.mjDSBL_DAMPER.value
 
 
 def _keep_masses(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:

@@ -127,5 +127,5 @@ class Scene:
             model = self.spec.compile() if edited else self.arm.model.__copy__()
         except ValueError as error:
             raise InputError(f"MuJoCo refuses what `build` added: {str(error).strip()}") from None
-        mjcf.skip_idle_stages(model)
+        mjcf.skip_idle_stages(model, fixed_drag=self.arm.servo is None)
         return model

@@ -156,14 +156,17 @@ def _fresh(finalists: Sequence[Entry], seeds: int) -> list[Entry]:
 
 
 def _cells(entries: Sequence[Entry]) -> list[Cell]:
-    """Learners under the same gusts come together, so that they share the expert's runs."""
+    """Learners under the same gusts come together, so that they share the expert's runs.
+
+    The last named goes first. It is usually the slowest, and would end alone on one worker.
+    """
     places: dict[tuple, int] = {}
     keyed = [
-        ((places.setdefault((id(entry.grid), repr(entry.point)), len(places)), cell.seed), cell)
-        for entry in entries
+        (places.setdefault((id(entry.grid), repr(entry.point)), len(places)), cell.seed, -at, cell)
+        for at, entry in enumerate(entries)
         for cell in entry.cells
     ]
-    return [cell for _, cell in sorted(keyed, key=lambda pair: pair[0])]
+    return [one[-1] for one in sorted(keyed, key=lambda one: one[:-1])]
 
 
 def _sharing_a_policy(cells: Sequence[Cell]) -> list[list[Cell]]:

@@ -162,3 +162,27 @@ def test_each_dagger_round_labels_its_own_run_and_no_frozen_frame(fixed_horizon)
     assert len(np.unique(added, axis=0)) == len(added)
     # Each round's labels begin at rest, at the start of a run.
     assert not added[:: job.budget // 8, 2:4].any()
+
+
+def test_the_quick_loss_has_the_librarys_value_and_gradient():
+    pytest.importorskip("imitation")
+    import torch
+    from imitation.algorithms.bc import BehaviorCloningLossCalculator
+
+    from gaingym_baselines.cloning import Cloner, Tanh
+
+    job = Job(Setup("slalom", {"posts": 1}), demos=2)
+    cloner = Cloner(job, job.demonstrations(), (16, 16), chunk=3)
+    cloner.fit(job.frames, 5)
+    batch, found = next(iter(cloner._demo_data_loader)), []
+    for loss in (cloner.loss_calculator, BehaviorCloningLossCalculator(1e-3, 0.0)):
+        metrics = loss(cloner.policy, batch["obs"], batch["acts"])
+        cloner.policy.zero_grad()
+        metrics.loss.backward()
+        trained = [p for name, p in cloner.policy.named_parameters() if "value" not in name]
+        found.append((metrics, torch.cat([p.grad.ravel() for p in trained])))
+    (ours, our_slope), (theirs, their_slope) = found
+    assert ours.neglogp == pytest.approx(theirs.neglogp.item(), rel=1e-5)
+    assert ours.entropy == pytest.approx(theirs.entropy.item(), rel=1e-5)
+    torch.testing.assert_close(our_slope, their_slope)
+    torch.testing.assert_close(Tanh()(x := torch.linspace(-20, 20, 401)), x.tanh())

@@ -8,7 +8,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.measure.forecast.friction import friction_drag
-from gaingym.measure.forecast.route import Route
+from gaingym.measure.forecast.route import Route, times
 from gaingym.sim.disturbances import Disturbance
 from gaingym.sim.kinematics import apply
 from gaingym.theory.dynamics import held_step
@@ -128,5 +128,5 @@ class LocalArm:
         self, joints: Array, own: Array, at: Array, targets: Array, torque: Array
     ) -> tuple[Array, Array]:
         """`joints` and `own` a step later, under the newer and the older of `targets` (S, 2n)."""
-        joints = apply(self._drift[at], joints) + apply(self._drive[at], targets)
-        return joints + apply(self._load[at], torque.reshape(len(joints), -1)), own
+        joints = times(self._drift, at, joints) + times(self._drive, at, targets)
+        return joints + times(self._load, at, torque.reshape(len(joints), -1)), own

@@ -7,8 +7,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.measure.forecast.black_box import BlackBox
-from gaingym.measure.forecast.route import Route
-from gaingym.sim.kinematics import apply
+from gaingym.measure.forecast.route import Route, times
 
 _VELOCITY_PROBE = 0.1  # rad/s
 _LAG_PROBE = 0.25  # bandwidths
@@ -99,11 +98,11 @@ class LocalPolicy:
     def __call__(self, anchors: Array, frames: Array) -> Array:
         """Mean chunks (S, H, n) after joints (S, lags + 1, 2n), each from its anchor (S,)."""
         offsets = frames - self._frames[anchors]
-        coordinates = apply(self._coordinates[anchors], offsets[:, 0])
+        coordinates = times(self._coordinates, anchors, offsets[:, 0])
         chunks = self.centre[anchors]
         if self._box.lags:
             lagged = (offsets[:, 1:] - offsets[:, :1])[..., : len(self._nodes)]
-            change = apply(self._lag_slopes[anchors], lagged.reshape(len(lagged), -1))
+            change = times(self._lag_slopes, anchors, lagged.reshape(len(lagged), -1))
             chunks = chunks + change.reshape(chunks.shape)
         if self._bounded:
             edge = 1.5 * self._nodes[0][-1]

@@ -8,7 +8,14 @@ from gaingym.envs.setup import Setup
 from gaingym.measure.forecast.black_box import BlackBox
 from gaingym.measure.forecast.local_arm import LocalArm
 from gaingym.measure.forecast.local_policy import LocalPolicy
-from gaingym.measure.forecast.route import SEED, Route, across_in_joints, calm_run, directions
+from gaingym.measure.forecast.route import (
+    SEED,
+    Route,
+    across_in_joints,
+    calm_run,
+    directions,
+    times,
+)
 from gaingym.measure.forecast.sticking_arm import StickingArm
 from gaingym.measure.rollout import batches, rollout
 from gaingym.policies.actor import Actor
@@ -136,8 +143,9 @@ class LocalLoop:
     def tips(self, anchors: Array, q: Array) -> Array:
         """Tips (S, 3) at poses (S, n), to second order about their anchors (S,)."""
         offset = q - self.route.before[self.anchors[anchors], : self.n]
-        bend = (self._hessian[anchors] @ offset[:, None, :, None])[..., 0]
-        return self._tips[anchors] + apply(self._jacobian[anchors] + bend / 2, offset)
+        squares = (offset[:, :, None] * offset[:, None]).reshape(len(q), -1)
+        bend = times(self._hessian.reshape(len(self._tips), 3, -1), anchors, squares)
+        return self._tips[anchors] + times(self._jacobian, anchors, offset) + bend / 2
 
     def nearest(self, tips: Array, step: int, runs: Array) -> Array:
         """The anchor (S,) of samples of these runs (S,): by place, if lateness is no error."""

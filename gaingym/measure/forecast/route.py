@@ -19,6 +19,11 @@ _STALL_SECONDS = 1.0
 _STALL_DISTANCE, _GONE = 0.05, 2.5
 
 
+def times(matrices: Array, at: Array, vectors: Array) -> Array:
+    """Row-wise products of the matrices (K, a, b) numbered `at` (S,) with `vectors` (S, b)."""
+    return np.einsum("sab,sb->sa", matrices.take(at, axis=0), vectors)
+
+
 def state_at(
     core: Core, joints: Array, steps: Array, episode: Array, tips: Array | None = None
 ) -> State:

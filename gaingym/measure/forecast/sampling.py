@@ -9,10 +9,9 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.envs.settings import Execution
 from gaingym.measure.forecast.loop import LocalLoop
-from gaingym.measure.forecast.route import state_at
+from gaingym.measure.forecast.route import state_at, times
 from gaingym.policies.actor import Actor
 from gaingym.policies.executor import Executor
-from gaingym.sim.kinematics import apply
 from gaingym.sim.servo_drive import rounded
 from gaingym.tasks import State
 
@@ -157,7 +156,7 @@ def _beyond_limits(
 ) -> Array:
     arm, route, n = loop.core.arm, loop.route, loop.n
     extra = (after - before - route.after[at] + route.before[at])[:, n:] / loop.core.dt
-    torque = route.torque[at] + apply(loop.arm.inertia[at], extra) - outside
+    torque = route.torque[at] + times(loop.arm.inertia, at, extra) - outside
     low, high = 0.999 * arm.torque_range.T
     stopped = (after[:, :n] < arm.limits[:, 0]) | (after[:, :n] > arm.limits[:, 1])
     return ((torque < low) | (torque > high) | stopped).any(axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.measure.forecast.local_arm import LocalArm
-from gaingym.measure.forecast.route import Route
+from gaingym.measure.forecast.route import Route, times
 from gaingym.sim.disturbances import Disturbance
 from gaingym.sim.kinematics import apply
 from gaingym.sim.servo_drive import NO_LIMIT, rounded, within
@@ -51,7 +51,7 @@ class StickingArm(LocalArm):
         self, joints: Array, own: Array, at: Array, targets: Array, torque: Array
     ) -> tuple[Array, Array]:
         core, n, servo = self._core, self._n, self._core.servo
-        weight = self._weight[at] + apply(self._weight_slope[at], joints[:, :n] - self._q[at])
+        weight = self._weight[at] + times(self._weight_slope, at, joints[:, :n] - self._q[at])
         bias, most = self._bias[at] - core.controller.sags * weight, core.arm.friction + 0 * weight
         if servo is not None:
             most, targets = (
