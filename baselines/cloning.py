@@ -143,7 +143,7 @@ class Cloner(bc.BC):
             device="cpu",
             custom_logger=quiet_logger(),
         )
-        self.loss_calculator = Loss(self.loss_calculator.ent_weight, 0.0)
+        self.loss_calculator = Loss(ent_weight=1e-3, l2_weight=0.0)  # the library's defaults
 
     def extractor(self) -> tuple[type, dict[str, Any]]:
         """The class that turns an observation into the network's input, and its arguments."""

@@ -1,5 +1,7 @@
 """Import what a user names as `module:name`."""
 
+import atexit
+import gc
 import importlib
 import sys
 from collections.abc import Callable
@@ -12,6 +14,15 @@ from gaingym.errors import InputError
 from gaingym.seeding import seeded
 
 _beside: list[Path] = []
+
+
+def import_quickly() -> None:
+    """For a process of our own: spare it the collector's passes over the objects of large modules.
+
+    With torch they take a second as it is imported, and two more at exit.
+    """
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def look_beside(folder: Path) -> None:

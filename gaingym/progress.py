@@ -42,6 +42,14 @@ def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
         yield advance
 
 
+def with_progress(what: str, items: range) -> Iterator[int]:
+    """`items`, with the count and the time left."""
+    with progress(what, len(items)) as advance:
+        for item in items:
+            yield item
+            advance()
+
+
 class SlowProgress:
     """Takes a task and its share done. It speaks every few seconds, so quick work is mute."""
 

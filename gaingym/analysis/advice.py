@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gaingym.analysis.pooling import Grid, Pooled, group_by, shown
+from gaingym.analysis.pooling import Grid, Pooled, group_by
 from gaingym.control.gains import GAIN_KEYS
 
 MOST_CONFIRMED = 5
@@ -66,14 +66,14 @@ class Advice:
         return min(gentle, key=lambda one: one["torque_jitter"].value or 0.0)
 
     @property
-    def edges(self) -> list[str]:
-        """The settings of `choice` that are the lowest or highest tried, in words."""
-        found, choice = [], self.choice
+    def edges(self) -> dict[str, str]:
+        """The gains of `choice` that are the `lowest` or `highest` tried, by key."""
+        found, choice = {}, self.choice
         for key in () if choice is self.current else gain_axes(self.grid):
             value, values = choice.point[key], self.grid.axes[key]
             for word, end in (("lowest", min), ("highest", max)):
                 if np.mean(value) == end(np.mean(other) for other in values):
-                    found.append(f"{key} {shown(value)} is the {word} tried")
+                    found[key] = word
         return found
 
 

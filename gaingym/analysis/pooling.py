@@ -1,5 +1,6 @@
 """A learner's seeds at one point of a grid, taken together."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -58,6 +59,7 @@ class Pooled:
         key: the same for those that differ only in name or grid.
         settings: what it ran with, its learner's own settings too.
         asked, finished: the number of seeds, and those that have a result.
+        errors: why each of the others has none, if it failed in this run.
         load: from a seed to its result, so that a large study is never all in memory.
     """
 
@@ -69,6 +71,7 @@ class Pooled:
     settings: Mapping[str, Any]
     asked: int
     finished: list[int]
+    errors: Sequence[str] = ()
     load: Callable[[int], Stored]
     _estimates: dict[str, Estimate] = field(default_factory=dict)
 
@@ -93,6 +96,16 @@ class Pooled:
         """Each seed's successes (E,); empty if no episodes were run."""
         pairs = zip(self.finished, self.seeds, strict=True)
         return {seed: one.arrays["success"] for seed, one in pairs if "success" in one.arrays}
+
+    @cached_property
+    def failures(self) -> Counter[str]:
+        """How many runs failed in each way. A way reads on from "they", as in "run out of time"."""
+        return Counter(way for seed in self.seeds for way in seed.ways_of_failing())
+
+    @property
+    def commonest_failure(self) -> str:
+        """The first of those, or nothing."""
+        return self.failures.most_common(1)[0][0] if self.failures else ""
 
     @cached_property
     def expert_fails(self) -> bool:

@@ -7,6 +7,7 @@ import sys
 from importlib.metadata import version
 
 from gaingym.errors import GaingymError, unknown_name
+from gaingym.importing import import_quickly
 
 COMMANDS = {
     "compare": "train learners in one setting and measure why they fail",
@@ -33,6 +34,8 @@ def main(argv: list[str] | None = None) -> int:
     if name in ("-h", "--help", "--version"):
         print(version("gaingym") if name == "--version" else _usage())
         return 0
+    if argv is None:
+        import_quickly()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Tables hold Γ and N·m, which not every console can encode.
         sys.stdout.reconfigure(errors="replace")

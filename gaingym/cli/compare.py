@@ -1,10 +1,10 @@
 """`gaingym compare`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gaingym.cli.options import assignments, flags_of, given, parse
+from gaingym.cli.options import assignments, command_line, flags_of, given, parse
 from gaingym.cli.outcome import show
 from gaingym.control.gains import GAIN_KEYS
 from gaingym.errors import InputError
@@ -47,6 +47,6 @@ def main(argv: list[str]) -> int:
                 f"--set {key}={raw[key]} may mean one gain a joint or several settings. For the "
                 f"first use --{key.replace('_', '-')}, and for the second `gaingym sweep`."
             )
-    study = Study.parse(raw, "gaingym compare")
+    study = replace(Study.parse(raw, "gaingym compare"), command=command_line("compare", argv))
     run = run_study(study, options.out, worker_count=options.workers, overwrite=options.overwrite)
     return show(run, options.json)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gaingym.analysis.diagnose.diagnosis import diagnose
-from gaingym.cli.data_options import print_notes
-from gaingym.cli.options import parse, print_json, print_table
+from gaingym.cli.options import command_line, parse
+from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
 from gaingym.files import refuse_existing
 from gaingym.progress import say
@@ -41,11 +41,13 @@ def main(argv: list[str]) -> int:
     if options.out is not None:
         from gaingym.report.diagnose_page import write
 
-        notes.append(f"Wrote {write(options.out, result, demos, rollouts)}")
+        page = write(options.out, result, demos, rollouts, command_line("diagnose", argv))
+        notes.append(f"Wrote {page}")
     if options.json:
         print_json(result.to_dict())
     else:
-        print_table(report.HEADER, report.rows(result))
-        print(*report.findings(result), sep="\n")
+        printout = Printout(report.answer(result))
+        printout.table(report.table(result))
+        printout.text(*report.departures(result))
     print_notes(notes)
     return 0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
-from gaingym.cli.options import parse
+from gaingym.cli.options import command_line, parse
 from gaingym.cli.outcome import show
 from gaingym.cli.policy_options import PolicyOptions
 from gaingym.progress import say
@@ -50,7 +50,8 @@ def main(argv: list[str]) -> int:
     say(deployment.note)
     if options.watch:
         watch(setup, deployment.policy)
-    run = evaluate(deployment, options.seeds, options.out, options.overwrite)
+    command = command_line("evaluate", argv)
+    run = evaluate(deployment, options.seeds, options.out, options.overwrite, command)
     if options.video is not None:
         write_clip(setup, deployment.policy, options.video)
         say(f"Wrote {options.video}")

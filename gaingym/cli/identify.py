@@ -7,10 +7,11 @@ from pathlib import Path
 import tyro
 
 from gaingym.analysis.identify.identification import identify
-from gaingym.cli.data_options import print_notes, with_progress
-from gaingym.cli.options import parse, print_json, print_table
+from gaingym.cli.options import command_line, parse
+from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
 from gaingym.files import refuse_existing
+from gaingym.progress import with_progress
 from gaingym.report import identify as report
 
 
@@ -47,14 +48,15 @@ def main(argv: list[str]) -> int:
     )
     notes = list(result.notes)
     if options.out is not None:
-        notes.append(f"Wrote {report.write(options.out, result, options.log.name)}")
+        page = report.write(options.out, result, options.log.name, command_line("identify", argv))
+        notes.append(f"Wrote {page}")
     if options.json:
         print_json(result.to_dict())
     else:
-        print(report.summary(result))
-        print_table(*report.figure_table(result))
+        printout = Printout(report.answer(result))
+        printout.table(report.figure_table(result))
+        printout.text(report.summary(result), *report.missing(result))
         if (scalings := report.scaling_table(result))[1]:
-            print_table(*scalings, "Amplification if the gains were scaled")
-        print(*report.missing(result), sep="\n")
+            printout.table(scalings, "Amplification if the gains were scaled")
     print_notes(notes)
     return 0

@@ -1,23 +1,23 @@
-"""Flag parsing and printing that the commands share."""
+"""Flag parsing that the commands share."""
 
-import json
 import re
+import shlex
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import field, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import tyro
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from gaingym.errors import InputError
 from gaingym.progress import say
 
 Options = TypeVar("Options")
+# Each with whether a value follows it.
+_HOW_TO_RUN = dict.fromkeys(("--out", "--workers", "--scheduler", "--video"), True)
+_HOW_TO_RUN |= dict.fromkeys(("--overwrite", "--json", "--watch"), False)
 _FLAG_TYPES = {"execute": int | Literal["all"], "ensemble": float | Literal["off"]}
 
 
@@ -110,17 +110,13 @@ def assignments(words: Iterable[str], flags: Mapping[str, Any]) -> dict[str, Any
     return found
 
 
-def print_json(value: Any) -> None:
-    """Print strict JSON: a NaN is an error, not output."""
-    print(json.dumps(value, indent=2, allow_nan=False))
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "") -> None:
-    """Print a table in which no text is read as markup and no figure is cut short."""
-    table = Table(title=Text(title) if title else None, title_justify="left")
-    for name in header:
-        table.add_column(Text(name), overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    console = Console()
-    (console if console.is_terminal else Console(width=240)).print(table)
+def command_line(command: str, argv: Sequence[str], keep: Collection[str] = ()) -> str:
+    """The command for a shell, without the flags that say only where and how to run it."""
+    words, rest = ["gaingym", command], iter(argv)
+    for word in rest:
+        flag, equals, _ = word.partition("=")
+        if flag not in _HOW_TO_RUN or flag in keep:
+            words.append(word)
+        elif _HOW_TO_RUN[flag] and not equals:
+            next(rest, None)
+    return shlex.join(words)

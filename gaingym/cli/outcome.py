@@ -1,36 +1,37 @@
 """Print a finished run."""
 
 from gaingym.analysis.pooling import by_grid, is_one_setting
-from gaingym.cli.options import print_json, print_table
+from gaingym.cli.printing import Printout, print_json
 from gaingym.progress import say
-from gaingym.report import summary, tables
-from gaingym.study.runner import Run
+from gaingym.report import settings, summary, tables
+from gaingym.study.run import Run
 
 _MOST_ROWS = 60
 
 
 def show(run: Run, as_json: bool) -> int:
     """Print the figures, and return the exit status: 1 if any cell failed."""
-    errors = run.store.errors
+    out, errors, answer = run.store.out, run.store.errors, run.outcome.answer
     if as_json:
-        advice = [summary.advice(one) for one in run.advice]
-        print_json({"out": str(run.store.out), "results": run.rows(), "advice": advice})
+        said = {"answer": answer.sentences(), "advice": [summary.advice(a) for a in run.advice]}
+        print_json({"out": str(out), "results": run.rows(), **said})
     else:
+        printout = Printout(answer)
+        for one in run.advice:
+            printout.text(summary.advice(one))
+            printout.table(tables.advice(one))
         if is_one_setting(run.pooled):
-            print_table(*tables.side_by_side(run.pooled, brief=True))
-            print(summary.held(run.pooled))
-            print(*summary.missing(run.pooled, tables.BRIEF), sep="\n")
+            printout.table(tables.side_by_side(run.pooled, brief=True))
+            printout.text(f"Settings: {settings.held(run.pooled)}.")
+            printout.text(*summary.missing(run.pooled, tables.BRIEF))
         elif len(run.pooled) <= _MOST_ROWS:
             for pooled in by_grid(run.pooled):
-                print_table(*tables.by_point(pooled, brief=True), title=pooled[0].grid.title)
-                print(summary.held(pooled))
-        print(summary.sample_sizes(run.pooled))
-        for one in run.advice:
-            print("\n" + summary.advice(one))
-            print_table(*tables.advice(one))
-        print(f"\nWrote {run.store.out / 'results.csv'} and {run.store.out / 'report.html'}")
+                printout.table(tables.by_point(pooled), pooled[0].grid.title)
+                printout.text(f"Settings: {settings.held(pooled)}.")
+        printout.text(summary.sample_sizes(run.pooled))
+        print(f"\nWrote {out / 'report.html'}, with results.csv and pooled.csv beside it")
     if errors:
-        say(f"gaingym: {len(errors)} cells failed. Tracebacks are in {run.store.out / 'errors'}.")
+        say(f"gaingym: {len(errors)} cells failed. Tracebacks are in {out / 'errors'}.")
         for reason in list(dict.fromkeys(errors.values()))[:5]:
             say(f"  {reason}")
     return 1 if errors else 0

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.cli.options import flags_of, given, parse, print_json
+from gaingym.cli.options import flags_of, given, parse
 from gaingym.cli.policy_options import PolicyOptions
+from gaingym.cli.printing import print_json
 from gaingym.data import write
 from gaingym.data.folders import check_destination
 from gaingym.data.writing import Format

@@ -8,9 +8,9 @@ from tyro.conf import Positional
 
 from gaingym.analysis.rehearsal.runs import ENDINGS
 from gaingym.analysis.rehearsal.scores import Entry, Rehearsal
-from gaingym.cli.data_options import print_notes
-from gaingym.cli.options import parse, print_json, print_table
+from gaingym.cli.options import command_line, parse
 from gaingym.cli.policy_options import PolicyOptions
+from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns
 from gaingym.errors import InputError
 from gaingym.files import refuse_existing
@@ -62,15 +62,15 @@ def main(argv: list[str]) -> int:
     refusals = [one.refusal for one in found.entries if one.refusal]
     if not found.ranked:
         raise InputError("\n".join(dict.fromkeys(refusals)))
-    page = None if options.out is None else report.write(options.out, found)
+    page = options.out and report.write(options.out, found, command_line("rehearse", argv))
     if options.json:
         policies = [_as_json(found, entry) for entry in found.entries]
         sample = {name: getattr(found, name) for name in ("episodes", "runs", "tolerance", "notes")}
         print_json({"version": 1, "policies": policies, **sample})
     else:
-        print(report.summary(found))
-        print_table(*report.table(found))
-        print("\n".join(report.footnotes(found)))
+        printout = Printout(report.answer(found))
+        printout.table(report.table(found))
+        printout.text(*report.footnotes(found))
     print_notes(found.notes)
     for refusal in refusals:
         say(f"Not scored. {refusal}")

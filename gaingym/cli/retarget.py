@@ -7,14 +7,15 @@ from pathlib import Path
 import tyro
 
 from gaingym.analysis.retarget.retargeting import CHANGEABLE, Method, retarget
-from gaingym.cli.data_options import print_notes, with_progress
-from gaingym.cli.options import parse, print_json, print_table
+from gaingym.cli.options import parse
+from gaingym.cli.printing import print_json, print_notes, print_table
 from gaingym.data import Columns, read, write
 from gaingym.data.episodes import ActionMode
 from gaingym.data.folders import check_destination
 from gaingym.data.reading import sources
 from gaingym.data.writing import Format
 from gaingym.errors import InputError
+from gaingym.progress import with_progress
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,11 +1,11 @@
 """`gaingym sweep`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from gaingym.cli.options import assignments, given, parse
+from gaingym.cli.options import assignments, command_line, given, parse
 from gaingym.cli.outcome import show
 from gaingym.study.runner import run_study
 from gaingym.study.study_file import Study
@@ -49,7 +49,7 @@ def main(argv: list[str]) -> int:
     flags = given(options, ("arm", "task", "servo", "p_gain"))
     study = Study.read(options.study, assignments(options.set, flags))
     run = run_study(
-        study,
+        replace(study, command=command_line("sweep", argv)),
         options.out or study.out or Path("runs", Path(options.study).stem),
         worker_count=options.workers,
         scheduler=options.scheduler,

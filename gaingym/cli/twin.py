@@ -10,8 +10,8 @@ from gaingym.analysis.twin.export import not_expressed, to_mjcf
 from gaingym.analysis.twin.stretches import Recording, recordings
 from gaingym.analysis.twin.twin import make_twin
 from gaingym.checks import Array, per_joint, positive
-from gaingym.cli.data_options import print_notes
-from gaingym.cli.options import parse, print_json, print_table
+from gaingym.cli.options import command_line, parse
+from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
 from gaingym.data.table import printable
 from gaingym.errors import InputError
@@ -98,7 +98,8 @@ def main(argv: list[str]) -> int:
     model = to_mjcf(twin, options.arm)
     write_atomically(options.out / FILE, twin.servo.to_json().encode())
     write_atomically(options.out / _MODEL, model.encode())
-    report.write(options.out, twin, name, notes)
+    answer = report.answer(twin, options.arm, options.out)
+    report.write(options.out, twin, name, answer, notes, command_line("twin", argv, ["--out"]))
     if options.json:
         print_json(
             {
@@ -113,9 +114,10 @@ def main(argv: list[str]) -> int:
             }
         )
     else:
-        print(report.summary(twin))
-        print_table(*report.error_table(twin))
-        print_table(*report.figure_table(twin))
+        printout = Printout(answer)
+        printout.table(report.error_table(twin))
+        printout.table(report.figure_table(twin))
+        printout.text(report.summary(twin))
         print(f"Wrote {FILE}, {_MODEL} and report.html in {options.out}")
     print_notes(notes)
     return 0

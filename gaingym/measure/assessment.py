@@ -1,5 +1,6 @@
 """Every measure of one policy in one setting, kept by episode so that seeds can be pooled."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -21,10 +22,12 @@ from gaingym.measure.pull_back import pull_back
 from gaingym.measure.rollout import Runs, commands_along, rollout, stream
 from gaingym.policies.actor import Actor
 from gaingym.policies.trained import TrainingData, actor_for
+from gaingym.tasks import Task
 
 HELD_OUT_RUNS = 20
 EXPERT_PASS_MARK = 0.9
 DRAWN_RUNS, DRAWN_POINTS = 12, 300
+_LONGEST_REPLAY = 5000  # steps
 GROUPS = ("held_out", "expert", "own")
 NO_EXPERT = "the task has no expert"
 NO_DATA = "the policy has no known training frames"
@@ -101,6 +104,10 @@ class Assessment:
         """The sums for the `held_out`, gusted `expert` or `own` frames."""
         return Tally(*self.arrays[f"tally_{group}"])
 
+    def ways_of_failing(self) -> list[str]:
+        """How each run that failed did so, in words."""
+        return [str(way) for way in self.arrays.get("way_of_failing", ()) if way]
+
 
 def assess(
     setup: Setup,
@@ -147,6 +154,7 @@ def assess(
     made.arrays["has_data"] = np.array(data is not None)
     if episodes and runs is not None:
         _add_runs(made, core, data, runs, expert)
+        _add_endings(made, core.task, runs, first)
     return made
 
 
@@ -219,9 +227,6 @@ def _add_runs(
     }
     if core.sim.model.nsensor:
         made.arrays["contact_force"] = runs.contact_force
-    for index, stage in enumerate(task.stages):
-        reached = states.stage[np.arange(len(runs.lengths)), runs.lengths] == index
-        made.arrays[f"failed_at_{stage}"] = reached & ~runs.success
     if expert is None or (gusted := expert.gusted) is None:
         return
     off_path, usual = task.off_path(states)[:, 1:], float(np.median(expert.calm.lengths))
@@ -236,6 +241,22 @@ def _add_runs(
     names = ("error_bias", "error_autocorrelation")
     for name, value in zip(names, bias_and_autocorrelation(errors, runs.episode), strict=True):
         made.numbers[name] = "the errors do not vary" if value is None else value
+
+
+def _add_endings(made: Assessment, task: Task, runs: Runs, first: int) -> None:
+    """How each run failed, and the commands with which a success and a failure can be replayed."""
+    ways = np.where(runs.failed, task.fails_by, "run out of time").astype(object)
+    for index, stage in enumerate(task.stages):
+        reached = runs.states.stage[np.arange(len(ways)), runs.lengths] == index
+        made.arrays[f"failed_at_{stage}"] = reached & ~runs.success
+        ways[reached] += f" at the {stage}"
+    made.arrays["way_of_failing"] = ways = np.where(runs.success, "", ways).astype(str)
+    commonest = Counter(ways[~runs.success]).most_common(1)
+    typical = ways == (commonest[0][0] if commonest else None)
+    for name, which in (("success", runs.success), ("failure", typical)):
+        if which.any() and runs.lengths[row := which.argmax()] <= _LONGEST_REPLAY:
+            made.arrays[f"replay_{name}"] = runs.commands[row, : runs.lengths[row]]
+            made.arrays[f"replay_{name}_episode"] = np.array(first + row)
 
 
 def estimate(name: str, seeds: Sequence[Assessment]) -> Estimate:

@@ -3,99 +3,96 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from gaingym.analysis.diagnose.coverage import ENOUGH, FEW
 from gaingym.analysis.diagnose.diagnosis import Diagnosis, Rollouts, with_joints
+from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
 from gaingym.data.table import printable
 from gaingym.data.wraps import on_the_same_turn
 from gaingym.measure.intervals import Estimate
-from gaingym.report.diagnose import HEADER, findings, rows
-from gaingym.report.page import COLOURS, Picture, picture, styled, write_page
+from gaingym.report.diagnose import answer, departures, table
+from gaingym.report.figure import (
+    COLOURS,
+    GREY,
+    INK,
+    in_percent,
+    legend,
+    panel,
+    picture,
+    styled,
+    with_errors,
+)
+from gaingym.report.page import Page, Picture, Section, made_with
 
 _MOST_RUNS, _MOST_POINTS = 40, 2000  # drawn, and in each
 
 
-def write(out: Path, result: Diagnosis, demos: Episodes, rollouts: Episodes | None) -> Path:
+def write(
+    out: Path, result: Diagnosis, demos: Episodes, rollouts: Episodes | None, command: str
+) -> Path:
     """Write the page under `out`, and return its path."""
-    pictures = []
+    if rollouts is not None:
+        rollouts = on_the_same_turn(with_joints(rollouts, demos.metadata.joint_names), demos)
     with styled():
-        if result.rollouts is not None and rollouts is not None:
-            rollouts = on_the_same_turn(with_joints(rollouts, demos.metadata.joint_names), demos)
-            pictures.append(_departures(result.rollouts, result.distances, demos, rollouts))
+        lead, pictures = _paths(result.rollouts, demos, rollouts), []
+        if rollouts is not None:
+            pictures.append(_distances(result.distances))
         if result.demos.displaced_by_stretch:
             pictures.append(_stretches(result.demos.displaced_by_stretch))
-    return write_page(
-        out,
-        "diagnose.html",
-        pictures,
-        title="Diagnosis from recordings",
-        findings=findings(result),
-        header=HEADER,
-        rows=rows(result),
-        notes=result.notes,
-    )
+    numbers = Section("The numbers", departures(result), pictures, [("", table(result))])
+    numbers.notes = list(result.notes)
+    runs = "" if rollouts is None else f" and {len(rollouts)} runs of a policy"
+    method = f"We measured {len(demos)} demonstrations{runs} with {made_with()}."
+    page = Page("Diagnosis from recordings", answer(result), lead, [numbers], method, command)
+    return page.write(out, ours=("departures", "run-distances", "displaced"))
 
 
-def _departures(
-    runs: Rollouts, distances: list[np.ndarray], demos: Episodes, rollouts: Episodes
-) -> Picture:
-    figure = Figure(figsize=(10, 4.2), layout="constrained")
-    space, time = figure.subplots(1, 2)
+def _paths(runs: Rollouts | None, demos: Episodes, rollouts: Episodes | None) -> Picture:
     names = demos.metadata.joint_names
     pair = np.sort(np.argsort(-demos.stacked("positions").var(axis=0))[:2])
+    labels = ["time (frames)", *(f"{printable(names[j])[:24]} (the log's unit)" for j in pair)][-2:]
+    axes = panel(xlabel=labels[0], ylabel=labels[1])
 
-    def plane(positions: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    def plane(positions: Array, steps: Array) -> Array:
         """(2, points): the two joints that move most, or one joint against the step."""
         return np.vstack([steps, positions[:, pair].T])[-2:]
 
-    for part, label, colour, width in (
-        (rollouts, "runs", COLOURS[0], 0.5),
-        (demos, "demonstrations", "#1f2430", 0.7),
-    ):
-        for index, episode in enumerate(part.episodes[:_MOST_RUNS]):
+    for part, label, shade in ((rollouts, "runs", COLOURS[0]), (demos, "demonstrations", INK)):
+        for index, episode in enumerate(() if part is None else part.episodes[:_MOST_RUNS]):
             steps = _thinned(len(episode.positions))
             line = plane(episode.positions[steps], steps)
-            space.plot(*line, color=colour, lw=width, alpha=0.6, label=None if index else label)
-    shown = [d for d in runs.departures if d.episode < _MOST_RUNS]
-    if shown:
+            axes.plot(*line, color=shade, lw=0.6, alpha=0.6, label=None if index else label)
+    if runs and (shown := [d for d in runs.departures if d.episode < _MOST_RUNS]):
         points = plane(np.array([d.position for d in shown]), np.array([d.step for d in shown]))
-        space.scatter(*points, s=16, color=COLOURS[3], zorder=3, label="a run leaves the data")
-    labels = ["step", *(printable(names[joint])[:40] for joint in pair)][-2:]
-    space.set(xlabel=labels[0], ylabel=labels[1])
-    figure.legend(loc="outside upper left", ncols=3)
+        axes.scatter(
+            points[0], points[1], s=16, color=COLOURS[3], zorder=3, label="a run leaves the data"
+        )
+    legend(axes)
+    caption = f"Up to {_MOST_RUNS} episodes of each kind, in the joints that move most."
+    return picture("departures", [axes], caption)
+
+
+def _distances(distances: list[Array]) -> Picture:
+    axes = panel(xlabel="time (frames)", ylabel="distance from the data (bandwidths)")
     for run in distances[:_MOST_RUNS]:
-        time.plot(_thinned(len(run)), run[_thinned(len(run))], color=COLOURS[0], lw=0.6, alpha=0.6)
-    time.axhline(1, color=COLOURS[3], lw=1, ls="--")
-    time.set(xlabel="step", ylabel="distance from the data (bandwidths)", ylim=(0, 3.05))
-    caption = (
-        f"Up to {_MOST_RUNS} runs: among the joints that move most, and by their distance from "
-        "the data, which is capped at 3."
-    )
-    return picture("departures", figure, caption)
+        axes.plot(_thinned(len(run)), run[_thinned(len(run))], color=COLOURS[0], lw=0.6, alpha=0.6)
+    axes.axhline(1, color=COLOURS[3], lw=1, ls="--")
+    axes.set_ylim(0, 3.05)
+    caption = "Above the dashed line a run has left the data. The distance is capped at 3."
+    return picture("run-distances", [axes], caption)
 
 
-def _thinned(length: int) -> np.ndarray:
+def _thinned(length: int) -> Array:
     return np.arange(0, length, length // _MOST_POINTS + 1)
 
 
 def _stretches(shares: list[Estimate]) -> Picture:
-    figure = Figure(figsize=(6, 2.8), layout="constrained")
-    axes = figure.subplots()
-    for index, share in enumerate(shares, 1):
-        if share.value is not None:
-            axes.bar(index, share.value, width=0.6, color=COLOURS[0])
-        if share.low is not None and share.high is not None:
-            axes.vlines(index, share.low, share.high, color="#1f2430")
+    axes = panel(xlabel="fifth of a demonstration", ylabel="frames displaced")
+    value, errors = with_errors(shares)
+    axes.bar(np.arange(1, len(shares) + 1), value, 0.6, yerr=errors, color=COLOURS[0])
     for level, name in ((FEW, "partly"), (ENOUGH, "holds")):
-        axes.axhline(level, color=COLOURS[7], lw=0.8, ls="--")
+        axes.axhline(level, color=GREY, lw=0.8, ls="--")
         axes.text(1.01, level, name, transform=axes.get_yaxis_transform(), va="center")
-    axes.set(xlabel="fifth of a demonstration", ylabel="frames displaced")
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    caption = (
-        "Frames at least half a bandwidth to the side of the other demonstrations, with 95 % "
-        "intervals. The verdict goes by the median bar."
-    )
-    return picture("displaced", figure, caption)
+    in_percent(axes.yaxis)
+    return picture("displaced", [axes], "With 95% intervals. The verdict goes by the median bar.")

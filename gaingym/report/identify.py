@@ -4,12 +4,13 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from gaingym.analysis.identify.figures import SCALINGS, Joint
 from gaingym.analysis.identify.identification import Identification
 from gaingym.data.table import printable
-from gaingym.report.page import COLOURS, Picture, picture, styled, write_page
+from gaingym.measure.intervals import Estimate
+from gaingym.report.figure import COLOURS, MOST_PANELS, PALE, bars, legend, panel, picture, styled
+from gaingym.report.page import Answer, Page, Picture, Section, Table, listed, made_with
 
 TITLES = {
     "lag": "lag (s)",
@@ -20,8 +21,41 @@ TITLES = {
     "amplification": "amplification",
     "error_ratio": "error ratio",
 }
-_MOST_FRAMES, _MOST_JOINTS = 2000, 32  # in the plot
-Table = tuple[list[str], list[list[str]]]
+_MOST_FRAMES = 2000  # in a plot
+_FINDINGS = {
+    "saturated": "meets a limit of speed or torque",
+    "falls short": "falls short of its targets",
+    "stalls": "stalls",
+    "copied": "has commands that only copy its positions",
+}
+
+
+def answer(result: Identification) -> Answer:
+    """How far the joints trail their targets, and which are not linear servos."""
+    known = [joint for joint in result.joints if joint.trailing_time is not None]
+    count, step = len(result.joints), "fit a simulated servo with `gaingym twin`"
+    found = "The log does not tell how far any joint trails its target."
+    if known:
+        times = sorted(1000 * (joint.trailing_time or 0.0) for joint in known)
+        span = " to ".join(dict.fromkeys(f"{time:.0f}" for time in (times[0], times[-1])))
+        who = f"{len(known)} of the {count} joints trail their targets"
+        found = f"{who if count > 1 else 'The joint trails its target'} by {span} ms."
+    odd = [
+        f"{printable(joint.name)} {_FINDINGS[finding]}"
+        for joint in result.joints
+        for finding in joint.findings[:1]
+        if finding in _FINDINGS
+    ]
+    why = f"No linear servo fits where {listed(odd, 3)}." if odd else ""
+    if not odd and (vague := sum(joint.damping_ratio is None for joint in result.joints)):
+        why = f"For {vague} of {count}, the log does not settle the frequency and the damping."
+    if known or odd:
+        step += ", which has friction and limits, then choose gains with `gaingym sweep tune`."
+    else:
+        step = "record longer, with quick and varied moves of every joint."
+    if all("copied" in joint.findings for joint in result.joints):
+        step = "name the column that holds the real targets, with `--commands`."
+    return Answer(found, why, step)
 
 
 def summary(result: Identification) -> str:
@@ -71,43 +105,63 @@ def missing(result: Identification) -> list[str]:
     ]
 
 
-def write(out: Path, result: Identification, log_name: str) -> Path:
+def write(out: Path, result: Identification, log_name: str, command: str) -> Path:
     """Write the page under `out`, and return its path."""
-    shown = [joint for joint in result.joints if joint.held_out is not None][:_MOST_JOINTS]
-    return write_page(
-        out,
-        "identify.html",
-        [_free_runs(shown, result.control_hz)] if shown else [],
-        title=f"The servos in {log_name}",
-        summary=summary(result),
-        figures=figure_table(result),
-        scalings=scaling_table(result),
-        missing=missing(result),
-        notes=result.notes,
-    )
+    joints = Section("Each joint", tables=[("", figure_table(result))])
+    joints.notes = [
+        summary(result),
+        "Lag is Kd/Kp and frequency is √(Kp/M): positions alone give these ratios, not the gains.",
+        *missing(result),
+        *result.notes,
+    ]
+    sections = [joints]
+    with styled():
+        lead = _trailing(result.joints[:MOST_PANELS])
+        if checked := [joint for joint in result.joints if joint.held_out is not None]:
+            runs = _free_runs(checked, result.control_hz)
+            first = Picture(runs.panels[:1], runs.caption)
+            lead, rest = (lead, runs.panels) if lead else (first, runs.panels[1:])
+            if rest:
+                sections.append(Section("The fit", pictures=[Picture(rest, runs.caption)]))
+    if (scalings := scaling_table(result))[1]:
+        said = "The amplification now, and with P or D scaled. Lower P or higher D passes on less."
+        caveat = (
+            "A lower P also lets loads and pushes move the joint further. Friction is counted as "
+            "part of D, so where friction is large, scaling D does less than this table says."
+        )
+        sections.append(
+            Section("What other gains would do", [said], [], [("", scalings)], [caveat])
+        )
+    method = f"We fitted a linear servo with delay to each joint with {made_with()}. "
+    method += summary(result).partition(". ")[0] + "."
+    page = Page(f"The servos in {log_name}", answer(result), lead, sections, method, command)
+    return page.write(out, ours=("trailing", "free-runs"))
+
+
+def _trailing(joints: list[Joint]) -> Picture | None:
+    if all(joint.trailing_time is None for joint in joints):
+        return None
+    times = {
+        printable(joint.name): Estimate(
+            joint.trailing_time, *joint.intervals.get("trailing_time", (None, None))
+        ).mapped(lambda seconds: 1000 * seconds)
+        for joint in joints
+    }
+    axes = bars(times, "time by which it trails its target (ms)", ".0f")
+    return picture("trailing", [axes], "Each joint's lag plus its delay, with 95% intervals.")
 
 
 def _free_runs(joints: list[Joint], rate: float) -> Picture:
-    columns = min(2, len(joints))
-    rows = -(-len(joints) // columns)
-    with styled():
-        figure = Figure(figsize=(10, 0.6 + 1.9 * rows), layout="constrained")
-        for index, joint in enumerate(joints):
-            axes = figure.add_subplot(rows, columns, index + 1)
-            targets, positions, free = np.asarray(joint.held_out)[:, :_MOST_FRAMES]
-            time = np.arange(len(targets)) / rate
-            axes.step(time, targets, where="post", color="#b4bac4", lw=1, label="target")
-            axes.plot(time, positions, color=COLOURS[0], lw=1.8, label="measured")
-            axes.plot(time, free, color=COLOURS[1], lw=1.2, ls="--", label="fitted servo")
-            title = f"{printable(joint.name)[:40]}: error ratio {_cell(joint, 'error_ratio')}"
-            axes.set_title(title, loc="left")
-            if index >= len(joints) - columns:
-                axes.set_xlabel("held-out time (s)")
-        figure.supylabel("position, in the log's unit", fontsize=9.5)
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=3)
-        return picture(
-            "free-runs",
-            figure,
-            f"Held-out frames, up to {_MOST_FRAMES:,}. After an episode's first few positions the "
-            "fitted servo is given only the targets.",
-        )
+    panels = []
+    for joint in joints[:MOST_PANELS]:
+        title = f"{printable(joint.name)[:40]}: error ratio {_cell(joint, 'error_ratio')}"
+        axes = panel(title, xlabel="time (s)", ylabel="position (the log's unit)")
+        targets, positions, free = np.asarray(joint.held_out)[:, :_MOST_FRAMES]
+        time = np.arange(len(targets)) / rate
+        axes.step(time, targets, where="post", color=PALE, lw=1, label="target")
+        axes.plot(time, positions, color=COLOURS[0], lw=1.8, label="measured")
+        axes.plot(time, free, color=COLOURS[1], lw=1.2, ls="--", label="fitted servo")
+        legend(axes)
+        panels.append(axes)
+    caption = f"Free runs of the fitted servo on held-out frames, up to {_MOST_FRAMES:,}."
+    return picture("free-runs", panels, caption, len(joints))

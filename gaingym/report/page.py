@@ -1,67 +1,156 @@
-"""A page that needs no network and runs no script, with its figures also saved as files."""
+"""A report's page: the answer first, then sections. It needs no network and no other file."""
 
 import base64
-import io
-from dataclasses import dataclass
+import hashlib
+import re
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from importlib.resources import files
 from pathlib import Path
-from typing import Any
-
-import jinja2
-import matplotlib
-from matplotlib.figure import Figure
+from typing import Any, NamedTuple
 
 from gaingym.files import write_atomically
+from gaingym.report.glossary import Definitions
 
-STYLE: Any = {
-    "font.size": 9.5,
-    "axes.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "legend.fontsize": 8.5,
-    # A dollar sign in a user's name is not mathematics.
-    "text.parse_math": False,
-}
-COLOURS = ("#3b6fb6", "#e08a1e", "#1a9988", "#c8443c", "#8162b0", "#7a5c45", "#d072a8", "#6b7280")
+Table = tuple[list[str], list[list[str]]]
+"""A header and rows."""
+
+REPORT = "report.html"
+PACKAGES = ("gaingym", "mujoco", "numpy", "scipy")
+
+
+class Answer(NamedTuple):
+    """What a report opens with: a sentence each. `next` follows the word "Next"."""
+
+    found: str
+    why: str
+    next: str
+
+    def sentences(self) -> list[str]:
+        """Those that there are."""
+        return [*filter(None, [self.found, self.why]), f"Next: {self.next}"]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One drawn figure or clip.
+
+    Attributes:
+        name: its files' stem, so it is ours and never a user's text.
+        files: its content by ending. The page shows the first.
+        words: the text in it.
+    """
+
+    name: str
+    files: dict[str, bytes]
+    words: str = ""
+
+    @property
+    def uri(self) -> str:
+        """As a data URI."""
+        kind, content = next(iter(self.files.items()))
+        return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A drawn figure. `name` is its file's stem, so it is ours and never a user's text."""
+    """Panels under one caption."""
 
-    name: str
-    png: bytes
+    panels: Sequence[Panel]
     caption: str
 
+
+@dataclass
+class Section:
+    """A part of the page. A table with a title is folded away under it."""
+
+    title: str
+    sentences: list[str] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
+    tables: list[tuple[str, Table]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    listing: str = ""
+
+
+@dataclass
+class Page:
+    """A whole report.
+
+    Attributes:
+        lead: the one picture beside the answer.
+        method, command: how it was made, in a sentence, and what makes it again.
+        sliders: the values behind live pictures, which then stand in place of `lead`.
+    """
+
+    title: str
+    answer: Answer
+    lead: Picture | None
+    sections: list[Section]
+    method: str
+    command: str
+    subtitle: str = ""
+    sliders: dict[str, Any] | None = None
+
     @property
-    def uri(self) -> str:
-        """The picture as a data URI."""
-        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+    def panels(self) -> list[Panel]:
+        """All that it shows."""
+        pictures = [self.lead, *(one for section in self.sections for one in section.pictures)]
+        return [panel for one in pictures if one is not None for panel in one.panels]
+
+    def html(self, folder: str) -> str:
+        """The page, which says that its figures' files are in `folder`. All text is escaped."""
+        import jinja2  # here, as printing an answer needs none
+
+        script = files("gaingym.report").joinpath("sliders.js").read_text("utf-8")
+        pages = jinja2.Environment(
+            loader=jinja2.PackageLoader("gaingym.report", ""),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        return pages.get_template("page.html").render(
+            page=self,
+            folder=folder,
+            new_terms=Definitions().new_in,
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+
+    def write(self, out: Path, name: str = REPORT, ours: Collection[str] = ()) -> Path:
+        """Write the page under `out`, with its figures in `figures/`, and return its path.
+
+        Other figures whose names begin as one of `ours` go, or they would pass for this report's.
+        """
+        drawn = write_panels(out / "figures", self.panels, ours)
+        write_atomically(out / name, self.html("figures/" * bool(drawn)).encode())
+        return out / name
 
 
-def styled() -> Any:
-    """A context in which to make and save figures."""
-    return matplotlib.rc_context(STYLE)
+def write_panels(folder: Path, panels: Sequence[Panel], ours: Collection[str]) -> set[str]:
+    """Write each panel's files, and return their names. `ours` is as for `Page.write`."""
+    drawn = {f"{one.name}.{end}": data for one in panels for end, data in one.files.items()}
+    earlier = re.compile(rf"({'|'.join(ours)})(-in-grid-\d+)?(-\d+)?\.(png|pdf|gif)")
+    for old in folder.glob("*"):
+        if earlier.fullmatch(old.name) and old.name not in drawn:
+            old.unlink()
+    for name, content in drawn.items():
+        write_atomically(folder / name, content)
+    return set(drawn)
 
 
-def picture(name: str, figure: Figure, caption: str) -> Picture:
-    """Render a figure."""
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None})
-    return Picture(name, buffer.getvalue(), caption)
+def made_with(versions: Collection[tuple[str, str]] = ()) -> str:
+    """As `gaingym 0.2.0 (mujoco 4.2.0, …)`: these packages' versions, or else this process's."""
+    here = [("python", sys.version.split()[0]), *((name, version(name)) for name in PACKAGES)]
+    ours = " and ".join(sorted(v for name, v in versions or here if name == "gaingym"))
+    others = ", ".join(f"{name} {v}" for name, v in sorted(versions or here) if name != "gaingym")
+    return f"gaingym {ours} ({others})"
 
 
-def write_page(out: Path, template: str, pictures: list[Picture], **context: Any) -> Path:
-    """Write `report.html` and `figures/` under `out`. The template escapes all it is given."""
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("gaingym.report", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    for one in pictures:
-        write_atomically(out / "figures" / f"{one.name}.png", one.png)
-    page = pages.get_template(template).render(pictures=pictures, **context)
-    write_atomically(out / "report.html", page.encode())
-    return out / "report.html"
+def listed(parts: Sequence[str], most: int = 4) -> str:
+    """As `a, b and c`, or past `most` of them, `a, b, c and 5 others`."""
+    if len(parts) > most:
+        parts = [*parts[: most - 1], f"{len(parts) - most + 1} others"]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

@@ -1,24 +1,29 @@
-"""The files that a prediction is saved as."""
+"""What `gaingym predict` found, in words and a table. Printing them needs no Matplotlib."""
 
 import json
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
-from threadpoolctl import threadpool_limits
+from gaingym.analysis.predict.prediction import Prediction, Setting
+from gaingym.report.page import Answer, Table
 
-from gaingym.analysis.predict.prediction import Prediction
-from gaingym.errors import InputError
-
-FILES = ("prediction.json", "envelopes.png", "landscape.png", "failure.png")
-
-
-def check_folder(folder: Path, overwrite: bool) -> None:
-    """Refuse a `folder` that is a file, or that holds an earlier prediction unless `overwrite`."""
-    for path in (folder, *folder.parents):
-        if path.exists() and not path.is_dir():
-            raise InputError(f"Cannot write to {folder}: {path} is a file, not a folder.")
-    taken = [name for name in FILES if (folder / name).exists()]
-    if taken and not overwrite:
-        raise InputError(f"{folder} already holds {', '.join(taken)}. --overwrite replaces them.")
+# Each row's key and title; {u} is the unit of a joint's position.
+_ROWS = {
+    "failure_estimate": "failure estimate",
+    "rms_error": "last step: RMS error ({u})",
+    "tip_rms_error": "last step: RMS at the tip (m)",
+    "variance": "last step: variance ({u}²)",
+    "regime": "regime",
+    "damping_ratio": "damping ratio, least mode",
+    "spectral_radius": "spectral radius",
+    "amplification": "amplification Γ",
+    "chunk_amplification": "amplification Γ, chunks",
+    "ordering_index": "ordering index Ψ ({u}²)",
+    "stationary_variance": "stationary variance ({u}²)",
+    "continuous_variance": "  continuous, of noise ({u}²/s)",
+    "failure_bound": "failure bound",
+    "stepwise_bound": "failure bound, stepwise",
+}
 
 
 def as_json(prediction: Prediction) -> str:
@@ -26,17 +31,92 @@ def as_json(prediction: Prediction) -> str:
     return json.dumps(prediction.as_dict(), indent=2, allow_nan=False)
 
 
-def save(prediction: Prediction, folder: Path, overwrite: bool = False) -> list[Path]:
-    """Write the figures and the three plots into `folder`, and return their paths."""
-    # Matplotlib takes longer to import than a prediction takes to make.
-    from gaingym.report import predict_figures as plots
+def _fails(setting: Setting) -> str:
+    rate, (low, high) = (setting.figures[f"failure_estimate{end}"] for end in ("", "_interval"))
+    shares = [f"{100 * share:.3g}%" for share in (rate, low, high)]
+    return "{} ({} to {})".format(*shares)
 
-    check_folder(folder, overwrite)
-    with threadpool_limits(1):
-        figures = [draw(prediction) for draw in (plots.envelopes, plots.landscape, plots.failure)]
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = [folder / name for name in FILES]
-    paths[0].write_text(as_json(prediction) + "\n", encoding="utf-8")
-    for figure, path in zip(figures, paths[1:], strict=True):
-        figure.savefig(path, dpi=110)
-    return paths
+
+def answer(prediction: Prediction) -> Answer:
+    """The best gains, the worst or else what would help, and how to check it."""
+    question, unit = prediction.question, prediction.unit
+    best, worst = (prediction.ranked()[end] for end in (0, -1))
+    several = best is not worst
+    found = (
+        f"{'The best Kp/Kd is' if several else 'At Kp/Kd'} {best.label}{':' if several else ','} "
+        f"the error is {best.figures['rms_error']:.3g} {unit} RMS after "
+        f"{question.steps / question.control_hz:.3g} s, and {_fails(best)} of "
+        f"{best.estimate.runs:,} runs leave a tube of {question.radius:g} {unit}."
+    )
+    why = ""
+    if several:
+        error = f"{worst.figures['rms_error']:.3g} {unit}"
+        why = f"At the worst, {worst.label}, it is {error}, and {_fails(worst)} leave."
+    elif change := prediction.best_change():
+        why = f"{change[0]} would lower that error by {1 - change[1]:.0%}."
+    step = "this is for independent errors, so try a trained policy with `gaingym sweep tune`."
+    if not question.simulate:
+        step = "check it in MuJoCo with `--simulate 1000`, or train with `gaingym sweep tune`."
+    if causes := [one["cause"].replace("_", " ") for one in best.figures["outside_model"]]:
+        trust = "the figures from MuJoCo" if question.simulate else "`--simulate 1000` instead"
+        step = f"the linear model leaves out this arm's {' and '.join(causes)}, so use {trust}."
+    return Answer(found, why, step)
+
+
+def conditions(prediction: Prediction) -> str:
+    """The arm, the rate and the errors."""
+    question, unit = prediction.question, prediction.unit
+    noise, bias, gust = (
+        " ".join(f"{value:g}" for value in values) or "0"
+        for values in (question.noise_std, question.bias, question.gust)
+    )
+    return (
+        f"{question.arm} holds a pose at {question.control_hz:g} Hz for {question.steps:,} steps, "
+        f"with noise of {noise} {unit} and a bias of {bias} {unit} in its targets, and a gust of "
+        f"{gust} {'N' if unit == 'm' else 'N·m'}"
+    )
+
+
+def notes(prediction: Prediction) -> list[str]:
+    """Where the linear model fails, and why figures are missing."""
+    said, several = [], len(prediction.settings) > 1
+    for figures in (setting.figures for setting in prediction.settings):
+        at = f" at {figures['label']}" * several
+        said += [f"Outside the linear model{at}: {d['message']}" for d in figures["outside_model"]]
+        said += [f"Missing: {reason}" for reason in figures["missing"].values()]
+    said.append("Brackets are 95 % intervals.")
+    if several:
+        said.append("Least RMS error first: " + "  ".join(s.label for s in prediction.ranked()))
+    return list(dict.fromkeys(said))
+
+
+def table(settings: Sequence[Setting], unit: str) -> Table:
+    """Figures down, settings across."""
+    columns, rows = [setting.figures for setting in settings], []
+    simulations = [figures.get("simulation") for figures in columns]
+    for key, title in _ROWS.items():
+        if key not in columns[0]:
+            continue
+        rows.append([title.format(u=unit), *(_cell(figures, key) for figures in columns)])
+        if is_estimate := key == "failure_estimate":
+            rows.append(["  linear runs", *(f"{f['failure_estimate_runs']:,}" for f in columns)])
+        measured = "failure_rate" if is_estimate else key
+        if any(simulation and measured in simulation for simulation in simulations):
+            rows.append(["  measured in MuJoCo", *(_cell(s, measured) for s in simulations)])
+            if is_estimate:
+                rows.append(
+                    ["  episodes", *(f"{s['episodes'] if s else 0:,}" for s in simulations)]
+                )
+    return ["Kp/Kd", *(setting.label for setting in settings)], rows
+
+
+def _cell(figures: dict[str, Any] | None, key: str) -> str:
+    if figures is None or (value := figures[key]) is None:
+        return "missing"
+    if isinstance(value, str):
+        return value
+    if interval := figures.get(f"{key}_interval"):
+        return f"{value:.4g}\n[{interval[0]:.3g}, {interval[1]:.3g}]"
+    if value == 0 and key.endswith("bound"):
+        return "< 1e-300"
+    return f"{value:.5g}"

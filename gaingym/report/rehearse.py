@@ -1,21 +1,27 @@
 """What `gaingym rehearse` found: in words, as a table, and as a page."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from gaingym.analysis.pooling import describe
 from gaingym.analysis.rehearsal.runs import ENDINGS, FINISHES
-from gaingym.analysis.rehearsal.scores import Entry, Rehearsal, Rehearsed
+from gaingym.analysis.rehearsal.scores import Rehearsal, Rehearsed
 from gaingym.data.table import printable
 from gaingym.measure.intervals import Estimate
-from gaingym.report.page import COLOURS, Picture, picture, styled, write_page
+from gaingym.report.figure import (
+    COLOURS,
+    MOST_PANELS,
+    bars,
+    in_percent,
+    legend,
+    panel,
+    picture,
+    styled,
+)
+from gaingym.report.page import Answer, Page, Picture, Section, Table, made_with
 
-Table = tuple[list[str], list[list[str]]]
-_MOST_DRAWN, _LONGEST_LABEL, _LOW = 24, 36, 0.25
+_LOW = 0.25
 
 
 def _failure(done: Rehearsed) -> str:
@@ -30,40 +36,49 @@ def _failure(done: Rehearsed) -> str:
     )
 
 
-def summary(found: Rehearsal) -> str:
-    """Which is best, and how that fails."""
-    ranked = found.ranked
-    _, best, done = ranked[0]
-    said = [f"{printable(best.name)} scores {done.score.text('.2f')}."]
+def answer(found: Rehearsal) -> Answer:
+    """Which is best, and how the worst fails."""
+    ranked, names = found.ranked, _labels(found)
+    best, worst = ranked[0][2], ranked[-1][2]
+    score = f"{best.score.text('.2f')} out of 1, which ranks policies and is no chance of success"
+    said, why = f"{names[0]} scores {score}.", f"It {_failure(best)}." * bool(_failure(best))
+    step = "rehearse other checkpoints beside it, or try it on the robot with care."
     if len(ranked) > 1:
-        said = [f"The best is {printable(best.name)}. It scores {done.score.text('.2f')}."]
+        said = f"The best is {names[0]}: it scores {score}."
+        how = f": it {_failure(worst)}" * bool(_failure(worst))
+        why = f"The worst, {names[-1]}, scores {worst.score.text('.2f')}{how}."
+        step = f"try {names[0]} first on the robot."
         if tied := sum(place == 1 for place, _, _ in ranked) - 1:
-            said.append(f"{tied} of the others cannot be told from it on these episodes.")
-    if done.marks.mean() <= _LOW:
-        said.append("That is low: hardly a run gets to the end.")
-    if failure := _failure(done):
-        said.append(f"It {failure}.")
-    said.append("A score ranks policies. It is not a chance of success.")
-    return " ".join(said)
+            step = f"try it on the robot, and the {tied} that these episodes cannot tell from it."
+    if best.marks.mean() <= _LOW:
+        step = (
+            "that is low, as hardly a run gets to the end, so check that `--arm` and `--servo` are "
+            "your robot's, then train longer or on more episodes."
+        )
+    return Answer(said, why, step)
 
 
 def _cell(estimate: Estimate, style: str) -> str:
-    return estimate.text(style) if estimate.value is not None else f"missing: {estimate.reason}"
+    return (
+        estimate.text(style).replace(" (", "\n(")
+        if estimate.value is not None
+        else f"missing: {estimate.reason}"
+    )
 
 
 def table(found: Rehearsal) -> Table:
     """A row for each policy that was scored, best first."""
-    header = ["Rank", "Policy", "Score", "Validation loss", "Pull-back", "Commonest failure"]
+    header = ["Rank", "Policy", "Score", "Commonest failure", "Validation loss", "Pull-back"]
     rows = [
         [
             str(place),
-            printable(entry.name),
+            name,
             _cell(done.score, ".2f"),
+            _failure(done) or "none",
             _cell(done.validation_loss, ".3g"),
             _cell(done.pull_back, "z.0%"),
-            _failure(done) or "none",
         ]
-        for place, entry, done in found.ranked
+        for name, (place, _, done) in zip(_labels(found), found.ranked, strict=True)
     ]
     return header, rows
 
@@ -88,54 +103,58 @@ def footnotes(found: Rehearsal) -> list[str]:
     return said
 
 
-def write(out: Path, found: Rehearsal) -> Path:
+def write(out: Path, found: Rehearsal, command: str) -> Path:
     """Write the page under `out`, and return its path."""
+    labelled = dict(zip(_labels(found), (done for _, _, done in found.ranked), strict=True))
+    shown = dict(list(labelled.items())[:MOST_PANELS])
     with styled():
-        pictures = [_along(found.ranked[:_MOST_DRAWN])]
-    return write_page(
-        out,
-        "rehearse.html",
-        pictures,
-        title="Rehearsal",
-        summary=summary(found),
-        ranking=table(found),
-        refusals=[(printable(one.name), one.refusal) for one in found.entries if one.refusal],
-        notes=[*footnotes(found), *found.notes],
+        axes = bars({name: done.score for name, done in shown.items()}, "score, out of 1", ".2f")
+        axes.set(xlim=(0, 1.15), xticks=np.linspace(0, 1, 5))
+        lead = picture("scores", [axes], "The best scores, with 95% intervals over episodes.")
+        along = _along(shown, len(labelled))
+    how = (
+        "Each policy drove the simulated arm, and saw everything else as it was recorded. A run "
+        "that gets to the recording's end scores 1, and one that fails at most 0.25. Policies that "
+        "these episodes cannot tell apart share a rank."
     )
+    units = (
+        "Here the validation loss is a share of the commands' variance, and the pull-back is the "
+        "share of a sideways shove that is undone a second later."
+    )
+    sample, *settings = footnotes(found)
+    sections = [
+        Section("Ranking", [how], [], [("", table(found))], [units, *settings, *found.notes]),
+        Section("Where the runs fail", pictures=[along]),
+    ]
+    if refused := [f"{printable(one.name)}: {one.refusal}" for one in found.entries if one.refusal]:
+        sections.append(Section("Not scored", refused))
+    method = f"We rehearsed the policies against recorded episodes with {made_with()}. {sample}"
+    page = Page("Which policy to try", answer(found), lead, sections, method, command)
+    return page.write(out, ours=("scores", "along"))
 
 
-def _labels(entries: Sequence[Entry]) -> list[str]:
-    """Their names, less the folders that they all begin or end with."""
-    parts = [Path(entry.name).parts for entry in entries]
+def _labels(found: Rehearsal) -> list[str]:
+    """The names of the ranked policies, less the folders that they all begin or end with."""
+    parts = [Path(entry.name).parts for _, entry, _ in found.ranked]
     for end in (0, -1):
-        while min(map(len, parts)) > 1 and len({one[end] for one in parts}) == 1:
+        while len(parts) > 1 and min(map(len, parts)) > 1 and len({one[end] for one in parts}) == 1:
             parts = [one[1:] if end == 0 else one[:-1] for one in parts]
-    return [printable("/".join(one))[-_LONGEST_LABEL:] for one in parts]
+    return [printable("/".join(one)) for one in parts]
 
 
-def _along(ranked: Sequence[tuple[int, Entry, Rehearsed]]) -> Picture:
-    columns = min(3, len(ranked))
-    rows = -(-len(ranked) // columns)
-    figure = Figure(figsize=(max(6, 3 * columns), 0.9 + 1.7 * rows), layout="constrained")
-    grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
-    shares = np.linspace(0, 1, 101)
-    labels = _labels([entry for _, entry, _ in ranked])
+def _along(policies: dict[str, Rehearsed], count: int) -> Picture:
+    shares, panels = np.linspace(0, 1, 101), []
     colours = ("#dfe4ea", COLOURS[0], COLOURS[1], COLOURS[4], COLOURS[3])
-    for axes, label, (_, _, done) in zip(grid.flat, labels, ranked, strict=False):
+    for name, done in policies.items():
+        axes = panel(f"{name}: {done.marks.mean():.2f}", xlim=(0, 1), ylim=(0, 1))
         over = done.reached.ravel() <= shares[:, None] + 0.02  # so that the last failures show
         ended = [(over & (done.endings.ravel() == k)).mean(axis=1) for k in range(1, len(ENDINGS))]
         names = ("still going", *ENDINGS[1:])
         axes.stackplot(shares, 1 - sum(ended), *ended, colors=colours, labels=names, step="post")
-        axes.set(title=f"{label}: {done.marks.mean():.2f}", xlim=(0, 1), ylim=(0, 1))
-        axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
-        axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    for axes in grid.flat[len(ranked) :]:
-        axes.remove()
-    figure.supxlabel("way along the recorded episode", fontsize="medium")
-    figure.supylabel("runs", fontsize="medium")
-    handles = grid[0, 0].get_legend_handles_labels()
-    figure.legend(*handles, loc="outside upper center", ncols=3 if columns < 3 else 5)
-    caption = (
-        "The share of each policy's runs that has failed by each place, and how. The best is first."
-    )
-    return picture("along", figure, caption)
+        axes.set(xlabel="way along the recorded episode", ylabel="share of the runs")
+        in_percent(axes.xaxis)
+        in_percent(axes.yaxis)
+        legend(axes, columns=2)
+        panels.append(axes)
+    caption = "The runs that have failed by each place, and how. The best policy is first."
+    return picture("along", panels, caption, count)

@@ -1,80 +1,28 @@
-"""What the numbers say, in plain sentences."""
+"""The details of a study, in plain sentences."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from gaingym.analysis.advice import Advice, advised_axes
 from gaingym.analysis.ordering import Ordering
-from gaingym.analysis.pooling import Pooled, describe, group_by
-from gaingym.analysis.scoring import Score
+from gaingym.analysis.pooling import Pooled, group_by
 from gaingym.measure.assessment import EXPERT_PASS_MARK
 from gaingym.measure.copy_error import error_curve, error_line
-from gaingym.measure.pull_back import implied_spread, step_noise
-from gaingym.report.tables import LABELS, PRICES, gains_in_words
+from gaingym.report import settings
+from gaingym.report.page import listed
+from gaingym.report.tables import LABELS, PRICES
 
-_SWITCHED_OFF = {
-    "fixed_horizon": False,
-    "gravity_compensation": True,
-    "observation": "state",
-    "sensor_noise": 0,
-    "latency": 0,
-    "history": 1,
-    "operator": "scripted",
-    "either_side": False,
-}
 _KINDS = {
     "flow": "a flow-matching policy of chunks",
     "bc": "a regression network",
     "kernel": "a nearest-neighbour clone",
 }
-_GUST_UNITS = {"torque": " N·m", "velocity": " rad/s", "wind": " N", "action": ""}
 
 
 def _label(measure: str) -> str:
     label = LABELS[measure][0]
     return label if label.startswith("Γ") else label[0].lower() + label[1:]
-
-
-def setting(one: Pooled) -> str:
-    """The environment of a finished entry."""
-    s = one.settings
-    gust = f"a {s['gust_kind']} gust of {s['gust']:g}{_GUST_UNITS[s['gust_kind']]}"
-    posts = f" with {s['posts']} post{'s' * (s['posts'] > 1)}" if s["posts"] else ""
-    delay = f" and {s['delay']:g} s of delay" if s["delay"] else ""
-    return (
-        f"The task is {s['task']}{posts} on {s['arm']}, at {gains_in_words(one)}, in "
-        f"{s['action_mode']} mode at {s['control_hz']:g} Hz{delay}, under "
-        f"{gust if s['gust'] else 'no gust'}. "
-        f"A run may take {one['steps_allowed'].value:.0f} steps."
-    )
-
-
-def held(pooled: Sequence[Pooled]) -> str:
-    """The settings that ran, as far as they are the same for all entries or all of a learner's."""
-
-    def shared(entries: Sequence[Pooled]) -> dict[str, Any]:
-        ran = [_in_use(one.settings) for one in entries]
-        return {k: v for k, v in ran[0].items() if all(other.get(k) == v for other in ran)}
-
-    everyone = shared(pooled)
-    said = [f"Settings: {describe(everyone)}."]
-    for name, entries in group_by(pooled, lambda one: one.name).items():
-        if own := {k: v for k, v in shared(entries).items() if k not in everyone}:
-            said.append(f"For {name}: {describe(own)}.")
-    return " ".join(said)
-
-
-def _in_use(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, less those that played no part or are switched off."""
-    idle = {"episodes", *(["demos"] if settings["label_budget"] else [])}
-    idle |= {"kp"} if settings["action_mode"] == "velocity" else set()
-    idle |= {"kp", "kd"} if settings.get("p_gain") is not None else set()
-    idle |= {"execute", "anchor"} if settings["chunk"] == 1 else set()
-    idle |= set() if settings.get("cameras") else {"image_size"}
-    idle |= {key for key, off in _SWITCHED_OFF.items() if settings.get(key) == off}
-    return {k: v for k, v in settings.items() if k not in idle and v is not None}
 
 
 def sample_sizes(pooled: Sequence[Pooled]) -> str:
@@ -88,93 +36,42 @@ def sample_sizes(pooled: Sequence[Pooled]) -> str:
     )
 
 
-def learner(one: Pooled) -> str:
-    """How one learner did, and why."""
-    if not one.finished:
-        return f"{one.name} failed to run."
-    success = one["success"]
-    if success.value is None:
-        return f"{one.name} was {success.reason}."
-    said = [f"{one.name} succeeds in {success.text()} of {success.count:,} runs."]
-    held, own = one["copy_error_held_out"].value, one["copy_error_own"].value
-    far = one["beyond_one_bandwidth"].value
-    if not one.is_expert and held is not None and own is not None:
-        away = "" if far is None else f", {far:.1%} of which lie a bandwidth or more from its data"
-        said.append(
-            f"It copies the expert to {held:.1%} on held-out frames and to {own:.1%} on the "
-            f"frames it makes itself{away}."
-        )
-    said.append(_pull_back(one))
-    if (forecast := one["forecast_success"].value) is not None and not one.is_expert:
-        said.append(f"From a calm run the forecast was {forecast:.0%}{_failure(one)}.")
-    return " ".join(filter(None, said))
-
-
-def _pull_back(one: Pooled) -> str:
-    pull = one["pull_back"]
-    if pull.value is None or pull.low is None or pull.high is None:
-        return ""
-    verdict = (
-        "Once displaced it comes back" if pull.low > 0 else "Nothing measurable brings it back"
-    )
-    verdict = "Once displaced it moves further out" if pull.high < 0 else verdict
-    steps = int(one["steps_allowed"].value or 0)
-    spread = implied_spread(1 - pull.value, step_noise([s.tally("own") for s in one.seeds]), steps)
-    size = f"{spread:.2g}" if spread < 10 else "more than 10"
-    return (
-        f"{verdict}: its pull-back is {pull.text()} a step, which implies a spread of {size} "
-        f"bandwidths after {steps} steps."
-    )
-
-
-def _failure(one: Pooled) -> str:
-    worst = min(one.seeds, key=lambda seed: float(seed.numbers["forecast_success"]))
-    if float(worst.numbers["forecast_success"]) > 0.95 or not worst.arrays["forecast_where"].size:
-        return ""
-    place = f"{worst.arrays['axes'][0]} = {worst.arrays['forecast_where'][0]:.2f}"
-    return f", with failure likeliest{f' by {worst.failure}' * bool(worst.failure)} near {place}"
-
-
 def error_growth(one: Pooled) -> str:
     """The line through the copy-error curve."""
     line = error_line(error_curve([seed.tally("own") for seed in one.seeds]))
     if line is None:
-        return "No line is fitted to its copy error: it must vary over three bins that hold frames."
+        return f"{one.name} has too few bins with frames to fit a line to its copy error."
     return (
-        f"Its copy error is about {line.intercept:.1%} at the data and changes by "
+        f"The copy error of {one.name} is about {line.intercept:.1%} at the data, and changes by "
         f"{100 * line.slope:+.1f} points a bandwidth (r² = {line.r_squared:.3f})."
     )
 
 
-def index_caveat(pooled: Iterable[Pooled]) -> str:
-    """Why Γ × loss guarantees nothing for these policies."""
-    seen = [
-        f"{one.name} has bias {bias:.2f} and autocorrelation {memory:.2f}"
-        for one in pooled
-        if (bias := one["error_bias"].value) is not None
-        and (memory := one["error_autocorrelation"].value) is not None
-    ]
+def index_caveat() -> str:
+    """Why Γ × loss guarantees nothing."""
     return (
         "Γ × validation loss is an index, not a guarantee. The theory behind it takes errors to "
-        "be unbiased and independent from step to step, with both figures at 0"
-        + (f". Here {'; '.join(seen)}." if seen else ".")
+        "have no bias and no autocorrelation, and those of a trained policy have both."
     )
 
 
 def missing(pooled: Sequence[Pooled], names: Iterable[str]) -> list[str]:
     """Why each missing figure is missing, and where the expert itself fails."""
-    said = [
-        f"{one.name}, {_label(name)}: {one[name].reason}."
-        for one in pooled
-        for name in names
-        if one.finished and one[name].value is None
-    ]
+    said = []
+    for one in filter(lambda one: one.finished, pooled):
+        absent = [name for name in names if one[name].value is None]
+        for reason in dict.fromkeys(one[name].reason for name in absent):
+            labels = "; ".join(_label(name) for name in absent if one[name].reason == reason)
+            said.append(f"{one.name}, {labels}: {reason}.")
     if failing := next((one for one in pooled if one.expert_fails), None):
-        said.append(
-            f"The expert itself fails here: it succeeds in {failing['expert_calm_success'].text()} "
-            f"of calm runs and {failing['expert_success'].text()} under the gust."
-        )
+        said.append(f"The expert itself fails here: it {expert_fails(failing)}.")
     return said + poor_demonstrations(pooled)
+
+
+def expert_fails(one: Pooled) -> str:
+    """How the expert does where it fails."""
+    calm, gusted = (one[name].text() for name in ("expert_calm_success", "expert_success"))
+    return f"succeeds in {calm} of runs with no gust, and {gusted} under the gust"
 
 
 def poor_demonstrations(pooled: Sequence[Pooled]) -> list[str]:
@@ -183,7 +80,7 @@ def poor_demonstrations(pooled: Sequence[Pooled]) -> list[str]:
     worst = min(known, key=lambda one: one["demo_success"].value or 0.0, default=None)
     if worst is None or (worst["demo_success"].high or 0.0) >= EXPERT_PASS_MARK:
         return []
-    where = f" at {worst.where()}" if worst.point else ""
+    where = f" at {settings.where(worst)}" if worst.point else ""
     return [f"Only {worst['demo_success'].text()} of the demonstrations succeed{where}."]
 
 
@@ -197,8 +94,8 @@ def extremes(pooled: Sequence[Pooled]) -> list[str]:
             said.append(f"{name} succeeds in {high['success'].text()} of runs{where}.")
         else:
             said.append(
-                f"{name} ranges from {low['success'].text()} at {low.where()} to "
-                f"{high['success'].text()} at {high.where()}."
+                f"{name} ranges from {low['success'].text()} at {settings.where(low)} to "
+                f"{high['success'].text()} at {settings.where(high)}."
             )
     if unranked := sum(one.expert_fails for one in pooled):
         said.append(f"{unranked} of {len(pooled)} entries are not ranked: the expert fails there.")
@@ -216,41 +113,24 @@ def ordering(found: Sequence[Ordering]) -> str:
     )
 
 
-def prediction(scores: Mapping[str, Score]) -> str:
-    """Which predictor ranks the policies best."""
-    known = [one for one in scores.values() if one.correlation.value is not None]
-    parts = "; ".join(f"{one.title}, {one.correlation.text('.2f')}" for one in known)
-    return f"Rank correlation with measured success: {parts}." if known else ""
-
-
 def advised(given: Advice) -> str:
     """The learner that the advice is for, and the settings that it holds."""
     choice = given.choice
-    held = ", ".join(
-        filter(None, [given.grid.title, choice.where(without=advised_axes(given.grid))])
-    )
+    others = settings.where(choice, advised_axes(given.grid))
+    held = ", ".join(filter(None, [given.grid.title, others]))
     name = ", ".join(filter(None, [choice.name, _KINDS.get(choice.name)]))
     return f"{name} ({held})" if held else name
 
 
 def advice(given: Advice) -> str:
     """The setting to use, how sure that is, and its price."""
-    choice, current, axes = given.choice, given.current, advised_axes(given.grid)
+    choice, current = given.choice, given.current
     said = [] if current is None else [_current(given, current)]
     if choice is current:
         said.append(f"For {advised(given)}, keep them: nothing that was tried is better.")
-    elif axes == ["p_gain"]:
-        said.append(f"For {advised(given)}, use {gains_in_words(choice)}.")
     else:
-        # As they ran, so that `all` is a number.
-        values = {
-            key: choice.settings[key] if key == "execute" else choice.point[key] for key in axes
-        }
-        said.append(f"For {advised(given)}, use {describe(values)}.")
-        if {"natural_frequency", "damping_ratio"} & set(axes):
-            said.append(f"That is {gains_in_words(choice)}.")
-    if choice is not current:
-        said.append(f"It {_succeeds(given, choice)}.")
+        setting = settings.chosen(choice, advised_axes(given.grid))
+        said.append(f"For {advised(given)}, use {setting}. It {succeeds(given, choice, True)}.")
     prices = [name for name in PRICES if name != "at_torque_limit"]
     prices = [f"{_label(name)} {x:.3g}" for name in prices if (x := choice[name].value) is not None]
     said.append(f"The price: {', '.join(prices)}.")
@@ -262,39 +142,51 @@ def advice(given: Advice) -> str:
         said.append(
             f"{others} other setting{'s' * (others > 1)} could not be told from the best{among}."
         )
-    if _far_stiffer(choice, current):
+    if far_stiffer(given):
         said.append(
             "A real servo may buzz at so high a P, which its twin cannot show: "
             "double P, record, and fit the twin again."
         )
     if given.edges:
-        said.append(f"It lies on the edge of the grid ({'; '.join(given.edges)}).")
+        said.append(f"It lies on the edge of the grid: {edges(given)}.")
     if np.mean(np.concatenate(list(choice.outcomes.values()))) < 0.5:
         said.append("Even so most runs fail: no setting that was tried rescues this learner.")
     return " ".join(said)
 
 
-def _far_stiffer(choice: Pooled, current: Pooled | None) -> bool:
-    if current is None or current.settings.get("p_gain") is None:
+def edges(given: Advice) -> str:
+    """Which values of the choice are the lowest or highest tried."""
+    point = given.choice.point
+    return listed(
+        [
+            f"{settings.in_words({key: point[key]})} is the {end} tried"
+            for key, end in given.edges.items()
+        ]
+    )
+
+
+def far_stiffer(given: Advice) -> bool:
+    """Whether the choice has over four times the current P."""
+    if given.current is None or (now := given.current.settings.get("p_gain")) is None:
         return False
-    return bool(np.max(np.divide(choice.settings["p_gain"], current.settings["p_gain"])) > 4)
+    return bool(np.max(np.divide(given.choice.settings["p_gain"], now)) > 4)
 
 
 def _current(given: Advice, current: Pooled) -> str:
-    start = f"At the current gains, {gains_in_words(current)},"
+    start = f"At the current gains, {settings.gains(current)},"
     if not current.ranked:
         return (
             f"{start} {'the expert itself fails' if current.expert_fails else 'no runs finished'}."
         )
-    return f"{start} {current.name} {_succeeds(given, current)}."
+    return f"{start} {current.name} {succeeds(given, current, True)}."
 
 
-def _succeeds(given: Advice, one: Pooled) -> str:
+def succeeds(given: Advice, one: Pooled, in_full: bool = False) -> str:
+    """How one of the advice's settings does, on seeds that had no part in the choice if it can."""
     if (again := given.fresh.get(one)) is None or not again.outcomes:
-        return f"succeeds in {one['success'].text()} of runs, unconfirmed on fresh seeds"
-    success, drawn = (
-        again["success"],
-        again.settings.get("servo_draw") != one.settings.get("servo_draw"),
-    )
+        success = one["success"]
+        return f"succeeds in {success.text()} of {success.count:,} runs, unconfirmed on fresh seeds"
+    success = again["success"]
+    drawn = in_full and again.settings.get("servo_draw") != one.settings.get("servo_draw")
     servos = f", over {again.asked} servos that the twin leaves possible" * drawn
     return f"succeeds in {success.text()} of {success.count:,} runs on fresh seeds{servos}"

@@ -13,9 +13,9 @@ from gaingym.measure.copy_error import copy_error
 from gaingym.measure.distance import BINS, share
 from gaingym.measure.intervals import Estimate
 from gaingym.measure.jumps import JUMPS
-from gaingym.measure.pull_back import pull_back
-
-Table = tuple[list[str], list[list[str]]]
+from gaingym.measure.pull_back import implied_spread, pull_back, step_noise
+from gaingym.report import settings
+from gaingym.report.page import Table
 
 LABELS = {
     "success": ("Success", ".1%"),
@@ -45,9 +45,10 @@ LABELS = {
 }
 OF_SOME_TASKS = (*FAILURES, "contact_force", *JUMPS)
 """Left out of a table where the task or the policy has no such thing."""
-BRIEF = [name for name in list(LABELS)[:13] if name not in ("hazard", "loop_gain")]
+STRAYING = ("copy_error_held_out", "copy_error_own", "beyond_one_bandwidth", "pull_back")
+BRIEF = ("success", "forecast_success", "steps_lost", *STRAYING, "labels")
 PRICES = ("peak_torque", "at_torque_limit", "torque_jitter", "lag", "contact_force")
-GROUP_NAMES = dict(zip(GROUPS, ("held-out expert", "expert under gust", "own"), strict=True))
+GROUP_NAMES = dict(zip(GROUPS, ("held-out expert", "gusted expert", "own"), strict=True))
 
 
 def cell(one: Pooled, name: str, stacked: bool = False) -> str:
@@ -74,38 +75,79 @@ def side_by_side(pooled: Sequence[Pooled], brief: bool = False) -> Table:
     """Measures down, learners across."""
     names = _present(pooled, [*BRIEF, *OF_SOME_TASKS] if brief else list(LABELS))
     rows = [[LABELS[name][0], *(cell(one, name, True) for one in pooled)] for name in names]
+    rows.insert(1, ["How it fails", *map(how_it_fails, pooled)])
+    if not brief:
+        for after, title, describe in (
+            ("Forecast of success", "Failure that it expects", _expected_failure),
+            ("Loop gain", "Spread that this leads to (bandwidths)", _spread),
+        ):
+            if any(texts := [describe(one) if one.outcomes else "" for one in pooled]):
+                rows.insert([row[0] for row in rows].index(after) + 1, [title, *texts])
     return ["", *(one.name for one in pooled)], rows
 
 
-def by_point(pooled: Sequence[Pooled], brief: bool = False) -> Table:
-    """A row for each point and learner of one grid."""
-    names = ["success", "forecast_success", "steps_lost", "labels"]
-    if not brief:
-        names += ["copy_error_held_out", "copy_error_own", "beyond_one_bandwidth", "pull_back"]
-    names = [*names[:2], *_present(pooled, JUMPS), *names[2:]]
-    if all(one["forecast_success"].value is None for one in pooled):
-        names.remove("forecast_success")
+def _expected_failure(one: Pooled) -> str:
+    if one["forecast_success"].value is None:
+        return ""
+    worst = min(one.seeds, key=lambda seed: float(seed.numbers["forecast_success"]))
+    if float(worst.numbers["forecast_success"]) > 0.95 or not worst.arrays["forecast_where"].size:
+        return ""
+    place = f"{worst.arrays['axes'][0]} = {worst.arrays['forecast_where'][0]:.2f}"
+    return f"{worst.failure}, near {place}".removeprefix(", ")
+
+
+def _spread(one: Pooled) -> str:
+    if (gain := one["loop_gain"].value) is None:
+        return ""
+    noise = step_noise([seed.tally("own") for seed in one.seeds])
+    spread = implied_spread(gain, noise, int(one["steps_allowed"].value or 0))
+    return f"{spread:.2g}" if spread < 10 else "more than 10"
+
+
+def how_it_fails(one: Pooled) -> str:
+    """The commonest ways in which its runs fail, or why it has none."""
+    said = []
+    if one.errors:
+        said.append(f"{len(one.errors)} of {one.asked} seeds did not run: {one.errors[0][:200]}")
+    elif not one.outcomes:
+        said.append("screened out")
+    if one.expert_fails:
+        said.append("not ranked, as the expert fails here")
+    if failures := one.failures:
+        ways = [f"{count:,} {how}" for how, count in failures.most_common(2)]
+        said.append(f"of {one['success'].count:,} runs, {', and '.join(ways)}")
+    return "; ".join(said)
+
+
+def by_point(pooled: Sequence[Pooled], names: Sequence[str] = ()) -> Table:
+    """A row for each point and learner of one grid: these measures, or else how it does."""
+    first = [] if names else ["success"]
+    rest = names or [
+        name
+        for name in ("forecast_success", "steps_lost", "labels")
+        if any(one[name].value is not None for one in pooled)
+    ]
     rows = [
         [
-            *map(shown, one.point.values()),
+            *(_as_it_ran(one, key) for key in one.point),
             one.name,
-            *(cell(one, n, not brief) for n in names),
-            _note(one),
+            *(text for name in first for text in (cell(one, name, True), how_it_fails(one))),
+            *(cell(one, name, True) for name in rest),
         ]
         for one in pooled
     ]
-    return [*pooled[0].point, "Learner", *(LABELS[name][0] for name in names), "Note"], rows
+    outcome = ["Success", "How it fails"] * len(first)
+    return [*_axes(pooled), "Learner", *outcome, *(LABELS[name][0] for name in rest)], rows
 
 
-def _note(one: Pooled) -> str:
-    if len(one.finished) < one.asked:
-        return f"{one.asked - len(one.finished)} of {one.asked} seeds failed"
-    if one.expert_fails:
-        return "the expert fails here; not ranked"
-    if not one.outcomes:
-        return "screened out"
-    cut = [k for k in ("chunk", "execute") if one.point.get(k, one.settings[k]) != one.settings[k]]
-    return ", ".join(f"ran with {key} {one.settings[key]}" for key in cut)
+def _axes(pooled: Sequence[Pooled]) -> list[str]:
+    titles = [settings.heading(key, pooled) for key in pooled[0].point]
+    return [title[:1].upper() + title[1:] for title in titles]
+
+
+def _as_it_ran(one: Pooled, key: str) -> str:
+    cut = key in ("chunk", "execute") and one.finished and one.point[key] != one.settings[key]
+    return shown(one.point[key]) + (f" (ran {one.settings[key]})" if cut else "")
 
 
 def differences(pooled: Sequence[Pooled]) -> Table:
@@ -120,7 +162,7 @@ def differences(pooled: Sequence[Pooled]) -> Table:
             rows.append(
                 [*map(shown, first.point.values()), pair, gap.text("+.1%"), f"{gap.count:,}", spent]
             )
-    return [*pooled[0].point, "Learners", "Difference in success", "Pairs of runs", "Labels"], rows
+    return [*_axes(pooled), "Learners", "Difference in success", "Pairs of runs", "Labels"], rows
 
 
 def by_distance(one: Pooled) -> Table:
@@ -145,9 +187,9 @@ def by_distance(one: Pooled) -> Table:
 
 def advice(given: Advice) -> Table:
     """The current gains, the settings that tie with the best, and their price."""
-    settings = list(dict.fromkeys(filter(None, [given.current, *given.tied])))
-    prices, rows = _present(settings, PRICES), []
-    for one in settings:
+    entries = list(dict.fromkeys(filter(None, [given.current, *given.tied])))
+    prices, rows = _present(entries, PRICES), []
+    for one in entries:
         again = given.fresh.get(one)
         verdict = "chosen" if one is given.choice else "worse"
         if (
@@ -158,22 +200,11 @@ def advice(given: Advice) -> Table:
             verdict = "ties"
         verdict = "the expert fails" if one.expert_fails else verdict
         costs = [Estimate(one[name].value).text(LABELS[name][1]) for name in prices]
-        title = f"current: {gains_in_words(one)}" if one is given.current else one.where()
-        fresh = "not run" if again is None else cell(again, "success")
-        rows.append([title, cell(one, "success"), fresh, verdict, *costs])
-    header = ["Setting", "Success", "On fresh seeds", "Verdict"]
+        title = f"current: {settings.gains(one)}" if one is given.current else settings.where(one)
+        fresh = "not run" if again is None else cell(again, "success", True)
+        rows.append([title, verdict, cell(one, "success", True), fresh, *costs])
+    header = ["Setting", "Verdict", "Success", "On fresh seeds"]
     return [*header, *(LABELS[name][0] for name in prices)], rows
-
-
-def gains_in_words(one: Pooled) -> str:
-    """The gains that it ran with, in its servo's own units."""
-    settings = one.settings
-    if settings.get("p_gain") is not None:
-        return f"P = {shown([float(p) for p in settings['p_gain']])}"
-    if settings["kp"] is None or settings["kd"] is None:
-        return "the arm's own"
-    kp, kd = ([float(f"{gain:.4g}") for gain in settings[key]] for key in ("kp", "kd"))
-    return f"Kp {shown(kp)} and Kd {shown(kd)}"
 
 
 def orderings(found: Sequence[Ordering]) -> Table:
@@ -181,14 +212,14 @@ def orderings(found: Sequence[Ordering]) -> Table:
     rows = []
     for ordering in found:
         first = ordering.by_amplification[0]
-        held = ", ".join(filter(None, [first.name, first.where(without=GAIN_KEYS)]))
         others = [key for key in first.point if key not in GAIN_KEYS]
-        lines = [
-            (one.where(others), cell(one, "amplification"), cell(one, "success"))
+        block = [
+            ["", settings.where(one, others), cell(one, "amplification"), cell(one, "success"), ""]
             for one in ordering.by_amplification
         ]
-        columns = ("\n".join(column) for column in zip(*lines, strict=True))
-        rows.append([held, *columns, f"{ordering.agreeing} of {ordering.distinct}"])
+        block[0][0] = settings.title(first, GAIN_KEYS)
+        block[0][-1] = f"{ordering.agreeing} of {ordering.distinct}"
+        rows += block
     return ["", "Gains", "Γ", "Success", "Pairs that Γ orders rightly"], rows
 
 

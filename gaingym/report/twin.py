@@ -1,17 +1,18 @@
 """What `gaingym twin` prints, and its page."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 
 from gaingym.analysis.twin.export import not_expressed
 from gaingym.analysis.twin.twin import Twin
 from gaingym.analysis.twin.unknowns import TERMS
 from gaingym.checks import Array
-from gaingym.report.page import COLOURS, Picture, picture, styled, write_page
-from gaingym.report.tables import Table
+from gaingym.report.figure import COLOURS, GREY, PALE, clipped, legend, panel, picture, styled
+from gaingym.report.page import Answer, Page, Picture, Section, Table, listed, made_with
 
 # Each figure's title, and the motion that shows it.
 _FIGURES = {
@@ -76,15 +77,25 @@ def errors(twin: Twin) -> dict[str, dict[str, Any] | None]:
     return {"twin": sizes(check.twin), "published": published, "at_target": sizes(check.at_target)}
 
 
-def summary(twin: Twin) -> str:
-    """How well it follows, and what it found."""
-    servo, rms = twin.servo, {k: v and f"{1e3 * v['rms']:.1f}" for k, v in errors(twin).items()}
+def answer(twin: Twin, arm: str, out: Path) -> Answer:
+    """How well it follows, what the log leaves open, and the command that uses it."""
+    rms = {k: v and f"{1e3 * v['rms']:.1f}" for k, v in errors(twin).items()}
     seconds = twin.check.stretches.counted.sum() * twin.check.stretches.dt
     rival = f"the model as published by {rms['published']}, and " if rms["published"] else ""
-    said = [
+    found = (
         f"On {seconds:.0f} s of held-out motion the twin misses the real joints by {rms['twin']} "
         f"mrad RMS, {rival}the targets themselves by {rms['at_target']}."
-    ]
+    )
+    why = "The log settles all of its figures."
+    if unsettled := [name.replace("_", " ") for name in left_open(twin)]:
+        why = f"The log leaves open the {listed(unsettled)}; its table says what to record."
+    tune = shlex.join(["gaingym", "sweep", "tune", "--arm", arm, "--servo", str(out)])
+    return Answer(found, why, f"choose gains for this robot with `{tune}`.")
+
+
+def summary(twin: Twin) -> str:
+    """What it found of the controller."""
+    servo, said = twin.servo, []
     if servo.has_register and "stiffness" not in left_open(twin):
         kp = _text(servo.gains(twin.arm.n)[0])
         said.append(f"At P = {_text(servo.each('p_gain', twin.arm.n))}, Kp is {kp} N·m/rad.")
@@ -143,57 +154,78 @@ def figure_table(twin: Twin) -> Table:
     return ["Figure", "Value (95 % interval)", "If the log leaves it open"], rows
 
 
-def write(out: Path, twin: Twin, name: str, notes: list[str]) -> Path:
+def write(
+    out: Path, twin: Twin, name: str, opening: Answer, notes: list[str], command: str
+) -> Path:
     """Write the page under `out`, and return its path."""
     with styled():
-        pictures = [_free_run(twin, row) for row in range(len(twin.check.names))]
-    return write_page(
-        out,
-        "twin.html",
-        pictures,
-        title=f"A twin of {name}",
-        summary=summary(twin),
-        left_open=[_FIGURES[name][0].partition(" (")[0].lower() for name in left_open(twin)],
-        errors=error_table(twin),
-        figures=figure_table(twin),
-        not_expressed=not_expressed(twin),
-        notes=notes,
+        lead = _errors(twin)
+        runs = [_free_runs(twin, row) for row in range(len(twin.check.names))]
+    intervals = (
+        "The intervals allow for noise and for disagreement within the log, and under a P register "
+        "for 10 % of error in the model's masses. A short log is fitted once more, with its "
+        "held-out frames."
     )
+    files = (
+        "`servo.json` is the servo, apart from this arm and its joint zeros. `twin.xml` is the arm "
+        "with the servo and the zeros, for plain MuJoCo."
+    )
+    if lacking := not_expressed(twin):
+        files += f" It cannot express: {'; '.join(lacking)}."
+    sections = [
+        Section("The servo", [summary(twin)], [], [("", figure_table(twin))], [intervals]),
+        Section("Free runs on held-out frames", pictures=runs, tables=[("", error_table(twin))]),
+        Section("The files", [files], notes=notes),
+    ]
+    method = f"We fitted the servo to {name} by least squares on free runs, with {made_with()}."
+    page = Page(f"A twin of {name}", opening, lead, sections, method, command)
+    return page.write(out, ours=("errors", r"free-run-\d+"))
 
 
-def _free_run(twin: Twin, row: int) -> Picture:
-    check, names = twin.check, twin.arm.joint_names[:_MOST_JOINTS]
-    counted, real = check.stretches.counted[row], check.stretches.positions[row]
+def _errors(twin: Twin) -> Picture:
+    axes, rows = panel(xlabel="RMS error on held-out motion (mrad)"), np.arange(twin.arm.n)
+    styles = ("twin", COLOURS[0]), ("published model", COLOURS[1]), ("the targets", PALE)
+    for shift, found, (label, shade) in zip((-1, 0, 1), errors(twin).values(), styles, strict=True):
+        if found is not None:
+            missed = 1e3 * np.array(found["rms_by_joint"])
+            axes.barh(rows + 0.27 * shift, missed, 0.27, color=shade, label=label)
+    axes.set_yticks(rows, [clipped(name, 24) for name in twin.arm.joint_names])
+    axes.invert_yaxis()
+    legend(axes)
+    return picture("errors", [axes], "How far each misses the real joints. Shorter is better.")
+
+
+def _free_runs(twin: Twin, row: int) -> Picture:
+    check = twin.check
+    panels = [_free_run(twin, row, joint) for joint in range(min(twin.arm.n, _MOST_JOINTS))]
+    counted = np.trim_zeros(check.stretches.counted[row], "b")
+    shaded = " In the shaded frames the gripper holds something." * (not counted.all())
+    caption = f"{check.names[row]}, held out. Each model is given only the targets.{shaded}"
+    return picture(f"free-run-{row + 1}", panels, caption, twin.arm.n)
+
+
+def _free_run(twin: Twin, row: int, joint: int) -> Axes:
+    check, counted = twin.check, twin.check.stretches.counted[row]
     frames = slice(int(np.flatnonzero(counted).max(initial=1)) + 1)
     time = (np.arange(len(counted)) * check.stretches.dt)[frames]
-    runs = {"published model": check.published, "twin": check.twin}
-    figure = Figure(figsize=(10, 0.9 + 1.5 * len(names)), layout="constrained")
-    grid = figure.subplots(len(names), 2, sharex=True, squeeze=False)
-    for joint, (name, (left, right)) in enumerate(zip(names, grid, strict=True)):
-        left.step(
-            time, check.at_target[row, frames, joint], "#b4bac4", where="post", lw=1, label="target"
-        )
-        left.plot(time, real[frames, joint], color="black", lw=1.6, label="real")
-        for (label, positions), colour in zip(runs.items(), (COLOURS[1], COLOURS[0]), strict=True):
-            if positions is not None:
-                run = positions[row, frames, joint]
-                left.plot(time, run, color=colour, lw=1, ls="--", label=label)
-                right.plot(time, 1e3 * (run - real[frames, joint]), color=colour, lw=1)
-        right.axhline(0, color="#8a919c", lw=0.6)
-        right.fill_between(
-            time,
-            0,
-            1,
-            where=~counted[frames],
-            color="#e5e8ec",
-            transform=right.get_xaxis_transform(),
-        )
-        left.set_title(name[:40], loc="left")
-        left.set_ylabel("position (rad)")
-        right.set_ylabel("error (mrad)")
-    for axes in grid[-1]:
-        axes.set_xlabel("time (s)")
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=4)
-    shaded = " In the shaded frames the gripper holds something." * (not counted[frames].all())
-    caption = f"{check.names[row]}, held out. Each model is given only the targets.{shaded}"
-    return picture(f"free-run-{row + 1}", figure, caption)
+    real, target = (
+        part[row, frames, joint] for part in (check.stretches.positions, check.at_target)
+    )
+    above = panel(twin.arm.joint_names[joint], rows=2, ylabel="position (rad)")
+    below = above.figure.axes[1]
+    above.step(time, target, PALE, where="post", lw=1, label="target")
+    above.plot(time, real, color="black", lw=1.6, label="real")
+    for label, positions, shade in (
+        ("published model", check.published, COLOURS[1]),
+        ("twin", check.twin, COLOURS[0]),
+    ):
+        if positions is not None:
+            run = positions[row, frames, joint]
+            above.plot(time, run, color=shade, lw=1, ls="--", label=label)
+            below.plot(time, 1e3 * (run - real), color=shade, lw=1)
+    below.axhline(0, color=GREY, lw=0.6)
+    whole_height = below.get_xaxis_transform()
+    below.fill_between(time, 0, 1, where=~counted[frames], color="#e5e8ec", transform=whole_height)
+    below.set(xlabel="time (s)", ylabel="error (mrad)")
+    legend(above, columns=4)
+    return above

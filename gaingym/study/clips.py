@@ -1,22 +1,32 @@
-"""Show a policy's first measured run, in a clip or a window."""
+"""Show a measured run, in a clip or a window."""
 
+import io
+import math
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gaingym.envs.core import Core
 from gaingym.envs.render import Camera, Window
 from gaingym.envs.setup import Setup
-from gaingym.errors import InputError, missing_extra
+from gaingym.errors import GaingymError, InputError, missing_extra
 from gaingym.files import refuse_existing, write_atomically
+from gaingym.measure.assessment import Assessment
 from gaingym.measure.rollout import play, stream
 from gaingym.policies.trained import actor_for
 from gaingym.progress import say
+from gaingym.report.page import Panel, Picture
+from gaingym.study.cell import Cell
 
 _MOST_FPS = 30
+_IN_A_REPORT = {"width": 400, "height": 275}
+_MOST_FRAMES, _LONGEST_FRAME = 32, 0.1  # in a report; s
 _ENDINGS = (".mp4", ".webm", ".gif")
 
 
@@ -56,6 +66,41 @@ def write_clip(setup: Setup, policy: Any, path: Path) -> None:
 
             _first_run(core, setup, policy, film)
         write_atomically(path, draft.read_bytes())
+
+
+def replay(cell: Cell, assessment: Assessment, ending: str, name: str) -> Picture:
+    """A short GIF of the stored `success` or `failure`, from its commands. No policy is needed."""
+    from PIL import Image
+
+    commands, episode = (assessment.arrays[f"replay_{ending}{end}"] for end in ("", "_episode"))
+    core = cell.setup().changed(fixed_horizon=False, **_IN_A_REPORT).core()
+    every = math.ceil(len(commands) / _MOST_FRAMES)
+    with closing(Camera(core)) as camera:
+        core.reset(np.uint64(stream(cell.seed, "runs")), episode)
+        frames = [camera.draw(0)]
+        for left, command in zip(range(len(commands))[::-1], commands, strict=True):
+            won = core.step(command[None]).success[0]
+            frames += [] if left % every else [camera.draw(0)]
+    if won != (ending == "success"):
+        raise GaingymError("The stored run ends otherwise on this machine than where it was made.")
+    # One palette, so that a frame stores only what changed.
+    palette = Image.fromarray(np.vstack(frames[:: len(frames) // 3 + 1])).quantize(128)
+    first, *rest = (
+        Image.fromarray(f).quantize(palette=palette, dither=Image.Dither.NONE) for f in frames
+    )
+    seconds, gif = min(max(every * core.dt, 0.02), _LONGEST_FRAME), io.BytesIO()
+    durations = [1000 * seconds] * len(rest) + [1500]
+    first.save(
+        gif, "GIF", save_all=True, append_images=rest, duration=durations, loop=0, optimize=False
+    )
+    speed = f"{every * core.dt / seconds:.2g} times real speed"
+    how = (
+        f", one of those that {Counter(assessment.ways_of_failing()).most_common(1)[0][0]}"
+        if not won
+        else ""
+    )
+    panel = Panel("clip" if won else "clip-2", {"gif": gif.getvalue()})
+    return Picture([panel], f"A {ending} of {name}{how}, at {speed}.")
 
 
 def watch(setup: Setup, policy: Any) -> None:

@@ -22,7 +22,8 @@ from gaingym.study.cell import Cell, Finished, measure
 from gaingym.study.checkpoints import Origin, controller_of, origin_of
 from gaingym.study.plan import Entry, check
 from gaingym.study.provenance import code_behind
-from gaingym.study.runner import Run, default_folder
+from gaingym.study.run import Run
+from gaingym.study.runner import default_folder
 from gaingym.study.settings import TRAINING_KEYS, Settings, as_trained
 from gaingym.study.store import Store
 from gaingym.study.study_file import Study
@@ -169,7 +170,11 @@ def _attach(key: str, path: str, trained_on: str | None) -> Attachment:
 
 
 def evaluate(
-    deployment: Deployment, seeds: int = 1, out: Path | None = None, overwrite: bool = False
+    deployment: Deployment,
+    seeds: int = 1,
+    out: Path | None = None,
+    overwrite: bool = False,
+    command: str = "gaingym evaluate",
 ) -> Run:
     """Measure it, and write `results.csv` and `report.html` under `out`."""
     policy, grid = deployment.policy, Grid("", (deployment.name,), {}, {})
@@ -194,7 +199,13 @@ def evaluate(
         for cell, content in done.items():
             store.keep(cell, Finished(content))
         study = Study(
-            f"gaingym evaluate: {deployment.name}", deployment.note, {}, (grid,), seeds, 0
+            f"gaingym evaluate: {deployment.name}",
+            deployment.note,
+            {},
+            (grid,),
+            seeds,
+            0,
+            command=command,
         )
         entry = replace(entry, cells=tuple(done))
         run = Run(study, store, [entry], [store.pooled(entry)])

@@ -2,57 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from gaingym.analysis.advice import Advice, advise, promising
-from gaingym.analysis.pooling import Pooled
+from gaingym.analysis.advice import advise, promising
 from gaingym.checks import whole
 from gaingym.envs.core import cores
 from gaingym.progress import progress, say
-from gaingym.study import table, workers
+from gaingym.study import workers
 from gaingym.study.attachments import digest
 from gaingym.study.cell import Cell
 from gaingym.study.plan import Entry, Planner
+from gaingym.study.run import Run
 from gaingym.study.store import Store
 from gaingym.study.study_file import Study
 
 _FIRST_FRESH_SEED = 1000
 _MOST_DEFAULT_WORKERS = 8  # each may hold torch, at about 1 GB
-
-
-@dataclass(frozen=True)
-class Run:
-    """A finished study. `store.out` is its folder and `store.errors` its failed cells."""
-
-    study: Study
-    store: Store
-    entries: list[Entry]
-    pooled: list[Pooled]
-    advice: Sequence[Advice] = ()
-    confirming: Sequence[Entry] = ()
-
-    def rows(self) -> list[dict]:
-        """The rows of `results.csv`, with None for what could not be measured."""
-        return list(table.rows(self.entries, self.store))
-
-    def write(self) -> None:
-        """Write the tables and the report."""
-        # Imported here, so that workers never load matplotlib.
-        from gaingym.report.study import write_report
-
-        study, store = self.study, self.store
-        store.write_tables(table.to_csv(self.entries, store), table.to_csv(self.confirming, store))
-        write_report(
-            store.out,
-            self.pooled,
-            self.advice,
-            title=study.name,
-            description=study.description,
-            notes=study.notes,
-            errors=list(store.errors.values()),
-        )
 
 
 def default_folder(name: str, entries: Sequence[Entry]) -> Path:

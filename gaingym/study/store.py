@@ -20,13 +20,15 @@ from gaingym.errors import InputError
 from gaingym.files import PARTIAL, write_atomically
 from gaingym.learning.registry import EXPERT
 from gaingym.progress import say
+from gaingym.report.page import REPORT
 from gaingym.study.cell import Cell, Finished
 from gaingym.study.plan import Entry
 from gaingym.study.result import Result
 from gaingym.study.settings import Settings
 
 MANIFEST, VERSION = "run.json", 1
-RESULTS, CONFIRMATION, REPORT = "results.csv", "confirmation.csv", "report.html"
+RESULTS, CONFIRMATION = "results.csv", "confirmation.csv"
+POOLED, LATEX, METHOD = FOR_A_PAPER = "pooled.csv", "pooled.tex", "method.txt"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP)
 
 
@@ -72,12 +74,12 @@ class Store:
     def begin(self, cells: Iterable[Cell]) -> None:
         """Record that the folder now reports these cells."""
         keys = sorted({cell.key for cell in cells})
-        manifest = {"format": "gaingym run", "version": VERSION, "cells": keys}
+        manifest = {"format": "gaingym run", "version": VERSION, "cells": keys, "also": FOR_A_PAPER}
         write_atomically(self.out / MANIFEST, json.dumps(manifest, indent=1).encode())
 
     def _would_lose(self, cells: list[Cell]) -> str:
         if not (self.out / MANIFEST).exists():
-            ours = (RESULTS, CONFIRMATION, REPORT, "figures")
+            ours = (RESULTS, CONFIRMATION, REPORT, *FOR_A_PAPER, "figures")
             found = [name for name in ours if (self.out / name).exists()]
             return f"a {found[0]} from something else" if found else ""
         try:
@@ -87,6 +89,9 @@ class Store:
             return f"a {MANIFEST} that gaingym cannot read"
         if version != VERSION:
             return f"a run of format version {version}, which needs a newer gaingym"
+        for name in sorted({*FOR_A_PAPER} - {*manifest.get("also", ())}):
+            if (self.out / name).exists():
+                return f"a {name} from something else"
         asked = {_question(cell.identity) for cell in cells}
         dropped = filter(None, map(self._load, earlier - {cell.key for cell in cells}))
         others = sum(_question(result.identity) not in asked for result in dropped)
@@ -137,6 +142,7 @@ class Store:
             settings=self.settings(next(iter(finished.values()), first)) | dict(first.options),
             asked=len(entry.cells),
             finished=list(finished),
+            errors=[self.errors[cell.key] for cell in entry.cells if cell.key in self.errors],
             load=lambda seed: self._read(self._path(finished[seed].key)),
         )
 
@@ -157,7 +163,7 @@ class Store:
         An empty `confirmation` leaves the earlier one for as long as the results that it confirms.
         """
         new = {RESULTS: results} | ({CONFIRMATION: confirmation} if confirmation else {})
-        old = {name: self.out / name for name in (RESULTS, CONFIRMATION, REPORT)}
+        old = {name: self.out / name for name in (RESULTS, CONFIRMATION, REPORT, *FOR_A_PAPER)}
         old = {name: path for name, path in old.items() if path.exists()}
         if any(
             set(old[name].read_bytes().splitlines()) - set(new[name].splitlines())

@@ -11,7 +11,7 @@ from typing import Any
 from gaingym.analysis.pooling import Grid
 from gaingym.checks import whole
 from gaingym.control.gains import GAIN_KEYS
-from gaingym.envs.settings import forms, overlay
+from gaingym.envs.settings import forms, overlay, plain
 from gaingym.errors import InputError, MissingDependencyError, unknown_name
 from gaingym.importing import look_beside
 from gaingym.learning.registry import EXPERT, find_learner
@@ -33,6 +33,7 @@ class Study:
         confirm: fresh seeds on which to confirm the best gains.
         notes: what the user should know of how it was read.
         reference_hz: that of Track's cells which do not give one, if the control rate varies.
+        command, text: what repeats it, from a shell or Python; and its file's content, if any.
     """
 
     name: str
@@ -45,6 +46,8 @@ class Study:
     out: str | None = None
     notes: tuple[str, ...] = ()
     reference_hz: float | None = None
+    command: str = ""
+    text: str = ""
 
     @classmethod
     def parse(
@@ -56,6 +59,7 @@ class Study:
     ) -> "Study":
         """A study from the content of its file."""
         changes = changes or {}
+        command = f"run_study(Study.parse({plain(overlay(raw, changes))!r}))"
         written = _with_paths_from(folder, raw)
         look_beside(folder)
         notes: list[str] = []
@@ -100,6 +104,7 @@ class Study:
             raw.get("workers"),
             raw.get("out"),
             tuple(dict.fromkeys(notes)),
+            command=command,
         )
         size = sum(math.prod(map(len, g.axes.values())) * len(g.learners) for g in study.grids)
         if size * seeds > MOST_CELLS:
@@ -124,14 +129,14 @@ class Study:
                 raise unknown_name("study", str(source), shipped_studies())
             path = shipped_studies()[str(source)]
         try:
-            raw = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            raw = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
         except UnicodeDecodeError:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
         except tomllib.TOMLDecodeError as error:
             raise InputError(f"{path} is not valid TOML: {error}.") from None
         if not raw:
             raise InputError(f"{path} is empty.")
-        return cls.parse(raw, path.stem, path.parent, changes)
+        return replace(cls.parse(raw, path.stem, path.parent, changes), text=text)
 
 
 def shipped_studies() -> dict[str, Path]:

@@ -1,13 +1,15 @@
-"""`results.csv`: one row for each setting, learner and seed."""
+"""The CSV tables: a row for each setting, learner and seed, and the same pooled over seeds."""
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gaingym.analysis.pooling import shown
+from gaingym.analysis.pooling import Pooled, shown
 from gaingym.measure.assessment import FAILURES, MEASURES, expert_fails
+from gaingym.measure.intervals import Estimate
 from gaingym.measure.jumps import JUMPS
+from gaingym.report.tables import how_it_fails
 from gaingym.study.cell import Cell
 from gaingym.study.plan import Entry
 from gaingym.study.store import Store
@@ -42,23 +44,49 @@ def _row(name: str, cell: Cell, store: Store, own: dict[str, Any]) -> dict[str, 
     row |= {f"{name}.{key}": value for key, value in cell.options.items()}
     row |= {"learner": name, "seed": cell.seed}
     measures = {} if result is None else result.measures
-    row |= {key: getattr(measures.get(key), "value", None) for key in MEASURES}
-    for key in _WITH_INTERVAL:
-        row |= {
-            f"{key}_{end}": getattr(measures.get(key), end, None)
-            for end in ("low", "high", "count")
-        }
     policy = store.policy_path(cell).relative_to(store.out).as_posix()
-    return row | {
-        "forecast_failure": result and result.assessment.failure,
-        "expert_fails": result and expert_fails([result.assessment]),
-        "missing": "; ".join(
-            f"{k}: {one.reason}" for k, one in measures.items() if one.value is None
-        ),
-        "error": store.errors.get(cell.key),
-        "policy": policy if result and result.policy_saved else None,
-        "format_version": VERSION,
+    return (
+        row
+        | _figures(measures)
+        | {
+            "forecast_failure": result and result.assessment.failure,
+            "expert_fails": result and expert_fails([result.assessment]),
+            "missing": _missing(measures),
+            "error": store.errors.get(cell.key),
+            "policy": policy if result and result.policy_saved else None,
+            "format_version": VERSION,
+        }
+    )
+
+
+def _figures(measures: Mapping[str, Estimate]) -> dict[str, Any]:
+    values = {key: getattr(measures.get(key), "value", None) for key in MEASURES}
+    return values | {
+        f"{key}_{end}": getattr(measures.get(key), end, None)
+        for key in _WITH_INTERVAL
+        for end in ("low", "high", "count")
     }
+
+
+def _missing(measures: Mapping[str, Estimate]) -> str:
+    return "; ".join(f"{key}: {one.reason}" for key, one in measures.items() if one.value is None)
+
+
+def _pooled_rows(pooled: Sequence[Pooled]) -> Iterator[dict[str, Any]]:
+    settings = {key: None for one in pooled for key in (*one.point, *one.settings)}
+    for one in pooled:
+        measures = {name: one[name] for name in MEASURES}
+        yield {
+            "grid": one.grid.title,
+            "learner": one.name,
+            **settings | dict(one.point) | dict(one.settings),
+            "seeds": len(one.finished),
+            **_figures(measures),
+            "how_it_fails": how_it_fails(one),
+            "expert_fails": one.expert_fails,
+            "missing": _missing(measures),
+            "format_version": VERSION,
+        }
 
 
 def _text(value: Any) -> str:
@@ -70,12 +98,21 @@ def _text(value: Any) -> str:
     return f"'{text}" if is_words and text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def to_csv(entries: Sequence[Entry], store: Store) -> bytes:
-    """The rows as UTF-8 text."""
+def _csv(table: Iterable[dict[str, Any]]) -> bytes:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
-    for index, row in enumerate(rows(entries, store)):
+    for index, row in enumerate(table):
         if not index:
             writer.writerow(map(_text, row))
         writer.writerow(map(_text, row.values()))
     return buffer.getvalue().encode()
+
+
+def by_seed(entries: Sequence[Entry], store: Store) -> bytes:
+    """`results.csv`, as UTF-8 text."""
+    return _csv(rows(entries, store))
+
+
+def over_seeds(pooled: Sequence[Pooled]) -> bytes:
+    """`pooled.csv`: the same with one row for all seeds of a learner and setting."""
+    return _csv(_pooled_rows(pooled))

@@ -13,6 +13,7 @@ from itertools import chain, islice
 from typing import Any
 
 from gaingym.errors import InputError, missing_extra
+from gaingym.importing import import_quickly
 from gaingym.study.cell import Cell, Finished, run_cell
 
 Stream = Generator[tuple[Cell, Finished], None, None]
@@ -27,6 +28,7 @@ def in_process(cells: Iterable[Cell]) -> Stream:
 
 def _serve() -> None:
     """Make a worker leave interrupts to its parent, and die with it."""
+    import_quickly()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent: Any = multiprocessing.parent_process()
     threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()

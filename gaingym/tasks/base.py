@@ -38,6 +38,7 @@ class Task(ABC):
         up: the normal of the plane in which the tip works, (3,).
         tube: how far from its way the tip may be, in metres; None if the task goes by the clock.
         no_forecast: why calm runs cannot stand for this task's episodes, or "" if they can.
+        fails_by: what runs do that end in its failure, for a report: they "hit a post".
         uses_gripper: whether the arm has a working gripper, whose opening is the last command.
         start_opening: the gripper's command until the first one comes.
         stages: the names of an episode's stages, if the feature `stage` counts them from 0.
@@ -56,6 +57,7 @@ class Task(ABC):
     start_opening = 1.0
     stages: tuple[str, ...] = ()
     two_ways = False
+    fails_by = "end in failure"
 
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.dt = arm, dt

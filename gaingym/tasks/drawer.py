@@ -32,6 +32,7 @@ class Drawer(Grasping):
     most_turn = MOST_SKEW
     most_force = 1.5 * FRICTION
     most_slid = 0.3 * TRAVEL
+    fails_by = "force the drawer"
 
     def __init__(self, arm: Arm, dt: float, force_limit: float | None = None) -> None:
         super().__init__(arm, dt)

@@ -66,6 +66,7 @@ class Grasping(base.Task):
     hidden = ("stage", "speed", "slid")
     seconds = 12.0
     bandwidth = 0.1
+    fails_by = "push, throw or lose the object"
     no_forecast = "the task makes and breaks contact, which no linear model describes"
     headings: tuple[float, ...] = (QUARTER, -QUARTER, 0.0, np.pi)
     most_turn = np.radians(50)

@@ -30,6 +30,7 @@ class Insert(Grasping):
     """
 
     most_force = PRESS + 1
+    fails_by = "press too hard or lose the peg"
 
     def __init__(self, arm: Arm, dt: float, force_limit: float | None = None) -> None:
         super().__init__(arm, dt)

@@ -30,6 +30,11 @@ class Placement:
     scale: float
     pose: Array
 
+    @property
+    def unit(self) -> str:
+        """The course's unit of length, for an axis."""
+        return "m" if self.scale == 1 else f"units of {self.scale:.3g} m"
+
     def to_course(self, world: Array) -> Array:
         """World points (N, 3) in the course's coordinates."""
         # The batch goes last, as NumPy is slow over an inner axis of three.

@@ -113,7 +113,8 @@ class Push(base.Task):
         return state.puck
 
     def outline(self) -> Outline:
-        return Outline(("puck's x", "puck's y"))
+        unit = self.placement.unit
+        return Outline((f"puck, towards the goal ({unit})", f"puck, sideways ({unit})"))
 
     def markers(self, state: State) -> list[Marker]:
         where, tip, puck, goal = self.placement, state.finger, state.puck, state.goal

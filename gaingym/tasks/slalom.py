@@ -47,6 +47,7 @@ class Slalom(base.Task):
     """
 
     no_forecast = ""
+    fails_by = "hit a post or leave the course"
 
     def __init__(self, arm: Arm, dt: float, posts: int = 5, either_side: bool = False) -> None:
         super().__init__(arm, dt)
@@ -142,7 +143,12 @@ class Slalom(base.Task):
     def outline(self) -> Outline:
         x = np.linspace(START_X, self.end_x, 20 * self.posts + 11)
         posts = np.array([[post, CENTRE_Y, POST_RADIUS] for post in self.post_x])
-        return Outline(("x", "y"), np.column_stack([x, path_y(x, self.posts)]), posts)
+        unit = self.placement.unit
+        return Outline(
+            (f"along the course ({unit})", f"across ({unit})"),
+            np.column_stack([x, path_y(x, self.posts)]),
+            posts,
+        )
 
     def markers(self, state: State) -> list[Marker]:
         where = self.placement

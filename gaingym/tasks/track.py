@@ -27,6 +27,7 @@ class Track(base.Task):
 
     succeeds_by_lasting = True
     no_forecast = ""
+    fails_by = "leave the tube"
 
     def __init__(
         self,

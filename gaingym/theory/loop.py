@@ -75,6 +75,11 @@ class Loop:
         self.spectral_radius = float(dynamics.spectral_radius(self.a_continuous, self.dt))
 
     @property
+    def poles(self) -> np.ndarray:
+        """The eigenvalues (2n,) of A, complex. A delay only adds poles at 0, which are left out."""
+        return np.exp(np.linalg.eigvals(self.a_continuous).astype(complex) * self.dt)
+
+    @property
     def stable(self) -> bool:
         """Whether every error dies away."""
         return self.spectral_radius < 1 - dynamics.MARGIN
@@ -121,13 +126,13 @@ class Loop:
             return None
         return (self.kd + self.damping) / (2 * np.sqrt(stiffness * np.diag(self.mass)))
 
-    def with_gains(self, kp: ArrayLike, kd: ArrayLike) -> "Loop":
-        """The same arm, rate and delay under other gains."""
+    def with_gains(self, kp: ArrayLike, kd: ArrayLike, dt: float | None = None) -> "Loop":
+        """The same arm and delay under other gains, at the same period unless `dt` is given."""
         return Loop(
             self.mass,
             kp,
             kd,
-            self.dt,
+            dt or self.dt,
             damping=self.damping,
             stiffness=self.stiffness,
             delay=self.delay,

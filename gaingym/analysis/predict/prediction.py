@@ -47,11 +47,17 @@ class Setting:
 
 @dataclass
 class Prediction:
-    """The answer to a `Question`. `unit` is that of a joint's position."""
+    """The answer to a `Question`.
+
+    Attributes:
+        unit: that of a joint's position.
+        sets_kd: false for a servo that has only a P register.
+    """
 
     question: Question
     unit: str
     settings: list[Setting]
+    sets_kd: bool = True
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON. The figures are at the top level, or under `settings` if `gains` was given."""
@@ -71,6 +77,24 @@ class Prediction:
     def ranked(self) -> list[Setting]:
         """The settings by their RMS error at the last step, least first."""
         return sorted(self.settings, key=lambda setting: setting.figures["rms_error"])
+
+    def best_change(self) -> tuple[str, float] | None:
+        """The doubling or halving of a gain that most lowers the first setting's RMS error, and
+        the share of it that is left. None if no such change gains a twentieth."""
+        loop, errors, steps = self.settings[0].loop, self.question.errors, self.question.steps
+        changes = {"Doubling Kp": (2.0, 1.0), "Halving Kp": (0.5, 1.0)}
+        changes |= {"Doubling Kd": (1.0, 2.0), "Halving Kd": (1.0, 0.5)} if self.sets_kd else {}
+        left = {
+            name: _trace(_mean_square(loop.with_gains(p * loop.kp, d * loop.kd), errors, steps))
+            for name, (p, d) in changes.items()
+        }
+        name, now = min(left, key=left.__getitem__), self.settings[0].figures["rms_error"]
+        return (name, left[name] ** 0.5 / now) if left[name] ** 0.5 < 0.95 * now else None
+
+
+def _mean_square(loop: theory.Loop, errors: theory.Errors, steps: int) -> Array:
+    mean = theory.finite_means(loop, errors, steps)[-1]
+    return theory.finite_proxies(loop, errors, steps)[-1] + np.outer(mean, mean)
 
 
 def predict(question: Question, progress: Progress = lambda task, share: None) -> Prediction:
@@ -111,7 +135,7 @@ def _predict(question: Question, progress: Progress) -> Prediction:
         settings.append(setting)
     _certify(settings, question)
     unit = "rad" if arm.hinges.all() else "rad or m" if arm.hinges.any() else "m"
-    return Prediction(question, unit, settings)
+    return Prediction(question, unit, settings, servo is None or not servo.has_register)
 
 
 def _describe(setting: Setting, question: Question) -> None:

@@ -22,7 +22,7 @@ class Question:
     """An arm that holds a pose under absolute position targets. On a slide, read m for rad."""
 
     arm: str = "planar2"
-    """planar2, spatial7, mass, or the path of an MJCF file."""
+    """planar2, spatial7, so101, mass, or the path of an MJCF file."""
     tip: str | None = None
     """The site or body whose error is given in metres. Found from the model by default."""
     joints: tuple[str, ...] = ()
@@ -124,7 +124,7 @@ class Question:
                 kp or None, kd or None, self.damping_ratio or None, p_gain=self.p_gain or None
             )
             stiffness, damping = (values[0] for values in gains.at(0, 0))
-            settings.append((f"{_text(stiffness)}/{_text(damping)}", stiffness, damping))
+            settings.append((f"{as_text(stiffness)}/{as_text(damping)}", stiffness, damping))
         return settings
 
 
@@ -136,5 +136,6 @@ def _parse(text: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return kp, kd
 
 
-def _text(values: Array) -> str:
+def as_text(values: Array) -> str:
+    """Gains (n,) as `--gains` takes them."""
     return ",".join(f"{value:.5g}" for value in (values if np.ptp(values) else values[:1]))

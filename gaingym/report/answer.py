@@ -1,0 +1,224 @@
+"""What a study's report opens with: what won, why the others failed, and what to try next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaingym.analysis.advice import Advice, advised_axes, gain_axes, tied_with_best
+from gaingym.analysis.pooling import Pooled, by_grid, group_by, is_one_setting
+from gaingym.report import settings, summary
+from gaingym.report.page import Answer, listed
+
+GOOD = 0.95
+"""The success from which a learner's failures need no explaining."""
+_POOR_COPY = 0.15
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The answer, and the entries that stand for a success and for a failure."""
+
+    answer: Answer
+    best: Pooled | None = None
+    worst: Pooled | None = None
+
+
+def _success(one: Pooled) -> float:
+    return one["success"].value or 0.0
+
+
+def _rate(one: Pooled) -> str:
+    return f"{one['success'].text()} of {one['success'].count:,} runs"
+
+
+def _learners(pooled: Sequence[Pooled]) -> list[Pooled]:
+    """Those without the expert, unless it is alone, best first."""
+    others = [one for one in pooled if not one.is_expert] or pooled
+    return sorted(others, key=_success, reverse=True)
+
+
+def answer(pooled: Sequence[Pooled], advice: Sequence[Advice], command: str) -> Outcome:
+    """For the results of `command`: `compare`, `sweep` or `evaluate`."""
+    done = [one for one in pooled if one.outcomes]
+    if not done:
+        errors = [error for one in pooled for error in one.errors]
+        why = f"The first error is: {errors[0]}" if errors else ""
+        return Outcome(Answer("No run finished.", why, "mend that, and run the same command."))
+    if not (ranked := [one for one in done if one.ranked]):
+        return _beyond_the_expert(done, command)
+    if is_one_setting(pooled):
+        return _one_setting(pooled, command)
+    # Grids differ in how hard they are, so the first speaks for the study.
+    grid = next((one for one in by_grid(ranked) if not one[0].grid.is_current), ranked)
+    several = sum(not one[0].grid.is_current for one in by_grid(pooled)) > 1
+    start = f"In the grid “{grid[0].grid.title or 1}”: " * several
+    if given := [one for one in advice if one.grid is grid[0].grid]:
+        return _advice(max(given, key=lambda one: _success(one.choice)), grid, start)
+    return _grid(grid, start)
+
+
+def _flag(command: str, key: str, value: float | str) -> str:
+    value = value if isinstance(value, str) else f"{value:g}"
+    words = f"set {key}={value}" if command == "sweep" else f"{key.replace('_', '-')} {value}"
+    return f"`--{words}`"
+
+
+def _beyond_the_expert(done: Sequence[Pooled], command: str) -> Outcome:
+    best = _learners(done)[0]
+    found = "The expert itself fails here, so these runs say nothing of learning."
+    why = f"It {summary.expert_fails(best)}."
+    step = "try other gains, a higher control rate or less delay."
+    if (best["expert_calm_success"].value or 0.0) >= GOOD:
+        step = (
+            f"lower the gust with {_flag(command, 'gust', best.settings['gust'] / 2)}, or raise Kd."
+        )
+    return Outcome(Answer(found, why, step), best, best)
+
+
+def _one_setting(pooled: Sequence[Pooled], command: str) -> Outcome:
+    learners = _learners([one for one in pooled if one.ranked])
+    best, worst = learners[0], learners[-1]
+    tied = [one.name for one in tied_with_best(learners) if one is not best]
+    if len(learners) == 1:
+        found = f"{best.name} succeeds in {_rate(best)}"
+        if not best.is_expert and (expert := best["expert_success"].value) is not None:
+            found += f", and the expert in {expert:.1%}"
+    elif tied:
+        found = f"{best.name} succeeds in {_rate(best)}, and {listed(tied)} cannot be told from it"
+    else:
+        found = f"{best.name} does best: it succeeds in {_rate(best)}"
+    if broken := [one.name for one in pooled if one.errors]:
+        found += f"; {listed(broken)} did not run to the end"
+    failing = [one for one in learners[::-1] if _success(one) < GOOD]
+    kinds = list(group_by(failing, lambda one: (one.commonest_failure, _cause(one))).values())
+    why = " ".join(_why(same[::-1], len(learners) > 1) for same in kinds[:2])
+    if not failing:
+        why = "Hardly a run fails, so this setting is too easy to show a weakness."
+    step = "read the errors at the end, mend them, and run the same command." if broken else ""
+    return Outcome(Answer(f"{found}.", why, step or _remedy(worst, command)), best, worst)
+
+
+def _cause(one: Pooled) -> str:
+    """`drift` if a clone errs far more where it goes than where it was taught; `fit` if in both."""
+    held, own = one["copy_error_held_out"].value, one["copy_error_own"].value
+    if held is None or own is None or not one["labels"].value:
+        return ""
+    return "drift" if own >= 2 * held else "fit" if held >= _POOR_COPY else ""
+
+
+def _why(same: Sequence[Pooled], named: bool) -> str:
+    """Why these learners fail, which all do so in one way."""
+    whose = listed([f"{one.name} ({_success(one):.1%} success)" for one in same], 3)
+    said = f"Failed runs of {whose}" if named else "Its failed runs"
+    said += f" most often {same[0].commonest_failure}"
+    if not (cause := _cause(same[0])):
+        return f"{said}."
+
+    def span(measure: str) -> str:
+        values = sorted(one[measure].value or 0.0 for one in same)
+        style = ".0%" if values[0] >= 0.1 else ".1%"
+        return " to ".join(dict.fromkeys(format(value, style) for value in (values[0], values[-1])))
+
+    said += f": the commands differ from the expert's by {span('copy_error_held_out')}"
+    if cause == "fit":
+        return f"{said} even along the expert's own path."
+    said += f" along its path, but by {span('copy_error_own')} in the policy's own runs"
+    pulls = [(one["pull_back"].high, one["expert_pull_back"].low) for one in same]
+    weak = all(ours is not None and theirs and ours < theirs / 2 for ours, theirs in pulls)
+    return said + ", which hardly steer back once they stray" * weak + "."
+
+
+def _remedy(one: Pooled, command: str) -> str:
+    gust, cause = one.settings["gust"], _cause(one)
+    if _success(one) >= GOOD:
+        harder = _flag(command, "gust", 2 * gust) if gust else "a gust"
+        return f"find where it breaks, with {harder} or {_flag(command, 'latency', 0.1)}."
+    if command == "evaluate":
+        others = "other gains with `--kp` and `--kd`"
+        if cause == "drift" and gust:
+            recover = "train it on demonstrations that recover from gusts (`gaingym record --gust`)"
+            return f"{recover}, or try {others}."
+        if gust:
+            return f"see what the gust costs with `--gust 0`, or try {others}."
+        return f"it fails with no gust at all, so train it longer or on more data, or try {others}."
+    tune = "try other gains with `gaingym sweep tune`"
+    if not one["labels"].value:
+        return f"train it longer, or {tune}."
+    if cause == "drift" and gust > one.settings["demo_gust"] and not one.settings["dataset"]:
+        recover = _flag(command, "demo_gust", gust)
+        return f"record demonstrations that recover from gusts, with {recover}, or {tune}."
+    if cause == "fit" and not one.settings["dataset"]:
+        more = _flag(command, "demos", 3 * one.settings["demos"])
+        return f"give {one.name} more data with {more}, or more training."
+    return f"let the expert label the learner's own runs, as DAgger does, or {tune}."
+
+
+def _worst(one: Pooled, name: str) -> str:
+    if _success(one) >= GOOD:
+        return f"Even the worst, {name}, succeeds in {one['success'].text()}."
+    how = f"its failed runs most often {one.commonest_failure}"
+    return f"The worst, {name}, succeeds in {one['success'].text()}: {how}."
+
+
+def _advice(given: Advice, grid: Sequence[Pooled], start: str) -> Outcome:
+    choice, current, axes = given.choice, given.current, advised_axes(given.grid)
+    place = choice.name, choice.where(axes)
+    rivals = [one for one in grid if (one.name, one.where(axes)) == place] or [choice]
+    worst, who = min(rivals, key=_success), settings.title(choice, axes)
+    if choice is current:
+        found = f"For {who}, keep your gains, {settings.gains(choice)}"
+    else:
+        found = f"For {who}, use {settings.chosen(choice, axes)}"
+    found += f": it {summary.succeeds(given, choice)}"
+    if current is not None and current is not choice and current.ranked:
+        now = given.fresh.get(current, current)["success"].text()
+        found += f", against {now} at your current {settings.gains(current)}"
+    all_tie = all(one in given.tied or (current and one.key == current.key) for one in rivals)
+    why = _worst(worst, settings.where(worst, worst.point.keys() - axes))
+    if all_tie:
+        why = f"The choice matters little: these runs cannot tell the {len(rivals)} settings apart."
+    return Outcome(Answer(f"{start}{found}.", why, _after(given, all_tie)), choice, worst)
+
+
+def _after(given: Advice, all_tie: bool) -> str:
+    choice, timing = given.choice, "choose the rate and the chunks with `gaingym sweep timing`"
+    if _success(choice) < 0.5:
+        return f"most runs fail even so, and no gains mend that: {_better_data(choice)}."
+    if not set(gain_axes(given.grid)) & set(advised_axes(given.grid)):
+        return "record your demonstrations at this rate, and train with these settings."
+    if choice is given.current:
+        return f"{timing}."
+    if summary.far_stiffer(given):
+        return "a real servo may buzz at so high a P, so double P, record, and fit the twin again."
+    if given.edges and not all_tie:
+        return f"widen the grid, as {summary.edges(given)}."
+    return f"record again at these gains or `gaingym retarget` your data, then {timing}."
+
+
+def _better_data(one: Pooled) -> str:
+    gust = one.settings["gust"]
+    if gust > one.settings["demo_gust"]:
+        return f"record demonstrations that recover from gusts, with `--set demo_gust={gust:g}`"
+    return f"try more demonstrations, with `--set demos={3 * one.settings['demos']}`"
+
+
+def _grid(grid: Sequence[Pooled], start: str) -> Outcome:
+    entries = _learners(grid)
+    learners = group_by(entries, lambda one: one.name)
+    # Means are over the points that all of them have.
+    shared = set.intersection(*({one.where() for one in own} for own in learners.values()))
+    means = {
+        name: np.mean([_success(one) for one in own if one.where() in shared] or [0.0])
+        for name, own in learners.items()
+    }
+    best, worst = learners[max(means, key=means.__getitem__)][0], entries[-1]
+    at = f", at {settings.where(best)}" * bool(best.point)
+    found = f"{best.name} succeeds most often{at.removeprefix(',')}, in {_rate(best)}."
+    if len(learners) > 1 and shared:
+        found = f"{best.name} has the highest mean success, and reaches {_rate(best)}{at}."
+    step = "see whether the gains change this, by adding an axis such as `--set 'kd=[10, 20, 40]'`."
+    if _success(best) < GOOD and best["labels"].value:
+        step = f"{_better_data(best)}."
+    why = _worst(worst, settings.title(worst)) if worst is not best else ""
+    return Outcome(Answer(start + found, why, step), best, worst)

@@ -1,0 +1,81 @@
+"""A finished study, and the tables and report that it writes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from gaingym.analysis.advice import Advice
+from gaingym.analysis.pooling import Pooled
+from gaingym.errors import GaingymError
+from gaingym.files import write_atomically
+from gaingym.report import paper, settings
+from gaingym.report.answer import Outcome, answer
+from gaingym.report.page import Page, Picture, Section
+from gaingym.study import table
+from gaingym.study.clips import replay
+from gaingym.study.plan import Entry
+from gaingym.study.store import LATEX, METHOD, POOLED, Store
+from gaingym.study.study_file import Study
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished study. `store.out` is its folder and `store.errors` its failed cells."""
+
+    study: Study
+    store: Store
+    entries: list[Entry]
+    pooled: list[Pooled]
+    advice: Sequence[Advice] = ()
+    confirming: Sequence[Entry] = ()
+
+    def rows(self) -> list[dict]:
+        """The rows of `results.csv`, with None for what could not be measured."""
+        return list(table.rows(self.entries, self.store))
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """Its answer in words."""
+        words = self.study.command.split()
+        return answer(self.pooled, self.advice, words[1] if words[:1] == ["gaingym"] else "compare")
+
+    def write(self) -> None:
+        """Write the tables and the report."""
+        # Imported here, so that workers never load Matplotlib.
+        from gaingym.report import study as report
+
+        study, store, method = self.study, self.store, paper.method(self.pooled)
+        store.write_tables(
+            *(table.by_seed(some, store) for some in (self.entries, self.confirming))
+        )
+        write_atomically(store.out / POOLED, table.over_seeds(self.pooled))
+        write_atomically(store.out / LATEX, paper.latex(self.pooled).encode())
+        write_atomically(store.out / METHOD, f"{method}\n\n{study.command}\n".encode())
+        runs = Section("What the runs look like")
+        try:
+            runs.pictures = self._clips()
+        except GaingymError as error:
+            runs.notes = [f"There are no clips. {error}"]
+        lead, sections = report.contents(self.pooled, self.advice, self.outcome, runs)
+        if study.notes or study.text:
+            sections.append(Section("How it was set up", list(study.notes), listing=study.text))
+        method += f" {POOLED} and {LATEX} hold the table over all seeds."
+        answer, about = self.outcome.answer, study.description
+        page = Page(study.name, answer, lead, sections, method, study.command, about)
+        page.write(store.out, ours=report.FIGURES)
+
+    def _clips(self) -> list[Picture]:
+        """A success and a failure: of the answer's best and worst, or else of any that has one."""
+        entries, found = dict(zip(self.pooled, self.entries, strict=True)), []
+        for ending, first in (("success", self.outcome.best), ("failure", self.outcome.worst)):
+            stored = (
+                (one, cell, result)
+                for one in filter(None, [first, *self.pooled])
+                for cell in entries[one].cells
+                if (result := self.store.result(cell)) is not None
+                and f"replay_{ending}" in result.assessment.arrays
+            )
+            for one, cell, result in islice(stored, 1):
+                found.append(replay(cell, result.assessment, ending, settings.title(one)))
+        return found
