@@ -31,10 +31,11 @@ def method(pooled: Sequence[Pooled]) -> str:
     varied = {k: None for k in varied if len({repr(one.settings.get(k)) for one in pooled}) > 1}
     varied |= {key: None for one in pooled for key in one.grid.axes}
     names = [settings.heading(key, pooled) for key in varied]
+    held = settings.held(pooled, settings.in_words)
     over = f", over a grid of {listed(names, 99)}" if names else ""
     return (
         f"We measured {listed(learners, 99)}{over}, in simulation with {made_with(versions)}, "
-        f"under these settings: {settings.held(pooled, settings.in_words)}. {summary.sample_sizes(pooled)}"
+        f"under these settings: {held}. {summary.sample_sizes(pooled)}"
     )
 
 
