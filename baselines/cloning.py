@@ -45,7 +45,7 @@ class Tanh(torch.nn.Module):
     """tanh by way of the sigmoid. On some processors torch's own takes a seventh of a step."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.sigmoid(x + x) * 2 - 1
+        return (x + x).sigmoid_().mul(2).sub_(1)
 
 
 @dataclass(frozen=True)
@@ -160,14 +160,15 @@ class Cloner(bc.BC):
 
     def train(self, *, n_batches: int, **_: Any) -> None:
         """Take `n_batches` steps, from the full learning rate down to none."""
-        self.optimizer.param_groups[0].update(lr=self.learning_rate, initial_lr=self.learning_rate)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimizer, n_batches)
-        progress = SlowProgress()
+        (settings,), progress = self.optimizer.param_groups, SlowProgress()
+        settings["lr"], shares = self.learning_rate, iter(np.linspace(0, 1, n_batches + 1)[1:])
 
         def step() -> None:
-            schedule.step()
+            settings["lr"] = (
+                self.learning_rate * (1 + math.cos(math.pi * (done := next(shares)))) / 2
+            )
             if self.job.core.cameras.names:  # without images it takes seconds
-                progress("Training", schedule.last_epoch / n_batches)
+                progress("Training", done)
 
         with warnings.catch_warnings():
             # The library logs a loss that still has its gradient.

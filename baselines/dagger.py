@@ -23,6 +23,9 @@ from imitation.data.types import Trajectory
 
 from gaingym.sb3 import ArmVecEnv, ExpertPolicy
 
+_BATCHES, _QUICK_BATCHES = cloning.BATCHES // 2, 600
+_CLOSE = 0.07  # copy error on the training frames
+
 
 class _Cloner(cloning.Cloner):
     """Takes the trainer's data into the job, which counts the labels, and trains on them all."""
@@ -31,6 +34,22 @@ class _Cloner(cloning.Cloner):
     """The labels that this round may take."""
     offered = 0
     """The steps that the trainer held before this round. It keeps whole runs, used or not."""
+    quick = False
+    """Whether to try a short round first."""
+
+    def train(self, *, n_batches: int, **_: Any) -> None:
+        if self.quick:
+            super().train(n_batches=_QUICK_BATCHES)
+            self.quick = self._copy_error() < _CLOSE
+        if not self.quick:
+            super().train(n_batches=n_batches)
+
+    def _copy_error(self) -> float:
+        frames, mode = self.job.frames, self.job.core.mode
+        missed = self.model()(frames.observations)[:, 0] - frames.commands
+        motion = frames.commands - mode.origin(frames.observations[:, : mode.joints])
+        size, wrong = (np.linalg.norm(one[:, : mode.arm_size]) for one in (motion, missed))
+        return float(wrong / size) if size else 0.0
 
     def set_demonstrations(self, demonstrations: Any) -> None:
         steps = demonstrations.dataset
@@ -72,7 +91,7 @@ def train(
     job: Job,
     rounds: PositiveInt = 4,
     runs: PositiveInt = 5,
-    batches: PositiveInt = cloning.BATCHES // 4,
+    batches: PositiveInt | None = None,
     hidden: tuple[PositiveInt, ...] = cloning.HIDDEN,
     batch_size: PositiveInt = cloning.BATCH_SIZE,
     learning_rate: PositiveFloat = cloning.LEARNING_RATE,
@@ -80,12 +99,13 @@ def train(
 ) -> Any:
     """Clone the demonstrations, then add `rounds` rounds of `runs` runs driven by the learner.
 
-    Each round, and the first cloning, takes `batches` gradient steps.
+    Each round, and the first cloning, takes `batches` gradient steps. By default that is 2,000,
+    or 600 for as long as those are enough to copy the labels closely.
     """
     job.stack(history)
     demos = job.demonstrations(share=0.5)
     cloner = _Cloner(job, demos, hidden, batch_size, learning_rate)
-    cloner.offered = len(demos)
+    cloner.offered, cloner.quick = len(demos), batches is None
     # One simulation: in a batch, those that finish early start runs beyond the number asked.
     env = ArmVecEnv(job.setup.changed(fixed_horizon=False).core())
     env._reseed([stream(job.seed, "collected")])
@@ -105,14 +125,14 @@ def train(
             custom_logger=cloning.quiet_logger(),
         )
         trainer.job, trainer.core = job, env.core
-        trainer.extend_and_update({"n_batches": batches})
+        trainer.extend_and_update({"n_batches": batches or _BATCHES})
         for rounds_left in range(rounds, 0, -1):
             cloner.allowed = job.allowance(rounds_left)
             trainer.train(
                 1,
                 rollout_round_min_episodes=runs if cloner.allowed is None else 1,
                 rollout_round_min_timesteps=cloner.allowed or 1,
-                bc_train_kwargs={"n_batches": batches},
+                bc_train_kwargs={"n_batches": batches or _BATCHES},
             )
     return job.with_history(cloner.model())
 

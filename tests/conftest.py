@@ -1,5 +1,8 @@
 import csv
+import html
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -100,6 +103,33 @@ def results():
             return list(csv.DictReader(file))
 
     return read
+
+
+@pytest.fixture
+def browser(tmp_path):
+    """Opens a copy of a page in Chromium with no network, and gives what a script returns of it."""
+    if not shutil.which("chromium"):
+        pytest.skip("needs Chromium")
+
+    def run(page, script, width=1400):
+        shutil.copy(page, tmp_path / "page.html")
+        # From outside a frame, as a report lets no other script run.
+        (tmp_path / "outer.html").write_text(
+            f"""<script>function look(page) {{ {script} }}</script><pre></pre>
+            <iframe src="page.html" width="{width}" height="800" onload="document.querySelector(
+                'pre').textContent = JSON.stringify(look(this.contentDocument))"></iframe>"""
+        )
+        flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
+        flags += " --disable-background-networking --disable-component-update"
+        flags += " --enable-logging=stderr --allow-file-access-from-files"
+        flags += " --no-sandbox" * (os.geteuid() == 0)
+        words = ["chromium", *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
+        words += [f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "outer.html").as_uri()]
+        done = subprocess.run(words, capture_output=True, text=True, timeout=120, check=True)
+        assert "CONSOLE" not in done.stderr
+        return json.loads(html.unescape(re.search("<pre>(.*)</pre>", done.stdout)[1]))
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -53,11 +53,13 @@ def _wrapped(text: str, indent: str = "") -> None:
     print(text)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], title: str = "") -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], title: str = "") -> None:
     """Print a table in which no text is read as markup and no figure is cut short."""
     table = RichTable(title=Text(title) if title else None, title_justify="left")
-    for name in header:
-        table.add_column(Text(name), overflow="fold", max_width=max(24, 100 // len(header)))
+    for name, *cells in zip(header, *rows, strict=True):
+        words = " ".join(cells).split()
+        widest = max(26, 110 // len(header), *map(len, words))
+        table.add_column(Text(name), overflow="fold", max_width=widest)
     for row in rows:
         table.add_row(*map(Text, row))
     console = Console()

@@ -50,6 +50,9 @@ class Observer:
         self.width = lay_out({name: blocks[name] for name in seen})[1]
         self.layout, self._whole = lay_out({name: blocks[name] for name in (*seen, *unseen)})
         self._index = {name: np.s_[:, columns] for name, columns in self.layout.items()}
+        # Whole columns are quicker. But NumPy sums 8 or more in another order across them than
+        # along a row, and a batch would then round otherwise than a single simulation.
+        self._order: Any = "F" if max(block[:1].size for block in blocks.values()) < 8 else "C"
 
     def _blocks(
         self, physics: Physics, kp: Array, kd: Array, scene: Array | None
@@ -67,10 +70,8 @@ class Observer:
 
     def read(self, physics: Physics, kp: Array, kd: Array, scene: Array | None = None) -> State:
         """The state of N simulations whose gains are (N, n) or (1, n). Cameras need `scene`."""
-        blocks, values = (
-            self._blocks(physics, kp, kd, scene),
-            np.empty((len(physics.step), self._whole)),
-        )
+        blocks = self._blocks(physics, kp, kd, scene)
+        values = np.empty((len(physics.step), self._whole), order=self._order)
         try:
             for name, block in blocks.items():
                 values[self._index[name]] = block

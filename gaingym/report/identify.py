@@ -46,7 +46,7 @@ def answer(result: Identification) -> Answer:
         for finding in joint.findings[:1]
         if finding in _FINDINGS
     ]
-    why = f"No linear servo fits where {listed(odd, 3)}." if odd else ""
+    why = f"A linear servo does not describe every joint: {listed(odd, 3)}." if odd else ""
     if not odd and (vague := sum(joint.damping_ratio is None for joint in result.joints)):
         why = f"For {vague} of {count}, the log does not settle the frequency and the damping."
     if known or odd:

@@ -42,9 +42,10 @@ def answer(prediction: Prediction) -> Answer:
     question, unit = prediction.question, prediction.unit
     best, worst = (prediction.ranked()[end] for end in (0, -1))
     several = best is not worst
+    start = f"At Kp/Kd {best.label}," if len(best.label) <= 20 else "At these gains,"
+    start = f"The best Kp/Kd is {best.label}:" if several else start
     found = (
-        f"{'The best Kp/Kd is' if several else 'At Kp/Kd'} {best.label}{':' if several else ','} "
-        f"the error is {best.figures['rms_error']:.3g} {unit} RMS after "
+        f"{start} the error is {best.figures['rms_error']:.3g} {unit} RMS after "
         f"{question.steps / question.control_hz:.3g} s, and {_fails(best)} of "
         f"{best.estimate.runs:,} runs leave a tube of {question.radius:g} {unit}."
     )
@@ -53,7 +54,7 @@ def answer(prediction: Prediction) -> Answer:
         error = f"{worst.figures['rms_error']:.3g} {unit}"
         why = f"At the worst, {worst.label}, it is {error}, and {_fails(worst)} leave."
     elif change := prediction.best_change():
-        why = f"{change[0]} would lower that error by {1 - change[1]:.0%}."
+        why = f"{change[0]} would lower that by {1 - change[1]:.0%}, under these disturbances."
     step = "this is for independent errors, so try a trained policy with `gaingym sweep tune`."
     if not question.simulate:
         step = "check it in MuJoCo with `--simulate 1000`, or train with `gaingym sweep tune`."

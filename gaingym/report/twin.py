@@ -136,7 +136,7 @@ def figure_table(twin: Twin) -> Table:
             ends = zip(
                 best[name][0], *np.quantile(drawn[name], (0.025, 0.975), axis=0), strict=True
             )
-            lines = [f"{value:.3g} ({low:.3g} to {high:.3g})" for value, low, high in ends]
+            lines = ["{:.3g} ({:.3g} to {:.3g})".format(*np.round(one, 8)) for one in ends]
             named = [
                 f"{joint}: {line}" for joint, line in zip(twin.arm.joint_names, lines, strict=True)
             ]

@@ -22,6 +22,7 @@ START_X, FIRST_POST, SPACING, CENTRE_Y, SWING = -0.5, -0.3, 0.2, 0.55, 0.1
 POST_RADIUS, CUP_RADIUS, TUBE, MAT_DEPTH = 0.035, 0.015, 0.04, 0.02
 MAT_REACH, MOST_LIFT = 2 * SWING, SWING
 START_SPREAD, SPEED, LOOK_AHEAD = 0.01, 0.15, 0.06
+_TOUCH = POST_RADIUS + CUP_RADIUS
 _HERE_AND_AHEAD = np.array([[0.0], [LOOK_AHEAD]])
 
 
@@ -92,26 +93,34 @@ class Slalom(base.Task):
 
     def judge(self, before: State, after: State) -> Verdict:
         (x0, y0, _), (x, y, z) = before.cup.T, after.cup.T
-        dx, dy = x - x0, y - y0
-        # The nearest point of the whole step to each post, or a slow rate would pass through one.
-        to_x, to_y = self.post_x[:, None] - x0, CENTRE_Y - y0
-        along = (to_x * dx + to_y * dy) / np.maximum(dx * dx + dy * dy, 1e-18)
-        along = np.minimum(np.maximum(along, 0.0), 1.0)
-        gaps = (to_x - along * dx) ** 2 + (to_y - along * dy) ** 2
-        touched = gaps.min(axis=0) < (POST_RADIUS + CUP_RADIUS) ** 2
-        # Going back past a post counts too, so no way round the course is left open.
-        post, row = np.nonzero((to_x > 0) != (to_x > dx))
-        beside = (to_x[post, row] * dy[row] - to_y[row] * dx[row]) * dx[row] * self._sides[post]
-        wrong_side = np.bincount(row[beside < 0], minlength=len(x)) > 0
+        dx = x - x0
         # With no table and an endless mat, an arm that is flung about would count as a success.
-        failed = touched | wrong_side | (np.abs(z) > MOST_LIFT)
-        arrived = (x > self.end_x - MAT_DEPTH) & (np.abs(y - CENTRE_Y) < MAT_REACH) & ~failed
+        failed = np.abs(z) > MOST_LIFT
+        # Most steps are nowhere near a post: not within its width, nor across its middle.
+        along = (x - FIRST_POST) / SPACING
+        gap = np.abs(along - np.rint(along).clip(0, self.posts - 1)) * SPACING
+        if len(near := (gap <= np.abs(dx) + 1.001 * _TOUCH).nonzero()[0]):
+            failed[near] |= self._meets_a_post(x0[near], y0[near], dx[near], y[near] - y0[near])
         # Capped, so that hurry does not pay; going back costs in full, so that pacing does not.
         progress = dx / (SPEED * self.dt)
-        closeness = np.exp(-((np.hypot(z, after.beside_path) / TUBE) ** 2))
+        closeness = np.exp((z * z + after.beside_path**2) * (-1 / TUBE**2))
         reward = np.minimum(progress, np.minimum(np.abs(progress), 1.0) * closeness)
-        reward = reward * (self.dt / base.REWARD_PERIOD) + base.SUCCESS_BONUS * arrived
+        reward *= self.dt / base.REWARD_PERIOD
+        if np.count_nonzero(arrived := x > self.end_x - MAT_DEPTH):
+            arrived &= (np.abs(y - CENTRE_Y) < MAT_REACH) & ~failed
+            reward += base.SUCCESS_BONUS * arrived
         return Verdict(reward, arrived, failed)
+
+    def _meets_a_post(self, x: Array, y: Array, dx: Array, dy: Array) -> Array:
+        """Whether steps (M,) from x and y touch a post, or pass one on the wrong side."""
+        # The nearest point of the whole step to each post, or a slow rate would pass through one.
+        to_x, to_y = self.post_x[:, None] - x, CENTRE_Y - y
+        along = (to_x * dx + to_y * dy) / np.maximum(dx * dx + dy * dy, 1e-18)
+        along = np.minimum(np.maximum(along, 0.0), 1.0)
+        touched = (to_x - along * dx) ** 2 + (to_y - along * dy) ** 2 < _TOUCH**2
+        # Going back past a post counts too, so no way round the course is left open.
+        wrong_side = (to_x * dy - to_y * dx) * dx * self._sides[:, None] < 0
+        return (touched | (wrong_side & ((to_x > 0) != (to_x > dx)))).any(axis=0)
 
     def off_path(self, runs: State) -> Array:
         return np.hypot(runs.cup[..., 2], runs.beside_path) > TUBE

@@ -37,8 +37,8 @@ def test_the_lessons_figures(command, results):
     }
     for name, (low, high) in bands.items():
         assert low <= np.mean([float(row[name]) for row in results("a")]) <= high, name
-    drawn = {path.stem for path in Path("a/figures").iterdir()}
-    assert drawn == {"course", "distance", "pull-back", "steps-lost", "loop-gain"}
+    drawn = {path.stem for path in Path("a/figures").glob("*.png")}
+    assert drawn == {"success", "course", "distance", "pull-back", "steps-lost", "loop-gain"}
 
 
 def test_a_row_is_what_a_plain_gymnasium_loop_finds(command, results):

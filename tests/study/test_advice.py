@@ -29,7 +29,7 @@ def test_gains_that_nothing_beats_are_kept(command, results):
     assert "keep them" in advice
     assert {row["servo_draw"] for row in results("a", "confirmation.csv")} == {"0", "1"}
     page = Path("a/report.html").read_text("utf-8")
-    assert page.index("current: P = 16") < page.index("p_gain 64</td>")
+    assert page.index("current: P = 16") < page.index("P 64</td>")
 
 
 def test_of_the_gains_that_hold_against_a_gust_the_gentlest_is_chosen(command, results):
@@ -44,6 +44,7 @@ def test_of_the_gains_that_hold_against_a_gust_the_gentlest_is_chosen(command, r
     )
     gentlest = min(("128", "254"), key=lambda p: float(rows[p, "0"]["peak_torque"]))
     assert f"use P = {gentlest}." in advice
+    assert "may buzz" in advice
 
 
 def test_a_motor_at_its_limit_is_reported(command, results):
@@ -55,5 +56,5 @@ def test_a_motor_at_its_limit_is_reported(command, results):
 def test_timing_advises_a_rate_and_a_chunk(command):
     done = command("sweep timing --task track --workers 1 --json", SMALL, "chunk=[4,8]")
     (advice,) = json.loads(done.out)["advice"]
-    assert "use control_hz" in advice
+    assert "use control rate" in advice
     assert "chunk" in advice

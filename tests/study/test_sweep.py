@@ -1,8 +1,5 @@
 """What a sweep reports: failures, advice, screening, and a page that is safe to open."""
 
-import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +34,11 @@ def test_advice_is_the_best_gains_confirmed_on_fresh_seeds(gains, results):
     assert advice.choice["success"].value == max(row["success"] for row in rows)
     # A torque gust moves the arm least where it is most damped.
     assert {one.point["kd"] for one in advice.tied} == {40}
-    assert "kd 40 is the highest tried" in advice.edges
+    assert advice.edges["kd"] == "highest"
+    found, why, step = gains.outcome.answer
+    assert f"use Kp {advice.choice.point['kp']}, Kd 40: it succeeds in" in found
+    assert f"succeeds in {min(row['success'] for row in rows):.1%}" in why
+    assert "Kd 40 is the highest tried" in step
     assert {row["seed"] for row in results(gains.store.out, "confirmation.csv")} == {"1000"}
 
 
@@ -72,18 +73,25 @@ def test_screening_skips_poor_cells_and_gives_the_same_advice(gains, tmp_path):
     assert screened.advice[0].choice["success"] == gains.advice[0].choice["success"]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_the_page_renders_alone_with_no_errors(gains, tmp_path):
-    page = shutil.copy(gains.store.out / "report.html", tmp_path)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --enable-logging=stderr --dump-dom"
-    flags += " --no-sandbox" * (os.geteuid() == 0)
-    words = ["chromium", *flags.split(), "--host-resolver-rules=MAP * ~NOTFOUND"]
-    words += [f"--user-data-dir={tmp_path / 'profile'}", Path(page).as_uri()]
-    done = subprocess.run(words, capture_output=True, text=True, timeout=120, check=True)
-    assert "<h1>&lt;script&gt;alert(1)&lt;/script&gt;</h1>" in done.stdout
-    assert done.stdout.count("<img") == done.stdout.count('src="data:image/png') >= 3
-    assert "CONSOLE" not in done.stderr
+@pytest.mark.parametrize("width", [400, 1400])
+def test_the_page_stands_alone_and_opens_with_its_answer(gains, browser, width):
+    found = browser(
+        gains.store.out / "report.html",
+        """return {
+            title: page.querySelector("h1").textContent,
+            width: page.documentElement.scrollWidth,
+            drawn: [...page.images].map((one) => one.naturalWidth > 0),
+            bottom: page.querySelector("header img").getBoundingClientRect().bottom,
+            last: page.querySelector(".answer p:last-child").textContent,
+        };""",
+        width,
+    )
+    assert found["title"] == "<script>alert(1)</script>"
+    assert found["width"] <= width
+    assert len(found["drawn"]) >= 3
+    assert all(found["drawn"])
+    assert found["bottom"] < 800
+    assert found["last"].startswith("Next: ")
 
 
 def test_names_stay_text(tmp_path, results):
@@ -113,7 +121,7 @@ def test_a_failing_cell_is_recorded_and_the_others_go_on(command, results):
     failed, fine = results("a")
     assert (failed["success"], failed["error"]) == ("", "ZeroDivisionError: division by zero")
     assert fine["success"]
-    assert "ZeroDivisionError" in Path("a/report.html").read_text()
+    assert "1 of 1 seeds did not run: ZeroDivisionError" in Path("a/report.html").read_text()
 
 
 def test_a_grid_over_the_horizon_gets_its_exponent(tmp_path):

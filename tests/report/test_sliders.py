@@ -1,0 +1,55 @@
+"""The page of `predict`, moved in a browser, against closed forms and the paper's figures."""
+
+import numpy as np
+import pytest
+
+from gaingym import theory
+
+MOVE = """
+const move = (wanted) => {
+    for (const [id, text] of Object.entries(wanted)) {
+        const slider = page.getElementById(id), shown = page.getElementById(id + "-value");
+        for (let at = 0; at <= slider.max && shown.textContent !== text; at++) {
+            slider.value = at;
+            slider.dispatchEvent(new Event("input"));
+        }
+    }
+    const heights = [...page.querySelector("#tube polygon").points].map((point) => point.y);
+    const walls = [...page.querySelectorAll("#tube [stroke-dasharray]")];
+    return {
+        failure: parseFloat(page.getElementById("failure").textContent) / 100,
+        poles: [...page.querySelectorAll(".pole")].map(
+            (dot) => [(dot.cx.baseVal.value - 240) / 125, (158 - dot.cy.baseVal.value) / 125]),
+        share: Math.abs(heights[heights.length / 2] - heights[heights.length / 2 - 1])
+            / Math.abs(walls[0].y1.baseVal.value - walls[1].y1.baseVal.value),
+        width: page.documentElement.scrollWidth,
+    };
+};
+return [{}, {kp: "100"}, {kd: "20"}, {kp: "50"}, {kd: "5", rate: "20 Hz"}].map(move);
+"""
+
+
+def test_the_tube_the_poles_and_the_failure_rate_follow_the_sliders(command, browser, tmp_path):
+    command("predict --arm mass --control-hz 50 --noise 1 --kp 50 --kd 40 --out a")
+    seen = browser(tmp_path / "a/prediction.html", MOVE, 400)
+    # The paper's four corners, from two million runs each.
+    assert [one["failure"] for one in seen[:4]] == pytest.approx(
+        [0.0151, 0.2629, 0.7448, 0.2227], abs=0.03
+    )
+    moves = [(50, 40, 50), (100, 40, 50), (100, 20, 50), (50, 20, 50), (50, 5, 20)]
+    for one, (kp, kd, hz) in zip(seen, moves, strict=True):
+        poles = np.sort_complex([complex(*pole) for pole in one["poles"]])
+        exact = np.sort_complex(theory.canonical.eigenvalues(1, kp, kd, 1 / hz))
+        assert poles == pytest.approx(exact, abs=1e-3)
+        spread = theory.amplification(theory.Loop(1.0, kp, kd, 1 / hz), hz) ** 0.5
+        assert one["share"] == pytest.approx(1.96 * spread / 0.3, rel=0.07)
+        assert one["width"] <= 400
+
+
+def test_the_change_that_helps_most_is_that_of_the_closed_form(command):
+    # Under a gust the variance is 1 / (Kp Kd) once settled.
+    said = command(
+        "predict --arm mass --kp 400 --kd 10 --gust 1 --steps 200 --runs 10 --control-hz 200"
+    )
+    assert "would lower that by 29%" in said.out.splitlines()[1]
+    assert said.out.splitlines()[1].startswith("Doubling")
