@@ -1,11 +1,14 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
+import gymnasium
 import pytest
 
+from gaingym.report.glossary import TERMS
 from gaingym.study.plan import Planner
 from gaingym.study.study_file import Study
 
@@ -16,10 +19,59 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
-def test_the_readme_shows_the_tested_training_example():
-    example = (ROOT / "examples/train.py").read_text()
-    assert example in blocks("README.md", "python")
-    assert len(example.splitlines()) <= 10
+def walk(page, command, smaller):
+    """Run a walk-through's commands, each with flags that shorten it. The first block installs."""
+    lines = "".join(blocks(f"docs/{page}.md", "sh")[1:]).replace("\\\n", "").splitlines()
+    for words in (line.removeprefix("gaingym ") for line in lines if line.startswith("gaingym ")):
+        done = command(words, *(more for start, more in smaller.items() if words.startswith(start)))
+        assert done.status == 0, done.err
+        if not words.startswith("record"):
+            assert any(line.startswith("Next: ") for line in done.out.splitlines()[:4]), words
+
+
+def test_the_walk_through_for_an_algorithm(command, results):
+    pytest.importorskip("imitation")
+    page = "docs/benchmark-your-algorithm.md"
+    Path("neighbours.py").write_text(blocks(page, "python")[0])
+    Path("mine.toml").write_text(blocks(page, "toml")[0])
+    small = "--workers 1 --set seeds=1 episodes=4 posts=1 bc.batches=5"
+    smaller = {"compare": f"{small} dagger.batches=5 dagger.rounds=1 demos=2", "sweep": small}
+    walk("benchmark-your-algorithm", command, smaller)
+    assert {row["labels"] for row in results("runs/mine-gains", "pooled.csv")} == {"4000"}
+
+
+def test_the_walk_through_for_rl(command, results, monkeypatch):
+    library = pytest.importorskip("stable_baselines3")
+    (example,), learn = blocks("docs/train-with-rl.md", "python"), library.PPO.learn
+    assert example == (ROOT / "examples/train.py").read_text()
+    monkeypatch.setattr(library.PPO, "learn", lambda model, _: learn(model, 1))
+    exec(example, {})
+    walk("train-with-rl", command, {"evaluate": "--episodes 3 --posts 1"})
+    assert (results("runs/ppo-soft")[0]["kp"], results("runs/ppo-late")[0]["latency"]) == (
+        "25",
+        "0.2",
+    )
+
+
+@pytest.mark.skipif(gymnasium.__version__ < "1", reason="slow, and the same on both stacks")
+def test_the_walk_through_for_gains(command, results):
+    small = "--workers 1 --set seeds=1 confirm=0 episodes=2 demos=2 flow.batches=5"
+    smaller = {"record": "--episodes 2", "sweep": small, "predict": "--steps 5"}
+    smaller |= {"sweep tune": "p_gain=[16,32]", "sweep timing": "control_hz=15 chunk=8"}
+    walk("choosing-gains", command, smaller)
+    assert {row["p_gain"] for row in results("runs/timing")} == {"32"}
+
+
+def test_the_glossary_has_the_reports_terms_in_their_words():
+    page = (ROOT / "docs/glossary.md").read_text("utf-8")
+    assert [
+        term for term, (_, meaning) in TERMS.items() if f"| {term} | {meaning} |" not in page
+    ] == []
+
+
+def test_the_citation_is_of_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
 
 
 def test_links_lead_to_files_and_headings():

@@ -26,7 +26,10 @@ from gaingym.study.checkpoints import origin_of_dataset
 from gaingym.study.evaluation import deploy
 from gaingym.study.result import Result
 
-MANUAL = (Path(__file__).parents[2] / "docs/lerobot.md").read_text("utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = "".join(
+    (DOCS / f"{page}.md").read_text("utf-8") for page in ("test-a-lerobot-policy", "lerobot")
+)
 ACT = "act/checkpoints/last/pretrained_model"
 OFFLINE = "--num_workers=0 --policy.push_to_hub=false --trackio.enable=false"
 PLUG_IN = "--env.type=gaingym --env.discover_packages_path=gaingym.lerobot"
@@ -44,9 +47,9 @@ def shell(script, folder, **more):
 
 @pytest.fixture(scope="module")
 def manual(tmp_path_factory):
-    """The folder in which the manual's commands have run."""
+    """The folder in which the manual's commands have run, but for its first, which install."""
     folder = tmp_path_factory.mktemp("manual")
-    shell("\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)), folder)
+    shell("\n".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL)[1:]), folder)
     return folder
 
 
