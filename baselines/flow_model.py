@@ -50,10 +50,8 @@ class FlowModel:
         noise = streams.normal(keys, "flow", self.centre.size, answers.astype(int))
         images = {}
         if isinstance(obs, Mapping):
-            obs, images = (
-                np.concatenate([obs["agent_pos"], obs["environment_state"]], -1),
-                obs["pixels"],
-            )
+            images = obs["pixels"]
+            obs = np.concatenate([obs["agent_pos"], obs["environment_state"]], -1)
         chunks = self.sample(obs.reshape(len(obs), -1), images, noise)
         return chunks, np.column_stack([keys, answers + np.uint64(1)])
 

@@ -41,10 +41,8 @@ class FlowTrainer:
         # An absolute target is learned as an offset from the pose, which is far more precise.
         self._from_pose = mode.arm_size * (mode.name == "absolute")
         inputs, labels = frames.observations[:, job.columns], self._labels(frames)
-        self._mean, self._spread = (
-            inputs.mean(axis=0),
-            np.maximum(inputs.std(axis=0), job.bandwidth),
-        )
+        self._mean = inputs.mean(axis=0)
+        self._spread = np.maximum(inputs.std(axis=0), job.bandwidth)
         self._centre, self._scale = labels.mean(axis=0), np.maximum(labels.std(axis=0), 1e-4)
         self._cameras, self._learning_rate = list(frames.images), learning_rate
         self.usual_batches = CAMERA_BATCHES if self._cameras else BATCHES

@@ -13,8 +13,8 @@ from lerobot.policies import get_policy_class, make_policy_config, make_pre_post
 from gaingym.checks import Array
 from gaingym.errors import blamed
 from gaingym.learning import Frames, Job
-from gaingym.policies.lerobot.checkpoint import ACTION, IMAGES, REST, STATE
 from gaingym.policies.lerobot.fit import features_of
+from gaingym.policies.lerobot.keys import ACTION, IMAGES, REST, STATE
 from gaingym.policies.lerobot.policy import best_device
 from gaingym.policies.lerobot.stored import StoredCheckpoint
 from gaingym.progress import SlowProgress

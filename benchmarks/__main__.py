@@ -11,8 +11,8 @@ import tyro
 
 from benchmarks import grasping, main_job, memory, throughput
 from gaingym.checks import number, whole
-from gaingym.envs.core import cores
 from gaingym.errors import GaingymError
+from gaingym.sim.simulator import cores
 
 Part = Literal[
     "compare", "slaloms", "reaches", "single", "memory", "kernel", "soak", "picks", "grasps"

@@ -1,4 +1,4 @@
-"""Progress with time left, on standard error."""
+"""Lines for the person at the terminal, and progress with time left."""
 
 import multiprocessing
 import sys
@@ -14,8 +14,13 @@ _LOG_PERIOD = 5.0  # seconds between lines where there is no terminal
 
 
 def say(text: str) -> None:
-    """A line for the person waiting."""
+    """A line on standard error."""
     print(text, file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """Text from a file with its control characters spelt out, so that a terminal only shows it."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 @contextmanager

@@ -15,13 +15,15 @@ from gaingym.study.study_file import Study
 ROOT = Path(__file__).parents[1]
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+def blocks(page, language, until="\0"):
+    text = (ROOT / page).read_text("utf-8").partition(until)[0]
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def walk(page, command, smaller):
     """Run a walk-through's commands, each with flags that shorten it. The first block installs."""
-    lines = "".join(blocks(f"docs/{page}.md", "sh")[1:]).replace("\\\n", "").splitlines()
+    script = "".join(blocks(f"docs/{page}.md", "sh", until="\n## ")[1:])
+    lines = script.replace("\\\n", "").splitlines()
     for words in (line.removeprefix("gaingym ") for line in lines if line.startswith("gaingym ")):
         done = command(words, *(more for start, more in smaller.items() if words.startswith(start)))
         assert done.status == 0, done.err
@@ -40,17 +42,16 @@ def test_the_walk_through_for_an_algorithm(command, results):
     assert {row["labels"] for row in results("runs/mine-gains", "pooled.csv")} == {"4000"}
 
 
-def test_the_walk_through_for_rl(command, results, monkeypatch):
+def test_the_walk_through_for_rl(command, results, monkeypatch, capsys):
     library = pytest.importorskip("stable_baselines3")
     (example,), learn = blocks("docs/train-with-rl.md", "python"), library.PPO.learn
     assert example == (ROOT / "examples/train.py").read_text()
     monkeypatch.setattr(library.PPO, "learn", lambda model, _: learn(model, 1))
     exec(example, {})
+    capsys.readouterr()
     walk("train-with-rl", command, {"evaluate": "--episodes 3 --posts 1"})
-    assert (results("runs/ppo-soft")[0]["kp"], results("runs/ppo-late")[0]["latency"]) == (
-        "25",
-        "0.2",
-    )
+    assert results("runs/ppo-soft")[0]["kp"] == "25"
+    assert results("runs/ppo-late")[0]["latency"] == "0.2"
 
 
 @pytest.mark.skipif(gymnasium.__version__ < "1", reason="slow, and the same on both stacks")

@@ -7,14 +7,14 @@ from tyro.conf import Positional
 
 from gaingym.cli.options import command_line, parse
 from gaingym.cli.outcome import show
-from gaingym.cli.policy_options import PolicyOptions
+from gaingym.cli.policy_options import PolicyOptions, RunFlags
 from gaingym.progress import say
 from gaingym.study.clips import check_clip, watch, write_clip
 from gaingym.study.evaluation import evaluate
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(PolicyOptions):
+class Options(PolicyOptions, RunFlags):
     """Measure or watch a policy. One saved by gaingym defaults to its training settings."""
 
     policy: Positional[str]

@@ -21,10 +21,12 @@ _HOW_TO_RUN |= dict.fromkeys(("--overwrite", "--json", "--watch"), False)
 _FLAG_TYPES = {"execute": int | Literal["all"], "ensemble": float | Literal["off"]}
 
 
-def flags_of(model: Any) -> Any:
+def flags_of(model: Any, without: Collection[str] = ()) -> Any:
     """A base class for a command's options, with a flag for each setting. Unused flags are None."""
     made = []
     for name, one in model.model_fields.items():
+        if name in without:
+            continue
         hint = "" if one.default is None else f"(default: {one.default})"
         flag = tyro.conf.arg(help=one.description, help_behavior_hint=hint)
         kind: Any = _FLAG_TYPES.get(name, one.annotation)
@@ -35,7 +37,7 @@ def flags_of(model: Any) -> Any:
 
 def given(options: Any, names: Iterable[str]) -> dict[str, Any]:
     """The values of those of the flags `names` that were used."""
-    return {name: value for name in names if (value := getattr(options, name)) is not None}
+    return {name: value for name in names if (value := vars(options).get(name)) is not None}
 
 
 def parse(kind: type[Options], command: str, argv: list[str]) -> Options:

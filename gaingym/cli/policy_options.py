@@ -8,13 +8,13 @@ from gaingym.cli.options import assignments, flags_of, given
 from gaingym.study.evaluation import Deployment, deploy
 from gaingym.study.settings import RunSettings
 
-_Flags: Any = flags_of(RunSettings)
+RunFlags: Any = flags_of(RunSettings)
 _TRAINED = ("kp", "kd", "p_gain", "control_hz", "delay")
 
 
 @dataclass(frozen=True, kw_only=True)
-class PolicyOptions(_Flags):
-    """The setting to run a policy in, and what one from elsewhere cannot say of itself."""
+class PolicyOptions:
+    """What a policy from elsewhere cannot say of itself. It goes with `RunFlags`, or some."""
 
     set: tuple[str, ...] = ()
     """A task's own settings, such as size=0.2."""

@@ -10,8 +10,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from gaingym.data.table import printable
-from gaingym.progress import say
+from gaingym.progress import printable, say
 from gaingym.report.glossary import Definitions
 from gaingym.report.page import Answer, Table
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.cli.options import flags_of, given, parse
-from gaingym.cli.policy_options import PolicyOptions
+from gaingym.cli.policy_options import PolicyOptions, RunFlags
 from gaingym.cli.printing import print_json
 from gaingym.data import write
 from gaingym.data.folders import check_destination
@@ -23,7 +23,7 @@ _OperatorFlags: Any = flags_of(OperatorSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(_OperatorFlags, PolicyOptions):
+class Options(_OperatorFlags, PolicyOptions, RunFlags):
     """Write the expert's or a policy's episodes as a dataset."""
 
     out: Path

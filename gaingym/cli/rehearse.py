@@ -8,7 +8,7 @@ from tyro.conf import Positional
 
 from gaingym.analysis.rehearsal.runs import ENDINGS
 from gaingym.analysis.rehearsal.scores import Entry, Rehearsal
-from gaingym.cli.options import command_line, parse
+from gaingym.cli.options import command_line, flags_of, parse
 from gaingym.cli.policy_options import PolicyOptions
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns
@@ -17,10 +17,14 @@ from gaingym.files import refuse_existing
 from gaingym.progress import say
 from gaingym.report import rehearse as report
 from gaingym.study.rehearsal import rehearse_all
+from gaingym.study.rehearsal.demonstrations import SETTINGS
+from gaingym.study.settings import RunSettings
+
+_Flags: Any = flags_of(RunSettings, RunSettings.model_fields.keys() - SETTINGS | {"action_mode"})
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(PolicyOptions):
+class Options(PolicyOptions, _Flags):
     """Rank policies by running them on the simulated arm along recorded episodes."""
 
     policies: Positional[tuple[str, ...]]

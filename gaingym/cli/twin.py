@@ -7,15 +7,15 @@ import numpy as np
 import tyro
 
 from gaingym.analysis.twin.export import not_expressed, to_mjcf
-from gaingym.analysis.twin.stretches import Recording, recordings
+from gaingym.analysis.twin.stretches import ServoLog, servo_logs
 from gaingym.analysis.twin.twin import make_twin
 from gaingym.checks import Array, per_joint, positive
 from gaingym.cli.options import command_line, parse
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
-from gaingym.data.table import printable
 from gaingym.errors import InputError
 from gaingym.files import refuse_existing, write_atomically
+from gaingym.progress import printable
 from gaingym.report import twin as report
 from gaingym.sim.arm import Arm, load_arm
 from gaingym.sim.servo import FILE
@@ -123,7 +123,7 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _read(options: Options, arm: Arm) -> tuple[list[Recording], float, list[str]]:
+def _read(options: Options, arm: Arm) -> tuple[list[ServoLog], float, list[str]]:
     """Every log's episodes with their gains, their rate, and the notes on reading them."""
     logs, notes, rates = [], [], []
     for path in (options.log, *options.more):
@@ -131,7 +131,7 @@ def _read(options: Options, arm: Arm) -> tuple[list[Recording], float, list[str]
         if log.metadata.control_hz is None:
             raise InputError(f"{path} has no timestamps and states no rate. Pass --control-hz.")
         chosen = list(dict.fromkeys(options.episodes)) or range(len(log))
-        episodes, said = recordings(log.select(chosen), arm)
+        episodes, said = servo_logs(log.select(chosen), arm)
         title = printable(path.resolve().name)
         logs.append(
             [

@@ -127,9 +127,8 @@ class Episode:
         if self.steps not in (frames, frames - 1):
             raise InputError(f"An episode of {frames} frames cannot have {self.steps} commands.")
         width = self.observations.shape[-1] if self.observations is not None else 0
-        # Steps of the tip have their own width, which `Episodes` checks against the action mode.
-        size = joints if self.commands is None else self.commands.shape[-1]
-        size = size if size in (6, 7) else joints
+        # A command's width depends on the action mode, so `Episodes` checks it.
+        size = joints if self.commands is None or self.commands.ndim < 2 else self.commands.shape[1]
         shapes = {
             "positions": (frames, joints),
             "commands": (self.steps, size),

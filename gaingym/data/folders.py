@@ -12,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from gaingym.data.table import natural_order
 from gaingym.errors import InputError
 from gaingym.files import PARTIAL
 from gaingym.sim.servo import FILE as SERVO_FILE
@@ -28,6 +29,7 @@ _LAYOUTS = (
         "data/chunk-000/file-000.parquet",
     ),
 )
+LEROBOT_TABLES = "data/*/*.parquet"
 _MOST_NAMED = 10
 # Either another process holds the lock, or this disk has no locks.
 _NOT_LOCKED = (OSError, NotImplementedError)
@@ -39,6 +41,12 @@ def inside(root: Path, path: Path) -> Path:
     if not (resolved.is_relative_to(root.resolve()) or _cached(root.resolve(), resolved)):
         raise InputError(f"{str(path.relative_to(root))!r} leads outside the dataset's folder.")
     return path
+
+
+def files_in(root: Path, pattern: str) -> list[Path]:
+    """Found by listing, as the path templates in a dataset's metadata could point anywhere."""
+    found = sorted(root.glob(pattern), key=lambda path: natural_order(str(path)))
+    return [inside(root, path) for path in found]
 
 
 def _cached(root: Path, file: Path) -> bool:

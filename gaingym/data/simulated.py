@@ -22,7 +22,6 @@ def describe(core: Core, **more: Any) -> Metadata:
         raise InputError("A dataset has one set of gains, so they cannot be drawn from a range.")
     units = ["rad" if hinge else "m" for hinge in core.arm.hinges]
     opening = [OPENING] * core.task.uses_gripper
-    gusts = [{"kind": "torque", "std": settings.gust}] if np.any(settings.gust) else []
     columns, widths = core.observer.policy_inputs()
     return Metadata(
         joint_names=(*core.arm.joint_names, *["gripper"] * len(opening)),
@@ -34,7 +33,7 @@ def describe(core: Core, **more: Any) -> Metadata:
         kd=tuple(core.sim.kd[0]),
         task=task_name(settings.task),
         env_kwargs=settings.plain(core.given().keys() - _APART) | _servo(core),
-        disturbances=plain([*gusts, *settings.disturbances]),
+        disturbances=plain(settings.all_disturbances),
         bandwidths=dict(zip(columns.tolist(), widths.tolist(), strict=True)),
         **more,
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from gaingym.data.joints import unnamed
 from gaingym.errors import InputError, unknown_name
+from gaingym.progress import printable
 
 
 @dataclass(frozen=True)
@@ -82,11 +83,6 @@ class Table:
 def in_order(names: list[str]) -> list[str]:
     """Numbered joints by their numbers. Named ones stay as the file has them."""
     return sorted(names, key=natural_order) if unnamed(names) else names
-
-
-def printable(text: str) -> str:
-    """Text from a file with its control characters spelt out, so that a terminal only shows it."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def natural_order(name: str) -> list[str | float]:

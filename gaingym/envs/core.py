@@ -1,7 +1,6 @@
 """The batched environment behind every adapter. It speaks in physical commands."""
 
 import copy
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from gaingym.sim.arm import load_arm
 from gaingym.sim.disturbances import Disturbance, combine
 from gaingym.sim.scene import Scene
 from gaingym.sim.servo_drive import rounded
-from gaingym.sim.simulator import Simulator
+from gaingym.sim.simulator import Simulator, cores
 from gaingym.sim.substeps import choose_substeps
 from gaingym.tasks import Draws, Physics, State
 from gaingym.tasks.loading import find_task, is_ours, make_task
@@ -99,8 +98,7 @@ class Core:
         self._gains = Gains(arm, self.inertia, size, self.mode.holds_position)
         self.set_gains(**{name: getattr(settings, name) for name in GAINS})
         self.disturbances: list[Disturbance] = []
-        gusts = [{"kind": "torque", "std": settings.gust}] if np.any(settings.gust) else []
-        for disturbance in (*gusts, *settings.disturbances):
+        for disturbance in settings.all_disturbances:
             self.add_disturbance(disturbance)
 
         self.keys = np.zeros(size, dtype=np.uint64)
@@ -391,10 +389,8 @@ class Core:
         self.executed = commands
         target = self.mode.to_target(commands, self._positions())
         if self.encoder_step and self.mode.holds_position:
-            target, n = (
-                np.array(np.broadcast_to(target, (self.num_envs, self.mode.joints))),
-                self.arm.n,
-            )
+            target = np.array(np.broadcast_to(target, (self.num_envs, self.mode.joints)))
+            n = self.arm.n
             target[:, :n] = rounded(target[:, :n], self.encoder_step)
         sim.step(*self.hold.send(target), torque, force, active)
         self.steps += _ONE
@@ -425,8 +421,3 @@ class Core:
         sim.qvel[ended] = 0.0
         self.observe()
         return Outcome(reward, np.zeros_like(late), late, self._won.copy())
-
-
-def cores() -> int:
-    """The processor cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -208,6 +208,12 @@ class EnvSettings(Shared):
     height: Annotated[int, checked(checks.whole, 16, MOST_PIXELS)] = 480
     threads: Annotated[int | None, checked(checks.whole, 1, 1024, off="")] = None
 
+    @property
+    def all_disturbances(self) -> list[Any]:
+        """`disturbances`, after the one that `gust` is short for."""
+        gusts = [{"kind": "torque", "std": self.gust}] if any(self.gust) else []
+        return [*gusts, *self.disturbances]
+
 
 class Execution(Model):
     """How a policy's answers become commands. None of it needs a policy to be trained again."""

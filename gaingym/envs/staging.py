@@ -131,11 +131,9 @@ def _add_scenery(spec: mujoco.MjSpec, size: float, floor: float) -> None:
         )
         sky.builtin, sky.rgb1, sky.rgb2 = patterns.mjBUILTIN_GRADIENT, [0.8, 0.86, 0.94], [1, 1, 1]
     tiles = spec.add_texture(name="gaingym_floor", type=kinds.mjTEXTURE_2D, width=256, height=256)
-    tiles.builtin, tiles.rgb1, tiles.rgb2 = (
-        patterns.mjBUILTIN_CHECKER,
-        [0.7, 0.73, 0.78],
-        [0.66, 0.69, 0.75],
-    )
+    tiles.builtin = patterns.mjBUILTIN_CHECKER
+    tiles.rgb1 = [0.7, 0.73, 0.78]
+    tiles.rgb2 = [0.66, 0.69, 0.75]
     material = spec.add_material(
         name="gaingym_floor", texrepeat=[40, 40], specular=0, reflectance=0
     )

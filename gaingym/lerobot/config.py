@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from gaingym.envs.settings import plain
+from gaingym.envs.settings import Execution, plain
 from gaingym.errors import InputError
 from gaingym.policies.lerobot.checkpoint import Checkpoint, dataset_folders, require_lerobot
 from gaingym.policies.lerobot.fit import check_fit, command_range
@@ -60,7 +60,7 @@ class GaingymEnvConfig(EnvConfig):
         names = {one.name for one in fields(self)} & RunSettings.model_fields.keys()
         values = {name: getattr(self, name) for name in names}
         values["control_hz"] = self.control_hz or self.fps
-        if executor := self.set.keys() & {"execute", "ensemble", "latency", "anchor"}:
+        if executor := self.set.keys() & Execution.model_fields.keys():
             raise InputError(f"LeRobot runs the policy here, so {min(executor)} cannot be set.")
         return {name: value for name, value in values.items() if value is not None} | self.set
 

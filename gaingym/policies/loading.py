@@ -11,8 +11,9 @@ from gaingym.envs.core import Core
 from gaingym.errors import InputError
 from gaingym.importing import import_named
 from gaingym.policies.forms import Range, adapt
-from gaingym.policies.lerobot.checkpoint import ACTION, Checkpoint, require_lerobot
+from gaingym.policies.lerobot.checkpoint import Checkpoint, require_lerobot
 from gaingym.policies.lerobot.fit import check_fit, command_range
+from gaingym.policies.lerobot.keys import ACTION
 from gaingym.policies.sb3 import files as sb3_files
 from gaingym.policies.sb3.statistics_match import OFF
 from gaingym.policies.trained import TrainedPolicy

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from gaingym.analysis.diagnose.diagnosis import Diagnosis
-from gaingym.data.table import printable
+from gaingym.progress import printable
 from gaingym.report.page import Answer, Table
 
 _RECOVERIES = "push the arm off its path as you record and bring it back, or label a policy's runs."

@@ -8,9 +8,9 @@ from gaingym.analysis.diagnose.coverage import ENOUGH, FEW
 from gaingym.analysis.diagnose.diagnosis import Diagnosis, Rollouts, with_joints
 from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
-from gaingym.data.table import printable
 from gaingym.data.wraps import on_the_same_turn
 from gaingym.measure.intervals import Estimate
+from gaingym.progress import printable
 from gaingym.report.diagnose import answer, departures, table
 from gaingym.report.figure import (
     COLOURS,

@@ -7,8 +7,8 @@ import numpy as np
 
 from gaingym.analysis.identify.figures import SCALINGS, Joint
 from gaingym.analysis.identify.identification import Identification
-from gaingym.data.table import printable
 from gaingym.measure.intervals import Estimate
+from gaingym.progress import printable
 from gaingym.report.figure import COLOURS, MOST_PANELS, PALE, bars, legend, panel, picture, styled
 from gaingym.report.page import Answer, Page, Picture, Section, Table, listed, made_with
 

@@ -119,18 +119,18 @@ class Page:
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
 
-    def write(self, out: Path, name: str = REPORT, ours: Collection[str] = ()) -> Path:
+    def write(self, out: Path, ours: Collection[str]) -> Path:
         """Write the page under `out`, with its figures in `figures/`, and return its path.
 
         Other figures whose names begin as one of `ours` go, or they would pass for this report's.
         """
-        drawn = write_panels(out / "figures", self.panels, ours)
-        write_atomically(out / name, self.html("figures/" * bool(drawn)).encode())
-        return out / name
+        write_panels(out / "figures", self.panels, ours)
+        write_atomically(out / REPORT, self.html("figures/").encode())
+        return out / REPORT
 
 
-def write_panels(folder: Path, panels: Sequence[Panel], ours: Collection[str]) -> set[str]:
-    """Write each panel's files, and return their names. `ours` is as for `Page.write`."""
+def write_panels(folder: Path, panels: Sequence[Panel], ours: Collection[str]) -> None:
+    """Write each panel's files. `ours` is as for `Page.write`."""
     drawn = {f"{one.name}.{end}": data for one in panels for end, data in one.files.items()}
     earlier = re.compile(rf"({'|'.join(ours)})(-in-grid-\d+)?(-\d+)?\.(png|pdf|gif)")
     for old in folder.glob("*"):
@@ -138,7 +138,6 @@ def write_panels(folder: Path, panels: Sequence[Panel], ours: Collection[str]) -
             old.unlink()
     for name, content in drawn.items():
         write_atomically(folder / name, content)
-    return set(drawn)
 
 
 def made_with(versions: Collection[tuple[str, str]] = ()) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 from gaingym.analysis.pooling import describe
 from gaingym.analysis.rehearsal.runs import ENDINGS, FINISHES
 from gaingym.analysis.rehearsal.scores import Rehearsal, Rehearsed
-from gaingym.data.table import printable
 from gaingym.measure.intervals import Estimate
+from gaingym.progress import printable
 from gaingym.report.figure import (
     COLOURS,
     MOST_PANELS,

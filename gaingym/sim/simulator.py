@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -22,6 +23,11 @@ from gaingym.theory.noise import gust_pieces
 _NO_STAGE = mujoco.mjtStage.mjSTAGE_NONE.value
 _POSITIONS = mujoco.mjtStage.mjSTAGE_POS.value
 _METERED = ("qfrc_actuator", "sensordata")
+
+
+def cores() -> int:
+    """The processor cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Simulator:

@@ -15,8 +15,9 @@ from gaingym.data.folders import SIDECAR, read_json
 from gaingym.envs.cameras import OURS
 from gaingym.envs.settings import without_derived_gains
 from gaingym.errors import InputError
-from gaingym.policies.lerobot.checkpoint import ACTION, STATE, Checkpoint, require_lerobot
+from gaingym.policies.lerobot.checkpoint import Checkpoint, require_lerobot
 from gaingym.policies.lerobot.fit import gives_targets
+from gaingym.policies.lerobot.keys import ACTION, STATE
 from gaingym.policies.trained import TrainingData
 from gaingym.sim import mjcf
 from gaingym.study import recorded

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from gaingym.analysis.advice import advise, promising
 from gaingym.checks import whole
-from gaingym.envs.core import cores
 from gaingym.progress import progress, say
+from gaingym.sim.simulator import cores
 from gaingym.study import workers
 from gaingym.study.attachments import digest
 from gaingym.study.cell import Cell

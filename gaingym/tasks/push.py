@@ -17,7 +17,7 @@ from gaingym.tasks.placement import place
 from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
 
 PUCK_RADIUS, FINGER_RADIUS, TOLERANCE, TUBE, SPEED = 0.04, 0.015, 0.025, 0.05, 0.15
-START, PUCK, GOAL = (-0.25, 0.55), (-0.12, 0.55), (0.18, 0.55)
+PUCK, GOAL = (-0.12, 0.55), (0.18, 0.55)
 PUCK_SPREAD, GOAL_SPREAD = (0.02, 0.04), (0.03, 0.08)
 PUCK_KG, TABLE_DRAG, TABLE_FRICTION = 0.3, 6.0, 0.3  # kg, N·s/m, N
 _SLIDES = ("gaingym_puck_x", "gaingym_puck_y")

@@ -170,7 +170,7 @@ def test_a_policy_that_does_not_fit_is_refused_and_the_others_are_scored(clones,
     assert "goal, to_goal" in done.err
     assert "observation.environment_state [7]" in done.err
     assert command("rehearse", other, "--dataset demos").status == 2
-    assert "no posts" in command("rehearse", clones[1], "--dataset demos --posts 3").err
+    assert "no posts" in command("rehearse", clones[1], "--dataset demos --set posts=3").err
 
 
 REPLAY = """

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gaingym.analysis.diagnose.correction import DISPLACED, correction
-from gaingym.analysis.diagnose.paths import Path, dot, evenly, mean_offsets, overlay
+from gaingym.analysis.diagnose.paths import Path, dot, mean_offsets, overlay
+from gaingym.analysis.thinning import evenly
 from gaingym.measure.intervals import Estimate, ratio
 
 STRETCHES = 5

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.spatial import cKDTree
 
+from gaingym.analysis.thinning import evenly
 from gaingym.measure.distance import CAP, distinct
 
 _CHORD = 2.0  # bandwidths; a shorter chord would point where the sensor's noise does
@@ -109,11 +110,6 @@ def turned(offsets: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
 def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Row by row, (M, k) to (M,)."""
     return np.einsum("ij,ij->i", first, second)
-
-
-def evenly(count: int, most: int) -> np.ndarray:
-    """At most `most` evenly spaced indices below `count`."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def _filled_in(points: np.ndarray) -> np.ndarray:

@@ -85,16 +85,18 @@ class Prediction:
         changes = {"Doubling Kp": (2.0, 1.0), "Halving Kp": (0.5, 1.0)}
         changes |= {"Doubling Kd": (1.0, 2.0), "Halving Kd": (1.0, 0.5)} if self.sets_kd else {}
         left = {
-            name: _trace(_mean_square(loop.with_gains(p * loop.kp, d * loop.kd), errors, steps))
+            name: _trace(_moments(loop.with_gains(p * loop.kp, d * loop.kd), errors, steps)[2])
             for name, (p, d) in changes.items()
         }
         name, now = min(left, key=left.__getitem__), self.settings[0].figures["rms_error"]
         return (name, left[name] ** 0.5 / now) if left[name] ** 0.5 < 0.95 * now else None
 
 
-def _mean_square(loop: theory.Loop, errors: theory.Errors, steps: int) -> Array:
+def _moments(loop: theory.Loop, errors: theory.Errors, steps: int) -> tuple[Array, Array, Array]:
+    """The last step's error: its covariance (n, n), mean (n,) and mean square (n, n)."""
+    proxy = theory.finite_proxies(loop, errors, steps)[-1]
     mean = theory.finite_means(loop, errors, steps)[-1]
-    return theory.finite_proxies(loop, errors, steps)[-1] + np.outer(mean, mean)
+    return proxy, mean, proxy + np.outer(mean, mean)
 
 
 def predict(question: Question, progress: Progress = lambda task, share: None) -> Prediction:
@@ -167,9 +169,7 @@ def _foresee(setting: Setting, question: Question, arm: Arm, pose: Array) -> Non
     """The figures of a run of `steps`. They exist even if the loop never settles."""
     loop, errors, estimate = setting.loop, question.errors, setting.estimate
     radius, steps, tip = question.radius, question.steps, linear.tip_jacobian(arm, pose)
-    proxy = theory.finite_proxies(loop, errors, steps)[-1]
-    mean = theory.finite_means(loop, errors, steps)[-1]
-    square = proxy + np.outer(mean, mean)
+    proxy, mean, square = _moments(loop, errors, steps)
     bound = float(theory.failure_bound(loop, errors, radius, steps, cap=False))
     outside = linear.departures(arm, loop, errors, steps, pose)
     setting.figures |= {

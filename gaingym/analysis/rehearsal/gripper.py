@@ -78,7 +78,7 @@ class Gripper:
 
 def _targets(recording: Recording, position: Array) -> Array:
     # A simulated gripper's command is the last, and absolute in every action mode.
-    ours = len(recording.velocities) > 0
+    ours = recording.as_simulated
     target = recording.commands[:, -1 if ours else recording.gripper].copy()
     target += position * (recording.action_mode == "delta" and not ours)
     lacking = recording.last[np.isnan(target[recording.last])]

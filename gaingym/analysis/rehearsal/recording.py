@@ -47,6 +47,11 @@ class Recording:
     gripper: int | None
     films: Mapping[str, Film] = field(default_factory=dict)
 
+    @property
+    def as_simulated(self) -> bool:
+        """Whether its observations and commands are laid out as our tasks' are, and not a log's."""
+        return len(self.velocities) > 0
+
     @cached_property
     def episode(self) -> Array:
         """The episode (M,) of each frame, from 0 to E."""
@@ -65,7 +70,7 @@ class Recording:
     @cached_property
     def qd(self) -> Array:
         """Their velocities, (M, n)."""
-        if len(self.velocities):
+        if self.as_simulated:
             return self.values[:, self.velocities]
         return self.rate * np.vstack([np.gradient(self.q[span], axis=0) for span in self.spans])
 

@@ -85,10 +85,8 @@ class _Judge:
     def __init__(self, course: Course, stage: Stage, tolerances: Array, ends: bool) -> None:
         self._course, self._stage, self._tolerances, self._ends = course, stage, tolerances, ends
         recording, size = course.recording, len(tolerances)
-        self._first, self._last = (
-            stage.frames.copy(),
-            recording.last[recording.episode[stage.frames]],
-        )
+        self._first = stage.frames.copy()
+        self._last = recording.last[recording.episode[stage.frames]]
         self._limit = _PATIENCE + _SLOWEST * (self._last - self._first) / recording.rate
         (self._advanced, self._matched), self._missed = np.zeros((2, size)), np.zeros(size, bool)
         self._tips: deque[Array] = deque([stage.tips], maxlen=max(4, round(1 / stage.dt)))
@@ -120,10 +118,8 @@ class _Judge:
         stage.frames = frames = np.where(self.going, frames, before)
         self._advanced[frames > before] = self.time
 
-        near, corridor = (
-            course.around(frames),
-            _CORRIDOR * self._tolerances + course.leaning[frames],
-        )
+        near = course.around(frames)
+        corridor = _CORRIDOR * self._tolerances + course.leaning[frames]
         gaps = np.linalg.norm(course.tips[near] - stage.tips[:, None], axis=2)
         self._end((frames == self._last) & (gaps[:, 0] < corridor), FINISHES)
         left = (gaps > corridor[:, None] + course.disagreement[near]).all(axis=1)

@@ -47,8 +47,8 @@ class Stage:
         self.core = core = staging.setup.core(len(frames))
         core.reset(seed, runs, qpos=recording.q[frames] + shove, qvel=recording.qd[frames])
         self.horizon, self.dt, self.mode = core.horizon, core.dt, core.mode
-        self._as_simulated = len(recording.velocities) > 0
-        if not self._as_simulated:  # a log commands all its joints in one way, the model's or not
+        if not recording.as_simulated:
+            # A log commands all its joints in one way, the model's or not.
             self.mode = copy.copy(core.mode)
             self.mode.joints = self.mode.size = recording.joints
         self.frames = frames.copy()
@@ -61,7 +61,7 @@ class Stage:
         obs = self._course.observations(self.tips, self.axes, self.frames)
         if self._course.gripper is not None:
             obs[:, recording.gripper] = self.opening
-        if self._as_simulated:
+        if recording.as_simulated:
             obs[:, recording.velocities] = core.state.qd
         true = obs[:, : recording.joints].copy()
         for positions, q in ((obs, core.obs[:, :n]), (true, core.state.q)):
@@ -92,7 +92,7 @@ class Stage:
         if gripper is not None:
             target = self.mode.to_target(commands, state.positions)[:, recording.gripper]
             self.opening = gripper.moved(self.opening, target, self.dt)
-        if not self._as_simulated:
+        if not recording.as_simulated:
             commands = recording.on_model(commands, not self.mode.relative)
         core, course = self.core, self._course
         core.step(commands, active)

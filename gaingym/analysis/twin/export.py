@@ -46,10 +46,8 @@ def to_mjcf(twin: Twin, source: str) -> str:
             spec.delete(other)
         motor.target = name
         mjcf.make_servo(motor, mujoco.mjtTrn.mjTRN_JOINT, kp, kd)
-        motor.delay, motor.nsample = (
-            servo.delay,
-            int(servo.delay / _SHORTEST_PERIOD + 2) * bool(servo.delay),
-        )
+        motor.delay = servo.delay
+        motor.nsample = int(servo.delay / _SHORTEST_PERIOD + 2) * bool(servo.delay)
         stick(joint, friction[index])
         if servo.torque_limit is None and np.isfinite(arm.torque_limit[index]):
             joint.actfrclimited, joint.actfrcrange = 1, arm.torque_range[index]

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 from scipy.signal import savgol_filter
 
-from gaingym.analysis.twin.stretches import Recording
+from gaingym.analysis.twin.stretches import ServoLog
 from gaingym.checks import Array
 from gaingym.sim.arm import Arm
 
@@ -15,7 +15,7 @@ _BETTER = 0.75  # of the misfit, which another reading of the log must get below
 _STILL = 0.02  # rad of spread, below which a joint says nothing
 
 
-def mismatched_targets(episodes: Sequence[Recording], arm: Arm, lag: int) -> str:
+def mismatched_targets(episodes: Sequence[ServoLog], arm: Arm, lag: int) -> str:
     """What is wrong if some joint plainly does not follow its targets, `lag` frames later."""
     targets = np.concatenate([one.targets[: len(one) - lag] for one in episodes])
     positions = np.concatenate([one.positions[lag:] for one in episodes])
@@ -41,7 +41,7 @@ def mismatched_targets(episodes: Sequence[Recording], arm: Arm, lag: int) -> str
     return ""
 
 
-def misread_joints(episodes: Sequence[Recording], arm: Arm, dt: float) -> str:
+def misread_joints(episodes: Sequence[ServoLog], arm: Arm, dt: float) -> str:
     """Another sign, order or unit of the joints under which their sag fits the weight far better.
 
     A servo follows its targets whichever way they are read, so only the weight can tell.

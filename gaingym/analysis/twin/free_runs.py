@@ -8,11 +8,11 @@ from mujoco.batch import Batch
 
 from gaingym.analysis.twin.stretches import Stretches
 from gaingym.checks import Array
-from gaingym.envs.core import cores
 from gaingym.sim.arm import Arm
 from gaingym.sim.profiler import untimed
 from gaingym.sim.servo import stick
 from gaingym.sim.servo_drive import NO_LIMIT, within
+from gaingym.sim.simulator import cores
 
 Figures = Mapping[str, Array]
 """S servos: each field of a servo's `Parameters`, `zero` and `compensated`; (S, n) each.
@@ -54,10 +54,8 @@ class FreeRuns:
         frames = stretches.positions.shape[1]
         batch, zero = self._batch(own, stretches.p, stretches.kd), own["zero"]
         qpos, friction = batch.bind("qpos"), batch.expand("dof_frictionloss")
-        qpos[:], batch.bind("qvel")[:] = (
-            stretches.positions[:, 0] + zero,
-            stretches.velocity,
-        )
+        qpos[:] = stretches.positions[:, 0] + zero
+        batch.bind("qvel")[:] = stretches.velocity
         firmware = _Firmware(own, stretches.targets, stretches.before, stretches.dt, self.substeps)
         firmware.controls(stretches.lead)
         positions, block = [qpos[:, None].copy()], max(1, round(_LOAD_PERIOD / stretches.dt))
@@ -73,11 +71,9 @@ class FreeRuns:
 
     def _batch(self, own: Figures, p: Array, kd: Array) -> Batch:
         batch = Batch(self._model, len(p), min(cores(), 1 + len(p) // 8))
-        kp, limit, bias = (
-            own["stiffness"] * p,
-            own["torque_limit"],
-            batch.expand("actuator_biasprm"),
-        )
+        kp = own["stiffness"] * p
+        limit = own["torque_limit"]
+        bias = batch.expand("actuator_biasprm")
         batch.expand("actuator_gainprm")[..., 0], bias[..., 1], bias[..., 2] = kp, -kp, -kd
         batch.expand("jnt_actfrcrange")[:] = np.stack([-limit, limit], axis=-1)
         batch.expand("dof_damping")[:] = own["damping"]

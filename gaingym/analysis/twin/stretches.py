@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import binary_dilation
 
+from gaingym.analysis.thinning import evenly
 from gaingym.checks import Array
 from gaingym.data import grippers
 from gaingym.data.episodes import Episode, Episodes
@@ -18,7 +19,7 @@ _TICKS = (1024, 2048, 4096, 8192, 16384, 32768)  # to a turn
 
 
 @dataclass(frozen=True)
-class Recording:
+class ServoLog:
     """One episode on the arm's n joints, in radians.
 
     Attributes:
@@ -69,13 +70,13 @@ class Stretches:
 
     def some(self, most: int) -> "Stretches":
         """At most this many, evenly spread."""
-        return self[np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int)]
+        return self[evenly(len(self), most)]
 
     def __getitem__(self, rows: Array) -> "Stretches":
         return replace(self, **{k: v[rows] for k, v in vars(self).items() if k != "dt"})
 
 
-def cut(pieces: Sequence[tuple[Recording, int, int]], dt: float) -> Stretches:
+def cut(pieces: Sequence[tuple[ServoLog, int, int]], dt: float) -> Stretches:
     """A stretch for each recording, first frame and end. Short ones are padded."""
     lead, length, rows = round(LEAD / dt), max(end - first for _, first, end in pieces), []
     for one, first, end in pieces:
@@ -99,7 +100,7 @@ def cut(pieces: Sequence[tuple[Recording, int, int]], dt: float) -> Stretches:
     return Stretches(dt, *map(np.array, zip(*rows, strict=True)))
 
 
-def recordings(log: Episodes, arm: Arm) -> tuple[list[Recording], tuple[str, ...]]:
+def servo_logs(log: Episodes, arm: Arm) -> tuple[list[ServoLog], tuple[str, ...]]:
     """A log's episodes on the arm, with gains of 1 and 0, and the notes on how it was read."""
     mode, commanded = log.metadata.action_mode, log.commanded or log
     if mode in ("velocity", "tip") or any(one.commands is None for one in commanded):
@@ -122,9 +123,7 @@ def recordings(log: Episodes, arm: Arm) -> tuple[list[Recording], tuple[str, ...
             opening, aim = (part[:, finger] for part in _positions_and_targets(whole, mode))
             held |= binary_dilation(grippers.holding(opening, aim, rate), iterations=margin)
         made.append(
-            Recording(
-                f"episode {index}", positions, targets, np.ones(arm.n), np.zeros(arm.n), ~held
-            )
+            ServoLog(f"episode {index}", positions, targets, np.ones(arm.n), np.zeros(arm.n), ~held)
         )
     return made, tuple(dict.fromkeys((*log.notes, *ours.notes)))
 
@@ -135,7 +134,7 @@ def _positions_and_targets(episode: Episode, mode: str | None) -> tuple[Array, A
     return positions, episode.commands + (mode == "delta") * positions
 
 
-def encoder_step(episodes: Sequence[Recording]) -> float:
+def encoder_step(episodes: Sequence[ServoLog]) -> float:
     """The spacing of the readings in rad, if they lie on a grid; or else 0."""
     steps = []
     for readings in np.concatenate([one.positions for one in episodes]).T:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gaingym.analysis.thinning import evenly
 from gaingym.analysis.twin import faults
 from gaingym.analysis.twin.fit import STAGES, Fit, first_fit, pruned
 from gaingym.analysis.twin.free_runs import Figures, FreeRuns
-from gaingym.analysis.twin.stretches import Recording, Stretches, cut, encoder_step
+from gaingym.analysis.twin.stretches import ServoLog, Stretches, cut, encoder_step
 from gaingym.analysis.twin.unknowns import Unknowns, lag_of
 from gaingym.checks import Array
 from gaingym.errors import InputError
@@ -30,7 +31,7 @@ _BUDGET = 1_000_000  # joints × physics steps in one Jacobian
 _LONGEST_STEP, _SHORTEST_STEP = 0.005, 0.0005  # s
 _LEAST_MOTION = 0.01  # rad
 
-Piece = tuple[Recording, int, int]
+Piece = tuple[ServoLog, int, int]
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,15 @@ class Check:
         return self.stretches.targets[:, self.stretches.lead :]
 
     @property
+    def misses(self) -> tuple[Array, Array]:
+        """Each joint's mean absolute error (n,): the twin's, and that of the target itself."""
+        own, gap = (np.abs(self.errors(one)).mean(axis=0) for one in (self.twin, self.at_target))
+        return own, gap
+
+    @property
     def follows(self) -> bool:
         """Whether the twin explains most of the gap to the targets, and loses no joint."""
-        own, gap = (np.abs(self.errors(one)).mean(axis=0) for one in (self.twin, self.at_target))
+        own, gap = self.misses
         motion = self.stretches.positions[self.stretches.counted].std(axis=0)
         closer = own.mean() < max(0.6 * gap.mean(), 0.02 * motion.mean())
         return bool(closer and (own < 0.3 * motion + 0.3 * gap + 0.02).all())
@@ -85,7 +92,7 @@ class Twin:
 
 
 def make_twin(
-    episodes: Sequence[Recording],
+    episodes: Sequence[ServoLog],
     arm: Arm,
     dt: float,
     *,
@@ -181,8 +188,7 @@ def _stretches(pieces: Sequence[Piece], dt: float, most: int) -> Stretches:
         raise InputError(
             "The arm hardly moves freely in this log, so it says nothing of its servos."
         )
-    chosen = np.linspace(0, len(short) - 1, min(most, len(short))).round().astype(int)
-    return cut([short[index] for index in chosen], dt)
+    return cut([short[index] for index in evenly(len(short), most)], dt)
 
 
 def _affordable(runs: FreeRuns, unknowns: Unknowns, dt: float) -> int:
@@ -237,7 +243,7 @@ def _published(fit: Fit, stretches: Stretches) -> Array | None:
 
 
 def _cannot_follow(check: Check, arm: Arm) -> str:
-    own, gap = (np.abs(check.errors(one)).mean(axis=0) for one in (check.twin, check.at_target))
+    own, gap = check.misses
     worst = int(own.argmax())
     return (
         f"The log gets no twin: the best servo is {1e3 * own[worst]:.0f} mrad off at "
@@ -269,7 +275,7 @@ def _draws(fit: Fit) -> list[Parameters]:
     return [_parameters(fit.unknowns, figures, row) for row in range(DRAWS)]
 
 
-def _notes(episodes: Sequence[Recording], fit: Fit) -> tuple[str, ...]:
+def _notes(episodes: Sequence[ServoLog], fit: Fit) -> tuple[str, ...]:
     free = np.concatenate([one.free for one in episodes]).mean()
     seconds = fit.stretches.counted.sum() * fit.stretches.dt
     notes = [

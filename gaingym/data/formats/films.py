@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.data.folders import SIDECAR, inside, read_json
-from gaingym.data.table import natural_order
+from gaingym.data.folders import LEROBOT_TABLES, SIDECAR, files_in, inside, read_json
 from gaingym.errors import InputError, missing_extra
+from gaingym.policies.lerobot.keys import IMAGES
 
-IMAGES = "observation.images."
 _KEPT_BYTES = 2**27  # of decoded frames, for each camera
 _READ_ON = 1.0  # s; to a frame further ahead than this, seeking is quicker
 
@@ -71,11 +70,6 @@ def _minari(path: Path) -> dict[str, Film]:
         return {name: _film(cameras[name].shape[1:3], reader(name)) for name in cameras}
 
 
-def _files(root: Path, pattern: str) -> list[Path]:
-    found = sorted(root.glob(pattern), key=lambda path: natural_order(str(path)))
-    return [inside(root, path) for path in found]
-
-
 def _lerobot(root: Path) -> tuple[dict[str, Film], list[str]]:
     info, films, gone = read_json(root, "meta/info.json"), {}, []
     cameras = {k: v for k, v in info.get("features", {}).items() if k.startswith(IMAGES)}
@@ -100,7 +94,7 @@ class _Rows:
         import pyarrow.parquet as pq
 
         self._groups, index = [], []
-        for path in _files(root, "data/*/*.parquet"):
+        for path in files_in(root, LEROBOT_TABLES):
             with pq.ParquetFile(path) as file:
                 for group in range(file.num_row_groups):
                     self._groups.append((path, group))
@@ -143,7 +137,7 @@ def _video_places(root: Path, key: str, episodes: list[int]) -> list[tuple[Path,
             f"videos/{key}/{what}" for what in ("chunk_index", "file_index", "from_timestamp")
         ]
         found = {}
-        for path in _files(root, "meta/episodes/*/*.parquet"):
+        for path in files_in(root, "meta/episodes/*/*.parquet"):
             for row in pq.read_table(path, columns=["episode_index", *wanted]).to_pylist():
                 number, chunk, file, second = row.values()
                 found[number] = root / f"videos/{key}/chunk-{chunk:03d}/file-{file:03d}.mp4", second

@@ -12,17 +12,17 @@ import pyarrow.parquet as pq
 
 from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
-from gaingym.data.folders import inside, read_json, write_json
+from gaingym.data.folders import LEROBOT_TABLES, files_in, read_json, write_json
 from gaingym.data.formats import arrow, pictures
-from gaingym.data.formats.films import IMAGES
 from gaingym.data.formats.lerobot_units import motor_units
 from gaingym.data.logs import assemble
 from gaingym.data.sidecar import Sidecar
-from gaingym.data.table import Table, natural_order
+from gaingym.data.table import Table
 from gaingym.errors import InputError
+from gaingym.policies.lerobot.keys import IMAGES, REST, STATE
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
-STATE, REST, REWARD = "observation.state", "observation.environment_state", "next.reward"
+REWARD = "next.reward"
 # LeRobot takes any name that starts with "action" or "observation" for a policy's output or input.
 LABEL = "gaingym.label"
 QUANTILES = (1, 10, 50, 90, 99)
@@ -37,10 +37,10 @@ def read_lerobot(root: Path, columns: Columns, images: bool = True) -> Episodes:
             f"Its LeRobot format version is {info.get('codebase_version')!r}; gaingym reads "
             f"{', '.join(VERSIONS)}."
         )
-    paths = _data_files(root)
+    paths = files_in(root, LEROBOT_TABLES)
     if not paths:
         raise InputError("It has no parquet files under data/.")
-    frames = sum(pq.read_metadata(inside(root, path)).num_rows for path in paths)
+    frames = sum(pq.read_metadata(path).num_rows for path in paths)
     elements = {name: _names(one.get("names")) for name, one in info.get("features", {}).items()}
     table = replace(arrow.files_table(paths, "parquet"), elements=elements)
     count = len(np.unique(table.load("episode_index"))) if "episode_index" in table.names else 0
@@ -76,16 +76,11 @@ def environment_states(root: Path, log: Episodes) -> list[np.ndarray] | None:
     That has no columns if the dataset has none, and is None if reading split, cut or resampled an
     episode, so that its frames are no longer the dataset's rows.
     """
-    table = arrow.files_table(_data_files(root), "parquet")
+    table = arrow.files_table(files_in(root, LEROBOT_TABLES), "parquet")
     edges = np.flatnonzero(np.diff(index := table.load("episode_index"))) + 1
     rest = table.numbers([REST])[0] if REST in table.names else np.empty((len(index), 0))
     parts = np.split(rest, edges)
     return parts if list(map(len, parts)) == [len(one.positions) for one in log] else None
-
-
-def _data_files(root: Path) -> list[Path]:
-    # Found by listing: the path templates in the metadata could point anywhere.
-    return sorted(root.glob("data/*/*.parquet"), key=lambda path: natural_order(str(path)))
 
 
 def _names(names: Any) -> list[str]:
@@ -168,10 +163,8 @@ def write_lerobot(episodes: Episodes, root: Path) -> None:
     statistics = {name: _statistics(data[name]) for name in data}
     for name in episodes[0].images:
         films = [one.images[name][: one.steps] for one in episodes]
-        arrays[IMAGES + name], statistics[IMAGES + name] = (
-            pictures.encode(films),
-            _image_statistics(films),
-        )
+        arrays[IMAGES + name] = pictures.encode(films)
+        statistics[IMAGES + name] = _image_statistics(films)
     # Small groups of rows, since a reader of one frame decodes its whole group.
     groups = 1000 if episodes[0].images else None
     pq.write_table(

@@ -33,9 +33,17 @@ class LocalArm:
         sim, arm = core.sim, core.arm
         self._sim, self._mode, self._n = sim, core.mode, arm.n
         self._noises = [d for d in disturbances if d.kind != "shove"]
-        q = (route.before + route.after)[:, : arm.n] / 2
+        self._q = q = (route.before + route.after)[:, : arm.n] / 2
         self.inertia = np.array([arm.inertia(pose) for pose in q])
         self._jacobian = arm.kinematics(q)[1]
+        sizes = [2 * arm.n, (core.hold.late + 1) * arm.n, own, *(len(d.std) for d in self._noises)]
+        self._cuts, self.width = np.cumsum(sizes)[:-1], sum(sizes)
+        self.draws = sum(d.pieces * len(d.std) for d in self._noises)
+        self._make_maps(core, route)
+
+    def _make_maps(self, core: Core, route: Route) -> None:
+        """What `_move` needs, and the `remainder`."""
+        sim, arm = core.sim, core.arm
         stiffness = sim.kp[0] * core.mode.holds_position + arm.stiffness
         damping = sim.kd[0] + arm.damping
         power = self._gust_power(core, damping)
@@ -56,9 +64,6 @@ class LocalArm:
         self._drive = np.concatenate([effect(fraction, 1) * gain, effect(0, fraction) * gain], -1)
         cuts = np.linspace(0, 1, sim.pieces + 1)
         self._load = np.concatenate([effect(*piece) for piece in pairwise(cuts)], axis=-1)
-        sizes = [2 * arm.n, (late + 1) * arm.n, own, *(len(d.std) for d in self._noises)]
-        self._cuts, self.width = np.cumsum(sizes)[:-1], sum(sizes)
-        self.draws = sum(d.pieces * len(d.std) for d in self._noises)
         self.remainder = route.after - self._calm_prediction(route, late)
 
     def _gust_power(self, core: Core, damping: Array) -> Array:

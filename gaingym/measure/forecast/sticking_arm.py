@@ -25,15 +25,16 @@ class StickingArm(LocalArm):
     """
 
     def __init__(self, core: Core, disturbances: Sequence[Disturbance], route: Route) -> None:
-        arm, sim = core.arm, core.sim
-        super().__init__(core, disturbances, route, own=3 * arm.n)
-        self._core, self.remainder = core, 0 * self.remainder
+        super().__init__(core, disturbances, route, own=3 * core.arm.n)
+
+    def _make_maps(self, core: Core, route: Route) -> None:
+        arm, sim, q = core.arm, core.sim, self._q
+        self._core, self.remainder = core, np.zeros_like(route.after)
         self._parts = sim.pieces * math.ceil(sim.dt / sim.pieces / _LONGEST_PART - 1e-9)
         self._kp = sim.kp[0] * core.mode.holds_position
         self._part_drift, self._part_load = held_step(
             self.inertia, self._kp + arm.stiffness, sim.kd[0] + arm.damping, sim.dt / self._parts
         )
-        self._q = q = (route.before + route.after)[:, : arm.n] / 2
         speed, rest = (route.after - route.before)[:, : arm.n] / core.dt, np.zeros(arm.n)
         needed = np.array([arm.torque_for(*state, rest) for state in zip(q, speed, strict=True)])
         self._bias = arm.damping * speed + arm.stiffness * q - needed
@@ -54,10 +55,8 @@ class StickingArm(LocalArm):
         weight = self._weight[at] + times(self._weight_slope, at, joints[:, :n] - self._q[at])
         bias, most = self._bias[at] - core.controller.sags * weight, core.arm.friction + 0 * weight
         if servo is not None:
-            most, targets = (
-                most + servo.load_friction * abs(weight),
-                rounded(targets, core.encoder_step),
-            )
+            most = most + servo.load_friction * abs(weight)
+            targets = rounded(targets, core.encoder_step)
             slack = servo.each("backlash", n, NO_LIMIT) / 2
             reach = servo.each("speed_limit", n, NO_LIMIT) * core.dt / self._parts
         (newer, older), (rub, taken_up, ramp) = np.hsplit(targets, 2), np.hsplit(own.copy(), 3)

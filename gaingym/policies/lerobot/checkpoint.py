@@ -13,9 +13,8 @@ from typing import Any
 
 from gaingym.checks import Array
 from gaingym.errors import InputError, MissingDependencyError, missing_extra
+from gaingym.policies.lerobot.keys import IMAGES
 
-STATE, REST, ACTION = "observation.state", "observation.environment_state", "action"
-IMAGES = "observation.images."
 SETTINGS = "gaingym_settings.json"
 _PREPROCESSOR = "policy_preprocessor.json"
 

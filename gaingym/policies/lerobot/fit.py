@@ -7,7 +7,8 @@ import numpy as np
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
 from gaingym.policies.forms import Range
-from gaingym.policies.lerobot.checkpoint import ACTION, IMAGES, REST, STATE, Checkpoint
+from gaingym.policies.lerobot.checkpoint import Checkpoint
+from gaingym.policies.lerobot.keys import ACTION, IMAGES, REST, STATE
 
 Features = Mapping[str, tuple[int, ...]]
 

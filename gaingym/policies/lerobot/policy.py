@@ -17,7 +17,8 @@ from gaingym.checks import Array
 from gaingym.errors import blamed
 from gaingym.policies.forms import Policy, Resettable, count, indexed
 from gaingym.policies.history import WithHistory
-from gaingym.policies.lerobot.checkpoint import ACTION, REST, STATE, Checkpoint
+from gaingym.policies.lerobot.checkpoint import Checkpoint
+from gaingym.policies.lerobot.keys import ACTION, REST, STATE
 
 _BLOCK_BYTES = 2**22  # of observations at once; a network's activations are many times that
 _MOST_ROWS = 256

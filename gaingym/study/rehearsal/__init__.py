@@ -9,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gaingym.analysis.rehearsal.scores import Entry, Rehearsal, rehearse
+from gaingym.analysis.thinning import evenly
 from gaingym.checks import positive, whole
 from gaingym.data.columns import Columns
 from gaingym.data.table import natural_order
@@ -89,8 +90,7 @@ def _checkpoints(source: str) -> list[str]:
 
 
 def _spread(numbers: Sequence[int]) -> list[int]:
-    picks = np.linspace(0, len(numbers) - 1, min(len(numbers), MOST_EPISODES)).round()
-    return [numbers[int(index)] for index in picks]
+    return [numbers[index] for index in evenly(len(numbers), MOST_EPISODES)]
 
 
 def _choose(

@@ -12,11 +12,11 @@ from gaingym.analysis.pooling import describe
 from gaingym.analysis.rehearsal import recording as recordings
 from gaingym.analysis.rehearsal.course import Course
 from gaingym.analysis.rehearsal.stage import Staging
-from gaingym.data.formats.films import IMAGES
 from gaingym.errors import InputError
 from gaingym.policies import TrainedPolicy, load_policy
-from gaingym.policies.lerobot.checkpoint import ACTION, STATE, Checkpoint
+from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.lerobot.fit import listed
+from gaingym.policies.lerobot.keys import ACTION, IMAGES, STATE
 from gaingym.policies.loading import remembered_settings
 from gaingym.study.checkpoints import controller_of, origin_of, was_trained_on
 from gaingym.study.evaluation import check_executor, deploy
@@ -120,10 +120,8 @@ def _check_units(demos: Demonstrations, source: str, checkpoint: Checkpoint) -> 
     ends = [checkpoint.statistics.get(f"{STATE}.{end}") for end in ("min", "max")]
     if ends[0] is None or ends[1] is None:
         return
-    theirs, ours = (
-        np.abs(np.r_[ends[0], ends[1]]).max(),
-        np.abs(demos.log.stacked("positions")).max(),
-    )
+    theirs = np.abs(np.r_[ends[0], ends[1]]).max()
+    ours = np.abs(demos.log.stacked("positions")).max()
     if not 0.1 * ours < theirs < 10 * ours:
         raise InputError(
             f"{source} was trained on positions of up to {theirs:.3g}, and the recording's "

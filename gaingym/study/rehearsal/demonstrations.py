@@ -10,12 +10,12 @@ from gaingym.analysis.rehearsal.course import Course
 from gaingym.checks import Array
 from gaingym.data.columns import Columns
 from gaingym.data.folders import SIDECAR
-from gaingym.data.formats.films import IMAGES, open_films
+from gaingym.data.formats.films import open_films
 from gaingym.data.reading import read, sources
 from gaingym.envs.settings import Execution, Shared
 from gaingym.errors import InputError
-from gaingym.policies.lerobot.checkpoint import ACTION, REST, STATE
 from gaingym.policies.lerobot.fit import listed
+from gaingym.policies.lerobot.keys import ACTION, IMAGES, REST, STATE
 from gaingym.sim.arm import load_arm
 from gaingym.study.recorded import settings_of, without_frozen_frames
 from gaingym.study.settings import RunSettings, as_trained
