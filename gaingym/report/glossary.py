@@ -113,15 +113,20 @@ class Definitions:
     def __init__(self) -> None:
         self._left = dict(TERMS)
 
-    def new_in(self, *texts: str | Iterable) -> list[tuple[str, str]]:
-        """The terms that these texts, or lists of them, are the first to use, in their order."""
+    def new_in(self, *texts: str | Iterable, folded: bool = False) -> list[tuple[str, str]]:
+        """The terms that these texts, or lists of them, are the first to use, in their order.
+
+        A reader may never open what is `folded`, so its terms stay new.
+        """
         text = " ".join(_joined(texts).split())
         found = {
             term: match.start()
             for term, (pattern, _) in self._left.items()
             if (match := re.search(pattern, text, re.IGNORECASE))
         }
-        return [(term, self._left.pop(term)[1]) for term in sorted(found, key=found.__getitem__)]
+        if not folded:
+            self._left = {term: one for term, one in self._left.items() if term not in found}
+        return [(term, TERMS[term][1]) for term in sorted(found, key=found.__getitem__)]
 
 
 def _joined(texts: str | Iterable) -> str:

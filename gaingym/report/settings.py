@@ -65,6 +65,7 @@ def in_words(values: Mapping[str, Any], settings: Mapping[str, Any] | None = Non
     for key, value in values.items():
         name, unit = _name_and_unit(key, settings or values)
         unit = "" if key in ("kp", "kd", "p_gain") or isinstance(value, str) else unit
+        unit = unit.removesuffix("s") if value == 1 and unit in ("steps", "frames") else unit
         parts.append(f"{name} {shown(value)} {unit}".strip())
     return ", ".join(parts)
 

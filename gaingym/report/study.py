@@ -56,7 +56,7 @@ def _one_setting(pooled: Sequence[Pooled]) -> list[Section]:
     shown = [name for name in tables.LABELS if name not in tables.OF_SOME_TASKS]
     numbers.notes = [
         summary.sample_sizes(pooled),
-        f"Settings: {settings.held(pooled)}.",
+        f"Settings: {settings.held(pooled, settings.in_words)}.",
         summary.index_caveat(),
         *summary.missing(pooled, shown),
     ]
@@ -94,9 +94,9 @@ def _grids(everyone: Sequence[Pooled], best: Pooled | None) -> tuple[Picture | N
             section.tables.append(("What predicts success in this grid", tables.predictors(scored)))
         is_first = best is not None and (best in pooled or best.grid.is_current)
         if lead is None and is_first and section.pictures and not pooled[0].grid.is_current:
-            first, *rest = section.pictures[0].panels
-            lead = Picture([first], section.pictures[0].caption)
-            section.pictures[:1] = [Picture(rest, lead.caption)] if rest else []
+            lead = Picture(section.pictures[0].panels[:1], section.pictures[0].caption)
+            if len(section.pictures[0].panels) == 1:  # otherwise it is needed beside the others
+                del section.pictures[0]
         sections.append(section)
     if lead is None and best is not None:
         lead = setting_figures.success([one for one in everyone if one.outcomes])
@@ -112,7 +112,7 @@ def _grid(pooled: Sequence[Pooled], best: Pooled | None, suffix: str) -> Section
     grid = pooled[0].grid
     section = Section(grid.title or "All settings", summary.extremes(pooled))
     if any(one.finished for one in pooled):
-        section.notes.append(f"Settings: {settings.held(pooled)}.")
+        section.notes.append(f"Settings: {settings.held(pooled, settings.in_words)}.")
     across, up = (
         [key for key in keys if key in grid.axes] for keys in (STIFFNESS_KEYS, DAMPING_KEYS)
     )

@@ -17,6 +17,7 @@ from gaingym.measure.pull_back import implied_spread, pull_back, step_noise
 from gaingym.report import settings
 from gaingym.report.page import Table
 
+_WIDE_GAP = 0.1  # in success
 LABELS = {
     "success": ("Success", ".1%"),
     "forecast_success": ("Forecast of success", ".1%"),
@@ -191,20 +192,24 @@ def advice(given: Advice) -> Table:
     prices, rows = _present(entries, PRICES), []
     for one in entries:
         again = given.fresh.get(one)
-        verdict = "chosen" if one is given.choice else "worse"
-        if (
-            one is not given.choice
-            and one in given.tied
-            and (again is None or one in given.confirmed)
-        ):
-            verdict = "ties"
-        verdict = "the expert fails" if one.expert_fails else verdict
         costs = [Estimate(one[name].value).text(LABELS[name][1]) for name in prices]
         title = f"current: {settings.gains(one)}" if one is given.current else settings.where(one)
         fresh = "not run" if again is None else cell(again, "success", True)
-        rows.append([title, verdict, cell(one, "success", True), fresh, *costs])
+        rows.append([title, _verdict(given, one), cell(one, "success", True), fresh, *costs])
     header = ["Setting", "Verdict", "Success", "On fresh seeds"]
     return [*header, *(LABELS[name][0] for name in prices)], rows
+
+
+def _verdict(given: Advice, one: Pooled) -> str:
+    if one.expert_fails:
+        return "the expert fails"
+    if one is given.choice:
+        return "chosen"
+    if one not in given.tied or (one in given.fresh and one not in given.confirmed):
+        return "worse"
+    # Seeds that disagree widely leave even a large gap untested.
+    gap = (given.choice["success"].value or 0.0) - (one["success"].value or 0.0)
+    return "ties" if gap <= _WIDE_GAP else "unclear: its seeds disagree"
 
 
 def orderings(found: Sequence[Ordering]) -> Table:

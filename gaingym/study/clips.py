@@ -93,7 +93,7 @@ def replay(cell: Cell, assessment: Assessment, ending: str, name: str) -> Pictur
     first.save(
         gif, "GIF", save_all=True, append_images=rest, duration=durations, loop=0, optimize=False
     )
-    speed = f"{every * core.dt / seconds:.2g} times real speed"
+    speed = f"{every * core.dt / seconds:.2g}× speed"
     how = (
         f", one of those that {Counter(assessment.ways_of_failing()).most_common(1)[0][0]}"
         if not won
