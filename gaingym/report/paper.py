@@ -56,7 +56,9 @@ def _number(estimate: Estimate, factor: float, style: str, stacked: bool) -> str
     if estimate.low is None or estimate.high is None:
         return value
     span = rf"{{\scriptsize $({factor * estimate.low:{style}}, {factor * estimate.high:{style}})$}}"
-    return rf"\shortstack[r]{{{value}\\{span}}}" if stacked else f"{value} {span}"
+    if not stacked:
+        return f"{value} {span}"
+    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{value}\\{span}\end{{tabular}}"
 
 
 def _table(pooled: Sequence[Pooled]) -> str:
@@ -78,7 +80,7 @@ def _table(pooled: Sequence[Pooled]) -> str:
     ]
     caption.append("* The expert itself fails here." * any(one.expert_fails for one in pooled))
     lines = [
-        r"\begin{table}\centering\small",
+        r"\begin{table}\centering\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\caption{_text(' '.join(filter(None, caption)))}",
         rf"\begin{{tabular}}{{{'l' * (len(axes) + 1)}{'r' * (len(columns) + 1)}}}",
         r"\toprule",

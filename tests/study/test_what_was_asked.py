@@ -105,7 +105,7 @@ def test_repeated_flags_add_up(command, results):
     done = command("compare", SMALL, flags)
     found = [(row["learner"], row["gust"], row["posts"]) for row in results("a")]
     assert found == [("kernel", "0.2", "2"), ("expert", "0.2", "2")]
-    for setting in ("gust 0.2", "posts 2", "kp 100", "For kernel: width 2"):
+    for setting in ("gust 0.2", "posts 2", "kp 100", "for kernel: width 2"):
         assert setting in done.out
 
 
