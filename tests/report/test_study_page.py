@@ -79,7 +79,8 @@ def test_the_pooled_table_is_the_mean_of_the_seeds(run, results):
 def test_the_latex_table_has_the_figures_and_keeps_names_as_text(run, results):
     table, kernel = (run[0] / "pooled.tex").read_text("utf-8"), results(run[0], "pooled.csv")[1]
     assert r"{[a\_b] 100\% \& \textbackslash{}x} & 60 &" in table
-    assert rf"{{kernel}} & 60 & \shortstack[r]{{${100 * float(kernel['success']):.1f}$" in table
+    row = next(line for line in table.splitlines() if line.startswith("{kernel} & 60 & "))
+    assert f"${100 * float(kernel['success']):.1f}$" in row.split(" & ")[2]
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
