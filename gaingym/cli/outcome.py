@@ -31,7 +31,8 @@ def show(run: Run, as_json: bool) -> int:
         printout.text(summary.sample_sizes(run.pooled))
         print(f"\nWrote {out / 'report.html'}, with results.csv and pooled.csv beside it")
     if errors:
-        say(f"gaingym: {len(errors)} cells failed. Tracebacks are in {out / 'errors'}.")
+        cells = f"{len(errors)} cell{'s' * (len(errors) > 1)}"
+        say(f"gaingym: {cells} failed. Tracebacks are in {out / 'errors'}.")
         for reason in list(dict.fromkeys(errors.values()))[:5]:
             say(f"  {reason}")
     return 1 if errors else 0

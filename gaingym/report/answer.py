@@ -92,7 +92,7 @@ def _one_setting(pooled: Sequence[Pooled], command: str) -> Outcome:
         found += f"; {listed(broken)} did not run to the end"
     failing = [one for one in learners[::-1] if _success(one) < GOOD]
     kinds = list(group_by(failing, lambda one: (one.commonest_failure, _cause(one))).values())
-    why = " ".join(_why(same[::-1], len(learners) > 1) for same in kinds[:2])
+    why = " ".join(_why(same[::-1], len(learners) > 1 or bool(broken)) for same in kinds[:2])
     if not failing:
         why = "Hardly a run fails, so this setting is too easy to show a weakness."
     step = "read the errors at the end, mend them, and run the same command." if broken else ""
@@ -139,6 +139,9 @@ def _remedy(one: Pooled, command: str) -> str:
         if cause == "drift" and gust:
             recover = "train it on demonstrations that recover from gusts (`gaingym record --gust`)"
             return f"{recover}, or try {others}."
+        if cause == "fit":
+            moved = "if it learned under other gains, `gaingym retarget` its data and train again"
+            return f"{moved}. Otherwise train it longer, or on more data."
         if gust:
             return f"see what the gust costs with `--gust 0`, or try {others}."
         return f"it fails with no gust at all, so train it longer or on more data, or try {others}."
@@ -217,6 +220,10 @@ def _grid(grid: Sequence[Pooled], start: str) -> Outcome:
     found = f"{best.name} succeeds most often{at.removeprefix(',')}, in {_rate(best)}."
     if len(learners) > 1 and shared:
         found = f"{best.name} has the highest mean success, and reaches {_rate(best)}{at}."
+    elif len(axes := list(best.point)) == 1 and axes[0] in summary.HORIZON_KEYS:
+        slope = next((s for _, s in summary.exponents(entries, axes[0]).values()), None)
+        if slope is not None and slope.value is not None:
+            found += f" Its lost steps grow with the horizon by an exponent of {slope.text('.2f')}."
     step = "see whether the gains change this, by adding an axis such as `--set 'kd=[10, 20, 40]'`."
     if _success(best) < GOOD and best["labels"].value:
         step = f"{_better_data(best)}."

@@ -9,7 +9,6 @@ from matplotlib.ticker import PercentFormatter
 
 from gaingym.analysis.pooling import Pooled, group_by, shown
 from gaingym.analysis.scoring import Score
-from gaingym.measure.cost import exponent
 from gaingym.measure.intervals import Estimate
 from gaingym.report import settings
 from gaingym.report.figure import (
@@ -25,7 +24,6 @@ from gaingym.report.figure import (
 )
 from gaingym.report.page import Picture
 
-HORIZON_KEYS = ("posts", "steps")
 _RATIOS = (0.1, 0.3, 1, 3, 10)
 _MOST_LINES = 6
 _PREDICTORS = {
@@ -157,19 +155,6 @@ def jumps(pooled: Sequence[Pooled], axis: str, suffix: str) -> list[Picture]:
         caption = f"The mean {label.partition(' (')[0]} at a hand-over, where it is largest."
         pictures.append(picture(name + suffix, panels, caption, len(found)))
     return pictures
-
-
-def exponents(pooled: Sequence[Pooled], axis: str) -> dict[str, tuple[list[Pooled], Estimate]]:
-    """For each line along `axis`, its points by horizon and the slope of ln C against ln T."""
-    fitted = {}
-    whole = [one for one in pooled if one.ranked and len(one.finished) == one.asked]
-    whole = [one for one in whole if one.seeds[0].has_expert]
-    for title, line in group_by(whole, lambda one: settings.title(one, [axis])).items():
-        line.sort(key=lambda one: one["steps_allowed"].value or 0)
-        horizons = [int(one["steps_allowed"].value or 0) for one in line]
-        lost = [[seed.arrays["steps_lost"] for seed in one.seeds] for one in line]
-        fitted[title] = line, exponent(horizons, lost)
-    return fitted
 
 
 def growth(fitted: Mapping[str, tuple[list[Pooled], Estimate]], name: str) -> Picture:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Patch
 
-from gaingym.analysis.pooling import Pooled
+from gaingym.analysis.pooling import Pooled, is_one_setting
 from gaingym.checks import Array
 from gaingym.measure.assessment import GROUPS
 from gaingym.measure.copy_error import error_curve, error_line
@@ -47,6 +47,9 @@ def success(pooled: Sequence[Pooled]) -> Picture:
         f"{one.grid.title}: " * several + settings.title(one): one["success"] for one in ranked
     }
     colours = [PALE if one.is_expert else COLOURS[0] for one in ranked]
+    expert = ranked[0]["expert_success"]
+    if is_one_setting(pooled) and PALE not in colours and expert.value is not None:
+        found, colours = {"the expert": expert} | found, [PALE, *colours]
     axes = bars(found, "runs that succeed", ".1%", colours)
     axes.set(xlim=(0, 1.17), xticks=np.linspace(0, 1, 5))
     in_percent(axes.xaxis)

@@ -102,6 +102,7 @@ def chosen(one: Pooled, axes: Sequence[str]) -> str:
 
 def held(pooled: Sequence[Pooled], words: Callable[[Mapping[str, Any]], str] = describe) -> str:
     """The settings that ran, as far as they are the same for all entries or all of a learner's."""
+    pooled = [one for one in pooled if one.finished] or pooled
     everyone = _shared([_in_use(one.settings) for one in pooled])
     said = [words(everyone)]
     for name, entries in group_by(pooled, lambda one: one.name).items():

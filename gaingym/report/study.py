@@ -125,8 +125,8 @@ def _grid(pooled: Sequence[Pooled], best: Pooled | None, suffix: str) -> Section
         section.pictures.append(grid_figures.curves(pooled, axis, best, f"success{suffix}"))
     if tables.is_chunked(pooled) and (axes := [key for key in grid.axes if key in _OF_CHUNKS]):
         section.pictures += grid_figures.jumps(pooled, axes[0], suffix)
-    for axis in set(grid.axes) & set(grid_figures.HORIZON_KEYS):
-        fitted = grid_figures.exponents(pooled, axis)
+    for axis in set(grid.axes) & set(summary.HORIZON_KEYS):
+        fitted = summary.exponents(pooled, axis)
         for title, (_, slope) in list(fitted.items())[:MOST_PANELS]:
             if slope.value is None:
                 section.notes.append(f"{title} has no exponent: {slope.reason}.")

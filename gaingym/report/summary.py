@@ -9,10 +9,13 @@ from gaingym.analysis.ordering import Ordering
 from gaingym.analysis.pooling import Pooled, group_by
 from gaingym.measure.assessment import EXPERT_PASS_MARK
 from gaingym.measure.copy_error import error_curve, error_line
+from gaingym.measure.cost import exponent
+from gaingym.measure.intervals import Estimate
 from gaingym.report import settings
 from gaingym.report.page import listed
 from gaingym.report.tables import LABELS, PRICES
 
+HORIZON_KEYS = ("posts", "steps")
 _KINDS = {
     "flow": "a flow-matching policy of chunks",
     "bc": "a regression network",
@@ -100,6 +103,19 @@ def extremes(pooled: Sequence[Pooled]) -> list[str]:
     if unranked := sum(one.expert_fails for one in pooled):
         said.append(f"{unranked} of {len(pooled)} entries are not ranked: the expert fails there.")
     return said + poor_demonstrations(pooled)
+
+
+def exponents(pooled: Sequence[Pooled], axis: str) -> dict[str, tuple[list[Pooled], Estimate]]:
+    """For each line along `axis`, its points by horizon and the slope of ln C against ln T."""
+    fitted = {}
+    whole = [one for one in pooled if one.ranked and len(one.finished) == one.asked]
+    whole = [one for one in whole if one.seeds[0].has_expert]
+    for title, line in group_by(whole, lambda one: settings.title(one, [axis])).items():
+        line.sort(key=lambda one: one["steps_allowed"].value or 0)
+        horizons = [int(one["steps_allowed"].value or 0) for one in line]
+        lost = [[seed.arrays["steps_lost"] for seed in one.seeds] for one in line]
+        fitted[title] = line, exponent(horizons, lost)
+    return fitted
 
 
 def ordering(found: Sequence[Ordering]) -> str:

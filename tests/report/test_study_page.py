@@ -47,7 +47,7 @@ def test_it_opens_with_the_winner_the_failure_and_a_next_step(run, results):
 
 def test_each_term_is_defined_once_by_the_section_that_first_uses_it(run):
     page = (run[0] / "report.html").read_text("utf-8").partition("<body>")[2]
-    sections = re.sub(r'src="[^"]*"', "", page).split("<h2>")
+    sections = re.sub(r'(?s)src="[^"]*"|<details>.*?</details>', "", page).split("<h2>")
     for term in ("Bandwidth", "Pull-back", "Steps lost", "Hazard", "Amplification Γ", "Gust"):
         texts = (re.sub("<dl>.*?</dl>", "", one, flags=re.DOTALL) for one in sections)
         first = next(i for i, one in enumerate(texts) if re.search(TERMS[term][0], one, re.I))
@@ -124,6 +124,16 @@ def test_a_policy_that_stands_still_runs_out_of_time(command, results):
     assert why == "Its failed runs most often run out of time."
     assert "no gust" in step
     assert results("a", "pooled.csv")[0]["how_it_fails"] == "of 5 runs, 5 run out of time"
+
+
+def test_a_learner_that_breaks_is_not_blamed_for_the_runs_of_another(command):
+    Path("broken.py").write_text("def train(job):\n    raise RuntimeError('no memory')\n")
+    done = command(f"compare {SMALL} --gust 3 --seeds 1 --learners kernel broken:train --out a")
+    found, why, step, *_ = done.out.splitlines()
+    assert found.endswith("broken:train did not run to the end.")
+    assert why.startswith("Failed runs of kernel (")
+    assert "read the errors" in step
+    assert "no memory" in Path("a/report.html").read_text("utf-8")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="chooses a back end of Linux")

@@ -128,5 +128,7 @@ def test_a_grid_over_the_horizon_gets_its_exponent(tmp_path):
     done = run(SMALL | {"gust": 3.0, "grid": {"posts": [1, 2, 3]}}, tmp_path)
     steps, lost = ([row[key] for row in done.rows()] for key in ("steps_allowed", "steps_lost"))
     slope = np.polyfit(np.log(steps), np.log(lost), 1)[0]
-    assert f"to the power {slope:.2f}" in (tmp_path / "report.html").read_text()
+    opening, _, details = (tmp_path / "report.html").read_text().partition("</header>")
+    assert f"an exponent of {slope:.2f}" in opening
+    assert f"to the power {slope:.2f}" in details
     assert (tmp_path / "figures/growth.png").exists()
