@@ -91,13 +91,13 @@ def gains(one: Pooled) -> str:
     return f"Kp {shown(kp)} and Kd {shown(kd)}"
 
 
-def chosen(one: Pooled, axes: Sequence[str]) -> str:
-    """Its values on these axes, as they ran: `all` is a number, and a frequency has its Kp."""
+def chosen(one: Pooled, axes: Sequence[str], in_full: bool = False) -> str:
+    """Its values on these axes, as they ran. `in_full`, a frequency has each joint's Kp too."""
     if axes == ["p_gain"] or not one.point.keys() >= set(axes):
         return gains(one)
     values = {key: one.settings[key] if key == "execute" else one.point[key] for key in axes}
     derived = set(axes) & set(GAIN_KEYS) - {"kp", "kd"}
-    return in_words(values, one.settings) + f" (that is, {gains(one)})" * bool(derived)
+    return in_words(values, one.settings) + f" (that is, {gains(one)})" * bool(derived and in_full)
 
 
 def held(pooled: Sequence[Pooled], words: Callable[[Mapping[str, Any]], str] = describe) -> str:

@@ -22,6 +22,7 @@ MOST_ENTRIES = 400
 """Past this many points × learners in a grid, its tables are left to the CSV files."""
 _OF_CHUNKS = ("chunk", *Execution.model_fields)
 _MOST_UNFOLDED = 24  # rows
+_MOST_ADVICE = 3  # paragraphs
 
 
 def contents(
@@ -83,6 +84,11 @@ def _advice(advice: Sequence[Advice]) -> Section:
         (f"Tied with the best: {summary.advised(one)}" * (len(advice) > 1), tables.advice(one))
         for one in advice
     ]
+    if len(advice) > _MOST_ADVICE:
+        rows = [[summary.advised(one), summary.advice(one)] for one in advice]
+        in_full = "The price of each choice, and its caveats", (["For", "Advice"], rows)
+        section.sentences, section.tables[:0] = [], [("", tables.choices(advice)), in_full]
+        section.notes = [summary.sample_sizes([one.choice for one in advice])]
     return section
 
 

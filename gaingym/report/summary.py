@@ -145,7 +145,7 @@ def advice(given: Advice) -> str:
     if choice is current:
         said.append(f"For {advised(given)}, keep them: nothing that was tried is better.")
     else:
-        setting = settings.chosen(choice, advised_axes(given.grid))
+        setting = settings.chosen(choice, advised_axes(given.grid), in_full=True)
         said.append(f"For {advised(given)}, use {setting}. It {succeeds(given, choice, True)}.")
     prices = [name for name in PRICES if name != "at_torque_limit"]
     prices = [f"{_label(name)} {x:.3g}" for name in prices if (x := choice[name].value) is not None]

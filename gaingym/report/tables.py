@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
-from gaingym.analysis.advice import Advice
+from gaingym.analysis.advice import Advice, advised_axes
 from gaingym.analysis.ordering import Ordering
 from gaingym.analysis.pooling import Pooled, group_by, shown
 from gaingym.analysis.scoring import Score
@@ -184,6 +184,18 @@ def by_distance(one: Pooled) -> Table:
     ]
     shares = [f"Frames: {name}" for name in GROUP_NAMES.values()]
     return ["Bandwidths", *shares, "Copy error: own", "Pull-back: expert", "Pull-back: own"], rows
+
+
+def choices(advice: Sequence[Advice]) -> Table:
+    """One row for each piece of advice."""
+    rows = []
+    for given in advice:
+        choice, axes = given.choice, advised_axes(given.grid)
+        held = ": ".join(filter(None, [given.grid.title, settings.title(choice, axes)]))
+        again = given.fresh.get(choice)
+        fresh = "not run" if again is None else cell(again, "success", True)
+        rows.append([held, settings.chosen(choice, axes), cell(choice, "success", True), fresh])
+    return ["For", "Use", "Success", "On fresh seeds"], rows
 
 
 def advice(given: Advice) -> Table:
