@@ -44,6 +44,12 @@ class Advice:
         return [one for one in self.tied if self.fresh.get(one) in again]
 
     @property
+    def still_tied(self) -> list[Pooled]:
+        """`tied`, less those that fresh seeds found to be worse."""
+        confirmed = self.confirmed
+        return [one for one in self.tied if one not in self.fresh or one in confirmed]
+
+    @property
     def choice(self) -> Pooled:
         """The current gains unless others are better; or else the gentlest of the best."""
 

@@ -3,7 +3,7 @@
 import json
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -18,8 +18,8 @@ from gaingym.report.page import Answer, Table
 class Printout:
     """Prints the answer at once, and defines each term under the first part that uses it."""
 
-    def __init__(self, answer: Answer) -> None:
-        self._terms = Definitions()
+    def __init__(self, answer: Answer, meanings: Mapping[str, str] | None = None) -> None:
+        self._terms = Definitions(meanings or {})
         self._waiting = self._terms.new_in(answer)
         for sentence in answer.sentences():
             _wrapped(sentence)

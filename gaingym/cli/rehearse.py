@@ -72,7 +72,7 @@ def main(argv: list[str]) -> int:
         sample = {name: getattr(found, name) for name in ("episodes", "runs", "tolerance", "notes")}
         print_json({"version": 1, "policies": policies, **sample})
     else:
-        printout = Printout(report.answer(found))
+        printout = Printout(report.answer(found), report.MEANINGS)
         printout.table(report.table(found))
         printout.text(*report.footnotes(found))
     print_notes(found.notes)

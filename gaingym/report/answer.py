@@ -1,13 +1,15 @@
 """What a study's report opens with: what won, why the others failed, and what to try next."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gaingym.analysis.advice import Advice, advised_axes, gain_axes, tied_with_best
 from gaingym.analysis.pooling import Pooled, by_grid, group_by, is_one_setting
 from gaingym.report import settings, summary
+from gaingym.report.next_commands import flag, sweep, wider
 from gaingym.report.page import Answer, listed
 
 GOOD = 0.95
@@ -38,8 +40,10 @@ def _learners(pooled: Sequence[Pooled]) -> list[Pooled]:
     return sorted(others, key=_success, reverse=True)
 
 
-def answer(pooled: Sequence[Pooled], advice: Sequence[Advice], command: str) -> Outcome:
-    """For the results of `command`: `compare`, `sweep` or `evaluate`."""
+def answer(
+    pooled: Sequence[Pooled], advice: Sequence[Advice], command: str, trained: Mapping[str, Any]
+) -> Outcome:
+    """For the results of `command`: `compare`, `sweep`, or `evaluate` of a policy `trained` so."""
     done = [one for one in pooled if one.outcomes]
     if not done:
         errors = [error for one in pooled for error in one.errors]
@@ -48,20 +52,14 @@ def answer(pooled: Sequence[Pooled], advice: Sequence[Advice], command: str) -> 
     if not (ranked := [one for one in done if one.ranked]):
         return _beyond_the_expert(done, command)
     if is_one_setting(pooled):
-        return _one_setting(pooled, command)
+        return _one_setting(pooled, command, trained)
     # Grids differ in how hard they are, so the first speaks for the study.
     grid = next((one for one in by_grid(ranked) if not one[0].grid.is_current), ranked)
     several = sum(not one[0].grid.is_current for one in by_grid(pooled)) > 1
     start = f"In the grid “{grid[0].grid.title or 1}”: " * several
     if given := [one for one in advice if one.grid is grid[0].grid]:
-        return _advice(max(given, key=lambda one: _success(one.choice)), grid, start)
+        return _advice(max(given, key=lambda one: _success(one.choice)), done, start)
     return _grid(grid, start)
-
-
-def _flag(command: str, key: str, value: float | str) -> str:
-    value = value if isinstance(value, str) else f"{value:g}"
-    words = f"set {key}={value}" if command == "sweep" else f"{key.replace('_', '-')} {value}"
-    return f"`--{words}`"
 
 
 def _beyond_the_expert(done: Sequence[Pooled], command: str) -> Outcome:
@@ -71,12 +69,12 @@ def _beyond_the_expert(done: Sequence[Pooled], command: str) -> Outcome:
     step = "try other gains, a higher control rate or less delay."
     if (best["expert_calm_success"].value or 0.0) >= GOOD:
         step = (
-            f"lower the gust with {_flag(command, 'gust', best.settings['gust'] / 2)}, or raise Kd."
+            f"lower the gust with {flag(command, 'gust', best.settings['gust'] / 2)}, or raise Kd."
         )
     return Outcome(Answer(found, why, step), best, best)
 
 
-def _one_setting(pooled: Sequence[Pooled], command: str) -> Outcome:
+def _one_setting(pooled: Sequence[Pooled], command: str, trained: Mapping[str, Any]) -> Outcome:
     learners = _learners([one for one in pooled if one.ranked])
     best, worst = learners[0], learners[-1]
     tied = [one.name for one in tied_with_best(learners) if one is not best]
@@ -96,6 +94,10 @@ def _one_setting(pooled: Sequence[Pooled], command: str) -> Outcome:
     if not failing:
         why = "Hardly a run fails, so this setting is too easy to show a weakness."
     step = "read the errors at the end, mend them, and run the same command." if broken else ""
+    if failing and (keys := settings.changed(best, trained)):
+        now, then = (settings.in_words({k: of[k] for k in keys}) for of in (best.settings, trained))
+        why += f" It ran with {now}, and was trained with {then}."
+        step = "measure it as it was trained. If it then succeeds, train it in this setting."
     return Outcome(Answer(f"{found}.", why, step or _remedy(worst, command)), best, worst)
 
 
@@ -132,27 +134,27 @@ def _why(same: Sequence[Pooled], named: bool) -> str:
 def _remedy(one: Pooled, command: str) -> str:
     gust, cause = one.settings["gust"], _cause(one)
     if _success(one) >= GOOD:
-        harder = _flag(command, "gust", 2 * gust) if gust else "a gust"
-        return f"find where it breaks, with {harder} or {_flag(command, 'latency', 0.1)}."
+        harder = flag(command, "gust", 2 * gust) if gust else "a gust"
+        return f"find where it breaks, with {harder} or {flag(command, 'latency', 0.1)}."
     if command == "evaluate":
         others = "other gains with `--kp` and `--kd`"
         if cause == "drift" and gust:
-            recover = "train it on demonstrations that recover from gusts (`gaingym record --gust`)"
-            return f"{recover}, or try {others}."
+            size = max(gust, 2 * (one.settings["demo_gust"] or 0.0))
+            recover = f"train it on demonstrations under `gaingym record --gust {size:g}`"
+            return f"{recover}, which show how to recover, or try {others}."
         if cause == "fit":
-            moved = "if it learned under other gains, `gaingym retarget` its data and train again"
-            return f"{moved}. Otherwise train it longer, or on more data."
+            return "train it longer, or on more data."
         if gust:
             return f"see what the gust costs with `--gust 0`, or try {others}."
         return f"it fails with no gust at all, so train it longer or on more data, or try {others}."
-    tune = "try other gains with `gaingym sweep tune`"
+    tune = f"try other gains with {sweep('tune', one)}"
     if not one["labels"].value:
         return f"train it longer, or {tune}."
     if cause == "drift" and gust > one.settings["demo_gust"] and not one.settings["dataset"]:
-        recover = _flag(command, "demo_gust", gust)
+        recover = flag(command, "demo_gust", gust)
         return f"record demonstrations that recover from gusts, with {recover}, or {tune}."
     if cause == "fit" and not one.settings["dataset"]:
-        more = _flag(command, "demos", 3 * one.settings["demos"])
+        more = flag(command, "demos", 3 * one.settings["demos"])
         return f"give {one.name} more data with {more}, or more training."
     return f"let the expert label the learner's own runs, as DAgger does, or {tune}."
 
@@ -164,10 +166,12 @@ def _worst(one: Pooled, name: str) -> str:
     return f"The worst, {name}, succeeds in {one['success'].text()}: {how}."
 
 
-def _advice(given: Advice, grid: Sequence[Pooled], start: str) -> Outcome:
+def _advice(given: Advice, done: Sequence[Pooled], start: str) -> Outcome:
     choice, current, axes = given.choice, given.current, advised_axes(given.grid)
     place = choice.name, choice.where(axes)
-    rivals = [one for one in grid if (one.name, one.where(axes)) == place] or [choice]
+    grid = [one for one in done if one.grid is given.grid]
+    tried = [one for one in grid if (one.name, one.where(axes)) == place]
+    rivals = [one for one in tried if one.ranked] or [choice]
     worst, who = min(rivals, key=_success), settings.title(choice, axes)
     if choice is current:
         found = f"For {who}, keep your gains, {settings.gains(choice)}"
@@ -177,25 +181,48 @@ def _advice(given: Advice, grid: Sequence[Pooled], start: str) -> Outcome:
     if current is not None and current is not choice and current.ranked:
         now = given.fresh.get(current, current)["success"].text()
         found += f", against {now} at your current {settings.gains(current)}"
-    all_tie = all(one in given.tied or (current and one.key == current.key) for one in rivals)
+    all_tie = all(one in given.still_tied or (current and one.key == current.key) for one in rivals)
     why = _worst(worst, settings.where(worst, worst.point.keys() - axes))
     if all_tie:
         why = f"The choice matters little: these runs cannot tell the {len(rivals)} settings apart."
+    if beyond := [
+        settings.where(one, one.point.keys() - axes) for one in tried if one.expert_fails
+    ]:
+        places = beyond[0] if len(beyond) == 1 else f"{len(beyond)} more settings"
+        why += f" The expert itself fails at {places}."
+    why += _against(rivals, grid)
     return Outcome(Answer(f"{start}{found}.", why, _after(given, all_tie)), choice, worst)
 
 
+def _against(own: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
+    """How one learner's entries do against the strongest other learner in the same settings."""
+    at = {one.where(): one for one in own}
+    others = [one for one in grid if one.ranked and not one.is_expert and one.where() in at]
+    learners = group_by((one for one in others if one.name != own[0].name), lambda one: one.name)
+    if not learners:
+        return ""
+    theirs = max(learners.values(), key=lambda entries: np.mean([*map(_success, entries)]))
+    gaps = [at[one.where()].minus(one) for one in theirs]
+    wins, losses = sum((g.low or 0) > 0 for g in gaps), sum((g.high or 0) < 0 for g in gaps)
+    return (
+        f" {own[0].name} measurably beats {theirs[0].name} in {wins} of {len(gaps)} settings, and "
+        f"loses in {losses or 'none'}."
+    )
+
+
 def _after(given: Advice, all_tie: bool) -> str:
-    choice, timing = given.choice, "choose the rate and the chunks with `gaingym sweep timing`"
+    choice = given.choice
     if _success(choice) < 0.5:
         return f"most runs fail even so, and no gains mend that: {_better_data(choice)}."
     if not set(gain_axes(given.grid)) & set(advised_axes(given.grid)):
-        return "record your demonstrations at this rate, and train with these settings."
+        return "record and run at this rate, and train with these settings."
+    timing = f"choose the rate and the chunks with {sweep('timing', choice, with_gains=True)}"
     if choice is given.current:
         return f"{timing}."
     if summary.far_stiffer(given):
         return "a real servo may buzz at so high a P, so double P, record, and fit the twin again."
     if given.edges and not all_tie:
-        return f"widen the grid, as {summary.edges(given)}."
+        return f"the choice lies on the edge of the grid, so widen it with {wider(given)}."
     return f"record again at these gains or `gaingym retarget` your data, then {timing}."
 
 

@@ -1,7 +1,7 @@
 """Our terms, defined where a page or the terminal first uses them. docs/glossary.md lists them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 TERMS = {
     # Each has the pattern that finds it in a text, and its meaning.
@@ -48,6 +48,10 @@ TERMS = {
         r"failure bound",
         "A proven ceiling on the chance of leaving the tube. It is often far above the estimate.",
     ),
+    "Flow": (
+        r"\bflow\b",
+        "Our flow-matching learner. It samples chunks of commands, as Diffusion Policy does.",
+    ),
     "Forecast": (
         r"forecast",
         "The chance of success as predicted from one undisturbed run and the policy's slopes "
@@ -56,6 +60,10 @@ TERMS = {
     "Free run": (
         r"free run",
         "A simulation that starts at a recorded position, and is then given only the targets.",
+    ),
+    "Fresh seeds": (
+        r"fresh seeds",
+        "New trainings and runs that had no part in a choice, so that luck does not flatter it.",
     ),
     "Gust": (r"\bgust", "A random disturbance of the arm: by default a torque on each joint."),
     "Hand-over": (r"hand-over", "The step at which a new chunk takes over from the last."),
@@ -90,6 +98,10 @@ TERMS = {
         "The share of its distance from the data that a straying run makes up. Near 0 every slip "
         "stays, and below 0 it grows.",
     ),
+    "Stage": (
+        r"at the (approach|grasp|carry|release)",
+        "A grasping task goes through the approach, the grasp, the carry and the release.",
+    ),
     "Steps lost": (
         r"steps lost|lost steps",
         "The steps of a run that are spent off the path or come after its failure, on average.",
@@ -110,7 +122,9 @@ TERMS = {
 class Definitions:
     """Gives each term's meaning once."""
 
-    def __init__(self) -> None:
+    def __init__(self, own: Mapping[str, str]) -> None:
+        """`own` has the terms that mean something else in this report."""
+        self._meanings = {term: own.get(term, meaning) for term, (_, meaning) in TERMS.items()}
         self._left = dict(TERMS)
 
     def new_in(self, *texts: str | Iterable, folded: bool = False) -> list[tuple[str, str]]:
@@ -126,7 +140,7 @@ class Definitions:
         }
         if not folded:
             self._left = {term: one for term, one in self._left.items() if term not in found}
-        return [(term, TERMS[term][1]) for term in sorted(found, key=found.__getitem__)]
+        return [(term, self._meanings[term]) for term in sorted(found, key=found.__getitem__)]
 
 
 def _joined(texts: str | Iterable) -> str:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import re
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from importlib.resources import files
@@ -82,6 +82,7 @@ class Page:
         lead: the one picture beside the answer.
         method, command: how it was made, in a sentence, and what makes it again.
         sliders: the values behind live pictures, which then stand in place of `lead`.
+        meanings: of the terms that mean something else here than in the glossary.
     """
 
     title: str
@@ -92,6 +93,7 @@ class Page:
     command: str
     subtitle: str = ""
     sliders: dict[str, Any] | None = None
+    meanings: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def panels(self) -> list[Panel]:
@@ -114,7 +116,7 @@ class Page:
         return pages.get_template("page.html").render(
             page=self,
             folder=folder,
-            new_terms=Definitions().new_in,
+            new_terms=Definitions(self.meanings).new_in,
             script=script,
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )

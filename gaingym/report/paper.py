@@ -1,5 +1,6 @@
 """What a paper takes from a study: a sentence of method, and the pooled table as LaTeX."""
 
+import textwrap
 from collections.abc import Sequence
 
 from gaingym.analysis.pooling import Pooled, by_grid, shown
@@ -49,6 +50,14 @@ def _text(words: str) -> str:
     return "{" + words.translate(_ESCAPES) + "}"
 
 
+def _heading(words: str) -> str:
+    return (
+        r"\shortstack[l]{"
+        + r"\\".join(map(_text, textwrap.wrap(words, 12, break_long_words=False)))
+        + "}"
+    )
+
+
 def _number(estimate: Estimate, factor: float, style: str, stacked: bool) -> str:
     if estimate.value is None:
         return "--"
@@ -64,7 +73,7 @@ def _number(estimate: Estimate, factor: float, style: str, stacked: bool) -> str
 def _table(pooled: Sequence[Pooled]) -> str:
     axes = list(pooled[0].point)
     columns = dict(list(_COLUMNS.items())[: 2 if axes else None])
-    header = [*(_text(settings.heading(key, pooled)) for key in axes), "Learner", "Runs"]
+    header = [*(_heading(settings.heading(key, pooled)) for key in axes), "Learner", "Runs"]
     rows = [
         [
             *(_text(shown(value)) for value in one.point.values()),
@@ -76,6 +85,7 @@ def _table(pooled: Sequence[Pooled]) -> str:
     ]
     caption = [
         f"{pooled[0].grid.title}." * bool(pooled[0].grid.title),
+        f"Settings: {settings.held(pooled, settings.in_words)}.",
         summary.sample_sizes(pooled),
     ]
     caption.append("* The expert itself fails here." * any(one.expert_fails for one in pooled))

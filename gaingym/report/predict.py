@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gaingym.analysis.predict.prediction import Prediction, Setting
-from gaingym.report.page import Answer, Table
+from gaingym.analysis.predict.question import as_text
+from gaingym.report.page import Answer, Table, listed
 
 # Each row's key and title; {u} is the unit of a joint's position.
 _ROWS = {
@@ -31,36 +32,52 @@ def as_json(prediction: Prediction) -> str:
     return json.dumps(prediction.as_dict(), indent=2, allow_nan=False)
 
 
-def _fails(setting: Setting) -> str:
-    rate, (low, high) = (setting.figures[f"failure_estimate{end}"] for end in ("", "_interval"))
-    shares = [f"{100 * share:.3g}%" for share in (rate, low, high)]
+def _fails(figures: dict[str, Any], key: str) -> str:
+    shares = [f"{100 * share:.3g}%" for share in (figures[key], *figures[f"{key}_interval"])]
     return "{} ({} to {})".format(*shares)
+
+
+def _outcome(setting: Setting, measured: bool) -> tuple[float, str]:
+    """Its RMS error, and its failures in words: in MuJoCo, or else in the linear model."""
+    if measured:
+        figures = setting.figures["simulation"]
+        return figures["rms_error"], f"{_fails(figures, 'failure_rate')} of {figures['episodes']:,}"
+    fails = _fails(setting.figures, "failure_estimate")
+    return setting.figures["rms_error"], f"{fails} of {setting.estimate.runs:,}"
 
 
 def answer(prediction: Prediction) -> Answer:
     """The best gains, the worst or else what would help, and how to check it."""
-    question, unit = prediction.question, prediction.unit
-    best, worst = (prediction.ranked()[end] for end in (0, -1))
-    several = best is not worst
-    start = f"At Kp/Kd {best.label}," if len(best.label) <= 20 else "At these gains,"
-    start = f"The best Kp/Kd is {best.label}:" if several else start
+    question, unit, settings = prediction.question, prediction.unit, prediction.settings
+    causes = {d["cause"].replace("_", " ") for s in settings for d in s.figures["outside_model"]}
+    left_out = f"leaves out this arm's {listed(sorted(causes))}" if causes else ""
+    measured = bool(causes) and all(setting.figures.get("simulation") for setting in settings)
+    best, *_, worst = sorted(settings * 2, key=lambda setting: _outcome(setting, measured)[0])
+    start = f"at Kp/Kd {best.label}" if len(best.label) <= 20 else "at these gains"
+    if prediction.p_gain is not None:
+        start = f"at P = {as_text(prediction.p_gain)}"
+    start = f"the best Kp/Kd is {best.label}:" if len(settings) > 1 else f"{start},"
+    if causes:
+        start = f"{'in MuJoCo' if measured else f'by a linear model that {left_out}'}, {start}"
+    error, fails = _outcome(best, measured)
     found = (
-        f"{start} the error is {best.figures['rms_error']:.3g} {unit} RMS after "
-        f"{question.steps / question.control_hz:.3g} s, and {_fails(best)} of "
-        f"{best.estimate.runs:,} runs leave a tube of {question.radius:g} {unit}."
+        f"{start[0].upper()}{start[1:]} the error is {error:.3g} {unit} RMS after "
+        f"{question.steps / question.control_hz:.3g} s, and {fails} runs leave a tube of "
+        f"{question.radius:g} {unit}."
     )
     why = ""
-    if several:
-        error = f"{worst.figures['rms_error']:.3g} {unit}"
-        why = f"At the worst, {worst.label}, it is {error}, and {_fails(worst)} leave."
+    if len(settings) > 1:
+        error, fails = _outcome(worst, measured)
+        why = f"At the worst, {worst.label}, it is {error:.3g} {unit}, and {fails} leave."
+    elif measured:
+        why = f"The linear model behind the other figures {left_out}, so trust them less."
     elif change := prediction.best_change():
-        why = f"{change[0]} would lower that by {1 - change[1]:.0%}, under these disturbances."
+        why = f"{change[0]} would lower the RMS error by {1 - change[1]:.0%}."
     step = "this is for independent errors, so try a trained policy with `gaingym sweep tune`."
     if not question.simulate:
         step = "check it in MuJoCo with `--simulate 1000`, or train with `gaingym sweep tune`."
-    if causes := [one["cause"].replace("_", " ") for one in best.figures["outside_model"]]:
-        trust = "the figures from MuJoCo" if question.simulate else "`--simulate 1000` instead"
-        step = f"the linear model leaves out this arm's {' and '.join(causes)}, so use {trust}."
+        if causes:
+            step = "the real figures may be far from these, so measure with `--simulate 1000`."
     return Answer(found, why, step)
 
 

@@ -21,6 +21,10 @@ from gaingym.report.figure import (
 )
 from gaingym.report.page import Answer, Page, Picture, Section, Table, made_with
 
+MEANINGS = {
+    "Validation loss": "The commands' squared error at the recorded frames, over their variance.",
+    "Pull-back": "The share of a sideways shove that is undone a second later.",
+}
 _LOW = 0.25
 
 
@@ -40,7 +44,7 @@ def answer(found: Rehearsal) -> Answer:
     """Which is best, and how the worst fails."""
     ranked, names = found.ranked, _labels(found)
     best, worst = ranked[0][2], ranked[-1][2]
-    score = f"{best.score.text('.2f')} out of 1, which ranks policies and is no chance of success"
+    score = f"{best.score.text('.2f')} out of 1, which ranks policies but is not a success rate"
     said, why = f"{names[0]} scores {score}.", f"It {_failure(best)}." * bool(_failure(best))
     step = "rehearse other checkpoints beside it, or try it on the robot with care."
     if len(ranked) > 1:
@@ -117,19 +121,17 @@ def write(out: Path, found: Rehearsal, command: str) -> Path:
         "that gets to the recording's end scores 1, and one that fails at most 0.25. Policies that "
         "these episodes cannot tell apart share a rank."
     )
-    units = (
-        "Here the validation loss is a share of the commands' variance, and the pull-back is the "
-        "share of a sideways shove that is undone a second later."
-    )
     sample, *settings = footnotes(found)
     sections = [
-        Section("Ranking", [how], [], [("", table(found))], [units, *settings, *found.notes]),
+        Section("Ranking", [how], [], [("", table(found))], [*settings, *found.notes]),
         Section("Where the runs fail", pictures=[along]),
     ]
     if refused := [f"{printable(one.name)}: {one.refusal}" for one in found.entries if one.refusal]:
         sections.append(Section("Not scored", refused))
     method = f"We rehearsed the policies against recorded episodes with {made_with()}. {sample}"
-    page = Page("Which policy to try", answer(found), lead, sections, method, command)
+    page = Page(
+        "Which policy to try", answer(found), lead, sections, method, command, meanings=MEANINGS
+    )
     return page.write(out, ours=("scores", "along"))
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from gaingym.analysis.pooling import Pooled, describe, group_by, shown
 from gaingym.control.gains import GAIN_KEYS
 
@@ -23,7 +25,7 @@ _NAMES = {
     "episodes": ("runs a seed", ""),
     "history": ("history", "frames"),
     "chunk": ("chunk length", "steps"),
-    "execute": ("steps run of each chunk", ""),
+    "execute": ("steps executed of each chunk", ""),
     "ensemble": ("ensembling coefficient", ""),
     "radius": ("tube radius", "rad"),
     "steps": ("episode length", "steps"),
@@ -39,6 +41,7 @@ _SWITCHED_OFF = {
     "latency": 0,
     "delay": 0,
     "history": 1,
+    "anchor": "step",
     "operator": "scripted",
     "either_side": False,
 }
@@ -66,7 +69,8 @@ def in_words(values: Mapping[str, Any], settings: Mapping[str, Any] | None = Non
         name, unit = _name_and_unit(key, settings or values)
         unit = "" if key in ("kp", "kd", "p_gain") or isinstance(value, str) else unit
         unit = unit.removesuffix("s") if value == 1 and unit in ("steps", "frames") else unit
-        parts.append(f"{name} {shown(value)} {unit}".strip())
+        said = f"{name} {shown(value)} {unit}".strip()
+        parts.append(f"executing {shown(value)} of each chunk" if key == "execute" else said)
     return ", ".join(parts)
 
 
@@ -125,3 +129,13 @@ def _in_use(settings: Mapping[str, Any]) -> dict[str, Any]:
     idle |= set() if settings.get("cameras") else {"image_size"}
     idle |= {key for key, off in _SWITCHED_OFF.items() if settings.get(key) == off}
     return {k: v for k, v in settings.items() if k not in idle and v is not None}
+
+
+def changed(one: Pooled, trained: Mapping[str, Any]) -> list[str]:
+    """The keys of its controller and latency whose values are not those that it `trained` with."""
+    now = {key: one.settings.get(key) for key in trained if key != "servo"}
+    return [
+        key
+        for key, value in now.items()
+        if value is not None and not np.allclose(np.atleast_1d(value), trained[key])
+    ]

@@ -2,12 +2,12 @@
 // Looks up values that gaingym.theory computed, and draws them. It works out nothing of the loop.
 const byId = (id) => document.getElementById(id);
 const values = JSON.parse(byId("values").textContent);
-const SLIDERS = ["kp", "kd", "rate", "radius"];
+const SLIDERS = [...Object.keys(values.names), "rate", "radius"];
 const BLUE = "#3b6fb6", RED = "#c8443c", GREY = "#8a919c";
 
 const short = (x) => String(Number(x.toPrecision(3)));
 const percent = (x) => `${x > 0 && x < 0.01 ? Number((100 * x).toPrecision(2)) : (100 * x).toFixed(1)}%`;
-const pointAt = ({ kp, kd, rate }) => values.points[kp][kd][rate];
+const pointAt = ({ kp, kd = 0, rate }) => values.points[kp][kd][rate];
 
 function add(svg, kind, attributes, text = "") {
   const shape = document.createElementNS(svg.namespaceURI, kind);

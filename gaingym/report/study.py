@@ -61,6 +61,8 @@ def _one_setting(pooled: Sequence[Pooled]) -> list[Section]:
         summary.index_caveat(),
         *summary.missing(pooled, shown),
     ]
+    if any(not one["labels"].value and one["copy_error_own"].value for one in done):
+        numbers.notes.append("A policy that learned from reward can succeed at any copy error.")
     sections = [numbers]
     if (differences := tables.differences(pooled))[1]:
         sections.append(Section("Learners compared, on the same gusts", tables=[("", differences)]))

@@ -1,5 +1,6 @@
 """The details of a study, in plain sentences."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -101,7 +102,7 @@ def extremes(pooled: Sequence[Pooled]) -> list[str]:
                 f"{high['success'].text()} at {settings.where(high)}."
             )
     if unranked := sum(one.expert_fails for one in pooled):
-        said.append(f"{unranked} of {len(pooled)} entries are not ranked: the expert fails there.")
+        said.append(f"The expert fails in {unranked} of {len(pooled)} entries, left unranked.")
     return said + poor_demonstrations(pooled)
 
 
@@ -147,17 +148,19 @@ def advice(given: Advice) -> str:
     else:
         setting = settings.chosen(choice, advised_axes(given.grid), in_full=True)
         said.append(f"For {advised(given)}, use {setting}. It {succeeds(given, choice, True)}.")
-    prices = [name for name in PRICES if name != "at_torque_limit"]
-    prices = [f"{_label(name)} {x:.3g}" for name in prices if (x := choice[name].value) is not None]
+    prices = [
+        re.sub(r"(.*) \((.*)\)", rf"\1 {value:.3g} \2", _label(name))
+        for name in PRICES
+        if name != "at_torque_limit" and (value := choice[name].value) is not None
+    ]
     said.append(f"The price: {', '.join(prices)}.")
     if limited := choice["at_torque_limit"].value:
         share = f"{limited:.1%}" if limited >= 0.001 else "under 0.1%"
         said.append(f"A motor is at its torque limit in {share} of the steps.")
-    if others := len(given.tied) - 1:
-        among = ", the current gains among them" * (current in given.tied and current is not choice)
-        said.append(
-            f"{others} other setting{'s' * (others > 1)} could not be told from the best{among}."
-        )
+    if others := [one for one in given.still_tied if one is not choice]:
+        count = f"{len(others)} other setting{'s' * (len(others) > 1)}"
+        among = ", the current gains among them" * (current in others)
+        said.append(f"These runs cannot tell {count} from the best{among}.")
     if far_stiffer(given):
         said.append(
             "A real servo may buzz at so high a P, which its twin cannot show: "

@@ -38,7 +38,7 @@ LABELS = {
     "torque_jitter": ("Torque jitter (N·m)", ".3g"),
     "at_torque_limit": ("Steps at the torque limit", ".1%"),
     "target_jump": ("Jump in the target at a hand-over (rad)", ".3g"),
-    "target_step": ("Its step within a chunk (rad)", ".3g"),
+    "target_step": ("Step in the target within a chunk (rad)", ".3g"),
     "jump_torque": ("Torque step at a hand-over (N·m)", ".3g"),
     "lag": ("Lag (s)", ".3g"),
     "contact_force": ("Peak contact force (N)", ".3g"),
@@ -93,7 +93,7 @@ def _expected_failure(one: Pooled) -> str:
     worst = min(one.seeds, key=lambda seed: float(seed.numbers["forecast_success"]))
     if float(worst.numbers["forecast_success"]) > 0.95 or not worst.arrays["forecast_where"].size:
         return ""
-    place = f"{worst.arrays['axes'][0]} = {worst.arrays['forecast_where'][0]:.2f}"
+    place = f"{worst.arrays['forecast_where'][0]:.2f} on the axis “{worst.arrays['axes'][0]}”"
     return f"{worst.failure}, near {place}".removeprefix(", ")
 
 
@@ -116,6 +116,8 @@ def how_it_fails(one: Pooled) -> str:
         said.append("not ranked, as the expert fails here")
     if failures := one.failures:
         ways = [f"{count:,} {how}" for how, count in failures.most_common(2)]
+        if rest := sum(count for _, count in failures.most_common()[2:]):
+            ways.append(f"{rest:,} fail in other ways")
         said.append(f"of {one['success'].count:,} runs, {', and '.join(ways)}")
     return "; ".join(said)
 
@@ -217,7 +219,7 @@ def _verdict(given: Advice, one: Pooled) -> str:
         return "the expert fails"
     if one is given.choice:
         return "chosen"
-    if one not in given.tied or (one in given.fresh and one not in given.confirmed):
+    if one not in given.still_tied:
         return "worse"
     # Seeds that disagree widely leave even a large gap untested.
     gap = (given.choice["success"].value or 0.0) - (one["success"].value or 0.0)

@@ -81,7 +81,7 @@ def answer(twin: Twin, arm: str, out: Path) -> Answer:
     """How well it follows, what the log leaves open, and the command that uses it."""
     rms = {k: v and f"{1e3 * v['rms']:.1f}" for k, v in errors(twin).items()}
     seconds = twin.check.stretches.counted.sum() * twin.check.stretches.dt
-    rival = f"the model as published by {rms['published']}, and " if rms["published"] else ""
+    rival = f"the arm's unfitted model by {rms['published']}, and " if rms["published"] else ""
     found = (
         f"On {seconds:.0f} s of held-out motion the twin misses the real joints by {rms['twin']} "
         f"mrad RMS, {rival}the targets themselves by {rms['at_target']}."

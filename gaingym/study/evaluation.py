@@ -34,12 +34,16 @@ _TIMING = ("control_hz", "delay")
 
 @dataclass(frozen=True)
 class Deployment:
-    """A policy, and the setting to run it in. `note` says what its actions are taken to mean."""
+    """A policy, and the setting to run it in. `note` says what its actions are taken to mean.
+
+    `trained` are the controller and the latency that it learned under, as far as they are known.
+    """
 
     name: str
     policy: TrainedPolicy
     cell: Cell
     note: str
+    trained: Mapping[str, Any]
 
 
 def deploy(
@@ -99,7 +103,12 @@ def deploy(
         )
     if remembered and settings.anchor != remembered.get("anchor", "step"):
         note += f" Its chunks were not learned with anchor {settings.anchor}."
-    return Deployment(cell.learner, policy, cell, " ".join([*policy.notes, note]))
+    before = _learned_under(remembered or core.gains() | trained)
+    return Deployment(cell.learner, policy, cell, " ".join([*policy.notes, note]), before)
+
+
+def _learned_under(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return controller_of(settings) | {"latency": settings.get("latency") or 0.0}
 
 
 def cell_for(
@@ -143,9 +152,8 @@ def _deploy_checkpoint(
     check_executor(policy, checkpoint, given)
     note = origin.note(cell.settings)
     remembered = {key: value for key, value in origin.settings.items() if key in TRAINING_KEYS}
-    return Deployment(
-        cell.learner, replace(policy, settings=remembered, data=origin.data), cell, note
-    )
+    policy = replace(policy, settings=remembered, data=origin.data)
+    return Deployment(cell.learner, policy, cell, note, _learned_under(origin.settings))
 
 
 def check_executor(policy: TrainedPolicy, checkpoint: Checkpoint, given: Mapping[str, Any]) -> None:
@@ -208,6 +216,6 @@ def evaluate(
             command=command,
         )
         entry = replace(entry, cells=tuple(done))
-        run = Run(study, store, [entry], [store.pooled(entry)])
+        run = Run(study, store, [entry], [store.pooled(entry)], trained=deployment.trained)
         run.write()
     return run

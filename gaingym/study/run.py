@@ -1,9 +1,10 @@
 """A finished study, and the tables and report that it writes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 from gaingym.analysis.advice import Advice
 from gaingym.analysis.pooling import Pooled
@@ -29,6 +30,8 @@ class Run:
     pooled: list[Pooled]
     advice: Sequence[Advice] = ()
     confirming: Sequence[Entry] = ()
+    trained: Mapping[str, Any] = field(default_factory=dict)
+    """The controller and latency under which a policy from elsewhere learned."""
 
     def rows(self) -> list[dict]:
         """The rows of `results.csv`, with None for what could not be measured."""
@@ -38,7 +41,8 @@ class Run:
     def outcome(self) -> Outcome:
         """Its answer in words."""
         words = self.study.command.split()
-        return answer(self.pooled, self.advice, words[1] if words[:1] == ["gaingym"] else "compare")
+        command = words[1] if words[:1] == ["gaingym"] else "compare"
+        return answer(self.pooled, self.advice, command, self.trained)
 
     def write(self) -> None:
         """Write the tables and the report."""
@@ -46,6 +50,10 @@ class Run:
         from gaingym.report import study as report
 
         study, store, method = self.study, self.store, paper.method(self.pooled)
+        if keys := settings.changed(self.pooled[0], self.trained):
+            method += (
+                f" It was trained with {settings.in_words({k: self.trained[k] for k in keys})}."
+            )
         store.write_tables(
             *(table.by_seed(some, store) for some in (self.entries, self.confirming))
         )

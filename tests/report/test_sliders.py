@@ -1,5 +1,8 @@
 """The page of `predict`, moved in a browser, against closed forms and the paper's figures."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -51,5 +54,16 @@ def test_the_change_that_helps_most_is_that_of_the_closed_form(command):
     said = command(
         "predict --arm mass --kp 400 --kd 10 --gust 1 --steps 200 --runs 10 --control-hz 200"
     )
-    assert "would lower that by 29%" in said.out.splitlines()[1]
+    assert "would lower the RMS error by 29%" in said.out.splitlines()[1]
     assert said.out.splitlines()[1].startswith("Doubling")
+
+
+def test_a_servo_that_sticks_is_answered_from_mujoco_and_dragged_by_its_p(command, browser):
+    asked = "predict --arm so101 --servo sts3215 --p-gain 24 --radius 0.01 --steps 10"
+    assert command(asked).out.startswith("By a linear model that leaves out this arm's friction")
+    found = command(asked, "--simulate 50 --out a").out.splitlines()[0]
+    measured = json.loads(Path("a/prediction.json").read_text("utf-8"))["simulation"]
+    assert found.startswith(f"In MuJoCo, at P = 24, the error is {measured['rms_error']:.3g} rad")
+    labels = "return [...page.querySelectorAll('label')].map((one) => one.textContent.split(/ +/))"
+    seen = browser(Path("a/prediction.html").resolve(), labels, 400)
+    assert [label[:2] for label in seen] == [["P", "24"], ["Rate", "20"], ["Tube", "0.01"]]

@@ -14,8 +14,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from gaingym.analysis.pooling import shown
 from gaingym.cli import main
+from gaingym.report import next_commands
 from gaingym.report.glossary import TERMS
+from gaingym.study.runner import run_study
+from gaingym.study.study_file import Study
 
 SMALL = "--posts 2 --episodes 30 --demos 4 --workers 1"
 NAME = "[a_b] 100% & \\x"
@@ -147,3 +151,27 @@ def test_a_success_and_a_failure_are_filmed(tmp_path):
     assert page.count("data:image/gif") == 2
     assert page.index("A success of kernel") < page.index("A failure of kernel")
     assert all(Image.open(path).n_frames > 5 for path in (tmp_path / "a/figures").glob("*.gif"))
+
+
+def test_a_policy_that_fails_under_other_gains_is_told_so(run, command):
+    policy = next(run[0].glob("policies/kernel-seed0-*.npz"))
+    _, why, step, *_ = command("evaluate", policy, "--kp 30 --episodes 9 --out a").out.splitlines()
+    assert why.endswith("It ran with Kp 30, and was trained with Kp 100.")
+    assert "as it was trained" in step
+    assert "trained with Kp 100" in Path("a/method.txt").read_text("utf-8")
+    assert "It ran with" not in command("evaluate", policy, "--episodes 9 --out b").out
+
+
+def test_the_suggested_commands_keep_the_setting_and_run(command, results):
+    Path("s.toml").write_text(
+        'task = "track"\narm = "spatial7"\nsteps = 5\nlearners = ["kernel"]\n'
+        "[grid]\nkp = [50, [200, 200, 200, 100, 100, 100, 100]]\n"
+    )
+    small = "--workers 1 --set seeds=1 confirm=0 episodes=2 demos=1"
+    study = Study.read("s.toml", {"seeds": 1, "confirm": 0, "episodes": 2, "demos": 1})
+    for one in run_study(study, "a", worker_count=1).pooled:
+        words = shlex.split(next_commands.sweep("timing", one, with_gains=True).strip("`"))
+        more = "learners=kernel steps=5 control_hz=20 chunk=4 execute=4 --overwrite"
+        assert main([*words[1:], *small.split(), *more.split()]) == 0
+        (row,) = results("runs/timing")
+        assert (row["task"], row["arm"], row["kp"]) == ("track", "spatial7", shown(one.point["kp"]))

@@ -49,9 +49,11 @@ def nearby(prediction: Prediction, progress: Progress) -> dict[str, Any]:
         # The asked setting has had many more runs, and must read the same as in the table.
         peaks = first.estimate.peaks if at == start else sizes.max(axis=1)
         points[at] = _point(other, count, sizes[:, drawn[at[2]]], peaks, radii)
+    stiffness = loop.kp if prediction.p_gain is None else prediction.p_gain
     return {
         "unit": prediction.unit,
-        "kp": [_label(kp) for kp in kps],
+        "names": {"kp": "Kp", "kd": "Kd"} if prediction.p_gain is None else {"kp": "P"},
+        "kp": [_label(stiffness * factor) for factor in kp_factors],
         "kd": [_label(kd) for kd in kds],
         "rate": rates,
         "radius": radii,
@@ -65,7 +67,7 @@ def nearby(prediction: Prediction, progress: Progress) -> dict[str, Any]:
 
 def _dampings(prediction: Prediction, factors: Sequence[float]) -> list[Array]:
     loop = prediction.settings[0].loop
-    if not prediction.sets_kd:
+    if prediction.p_gain is not None:
         return [loop.kd]
     if loop.kd.any():
         return [loop.kd * factor for factor in factors]

@@ -51,13 +51,13 @@ class Prediction:
 
     Attributes:
         unit: that of a joint's position.
-        sets_kd: false for a servo that has only a P register.
+        p_gain: (n,), for a servo that has only a P register.
     """
 
     question: Question
     unit: str
     settings: list[Setting]
-    sets_kd: bool = True
+    p_gain: Array | None = None
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON. The figures are at the top level, or under `settings` if `gains` was given."""
@@ -82,8 +82,10 @@ class Prediction:
         """The doubling or halving of a gain that most lowers the first setting's RMS error, and
         the share of it that is left. None if no such change gains a twentieth."""
         loop, errors, steps = self.settings[0].loop, self.question.errors, self.question.steps
-        changes = {"Doubling Kp": (2.0, 1.0), "Halving Kp": (0.5, 1.0)}
-        changes |= {"Doubling Kd": (1.0, 2.0), "Halving Kd": (1.0, 0.5)} if self.sets_kd else {}
+        changes = {"Doubling P": (2.0, 1.0), "Halving P": (0.5, 1.0)}
+        if self.p_gain is None:
+            changes = {"Doubling Kp": (2.0, 1.0), "Halving Kp": (0.5, 1.0)}
+            changes |= {"Doubling Kd": (1.0, 2.0), "Halving Kd": (1.0, 0.5)}
         left = {
             name: _trace(_moments(loop.with_gains(p * loop.kp, d * loop.kd), errors, steps)[2])
             for name, (p, d) in changes.items()
@@ -137,7 +139,10 @@ def _predict(question: Question, progress: Progress) -> Prediction:
         settings.append(setting)
     _certify(settings, question)
     unit = "rad" if arm.hinges.all() else "rad or m" if arm.hinges.any() else "m"
-    return Prediction(question, unit, settings, servo is None or not servo.has_register)
+    if servo is None or not servo.has_register:
+        return Prediction(question, unit, settings)
+    p_gain = (settings[0].loop.kp / servo.each("stiffness", arm.n)).round(9)
+    return Prediction(question, unit, settings, p_gain)
 
 
 def _describe(setting: Setting, question: Question) -> None:
