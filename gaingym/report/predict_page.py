@@ -91,7 +91,8 @@ def _landscape(prediction: Prediction) -> Picture:
     shown = np.ma.masked_where(~np.isfinite(variance) | (variance <= 0), variance)
     if shown.count():
         mesh = axes.pcolormesh(kp, kd, shown, norm=LogNorm(), rasterized=True)
-        axes.figure.colorbar(mesh, label=f"stationary variance ({_squared(prediction.unit)})")
+        bar = axes.figure.colorbar(mesh, label=f"stationary variance ({_squared(prediction.unit)})")
+        plain_log(bar.ax.yaxis)
         levels = np.geomspace(shown.min(), 1.001 * shown.max(), 10)[1:-1]
         axes.contour(kp, kd, shown, levels, colors="white", linewidths=0.5, alpha=0.6)
     else:

@@ -46,7 +46,7 @@ def error_growth(one: Pooled) -> str:
     if line is None:
         return f"{one.name} has too few bins with frames to fit a line to its copy error."
     return (
-        f"The copy error of {one.name} is about {line.intercept:.1%} at the data, and changes by "
+        f"A line fitted to {one.name}'s copy error starts at {line.intercept:.1%}, and changes by "
         f"{100 * line.slope:+.1f} points a bandwidth (r² = {line.r_squared:.3f})."
     )
 

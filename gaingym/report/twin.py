@@ -122,7 +122,7 @@ def error_table(twin: Twin) -> Table:
         ]
         for row, name in enumerate([*twin.arm.joint_names, "all"])
     ]
-    return ["Held-out RMS error (mrad)", "Twin", "Published model", "Position = target"], rows
+    return ["Held-out RMS error (mrad)", "Twin", "Unfitted model", "Position = target"], rows
 
 
 def figure_table(twin: Twin) -> Table:
@@ -184,7 +184,7 @@ def write(
 
 def _errors(twin: Twin) -> Picture:
     axes, rows = panel(xlabel="RMS error on held-out motion (mrad)"), np.arange(twin.arm.n)
-    styles = ("twin", COLOURS[0]), ("published model", COLOURS[1]), ("the targets", PALE)
+    styles = ("twin", COLOURS[0]), ("unfitted model", COLOURS[1]), ("the targets", PALE)
     for shift, found, (label, shade) in zip((-1, 0, 1), errors(twin).values(), styles, strict=True):
         if found is not None:
             missed = 1e3 * np.array(found["rms_by_joint"])
@@ -216,7 +216,7 @@ def _free_run(twin: Twin, row: int, joint: int) -> Axes:
     above.step(time, target, PALE, where="post", lw=1, label="target")
     above.plot(time, real, color="black", lw=1.6, label="real")
     for label, positions, shade in (
-        ("published model", check.published, COLOURS[1]),
+        ("unfitted model", check.published, COLOURS[1]),
         ("twin", check.twin, COLOURS[0]),
     ):
         if positions is not None:

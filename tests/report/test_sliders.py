@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.text import Text
 
 from gaingym import theory
 
@@ -67,3 +68,16 @@ def test_a_servo_that_sticks_is_answered_from_mujoco_and_dragged_by_its_p(comman
     labels = "return [...page.querySelectorAll('label')].map((one) => one.textContent.split(/ +/))"
     seen = browser(Path("a/prediction.html").resolve(), labels, 400)
     assert [label[:2] for label in seen] == [["P", "24"], ["Rate", "20"], ["Tube", "0.01"]]
+
+
+def test_logarithmic_axes_are_labelled_without_raw_markup(command, monkeypatch):
+    drawn, draw = [], Text.draw
+
+    def noting(text, renderer):
+        drawn.append(text.get_text())
+        draw(text, renderer)
+
+    monkeypatch.setattr(Text, "draw", noting)
+    command("predict --arm mass --noise 1 --steps 5 --runs 10 --out a")
+    assert "stationary variance (m²)" in drawn
+    assert [text for text in drawn if "$" in text] == []
