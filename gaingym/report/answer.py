@@ -181,15 +181,13 @@ def _advice(given: Advice, done: Sequence[Pooled], start: str) -> Outcome:
     if current is not None and current is not choice and current.ranked:
         now = given.fresh.get(current, current)["success"].text()
         found += f", against {now} at your current {settings.gains(current)}"
-    all_tie = all(one in given.still_tied or (current and one.key == current.key) for one in rivals)
+    all_tie = {one.key for one in rivals} <= {one.key for one in given.still_tied}
     why = _worst(worst, settings.where(worst, worst.point.keys() - axes))
     if all_tie:
         why = f"The choice matters little: these runs cannot tell the {len(rivals)} settings apart."
-    if beyond := [
-        settings.where(one, one.point.keys() - axes) for one in tried if one.expert_fails
-    ]:
-        places = beyond[0] if len(beyond) == 1 else f"{len(beyond)} more settings"
-        why += f" The expert itself fails at {places}."
+    if beyond := [one for one in tried if one.expert_fails]:
+        first = settings.where(beyond[0], beyond[0].point.keys() - axes)
+        why += f" The expert itself fails at {first}{' and elsewhere' * (len(beyond) > 1)}."
     why += _against(rivals, grid)
     return Outcome(Answer(f"{start}{found}.", why, _after(given, all_tie)), choice, worst)
 
@@ -221,8 +219,8 @@ def _after(given: Advice, all_tie: bool) -> str:
         return f"{timing}."
     if summary.far_stiffer(given):
         return "a real servo may buzz at so high a P, so double P, record, and fit the twin again."
-    if given.edges and not all_tie:
-        return f"the choice lies on the edge of the grid, so widen it with {wider(given)}."
+    if not all_tie and (more := wider(given)):
+        return f"the choice lies on the edge of the grid, so widen it with {more}."
     return f"record again at these gains or `gaingym retarget` your data, then {timing}."
 
 

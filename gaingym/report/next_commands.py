@@ -9,8 +9,10 @@ import numpy as np
 from gaingym.analysis.advice import Advice
 from gaingym.analysis.pooling import Pooled, shown
 from gaingym.control.gains import GAIN_KEYS
+from gaingym.sim.servo import Servo
 
 _USUAL = {"task": "slalom", "arm": "planar2", "servo": None}
+_MOST_P = Servo.model_fields["p_max"].default
 
 
 def flag(command: str, key: str, value: float) -> str:
@@ -23,7 +25,8 @@ def sweep(study: str, one: Pooled, with_gains: bool = False) -> str:
     """A shipped study on this entry's task, arm and servo."""
     words = ["gaingym", "sweep", study]
     for key, usual in _USUAL.items():
-        words += [f"--{key}", str(one.settings[key])] * (one.settings[key] != usual)
+        if isinstance(value := one.settings[key], str) and value != usual:
+            words += [f"--{key}", value]
     if with_gains:
         own = {key: value for key, value in one.point.items() if key in GAIN_KEYS}
         if one.settings.get("p_gain") is not None:
@@ -42,9 +45,10 @@ def _gain(value: float | Sequence[float]) -> str:
 
 
 def wider(given: Advice) -> str:
-    """The flag that adds a value beyond each edge of the grid that the choice lies on."""
+    """The flag that adds a value beyond each edge of the grid that the choice lies on, if any."""
     axes = []
     for key, end in given.edges.items():
         beyond = np.multiply(given.choice.point[key], 2 if end == "highest" else 0.5).tolist()
-        axes.append(f"{key}={json.dumps([*given.grid.axes[key], beyond])}")
-    return f"`{shlex.join(['--set', *axes])}`"
+        if np.any(beyond) and (key != "p_gain" or np.max(beyond) <= _MOST_P):
+            axes.append(f"{key}={json.dumps([*given.grid.axes[key], beyond])}")
+    return f"`{shlex.join(['--set', *axes])}`" if axes else ""

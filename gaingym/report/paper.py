@@ -51,11 +51,8 @@ def _text(words: str) -> str:
 
 
 def _heading(words: str) -> str:
-    return (
-        r"\shortstack[l]{"
-        + r"\\".join(map(_text, textwrap.wrap(words, 12, break_long_words=False)))
-        + "}"
-    )
+    lines = textwrap.wrap(words, 12, break_long_words=False)
+    return r"\shortstack[l]{" + r"\\".join(map(_text, lines)) + "}"
 
 
 def _number(estimate: Estimate, factor: float, style: str, stacked: bool) -> str:

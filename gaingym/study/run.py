@@ -51,9 +51,8 @@ class Run:
 
         study, store, method = self.study, self.store, paper.method(self.pooled)
         if keys := settings.changed(self.pooled[0], self.trained):
-            method += (
-                f" It was trained with {settings.in_words({k: self.trained[k] for k in keys})}."
-            )
+            before = settings.in_words({key: self.trained[key] for key in keys})
+            method += f" It was trained with {before}."
         store.write_tables(
             *(table.by_seed(some, store) for some in (self.entries, self.confirming))
         )

@@ -95,11 +95,8 @@ class Store:
         asked = {_question(cell.identity) for cell in cells}
         dropped = filter(None, map(self._load, earlier - {cell.key for cell in cells}))
         others = sum(_question(result.identity) not in asked for result in dropped)
-        return (
-            f"{others} result{'s' * (others > 1)} of other settings, learners or files"
-            if others
-            else ""
-        )
+        results = f"{others} result{'s' * (others > 1)}"
+        return f"{results} of other settings, learners or files" if others else ""
 
     def _load(self, key: str) -> Result | None:
         try:
