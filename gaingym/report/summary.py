@@ -167,13 +167,13 @@ def advice(given: Advice) -> str:
             "double P, record, and fit the twin again."
         )
     if given.edges:
-        said.append(f"It lies on the edge of the grid: {edges(given)}.")
+        said.append(f"It lies on the edge of the grid: {_edges(given)}.")
     if np.mean(np.concatenate(list(choice.outcomes.values()))) < 0.5:
         said.append("Even so most runs fail: no setting that was tried rescues this learner.")
     return " ".join(said)
 
 
-def edges(given: Advice) -> str:
+def _edges(given: Advice) -> str:
     """Which values of the choice are the lowest or highest tried."""
     point = given.choice.point
     return listed(
