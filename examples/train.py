@@ -1,10 +1,8 @@
-import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import VecNormalize
 
 from gaingym.sb3 import make_vec_env
 
-torch.set_num_threads(1)  # more are far slower on a busy machine, as the network is small
 env = VecNormalize(make_vec_env("gaingym/Slalom-v0", 64, kp=100, kd=20, gust=1.0), gamma=0.97)
 settings = {"n_steps": 64, "batch_size": 1024, "gamma": 0.97, "ent_coef": 0.03}
 model = PPO("MlpPolicy", env, 1e-3, seed=0, verbose=1, **settings)
