@@ -95,7 +95,7 @@ def _one_setting(pooled: Sequence[Pooled], command: str, trained: Mapping[str, A
         why = "Hardly a run fails, so this setting is too easy to show a weakness."
     step = "read the errors at the end, mend them, and run the same command." if broken else ""
     if failing and (keys := settings.changed(best, trained)):
-        now, then = (settings.in_words({k: of[k] for k in keys}) for of in (best.settings, trained))
+        now, then = (settings.briefly(of, keys) for of in (best.settings, trained))
         why += f" It ran with {now}, and was trained with {then}."
         step = "measure it as it was trained. If it then succeeds, train it in this setting."
     return Outcome(Answer(f"{found}.", why, step or _remedy(worst, command)), best, worst)

@@ -74,6 +74,12 @@ def in_words(values: Mapping[str, Any], settings: Mapping[str, Any] | None = Non
     return ", ".join(parts)
 
 
+def briefly(values: Mapping[str, Any], keys: Sequence[str]) -> str:
+    """Some numeric settings in words, with a range in place of one gain a joint."""
+    ends = {key: (np.min(values[key]), np.max(values[key])) for key in keys}
+    return in_words({k: a if a == b else f"{a:.4g} to {b:.4g}" for k, (a, b) in ends.items()})
+
+
 def where(one: Pooled, without: Iterable[str] = ()) -> str:
     """Its point of the grid."""
     return in_words({k: v for k, v in one.point.items() if k not in without}, one.settings)
