@@ -164,9 +164,8 @@ class Cloner(bc.BC):
         settings["lr"], shares = self.learning_rate, iter(np.linspace(0, 1, n_batches + 1)[1:])
 
         def step() -> None:
-            settings["lr"] = (
-                self.learning_rate * (1 + math.cos(math.pi * (done := next(shares)))) / 2
-            )
+            done = next(shares)
+            settings["lr"] = self.learning_rate * (1 + math.cos(math.pi * done)) / 2
             if self.job.core.cameras.names:  # without images it takes seconds
                 progress("Training", done)
 

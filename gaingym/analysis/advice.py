@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gaingym.analysis.pooling import Grid, Pooled, group_by
+from gaingym.analysis.pooling import Grid, Pooled, group_by, success_of
 from gaingym.control.gains import GAIN_KEYS
 
 MOST_CONFIRMED = 5
@@ -33,7 +33,7 @@ class Advice:
     @property
     def finalists(self) -> list[Pooled]:
         """The current gains, the best, the gentlest that are close to it, and then the next."""
-        close = sorted(_close(self.tied, _success), key=_torque)
+        close = sorted(_close(self.tied, success_of), key=_torque)
         first = [one for one in (self.current, self.tied[0]) if one is not None and one.ranked]
         return list(dict.fromkeys([*first, *close, *self.tied]))[:MOST_CONFIRMED]
 
@@ -83,10 +83,6 @@ class Advice:
         return found
 
 
-def _success(one: Pooled) -> float:
-    return one["success"].value or 0.0
-
-
 def _torque(one: Pooled) -> float:
     return one["peak_torque"].value or 0.0
 
@@ -121,7 +117,9 @@ def tied_with_best(rivals: Sequence[Pooled]) -> list[Pooled]:
 
     They come best first, and among equals the one that works the motors least.
     """
-    ranked = sorted((one for one in rivals if one.ranked), key=lambda r: (-_success(r), _torque(r)))
+    ranked = sorted(
+        (one for one in rivals if one.ranked), key=lambda r: (-success_of(r), _torque(r))
+    )
     return [one for one in ranked if one is ranked[0] or (ranked[0].minus(one).low or 0) <= 0]
 
 

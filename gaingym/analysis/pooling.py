@@ -139,6 +139,11 @@ def shown(value: Any) -> str:
     return f"{value:.12g}" if isinstance(value, float | np.floating) else str(value)
 
 
+def success_of(one: Pooled) -> float:
+    """Its rate of success, to rank by; 0 if it has none."""
+    return one["success"].value or 0.0
+
+
 def describe(point: Mapping[str, Any]) -> str:
     """Settings in words."""
     return ", ".join(f"{key} {shown(value)}" for key, value in point.items())

@@ -194,7 +194,7 @@ class Core:
         """The first simulation's Kp and Kd, and its `p_gain` if its servo has one; (n,) each."""
         gains = {"kp": self.sim.kp[0], "kd": self.sim.kd[0]}
         if self.servo is not None and self.servo.has_register:
-            gains["p_gain"] = (gains["kp"] / self.servo.each("stiffness", self.arm.n)).round(9)
+            gains["p_gain"] = self.servo.register(gains["kp"])
         return {name: values.tolist() for name, values in gains.items()}
 
     def _substeps(self, kp: Array, kd: Array) -> Array:

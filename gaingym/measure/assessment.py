@@ -108,6 +108,10 @@ class Assessment:
         """How each run that failed did so, in words."""
         return [str(way) for way in self.arrays.get("way_of_failing", ()) if way]
 
+    def commonest_failure(self) -> str | None:
+        """The commonest of those, if any run failed."""
+        return next((way for way, _ in Counter(self.ways_of_failing()).most_common(1)), None)
+
 
 def assess(
     setup: Setup,
@@ -251,8 +255,7 @@ def _add_endings(made: Assessment, task: Task, runs: Runs, first: int) -> None:
         made.arrays[f"failed_at_{stage}"] = reached & ~runs.success
         ways[reached] += f" at the {stage}"
     made.arrays["way_of_failing"] = ways = np.where(runs.success, "", ways).astype(str)
-    commonest = Counter(ways[~runs.success]).most_common(1)
-    typical = ways == (commonest[0][0] if commonest else None)
+    typical = ways == made.commonest_failure()
     for name, which in (("success", runs.success), ("failure", typical)):
         if which.any() and runs.lengths[row := which.argmax()] <= _LONGEST_REPLAY:
             made.arrays[f"replay_{name}"] = runs.commands[row, : runs.lengths[row]]

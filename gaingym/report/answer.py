@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.analysis.advice import Advice, advised_axes, gain_axes, tied_with_best
-from gaingym.analysis.pooling import Pooled, by_grid, group_by, is_one_setting
+from gaingym.analysis.pooling import Pooled, by_grid, group_by, is_one_setting, success_of
 from gaingym.report import settings, summary
 from gaingym.report.next_commands import flag, sweep, wider
 from gaingym.report.page import Answer, listed
@@ -26,18 +26,10 @@ class Outcome:
     worst: Pooled | None = None
 
 
-def _success(one: Pooled) -> float:
-    return one["success"].value or 0.0
-
-
-def _rate(one: Pooled) -> str:
-    return f"{one['success'].text()} of {one['success'].count:,} runs"
-
-
 def _learners(pooled: Sequence[Pooled]) -> list[Pooled]:
     """Those without the expert, unless it is alone, best first."""
     others = [one for one in pooled if not one.is_expert] or pooled
-    return sorted(others, key=_success, reverse=True)
+    return sorted(others, key=success_of, reverse=True)
 
 
 def answer(
@@ -58,7 +50,7 @@ def answer(
     several = sum(not one[0].grid.is_current for one in by_grid(pooled)) > 1
     start = f"In the grid “{grid[0].grid.title or 1}”: " * several
     if given := [one for one in advice if one.grid is grid[0].grid]:
-        return _advice(max(given, key=lambda one: _success(one.choice)), done, start)
+        return _advice(max(given, key=lambda one: success_of(one.choice)), done, start)
     return _grid(grid, start)
 
 
@@ -79,16 +71,17 @@ def _one_setting(pooled: Sequence[Pooled], command: str, trained: Mapping[str, A
     best, worst = learners[0], learners[-1]
     tied = [one.name for one in tied_with_best(learners) if one is not best]
     if len(learners) == 1:
-        found = f"{best.name} succeeds in {_rate(best)}"
+        found = f"{best.name} succeeds in {summary.rate(best)}"
         if not best.is_expert and (expert := best["expert_success"].value) is not None:
             found += f", and the expert in {expert:.1%}"
     elif tied:
-        found = f"{best.name} succeeds in {_rate(best)}, and {listed(tied)} cannot be told from it"
+        found = f"{best.name} succeeds in {summary.rate(best)}"
+        found += f", and {listed(tied)} cannot be told from it"
     else:
-        found = f"{best.name} does best: it succeeds in {_rate(best)}"
+        found = f"{best.name} does best: it succeeds in {summary.rate(best)}"
     if broken := [one.name for one in pooled if one.errors]:
         found += f"; {listed(broken)} did not run to the end"
-    failing = [one for one in learners[::-1] if _success(one) < GOOD]
+    failing = [one for one in learners[::-1] if success_of(one) < GOOD]
     kinds = list(group_by(failing, lambda one: (one.commonest_failure, _cause(one))).values())
     why = " ".join(_why(same[::-1], len(learners) > 1 or bool(broken)) for same in kinds[:2])
     if not failing:
@@ -111,7 +104,7 @@ def _cause(one: Pooled) -> str:
 
 def _why(same: Sequence[Pooled], named: bool) -> str:
     """Why these learners fail, which all do so in one way."""
-    whose = listed([f"{one.name} ({_success(one):.1%} success)" for one in same], 3)
+    whose = listed([f"{one.name} ({success_of(one):.1%} success)" for one in same], 3)
     said = f"Failed runs of {whose}" if named else "Its failed runs"
     said += f" most often {same[0].commonest_failure}"
     if not (cause := _cause(same[0])):
@@ -133,7 +126,7 @@ def _why(same: Sequence[Pooled], named: bool) -> str:
 
 def _remedy(one: Pooled, command: str) -> str:
     gust, cause = one.settings["gust"], _cause(one)
-    if _success(one) >= GOOD:
+    if success_of(one) >= GOOD:
         harder = flag(command, "gust", 2 * gust) if gust else "a gust"
         return f"find where it breaks, with {harder} or {flag(command, 'latency', 0.1)}."
     if command == "evaluate":
@@ -160,7 +153,7 @@ def _remedy(one: Pooled, command: str) -> str:
 
 
 def _worst(one: Pooled, name: str) -> str:
-    if _success(one) >= GOOD:
+    if success_of(one) >= GOOD:
         return f"Even the worst, {name}, succeeds in {one['success'].text()}."
     how = f"its failed runs most often {one.commonest_failure}"
     return f"The worst, {name}, succeeds in {one['success'].text()}: {how}."
@@ -172,7 +165,7 @@ def _advice(given: Advice, done: Sequence[Pooled], start: str) -> Outcome:
     grid = [one for one in done if one.grid is given.grid]
     tried = [one for one in grid if (one.name, one.where(axes)) == place]
     rivals = [one for one in tried if one.ranked] or [choice]
-    worst, who = min(rivals, key=_success), settings.title(choice, axes)
+    worst, who = min(rivals, key=success_of), settings.title(choice, axes)
     if choice is current:
         found = f"For {who}, keep your gains, {settings.gains(choice)}"
     else:
@@ -199,7 +192,7 @@ def _against(own: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
     learners = group_by((one for one in others if one.name != own[0].name), lambda one: one.name)
     if not learners:
         return ""
-    theirs = max(learners.values(), key=lambda entries: np.mean([*map(_success, entries)]))
+    theirs = max(learners.values(), key=lambda entries: np.mean([*map(success_of, entries)]))
     gaps = [at[one.where()].minus(one) for one in theirs]
     wins, losses = sum((g.low or 0) > 0 for g in gaps), sum((g.high or 0) < 0 for g in gaps)
     return (
@@ -210,7 +203,7 @@ def _against(own: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
 
 def _after(given: Advice, all_tie: bool) -> str:
     choice = given.choice
-    if _success(choice) < 0.5:
+    if success_of(choice) < 0.5:
         return f"most runs fail even so, and no gains mend that: {_better_data(choice)}."
     if not set(gain_axes(given.grid)) & set(advised_axes(given.grid)):
         return "record and run at this rate, and train with these settings."
@@ -227,8 +220,9 @@ def _after(given: Advice, all_tie: bool) -> str:
 def _better_data(one: Pooled) -> str:
     gust = one.settings["gust"]
     if gust > one.settings["demo_gust"]:
-        return f"record demonstrations that recover from gusts, with `--set demo_gust={gust:g}`"
-    return f"try more demonstrations, with `--set demos={3 * one.settings['demos']}`"
+        recover = flag("sweep", "demo_gust", gust)
+        return f"record demonstrations that recover from gusts, with {recover}"
+    return f"try more demonstrations, with {flag('sweep', 'demos', 3 * one.settings['demos'])}"
 
 
 def _grid(grid: Sequence[Pooled], start: str) -> Outcome:
@@ -237,20 +231,20 @@ def _grid(grid: Sequence[Pooled], start: str) -> Outcome:
     # Means are over the points that all of them have.
     shared = set.intersection(*({one.where() for one in own} for own in learners.values()))
     means = {
-        name: np.mean([_success(one) for one in own if one.where() in shared] or [0.0])
+        name: np.mean([success_of(one) for one in own if one.where() in shared] or [0.0])
         for name, own in learners.items()
     }
     best, worst = learners[max(means, key=means.__getitem__)][0], entries[-1]
     at = f", at {settings.where(best)}" * bool(best.point)
-    found = f"{best.name} succeeds most often{at.removeprefix(',')}, in {_rate(best)}."
+    found = f"{best.name} succeeds most often{at.removeprefix(',')}, in {summary.rate(best)}."
     if len(learners) > 1 and shared:
-        found = f"{best.name} has the highest mean success, and reaches {_rate(best)}{at}."
+        found = f"{best.name} has the highest mean success, and reaches {summary.rate(best)}{at}."
     elif len(axes := list(best.point)) == 1 and axes[0] in summary.HORIZON_KEYS:
         slope = next((s for _, s in summary.exponents(entries, axes[0]).values()), None)
         if slope is not None and slope.value is not None:
             found += f" Its lost steps grow with the horizon by an exponent of {slope.text('.2f')}."
     step = "see whether the gains change this, by adding an axis such as `--set 'kd=[10, 20, 40]'`."
-    if _success(best) < GOOD and best["labels"].value:
+    if success_of(best) < GOOD and best["labels"].value:
         step = f"{_better_data(best)}."
     why = _worst(worst, settings.title(worst)) if worst is not best else ""
     return Outcome(Answer(start + found, why, step), best, worst)

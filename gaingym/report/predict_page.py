@@ -80,7 +80,7 @@ def _landscape(prediction: Prediction) -> Picture:
     """The stationary variance over Kp and Kd. Unequal joints keep the first setting's ratios."""
     loops = [setting.loop for setting in prediction.settings]
     first, points = loops[0], 100 if loops[0].n <= 2 else 40
-    critical = 2 * np.sqrt(first.kp * np.diag(first.mass))
+    critical = first.critical_kd
     shapes = [gain / gain.mean() for gain in (first.kp, first.kd if first.kd.any() else critical)]
     kp = _span([loop.kp.mean() for loop in loops], points)
     kd = _span([loop.kd.mean() for loop in loops if loop.kd.any()] or [critical.mean()], points)

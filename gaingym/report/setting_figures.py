@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Patch
 
-from gaingym.analysis.pooling import Pooled, is_one_setting
+from gaingym.analysis.pooling import Pooled, is_one_setting, success_of
 from gaingym.checks import Array
 from gaingym.measure.assessment import GROUPS
 from gaingym.measure.copy_error import error_curve, error_line
@@ -41,7 +41,7 @@ _DISTANCE = "distance from the training data (bandwidths)"
 
 def success(pooled: Sequence[Pooled]) -> Picture:
     """Each one's success, best first."""
-    ranked = sorted(pooled, key=lambda one: -(one["success"].value or 0.0))[:MOST_PANELS]
+    ranked = sorted(pooled, key=success_of, reverse=True)[:MOST_PANELS]
     several = len({id(one.grid) for one in ranked}) > 1
     found = {
         f"{one.grid.title}: " * several + settings.title(one): one["success"] for one in ranked

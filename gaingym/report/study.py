@@ -87,7 +87,9 @@ def _advice(advice: Sequence[Advice]) -> Section:
         for one in advice
     ]
     if len(advice) > _MOST_ADVICE:
-        rows = [[summary.advised(one), summary.advice(one)] for one in advice]
+        rows = [
+            [summary.advised(a), said] for a, said in zip(advice, section.sentences, strict=True)
+        ]
         in_full = "The price of each choice, and its caveats", (["For", "Advice"], rows)
         section.sentences, section.tables[:0] = [], [("", tables.choices(advice)), in_full]
         section.notes = [summary.sample_sizes([one.choice for one in advice])]

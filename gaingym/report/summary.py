@@ -7,7 +7,7 @@ import numpy as np
 
 from gaingym.analysis.advice import Advice, advised_axes
 from gaingym.analysis.ordering import Ordering
-from gaingym.analysis.pooling import Pooled, group_by
+from gaingym.analysis.pooling import Pooled, group_by, success_of
 from gaingym.measure.assessment import EXPERT_PASS_MARK
 from gaingym.measure.copy_error import error_curve, error_line
 from gaingym.measure.cost import exponent
@@ -27,6 +27,11 @@ _KINDS = {
 def _label(measure: str) -> str:
     label = LABELS[measure][0]
     return label if label.startswith("Γ") else label[0].lower() + label[1:]
+
+
+def rate(one: Pooled) -> str:
+    """Its success, with the interval and the number of runs."""
+    return f"{one['success'].text()} of {one['success'].count:,} runs"
 
 
 def sample_sizes(pooled: Sequence[Pooled]) -> str:
@@ -92,7 +97,7 @@ def extremes(pooled: Sequence[Pooled]) -> list[str]:
     """Each learner's highest and lowest success in one grid."""
     said = []
     for name, points in group_by((one for one in pooled if one.ranked), lambda p: p.name).items():
-        low, *_, high = sorted(points * 2, key=lambda one: one["success"].value or 0.0)
+        low, *_, high = sorted(points * 2, key=success_of)
         if low["success"].value == high["success"].value:
             where = " at every point" if len(points) > 1 else ""
             said.append(f"{name} succeeds in {high['success'].text()} of runs{where}.")
@@ -203,9 +208,7 @@ def _current(given: Advice, current: Pooled) -> str:
 def succeeds(given: Advice, one: Pooled, in_full: bool = False) -> str:
     """How one of the advice's settings does, on seeds that had no part in the choice if it can."""
     if (again := given.fresh.get(one)) is None or not again.outcomes:
-        success = one["success"]
-        return f"succeeds in {success.text()} of {success.count:,} runs, unconfirmed on fresh seeds"
-    success = again["success"]
+        return f"succeeds in {rate(one)}, unconfirmed on fresh seeds"
     drawn = in_full and again.settings.get("servo_draw") != one.settings.get("servo_draw")
     servos = f", over {again.asked} servos that the twin leaves possible" * drawn
-    return f"succeeds in {success.text()} of {success.count:,} runs on fresh seeds{servos}"
+    return f"succeeds in {rate(again)} on fresh seeds{servos}"

@@ -5,7 +5,7 @@ from itertools import combinations
 
 from gaingym.analysis.advice import Advice, advised_axes
 from gaingym.analysis.ordering import Ordering
-from gaingym.analysis.pooling import Pooled, group_by, shown
+from gaingym.analysis.pooling import Pooled, group_by, shown, success_of
 from gaingym.analysis.scoring import Score
 from gaingym.control.gains import GAIN_KEYS
 from gaingym.measure.assessment import FAILURES, GROUPS
@@ -124,7 +124,6 @@ def how_it_fails(one: Pooled) -> str:
 
 def by_point(pooled: Sequence[Pooled], names: Sequence[str] = ()) -> Table:
     """A row for each point and learner of one grid: these measures, or else how it does."""
-    first = [] if names else ["success"]
     rest = names or [
         name
         for name in ("forecast_success", "steps_lost", "labels")
@@ -134,12 +133,12 @@ def by_point(pooled: Sequence[Pooled], names: Sequence[str] = ()) -> Table:
         [
             *(_as_it_ran(one, key) for key in one.point),
             one.name,
-            *(text for name in first for text in (cell(one, name, True), how_it_fails(one))),
+            *([] if names else [cell(one, "success", True), how_it_fails(one)]),
             *(cell(one, name, True) for name in rest),
         ]
         for one in pooled
     ]
-    outcome = ["Success", "How it fails"] * len(first)
+    outcome = [] if names else ["Success", "How it fails"]
     return [*_axes(pooled), "Learner", *outcome, *(LABELS[name][0] for name in rest)], rows
 
 
@@ -194,9 +193,7 @@ def choices(advice: Sequence[Advice]) -> Table:
     for given in advice:
         choice, axes = given.choice, advised_axes(given.grid)
         held = ": ".join(filter(None, [given.grid.title, settings.title(choice, axes)]))
-        again = given.fresh.get(choice)
-        fresh = "not run" if again is None else cell(again, "success", True)
-        rows.append([held, settings.chosen(choice, axes), cell(choice, "success", True), fresh])
+        rows.append([held, settings.chosen(choice, axes), *_both_rounds(given, choice)])
     return ["For", "Use", "Success", "On fresh seeds"], rows
 
 
@@ -205,13 +202,20 @@ def advice(given: Advice) -> Table:
     entries = list(dict.fromkeys(filter(None, [given.current, *given.tied])))
     prices, rows = _present(entries, PRICES), []
     for one in entries:
-        again = given.fresh.get(one)
         costs = [Estimate(one[name].value).text(LABELS[name][1]) for name in prices]
         title = f"current: {settings.gains(one)}" if one is given.current else settings.where(one)
-        fresh = "not run" if again is None else cell(again, "success", True)
-        rows.append([title, _verdict(given, one), cell(one, "success", True), fresh, *costs])
+        rows.append([title, _verdict(given, one), *_both_rounds(given, one), *costs])
     header = ["Setting", "Verdict", "Success", "On fresh seeds"]
     return [*header, *(LABELS[name][0] for name in prices)], rows
+
+
+def _both_rounds(given: Advice, one: Pooled) -> list[str]:
+    """Its success, and that on fresh seeds."""
+    again = given.fresh.get(one)
+    return [
+        cell(one, "success", True),
+        "not run" if again is None else cell(again, "success", True),
+    ]
 
 
 def _verdict(given: Advice, one: Pooled) -> str:
@@ -222,7 +226,7 @@ def _verdict(given: Advice, one: Pooled) -> str:
     if one not in given.still_tied:
         return "worse"
     # Seeds that disagree widely leave even a large gap untested.
-    gap = (given.choice["success"].value or 0.0) - (one["success"].value or 0.0)
+    gap = success_of(given.choice) - success_of(one)
     return "ties" if gap <= _WIDE_GAP else "unclear: its seeds disagree"
 
 

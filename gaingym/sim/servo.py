@@ -122,6 +122,10 @@ class Servo(Parameters):
             raise InputError(f"p_gain must be above 0 and at most {self.p_max:g}, got {p_gain!r}.")
         return p * self.each("stiffness", n), np.zeros(n)
 
+    def register(self, kp: Array) -> Array:
+        """The values of the P register that give `kp`; both (n,)."""
+        return (kp / self.each("stiffness", len(kp))).round(9)
+
     def install(self, spec: mujoco.MjSpec, joints: list[str]) -> None:
         """Give these joints of a model this servo's rotor, drag, friction and torque limit."""
         names = ("damping", "armature", "friction", "torque_limit")

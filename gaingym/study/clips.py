@@ -3,7 +3,6 @@
 import io
 import math
 import tempfile
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from importlib.util import find_spec
@@ -94,11 +93,7 @@ def replay(cell: Cell, assessment: Assessment, ending: str, name: str) -> Pictur
         gif, "GIF", save_all=True, append_images=rest, duration=durations, loop=0, optimize=False
     )
     speed = f"{every * core.dt / seconds:.2g}× speed"
-    how = (
-        f", one of those that {Counter(assessment.ways_of_failing()).most_common(1)[0][0]}"
-        if not won
-        else ""
-    )
+    how = "" if won else f", one of those that {assessment.commonest_failure()}"
     panel = Panel("clip" if won else "clip-2", {"gif": gif.getvalue()})
     return Picture([panel], f"A {ending} of {name}{how}, at {speed}.")
 

@@ -126,6 +126,11 @@ class Loop:
             return None
         return (self.kd + self.damping) / (2 * np.sqrt(stiffness * np.diag(self.mass)))
 
+    @property
+    def critical_kd(self) -> np.ndarray:
+        """The Kd (n,) that would damp each joint critically, with no passive forces."""
+        return 2 * np.sqrt(self.kp * np.diag(self.mass))
+
     def with_gains(self, kp: ArrayLike, kd: ArrayLike, dt: float | None = None) -> "Loop":
         """The same arm and delay under other gains, at the same period unless `dt` is given."""
         return Loop(

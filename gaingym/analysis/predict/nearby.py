@@ -8,6 +8,7 @@ import numpy as np
 from gaingym import theory
 from gaingym.analysis.predict.prediction import Prediction, Progress
 from gaingym.analysis.predict.question import as_text
+from gaingym.analysis.thinning import evenly
 from gaingym.checks import Array
 from gaingym.measure.intervals import wilson
 
@@ -37,7 +38,7 @@ def nearby(prediction: Prediction, progress: Progress) -> dict[str, Any]:
             break
     runs = int(np.clip(round(_DRAWS / draws, -2), _FEWEST_RUNS, _MOST_RUNS))
     radii = _radii(first.estimate.peaks, question.radius)
-    drawn = [np.unique(np.linspace(0, count, _TIMES).round().astype(int)) for count in steps]
+    drawn = [evenly(count + 1, _TIMES) for count in steps]
     own_kd = next(index for index, kd in enumerate(kds) if np.array_equal(kd, loop.kd))
     start = kp_factors.index(1), own_kd, rates.index(hz)
 
@@ -71,8 +72,7 @@ def _dampings(prediction: Prediction, factors: Sequence[float]) -> list[Array]:
         return [loop.kd]
     if loop.kd.any():
         return [loop.kd * factor for factor in factors]
-    critical = 2 * np.sqrt(loop.kp * np.diag(loop.mass))
-    return [loop.kd, *(critical * factor for factor in factors)]
+    return [loop.kd, *(loop.critical_kd * factor for factor in factors)]
 
 
 def _radii(peaks: Array, asked: float) -> list[float]:

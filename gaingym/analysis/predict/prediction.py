@@ -141,8 +141,7 @@ def _predict(question: Question, progress: Progress) -> Prediction:
     unit = "rad" if arm.hinges.all() else "rad or m" if arm.hinges.any() else "m"
     if servo is None or not servo.has_register:
         return Prediction(question, unit, settings)
-    p_gain = (settings[0].loop.kp / servo.each("stiffness", arm.n)).round(9)
-    return Prediction(question, unit, settings, p_gain)
+    return Prediction(question, unit, settings, servo.register(settings[0].loop.kp))
 
 
 def _describe(setting: Setting, question: Question) -> None:
