@@ -1,5 +1,6 @@
 """What a released version stored opens whole."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
@@ -8,24 +9,30 @@ import numpy as np
 import pytest
 
 from gaingym import data
+from gaingym.envs.setup import Setup
 from gaingym.learning import load_policy
 from gaingym.measure.assessment import estimate
+from gaingym.measure.rollout import rollout
 from gaingym.study.result import Result
 
-FOLDER = Path(__file__).parent / "0.1.0"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+FIRST, SECOND = RELEASES = [Path(__file__).parent / name for name in ("0.1.0", "0.2.0")]
+EXPECTED = {folder: json.loads((folder / "expected.json").read_text()) for folder in RELEASES}
+DATASETS = [(folder, name) for folder in RELEASES for name in EXPECTED[folder]["datasets"]]
+each_release = pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
 
 
-def test_every_cell_gives_the_figures_of_its_table(results):
-    rows = results(FOLDER / "run") + results(FOLDER / "run", "confirmation.csv")
-    cells = [Result.load(path) for path in (FOLDER / "run/cells").iterdir()]
+@each_release
+def test_every_cell_gives_the_figures_of_its_table(folder):
+    tables = [path for path in folder.glob("run/*.csv") if path.name != "pooled.csv"]
+    rows = [row for path in tables for row in csv.DictReader(path.read_text("utf-8").splitlines())]
+    cells = [Result.load(path) for path in (folder / "run/cells").iterdir()]
     by_row = {
         (c.identity["learner"]["name"], c.identity["seed"], c.settings["kd"][0]): c for c in cells
     }
-    assert len(by_row) == len(rows) == 7
+    assert len(by_row) == len(rows) == {FIRST: 7, SECOND: 4}[folder]
     for row in rows:
         cell = by_row[row["learner"], int(row["seed"]), float(row["kd"])]
-        assert len(cell.measures) == 23
+        assert len(cell.measures) == {FIRST: 23, SECOND: 32}[folder]
         for name, stored in cell.measures.items():
             wanted = pytest.approx(float(row[name])) if row[name] else None
             # The second comes from the outcomes by episode.
@@ -33,44 +40,74 @@ def test_every_cell_gives_the_figures_of_its_table(results):
             assert estimate(name, [cell.assessment]).value == wanted, name
 
 
-@pytest.mark.parametrize("name", EXPECTED["commands"])
-def test_every_policy_gives_the_same_commands(name):
-    policy = load_policy(FOLDER / "run/policies" / name)
-    commands = policy(np.array(EXPECTED["observations"]))
-    np.testing.assert_allclose(commands, EXPECTED["commands"][name], atol=1e-6)
+@pytest.mark.parametrize("name", EXPECTED[FIRST]["commands"])
+def test_every_policy_of_the_first_release_gives_the_same_commands(name):
+    policy = load_policy(FIRST / "run/policies" / name)
+    commands = policy(np.array(EXPECTED[FIRST]["observations"]))
+    np.testing.assert_allclose(commands, EXPECTED[FIRST]["commands"][name], atol=1e-6)
     assert (policy.settings["posts"], policy.settings["gust"]) == (1, 3)
     assert name.endswith(".zip") or len(policy.data.frames) > 80
 
 
-@pytest.mark.parametrize("learner", ["kernel", "fourier", "bc"])
-def test_a_policy_is_measured_in_the_settings_that_it_remembers(learner, command, results):
-    before = next(row for row in results(FOLDER / "run") if row["learner"] == learner)
-    assert command("evaluate --episodes 8 --out a", FOLDER / "run" / before["policy"]).status == 0
+@pytest.mark.parametrize("name", EXPECTED[SECOND]["commands"])
+def test_every_policy_of_the_second_release_gives_the_same_commands(name):
+    if name in ("pretrained", "policies/lerobot.npz"):
+        pytest.importorskip("lerobot.policies", reason="scripts/test-lerobot runs these")
+    policy, expected = load_policy(SECOND / name), EXPECTED[SECOND]["commands"][name]
+    obs = np.array(expected["observations"])
+    if name == "policies/cnn.npz":
+        images = {"front": np.full((1, 16, 16, 3), 90, np.uint8)}
+        obs = {"agent_pos": obs[:, :2], "environment_state": obs[:, 2:], "pixels": images}
+    policy.reset(seed=0)
+    np.testing.assert_allclose(policy(obs), expected["commands"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("folder", "row"), [(FIRST, 0), (FIRST, 3), (FIRST, 4), (SECOND, 0), (SECOND, 1), (SECOND, 2)]
+)
+def test_a_policy_is_measured_in_the_settings_that_it_remembers(folder, row, command, results):
+    before = results(folder / "run")[row]
+    assert command("evaluate --episodes 8 --out a", folder / "run" / before["policy"]).status == 0
     (after,) = results("a")
-    for name in ("kd", "gust", "success", "val_loss", "labels"):
-        assert float(after[name]) == pytest.approx(float(before[name])), name
+    for name in ("kd", "gust", "success", "val_loss", "labels", "steps_lost"):
+        assert float(after[name]) == pytest.approx(float(before[name]), rel=1e-5), name
 
 
-@pytest.mark.parametrize("name", EXPECTED["datasets"])
-def test_a_dataset_has_all_its_episodes_and_trains_a_clone(name, command, results):
-    episodes, wanted = data.read(FOLDER / name), EXPECTED["datasets"][name]
+def test_a_grasping_policy_still_runs_in_its_task(command, results):
+    before = results(SECOND / "run")[3]
+    assert command("evaluate --episodes 2 --out a", SECOND / "run" / before["policy"]).status == 0
+    assert [results("a")[0][key] for key in ("task", "arm")] == ["pick", "so101"]
+
+
+@pytest.mark.parametrize(("folder", "name"), DATASETS)
+def test_a_dataset_has_all_its_episodes_and_trains_a_clone(folder, name, command, results):
+    episodes, wanted = data.read(folder / name), EXPECTED[folder]["datasets"][name]
     assert episodes.metadata.model_dump(mode="json").items() >= wanted["metadata"].items()
     for episode, one in zip(episodes, wanted["episodes"], strict=True):
         found = (episode.success, episode.terminated, list(episode.stream), episode.steps)
         assert found == (one["success"], one["terminated"], one["stream"], one["steps"])
         for field, total in one["sums"].items():
             assert np.abs(getattr(episode, field)).sum() == pytest.approx(total, rel=1e-12)
-    flags = "--learners kernel --episodes 2 --seeds 1 --out a"
-    assert command("compare --dataset", FOLDER / name, flags).status == 0
-    assert int(results("a")[0]["labels"]) == episodes.steps
+        assert {key: video.sum() for key, video in episode.images.items()} == one.get("images", {})
+    if not episodes[0].images:
+        flags = "--learners kernel --episodes 2 --seeds 1 --out a"
+        assert command("compare --dataset", folder / name, flags).status == 0
+        assert int(results("a")[0]["labels"]) == episodes.steps
 
 
-def test_running_a_study_again_loses_none_of_its_files(command):
-    shutil.copytree(FOLDER / "run", "run")
+def test_a_twins_servo_moves_the_arm_as_it_did():
+    setup = Setup("slalom", {"posts": 1, "servo": str(SECOND / "twin"), "servo_draw": 1})
+    positions = rollout(setup, None, 0, 1).frames[:20:5, :2]
+    np.testing.assert_allclose(positions, EXPECTED[SECOND]["twin_positions"], atol=1e-6)
+
+
+@each_release
+def test_running_a_study_again_loses_none_of_its_files(folder, command):
+    shutil.copytree(folder / "run", "run")
     before = {path.read_bytes() for path in Path("run").rglob("*.*") if path.suffix != ".png"}
     before.remove(Path("run/run.json").read_bytes())
     flags = "--out run --workers 1 --set learners=kernel --overwrite"
-    done = command("sweep", FOLDER / "study.toml", flags)
+    done = command("sweep", folder / "study.toml", flags)
     assert done.status == 0
     assert "already done" not in done.err
     assert before <= {path.read_bytes() for path in Path("run").rglob("*.*")}

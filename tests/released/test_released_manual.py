@@ -8,7 +8,10 @@ from types import SimpleNamespace
 import gymnasium
 import pytest
 
-PAGES = json.loads((Path(__file__).parent / "0.1.0/examples.json").read_text("utf-8"))
+PAGES, LATER_PAGES = (
+    json.loads((Path(__file__).parent / release / "examples.json").read_text("utf-8"))
+    for release in ("0.1.0", "0.2.0")
+)
 
 
 def run(page, *chosen):
@@ -63,3 +66,10 @@ def test_measures_forecast_studies_and_theory(command):
     assert 0.4 < run("forecast").told.success < 0.8
     assert [row["demos"] for row in run("studies").run.rows()] == [5, 10]
     assert run("theory").loop.n == 7
+
+
+def test_the_pages_of_the_second_release(capsys):
+    names = {}
+    exec("\n".join([*LATER_PAGES["policies"], *LATER_PAGES["tasks"]]), names)
+    assert float(capsys.readouterr().out) > 0.5
+    assert names["Touch"].seconds == 4
