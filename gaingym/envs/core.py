@@ -323,8 +323,9 @@ class Core:
 
     def _physics_of(self, rows: Array | slice) -> Physics:
         sim = self.sim
-        parts = sim.qpos, sim.qvel, sim.tip, self.steps, self._episode, sim.axes, sim.mean_force
-        views: list[Any] = [part if part is None else part[rows] for part in parts]
+        parts = sim.qpos, sim.qvel, sim.tip, self.steps, self._episode, sim.axes
+        sensed = sim.mean_force, sim.sensors, sim.sensor_peaks
+        views: list[Any] = [part if part is None else part[rows] for part in (*parts, *sensed)]
         return Physics(sim.model, self.arm.n, *views)
 
     def _positions(self) -> Array:

@@ -10,6 +10,9 @@ from gaingym.errors import InputError
 from gaingym.sim import mjcf
 from gaingym.sim.arm import Arm
 
+PAIR = "gaingym_pair"
+"""Begins the name of a sensor between two bodies, which does not count towards `contact_force`."""
+TABLE = "gaingym_table"
 _HARD = 0.01  # s, the time constant of a contact in a grasp
 _NET_FORCE = 3  # a contact sensor's `reduce`
 _TABLE_COLOUR = (0.86, 0.84, 0.8, 1.0)
@@ -82,7 +85,7 @@ class Scene:
         for name in ("solver", "iterations", "ls_iterations", "tolerance", "noslip_iterations"):
             setattr(option, name, getattr(usual, name))
         self.spec.memory += 2**21
-        table = self.spec.worldbody.add_body(name="gaingym_table", pos=centre, quat=quaternion)
+        table = self.spec.worldbody.add_body(name=TABLE, pos=centre, quat=quaternion)
         plane = self.add_box(table, [*half, 1.0], [0, 0, 0], (0, 0, 0, 0))
         plane.type, plane.group, plane.condim = mujoco.mjtGeom.mjGEOM_PLANE, 5, 3
         top = self.add_box(table, [*half, 0.01], [0, 0, -0.0098], _TABLE_COLOUR)
@@ -94,7 +97,7 @@ class Scene:
     ) -> mujoco.MjsGeom:
         """A hard box that the arm and `loose` boxes touch. `half` and `at` are (3,) in metres."""
         box = body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=half, pos=at, rgba=colour)
-        box.contype, box.conaffinity, box.condim = 2 * loose, 1 if loose else 3, 4
+        box.contype, box.conaffinity, box.condim = 2 * loose, 3, 4
         # Above any that a model gives its fingers, so that every gripper meets the same surface.
         box.priority, box.friction = 100 - loose, [1.0, 0.005, 0.0001]
         box.solref, box.solimp[:3] = [_HARD, 1.0], [0.99, 0.999, 0.001]
@@ -105,15 +108,32 @@ class Scene:
 
         That is the sum of all that press on it or, with `net`, what is left where they cancel.
         """
-        kinds, things = mujoco.mjtSensor, mujoco.mjtObj
         if net:
-            sensor = self.spec.add_sensor(type=kinds.mjSENS_CONTACT, objtype=things.mjOBJ_BODY)
-            sensor.intprm[:] = 1 << mujoco.mjtConDataField.mjCONDATA_FORCE.value, _NET_FORCE, 1
-        else:
-            body.add_site(name=body.name, size=[100.0] * 3, group=5)
-            sensor = self.spec.add_sensor(type=kinds.mjSENS_TOUCH, objtype=things.mjOBJ_SITE)
-        sensor.objname = body.name
+            self._sense_net_force(body.name)
+            return
+        body.add_site(name=body.name, size=[100.0] * 3, group=5)
+        touch = mujoco.mjtSensor.mjSENS_TOUCH
+        self.spec.add_sensor(type=touch, objtype=mujoco.mjtObj.mjOBJ_SITE, objname=body.name)
         self._enable("SENSOR")
+
+    def sense_grip(self, name: str) -> None:
+        """Sense how the gripper and the table touch the body `name`; see `Physics.squeeze`."""
+        hand = self.tip.parent
+        links = [hand, *hand.find_all("body")]
+        links = [link for link in links if any(geom.contype for geom in link.geoms)]
+        for index, link in enumerate(links):
+            link.name = link.name or f"gaingym_link_{index}"
+        for other in (TABLE, *(link.name for link in links)):
+            sensor = self._sense_net_force(name)
+            sensor.name = f"{PAIR} {name} {other}"
+            sensor.reftype, sensor.refname = mujoco.mjtObj.mjOBJ_BODY, other
+
+    def _sense_net_force(self, body: str) -> mujoco.MjsSensor:
+        contact = mujoco.mjtSensor.mjSENS_CONTACT
+        sensor = self.spec.add_sensor(type=contact, objtype=mujoco.mjtObj.mjOBJ_BODY, objname=body)
+        sensor.intprm[:] = 1 << mujoco.mjtConDataField.mjCONDATA_FORCE.value, _NET_FORCE, 1
+        self._enable("SENSOR")
+        return sensor
 
     def _enable(self, *stages: str) -> None:
         for stage in stages:

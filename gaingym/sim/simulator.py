@@ -15,7 +15,7 @@ from gaingym.checks import Array
 from gaingym.errors import DivergenceError
 from gaingym.sim.mjcf import TIP
 from gaingym.sim.profiler import untimed
-from gaingym.sim.scene import Scene
+from gaingym.sim.scene import PAIR, Scene
 from gaingym.sim.servo_drive import ServoDrive
 from gaingym.sim.substeps import added_inertia
 from gaingym.theory.noise import gust_pieces
@@ -38,8 +38,8 @@ class Simulator:
         kp, kd: each simulation's gains, (N, n).
         substeps: each simulation's physics steps in a control period, (N,).
         meter: while true, every step fills `peak_torque` and `mean_torque` (N, n) of the motors.
-        peak_force: the largest force that any sensor read in the last step, (N,).
-        mean_force: the mean over that step of the same.
+        peak_force, mean_force: the largest and the mean contact force of the last step, (N,).
+        sensors, sensor_peaks: `sensordata` as that step ended, and its largest size in the step.
         axes: if the arm has a gripper, a live view of the tip's axes, (N, 9).
         fixtures: if there are k mocap bodies, their positions (N, k, 3) and quaternions (N, k, 4).
     """
@@ -60,6 +60,9 @@ class Simulator:
         self.meter = False
         self._blank = self.batch.state[0].copy()
         self._senses = self.model.nsensor > 0
+        self.sensors, self.sensor_peaks = np.zeros((2, size, self.model.nsensordata))
+        names = [self.model.sensor(index).name for index in range(self.model.nsensor)]
+        self._force_sensors = [i for i, name in enumerate(names) if not name.startswith(PAIR)]
         self._loaded = False
         self._rates: list[int] = []
 
@@ -182,9 +185,8 @@ class Simulator:
             self.torque[:] = self.force[:] = 0.0
         self._loaded = loaded
         if self.meter or self._senses or self._drive:
-            self.peak_torque[:] = self.mean_torque[:] = self.peak_force[:] = self.mean_force[:] = (
-                0.0
-            )
+            self.peak_torque[:] = self.mean_torque[:] = 0.0
+            self.peak_force[:] = self.mean_force[:] = self.sensor_peaks[:] = 0.0
         if self._drive is not None:
             self._drive.load(self.batch, self.qpos[:, : self.arm.n])
         for substeps in self._rates:
@@ -220,8 +222,11 @@ class Simulator:
         self.peak_torque[at] = np.maximum(self.peak_torque[at], np.abs(motors).max(axis=1))
         self.mean_torque[at] += motors.sum(axis=1) / substeps
         if self._senses:
-            squares = np.add.reduceat(log["sensordata"] ** 2, self.model.sensor_adr, axis=2)
-            forces = np.sqrt(squares.max(axis=2))
+            readings = log["sensordata"]
+            self.sensors[at] = readings[:, -1]
+            self.sensor_peaks[at] = np.maximum(self.sensor_peaks[at], np.abs(readings).max(axis=1))
+            squares = np.add.reduceat(readings**2, self.model.sensor_adr, axis=2)
+            forces = np.sqrt(squares[..., self._force_sensors].max(axis=2))
             self.peak_force[at] = np.maximum(self.peak_force[at], forces.max(axis=1))
             self.mean_force[at] += forces.sum(axis=1) / substeps
 

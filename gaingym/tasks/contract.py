@@ -15,7 +15,7 @@ from gaingym.tasks.state import NEVER, Draws, Physics, Start, State, Verdict
 
 _RESERVED = {"q", "qd", "gains", "scene", "values", "layout"}
 _BY_ROW = ("start", "update", "observe", "judge", "expert")
-_PHYSICS = ("qpos", "qvel", "tip", "step", "axes", "force")
+_PHYSICS = ("qpos", "qvel", "tip", "step", "axes", "force", "sensors", "sensor_peaks")
 
 
 class _Breach(Exception):

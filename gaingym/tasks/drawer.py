@@ -6,7 +6,6 @@ import mujoco
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.sim.arm import Arm
 from gaingym.sim.scene import Scene
 from gaingym.tasks import pictures
 from gaingym.tasks.grasping import OBJECT, QUARTER, Grasping, Move
@@ -22,21 +21,13 @@ _WOOD, _DARK_WOOD = (0.8, 0.64, 0.42, 1.0), (0.5, 0.36, 0.24, 1.0)
 
 
 class Drawer(Grasping):
-    """Pull the drawer out by its handle and let go, without forcing it against its rail.
-
-    Args:
-        force_limit: in newtons; by default 50 for a handle 4 cm wide, and less for a smaller one.
-    """
+    """Pull the drawer out by its handle and let go, without forcing it against its rail."""
 
     headings = (QUARTER, -QUARTER)
     most_turn = MOST_SKEW
     most_force = 1.5 * FRICTION
     most_slid = 0.3 * TRAVEL
-    fails_by = "force the drawer"
-
-    def __init__(self, arm: Arm, dt: float, force_limit: float | None = None) -> None:
-        super().__init__(arm, dt)
-        self.limit_force(force_limit)
+    fails_by = "force or hook the drawer"
 
     def build(self, scene: Scene) -> None:
         super().build(scene)

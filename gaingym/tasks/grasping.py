@@ -27,6 +27,9 @@ SPEED = 0.3  # the table's sizes a second
 HOVER = 1.6  # widths above an object, at which the fingers clear it
 _DENSITY = 800.0  # kg/m³
 _FORCE_MEMORY = 0.05  # s over which a force must last to count against the limit
+_LEAST_SQUEEZE = 0.05  # N for a width of 4 cm: a tenth of the cube's weight
+_RELEASE = 0.1 - 1e-9  # s without a squeeze, after which an object has been let go
+_KEPT = ("placed", "stage", "slid", "unheld", "force")  # features that last from step to step
 
 
 class Move(NamedTuple):
@@ -49,10 +52,14 @@ def length(vectors: Array) -> Array:
 
 
 class Grasping(base.Task):
-    """It is won when the object was held until it reached its goal, and rests there, let go.
+    """It is won when the object was carried to its goal, and rests there, let go.
 
     It is lost if the object gets too far towards the goal without being carried, leaves the work
-    area, or if the contact force passes `force_limit`.
+    area, or if the contact force passes `force_limit`. Whether it is held and carried is read from
+    MuJoCo's contacts.
+
+    Args:
+        force_limit: in newtons; by default 50 for an object 4 cm wide, and less for a smaller one.
 
     Attributes:
         headings: the angles from the table's x at which the fingers may close.
@@ -63,18 +70,17 @@ class Grasping(base.Task):
 
     uses_gripper = True
     stages = ("approach", "grasp", "carry", "release")
-    hidden = ("stage", "speed", "slid")
+    hidden = ("stage", "speed", "slid", "unheld")
     seconds = 12.0
     bandwidth = 0.1
-    fails_by = "push, throw or lose the object"
+    fails_by = "press too hard, or drag or lose the object"
     no_forecast = "the task makes and breaks contact, which no linear model describes"
     headings: tuple[float, ...] = (QUARTER, -QUARTER, 0.0, np.pi)
     most_turn = np.radians(50)
     most_slid = 0.1
     most_force = 1.0
-    force_limit = np.inf
 
-    def __init__(self, arm: Arm, dt: float) -> None:
+    def __init__(self, arm: Arm, dt: float, force_limit: float | None = None) -> None:
         super().__init__(arm, dt)
         assert arm.gripper is not None
         self.gripper, self.width = arm.gripper, arm.gripper.width
@@ -87,11 +93,9 @@ class Grasping(base.Task):
         self.force_scale = (max(self.width, 0.018) / 0.04) ** 2
         near = 0.5 * self.width
         self.policy_inputs = {"to_object": near, "to_goal": near, "turn": 0.2, "placed": 0.5}
-
-    def limit_force(self, newtons: float | None) -> None:
-        """Set `force_limit`; None is 50 N for a width of 4 cm."""
-        usual = 50 * self.force_scale
-        self.force_limit = usual if newtons is None else number("force_limit", newtons, 0)
+        self.force_limit = 50 * self.force_scale
+        if force_limit is not None:
+            self.force_limit = number("force_limit", force_limit, 0)
 
     @abstractmethod
     def locate(self, physics: Physics) -> dict[str, Array]:
@@ -107,8 +111,8 @@ class Grasping(base.Task):
         """The expert's move while it holds the object, given `to_goal` (N, 3) as it will be."""
 
     def carried(self, state: Any) -> Array:
-        """Whether a held object is being moved in the proper way, (N,)."""
-        return state.object[:, 2] > 0.1 * self.width
+        """What else must hold of an object that is gripped and clear of the table, (N,)."""
+        return np.ones(len(state.object), dtype=bool)
 
     def finished(self, state: State) -> Array:
         """Whether the expert lets go, (N,)."""
@@ -118,6 +122,7 @@ class Grasping(base.Task):
         centre = self.table.world(np.array([-0.2 * self.arm.reach, 0, 0]))[0]
         half = np.array([0.6, 0.5]) * self.arm.reach
         scene.add_table(centre, half, self.table.quaternion(np.zeros(1))[0])
+        scene.sense_grip(OBJECT)
 
     def add_block(self, scene: Scene, height: float) -> None:
         """Add the object as a free block with a square base, `height` widths tall."""
@@ -154,7 +159,7 @@ class Grasping(base.Task):
         more.setdefault("q", self.scattered(draws))
         fingers = self.gripper.pose(max(self.start_opening, self.gripper.opening_for(self.width)))
         joints = {name: np.full((count, 1), at) for name, at in fingers.items()}
-        kept = dict.fromkeys(("placed", "stage", "slid", "left", "force"), np.zeros(count))
+        kept = dict.fromkeys((*_KEPT, "left", "lifted"), np.zeros(count))
         return Start(episode=episode | kept, joints=joints | more.pop("joints", {}), **more)
 
     def scattered(self, draws: Draws) -> Array:
@@ -182,7 +187,7 @@ class Grasping(base.Task):
             "turn": wrapped(found["heading"] - leaning) + leaning - turned,
             "to_goal": goal - position,
             **found,
-            **{name: getattr(episode, name) for name in ("placed", "stage", "slid", "force")},
+            **{name: getattr(episode, name) for name in _KEPT},
         }
 
     def between_fingers(self, state: Any) -> Array:
@@ -193,19 +198,28 @@ class Grasping(base.Task):
         )
 
     def holds(self, state: Any) -> Array:
-        """Whether the fingers are closed on the object, (N,)."""
+        """The expert's guess, from the observation, of whether it holds the object; (N,)."""
         gap = self.gripper.spread(state.gripper)
-        return self.between_fingers(state) & (gap > 0.6) & (gap < 1.2)
+        # A square that is gripped askew keeps the fingers further apart.
+        across = np.abs(np.cos(state.turn)) + np.abs(np.sin(state.turn))
+        askew = self.gripper.gap(state.gripper) < (across + 0.02) * self.width
+        return self.between_fingers(state) & (gap > 0.6) & ((gap < 1.2) | askew)
 
     def update(self, physics: Physics) -> None:
         assert physics.force is not None
         episode, opening = physics.episode, self.gripper.opening(physics.qpos, self.arm.n)
         now = SimpleNamespace(**self.observe(physics), gripper=opening)
-        held, there, left = self.holds(now), self.at_goal(now), length(now.to_goal[:, :2])
-        carried = held & self.carried(now)
+        held = physics.squeeze(OBJECT) > _LEAST_SQUEEZE * self.force_scale
+        carried = held & ~physics.touched_table(OBJECT) & self.carried(now)
+        episode.unheld = np.where(held, 0.0, episode.unheld + self.dt)
+        # An object that fell on its goal must be lifted again: to pinch it there is no placing.
+        episode.lifted = carried | ((episode.lifted > 0) & (episode.unheld < _RELEASE))
+        arrives = held & (episode.lifted > 0)
+        episode.placed = self.at_goal(now) & (arrives | (episode.placed > 0))
+
+        left = length(now.to_goal[:, :2])
         gained = (episode.left - left) * (~carried & (physics.step > 1))
         episode.slid, episode.left = np.maximum(0.0, episode.slid + gained), left
-        episode.placed = there & (held | (episode.placed > 0))
         reached = np.select([episode.placed > 0, carried, self.between_fingers(now)], [3, 2, 1])
         episode.stage = np.maximum(episode.stage, reached)
         episode.force += (physics.force - episode.force) * min(1.0, self.dt / _FORCE_MEMORY)
@@ -219,8 +233,8 @@ class Grasping(base.Task):
         pace = SPEED * self.table.size
         failed = (after.slid > self.most_slid * self.table.size) | self.lost(after)
         failed |= after.force > self.force_limit
-        free = (self.gripper.spread(after.gripper) > 1.45) | ~self.between_fingers(after)
-        won = (after.placed > 0) & free & (after.speed < 0.5 * self.width) & ~failed
+        rests = (after.unheld >= _RELEASE) & (after.speed < 0.5 * self.width)
+        won = (after.placed > 0) & rests & ~failed
         gained = np.minimum(was - now, pace * self.dt) / (pace * base.REWARD_PERIOD)
         return Verdict(gained + base.SUCCESS_BONUS * won, won, failed)
 
@@ -239,6 +253,9 @@ class Grasping(base.Task):
         aside = (carry.velocity[:, 0] + 1j * carry.velocity[:, 1]) * np.exp(1j * swerve)
         carry.velocity[:, 0], carry.velocity[:, 1] = aside.real, aside.imag
         held, going = self.holds(state), ~self.finished(state)
+        fell_on_goal = self.at_goal(state) & (state.placed < 0.5)
+        carry.velocity[fell_on_goal] = [0, 0, self.rate * 0.5 * self.width]
+        carry.force[fell_on_goal] = 0
         calm = 1 / (1 + 3 * self.rate * controller.delay)  # or a late correction would overshoot
         velocity = np.where(held[:, None], carry.velocity, fetch.velocity) * going[:, None]
         velocity *= calm

@@ -23,19 +23,14 @@ _SOCKET, _COLOUR = "gaingym_socket", (0.35, 0.5, 0.7, 1.0)
 
 
 class Insert(Grasping):
-    """Seat the peg and let go, without pressing on the socket or the table too hard.
-
-    Args:
-        force_limit: in newtons; by default 50 for a peg 4 cm wide, and less for a smaller one.
-    """
+    """Seat the peg and let go, without pressing on the socket or the table too hard."""
 
     most_force = PRESS + 1
     fails_by = "press too hard or lose the peg"
 
     def __init__(self, arm: Arm, dt: float, force_limit: float | None = None) -> None:
-        super().__init__(arm, dt)
+        super().__init__(arm, dt, force_limit)
         self.start_opening = -1.0
-        self.limit_force(force_limit)
         self.policy_inputs = {**(self.policy_inputs or {}), "heading": 0.2, "force": PRESS / 2}
 
     def build(self, scene: Scene) -> None:
@@ -82,7 +77,7 @@ class Insert(Grasping):
         return low & (length(state.to_goal[:, :2]) < 0.4 * self.width)
 
     def lost(self, state: State) -> Array:
-        toppled = (length(state.object_tilt) > 0.9) & ~self.holds(state)
+        toppled = (length(state.object_tilt) > 0.9) & (state.unheld > 0)
         return super().lost(state) | toppled
 
     def carry(self, state: State, to_goal: Array) -> Move:

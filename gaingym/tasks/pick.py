@@ -49,7 +49,7 @@ class Pick(Grasping):
         free = np.clip(np.maximum(2 * lift, 2 - 2 * left), 0, 1)
         rise = self.width * (height - lift)
         velocity = self.rate * np.column_stack([to_goal[:, :2] * free[:, None], rise])
-        weight = np.broadcast_to([0, 0, self.block_weight(1.0)], velocity.shape)
+        weight = np.tile([0, 0, self.block_weight(1.0)], (len(left), 1))
         return Move(velocity, np.zeros(len(left)), weight)
 
     def expert_by(self, state: State, controller: Controller, way: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import mujoco
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from gaingym.checks import Array
 from gaingym.sim import streams
+from gaingym.sim.scene import PAIR, TABLE
 
 Layout = Mapping[str, int | slice]
 """The column, or the columns, of each name."""
@@ -82,6 +83,8 @@ class Physics:
         episode: the values that `start` drew, by name. `update` may change them.
         axes: if there is a gripper, the tip's rotation matrix, (N, 9).
         force: the mean of the contact force over the last step, (N,) in newtons.
+        sensors, sensor_peaks: MuJoCo's `sensordata` as the last step ended, and its largest size
+            during that step; (N, k) each.
     """
 
     model: mujoco.MjModel
@@ -93,6 +96,8 @@ class Physics:
     episode: State
     axes: Array | None = None
     force: Array | None = None
+    sensors: Array | None = None
+    sensor_peaks: Array | None = None
     q: Array = field(init=False)
     qd: Array = field(init=False)
 
@@ -103,6 +108,32 @@ class Physics:
         """The position and velocity of a joint that the task added, each (N, its size)."""
         position, velocity = joint_columns(self.model, name)
         return self.qpos[:, position], self.qvel[:, velocity]
+
+    def squeeze(self, body: str) -> Array:
+        """The force (N,) with which the gripper presses on a body from both sides at once, in N.
+
+        It is 0 where the body is pushed, hooked or not touched. It needs `scene.sense_grip(body)`.
+        """
+        assert self.sensors is not None
+        assert self.axes is not None
+        forces = self.sensors[:, _grip_columns(self.model, body)[1:]]  # (N, links, 3)
+        across_fingers = (forces * self.axes[:, None, 0::3]).sum(axis=2)
+        one_side, other_side = (np.maximum(sign * across_fingers, 0) for sign in (1, -1))
+        return np.minimum(one_side.sum(axis=1), other_side.sum(axis=1))
+
+    def touched_table(self, body: str) -> Array:
+        """Whether that body bore on the table at any time in the last step, (N,)."""
+        assert self.sensor_peaks is not None
+        return self.sensor_peaks[:, _grip_columns(self.model, body)[0]].sum(axis=1) > 0
+
+
+@lru_cache(maxsize=8)
+def _grip_columns(model: mujoco.MjModel, body: str) -> Array:
+    """Where `sensordata` has the force on a body from the table and then each link, (k, 3)."""
+    first = model.sensor(f"{PAIR} {body} {TABLE}").id
+    names = [model.sensor(index).name for index in range(first, model.nsensor)]
+    count = sum(name.startswith(f"{PAIR} {body} ") for name in names)
+    return model.sensor_adr[first : first + count, None] + np.arange(3)
 
 
 def joint_columns(model: mujoco.MjModel, name: str) -> tuple[slice, slice]:

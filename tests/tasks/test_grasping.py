@@ -151,7 +151,9 @@ def test_the_same_slip_breaks_a_stiff_arms_run_and_not_a_compliant_ones(task):
         def sidling(state, core=core):
             commands = core.expert(state)
             engaged = core.task.holds(state) & (state.object[:, 2] < 0.018 + (task == "drawer"))
-            slip = moving(core, state, np.tile([0, 0.04, 0], (3, 1)), 0)
+            slip = moving(
+                core, state, np.tile([0, 0.06 if task == "drawer" else 0.04, 0], (3, 1)), 0
+            )
             return commands + engaged[:, None] * (slip - moving(core, state, np.zeros((3, 3)), 0))
 
         won, last = drive(core, sidling)
