@@ -116,7 +116,9 @@ class Grasping(base.Task):
 
     def finished(self, state: State) -> Array:
         """Whether the expert lets go, (N,)."""
-        return state.placed > 0.5
+        # With room to spare, so that a copy which lets go a little early still wins.
+        down = state.object[:, 2] < 0.02 * self.width
+        return (state.placed > 0.5) & (down | ~self.holds(state))
 
     def build(self, scene: Scene) -> None:
         centre = self.table.world(np.array([-0.2 * self.arm.reach, 0, 0]))[0]
