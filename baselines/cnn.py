@@ -86,6 +86,7 @@ class CameraModel:
     """
 
     kind: ClassVar[str] = "cnn"
+    batched = True
     cameras: Array
     encoder: Array
     sizes: Array

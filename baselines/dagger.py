@@ -13,6 +13,7 @@ from gaingym.measure.rollout import stream
 from gaingym.policies.actor import Actor
 from gaingym.policies.executor import Executor
 from gaingym.policies.forms import adapt
+from gaingym.tasks.queries import overheard
 from gaingym_baselines import cloning
 
 # isort: split
@@ -113,7 +114,8 @@ def train(
     cloner.observation_space = env.observation_space
     datasets.disable_progress_bars()
     # A fresh folder, as the trainer would also learn from whatever an old one holds.
-    with tempfile.TemporaryDirectory(prefix="gaingym-dagger-") as scratch:
+    # Of the whole runs that the trainer labels, the cloner takes and counts what the budget allows.
+    with tempfile.TemporaryDirectory(prefix="gaingym-dagger-") as scratch, overheard(None):
         trainer = _Trainer(
             venv=env,
             scratch_dir=scratch,

@@ -29,6 +29,7 @@ class FlowModel:
     """
 
     kind: ClassVar[str] = "flow"
+    batched = True
     columns: Array
     mean: Array
     spread: Array

@@ -20,6 +20,7 @@ class FourierModel:
     """
 
     kind: ClassVar[str] = "fourier"
+    batched = True
     columns: Array
     frequencies: Array
     phases: Array

@@ -28,6 +28,7 @@ class KernelModel:
     """
 
     kind: ClassVar[str] = "kernel"
+    batched = True
     columns: Array
     bandwidth: Array
     frames: Array

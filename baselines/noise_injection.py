@@ -18,7 +18,7 @@ class _NoisyExpert:
 
     core: Core
     covariance: Array
-    reads_state = True
+    reads_state = batched = True
 
     def start(self, n: int, rng: np.random.Generator) -> list[np.random.Generator]:
         return rng.spawn(n)

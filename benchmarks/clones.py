@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from gaingym.data import write
-from gaingym.learning.registry import find_learner, own_chunk
+from gaingym.learning.registry import find_learner
 from gaingym.measure.recording import record
 from gaingym.measure.rollout import rollout, stream
-from gaingym.study.cell import train
-from gaingym.study.evaluation import cell_for
+from gaingym.study.cell import Cell, train
+from gaingym.study.plan import Planner
+from gaingym.study.study_file import Study
 
 RUNS, HELD_OUT = 100, 10
 # A kernel clone takes no gradient steps, so its checkpoints are as its data grows.
@@ -52,6 +53,11 @@ class Clone:
     success: float
 
 
+def cell_of(learner: str, settings: dict[str, Any]) -> Cell:
+    """The first seed's cell of one learner in one setting."""
+    return Planner(Study.parse({"learners": learner, **settings})).entries()[0].cells[0]
+
+
 def clones(which: str, out: Path) -> Iterator[Clone]:
     """Train those of a set that are not yet under `out`. A run's come shortest first."""
     seed = list(GAINS).index(which)
@@ -60,15 +66,13 @@ def clones(which: str, out: Path) -> Iterator[Clone]:
             given: dict[str, Any] = {"task": task, "kp": kp, "kd": kd, "action_mode": mode}
             folder = out / f"{task}-{kp}-{kd}-{mode}"
             if not (dataset := folder / "held-out").exists():
-                calm = cell_for("", {}, given).setup(0.0)
+                calm = cell_of("expert", given).setup(0.0)
                 write(record(calm, HELD_OUT, seed=seed, purpose="held-out"), dataset, "lerobot")
             for length in lengths:
                 path = folder / f"{learner}-{length}.npz"
                 if not (truth := path.with_suffix(".json")).exists():
                     demos, options = (length, {}) if key == "demos" else (50, {key: length})
-                    cell = cell_for(
-                        learner, {}, given | {"demos": demos, "chunk": own_chunk(learner)}
-                    )
+                    cell = cell_of(learner, given | {"demos": demos})
                     policy = train(replace(cell, options=options, seed=seed), find_learner(learner))
                     policy.save(path)
                     runs = rollout(cell.setup(), policy, stream(seed, "runs"), RUNS)

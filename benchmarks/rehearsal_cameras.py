@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.clones import HELD_OUT, RUNS
+from benchmarks.clones import HELD_OUT, RUNS, cell_of
 from gaingym.data import write
 from gaingym.learning import Job
 from gaingym.measure.intervals import rate
 from gaingym.measure.recording import record
 from gaingym.measure.rollout import rollout, stream
 from gaingym.study.cell import train
-from gaingym.study.evaluation import cell_for
 from gaingym.study.rehearsal import rehearse_all
 from gaingym_baselines import cloning
 from gaingym_baselines.camera_cloner import BATCH_SIZE, CameraCloner
@@ -25,7 +24,7 @@ SETTINGS = {"task": "pick", "cameras": ["front", "wrist"], "demos": 500, "demo_g
 
 def main(folder: str) -> None:
     """Train one clone from two cameras, and print each checkpoint's success and score."""
-    cell = cell_for("bc", {}, SETTINGS | {"chunk": 1})
+    cell = cell_of("bc", SETTINGS)
     models: list[Any] = []
 
     def learner(job: Job, **_: Any) -> Any:

@@ -34,6 +34,11 @@ def look_beside(folder: Path) -> None:
     sys.path.extend(map(str, _beside))
 
 
+def folders_beside() -> list[Path]:
+    """The folder given last to `look_beside`, unless that is the current one."""
+    return list(_beside)
+
+
 def import_named(name: str) -> Callable[..., Any]:
     """The function or class. As with `python -m`, the module may be in the current folder."""
     module, _, attribute = name.partition(":")

@@ -1,5 +1,6 @@
-"""The contract that every task must keep, as a test that its author can run."""
+"""The contracts of a task and of a policy, as tests that their authors can run."""
 
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -9,7 +10,10 @@ from gymnasium.utils.env_checker import check_env
 from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
-from gaingym.measure.rollout import Runs, rollout
+from gaingym.measure.rollout import ROUNDING, Runs, commands_along, rollout
+from gaingym.policies.actor import Actor
+from gaingym.policies.loading import load_policy
+from gaingym.policies.trained import actor_for
 from gaingym.registry import ANY_TASK
 from gaingym.tasks.contract import enforce
 
@@ -35,6 +39,7 @@ def check_task(task: str | type, **arguments: Any) -> None:
         positions = core.observer.flatten(obs)[:, : core.mode.joints]
         return core.mode.origin(positions) + 0.05 * core.controller.limit(1.0).min()
 
+    vars(drift)["batched"] = True
     policy = None if core.task.has_expert() else drift
     runs = rollout(setup, policy, 0, _EPISODES)
     demand(
@@ -65,6 +70,42 @@ def check_task(task: str | type, **arguments: Any) -> None:
         demand(
             np.allclose(backwards, runs.commands[runs.live]),
             "has an expert that depends on more than the state, so it cannot label a policy's runs",
+        )
+
+
+def check_policy(policy: Any, task: str | type = "slalom", **arguments: Any) -> None:
+    """Raise unless each episode's commands depend only on that episode's observations and seed.
+
+    Args:
+        policy: in any form, or a name that `gaingym evaluate` takes.
+        arguments: of the environment and the executor.
+    """
+    setup = Setup(task, arguments)
+    core = setup.core()
+    actor = actor_for(load_policy(policy, core) if isinstance(policy, str) else policy, core)
+    if actor is None:
+        raise InputError("None is not a policy.")
+    alone = Actor(actor.policy, actor.n, actor.limits)
+    alone.batches = False
+    runs = rollout(setup, alone, 0, _EPISODES)
+
+    def repeats(actor: Actor, runs: Runs) -> bool:
+        commands = commands_along(actor, core, setup.execution, runs)
+        misses = np.abs(commands - runs.commands[runs.live])
+        return bool((misses <= ROUNDING * core.half_range[0]).all())
+
+    # A leftover may show only after half an episode, or after a single step.
+    cut_short = [replace(runs, lengths=-(-runs.lengths // parts)) for parts in (2, 10**9)]
+    if not all(repeats(alone, replay) for replay in (*cut_short, runs[::-1])):
+        raise InputError(
+            f"{actor.name} answers the same episode differently a second time. It keeps memory "
+            "from earlier episodes, or draws from a generator that gaingym cannot seed. Write it "
+            "as a class whose reset() clears the memory, and draw from the global generators."
+        )
+    if actor.batches and not repeats(actor, runs):
+        raise InputError(
+            f"{actor.name} is declared `batched`, but answers an episode differently beside "
+            "others than alone. Leave that out, or keep its rows and their draws apart."
         )
 
 

@@ -58,6 +58,7 @@ class Pooled:
     Attributes:
         key: the same for those that differ only in name or grid.
         settings: what it ran with, its learner's own settings too.
+        case: the settings, as a user would give them, that run this entry alone.
         asked, finished: the number of seeds, and those that have a result.
         errors: why each of the others has none, if it failed in this run.
         load: from a seed to its result, so that a large study is never all in memory.
@@ -69,6 +70,7 @@ class Pooled:
     key: str
     is_expert: bool
     settings: Mapping[str, Any]
+    case: Mapping[str, Any]
     asked: int
     finished: list[int]
     errors: Sequence[str] = ()

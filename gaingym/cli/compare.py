@@ -8,6 +8,7 @@ from gaingym.cli.options import assignments, command_line, flags_of, given, pars
 from gaingym.cli.outcome import show
 from gaingym.control.gains import GAIN_KEYS
 from gaingym.errors import InputError
+from gaingym.report.next_commands import Invocation
 from gaingym.study.runner import run_study
 from gaingym.study.settings import Settings
 from gaingym.study.study_file import Study
@@ -33,6 +34,8 @@ class Options(_Flags):
     """The folder to write; one under runs/ if not given."""
     overwrite: bool = False
     """Replace the tables and report of another run in that folder."""
+    resume: bool = False
+    """Keep the finished cells of your own learner or task too, if nothing it reads has changed."""
     json: bool = False
     """Print the rows of results.csv as JSON."""
 
@@ -40,13 +43,24 @@ class Options(_Flags):
 def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "compare", argv)
-    raw = assignments(options.set, given(options, [*Settings.model_fields, "learners", "seeds"]))
+    flags = [*Settings.model_fields, "learners", "seeds"]
+    raw = assignments(options.set, given(options, flags))
     for key in GAIN_KEYS:
         if isinstance(raw.get(key), list):
             raise InputError(
                 f"--set {key}={raw[key]} may mean one gain a joint or several settings. For the "
                 f"first use --{key.replace('_', '-')}, and for the second `gaingym sweep`."
             )
-    study = replace(Study.parse(raw, "gaingym compare"), command=command_line("compare", argv))
-    run = run_study(study, options.out, worker_count=options.workers, overwrite=options.overwrite)
+    study = replace(
+        Study.parse(raw, "gaingym compare"),
+        command=command_line("compare", argv),
+        invocation=Invocation("compare", "", raw, flags),
+    )
+    run = run_study(
+        study,
+        options.out,
+        worker_count=options.workers,
+        overwrite=options.overwrite,
+        resume=options.resume,
+    )
     return show(run, options.json)

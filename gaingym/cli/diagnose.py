@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gaingym.analysis.diagnose.diagnosis import diagnose
-from gaingym.cli.options import command_line, parse
+from gaingym.cli.options import command_line, parse, report_folder
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
-from gaingym.files import refuse_existing
 from gaingym.progress import say
 from gaingym.report import diagnose as report
 
@@ -32,17 +31,16 @@ class Options(Columns):
 
 def main(argv: list[str]) -> int:
     options = parse(Options, "diagnose", argv)
-    if options.out is not None:
-        refuse_existing(options.out / "report.html", options.overwrite)
-    demos = read(options.demos, options)
-    rollouts = read(options.rollouts, options) if options.rollouts else None
-    result = diagnose(demos, rollouts, bandwidth=options.bandwidth, progress=say)
-    notes = list(result.notes)
-    if options.out is not None:
-        from gaingym.report.diagnose_page import write
+    with report_folder(options) as folder:
+        demos = read(options.demos, options)
+        rollouts = read(options.rollouts, options) if options.rollouts else None
+        result = diagnose(demos, rollouts, bandwidth=options.bandwidth, progress=say)
+        notes = list(result.notes)
+        if folder is not None:
+            from gaingym.report.diagnose_page import page
 
-        page = write(options.out, result, demos, rollouts, command_line("diagnose", argv))
-        notes.append(f"Wrote {page}")
+            folder.publish(page(result, demos, rollouts, command_line("diagnose", argv)).files())
+            notes.append(f"Wrote {folder.path / 'report.html'}")
     if options.json:
         print_json(result.to_dict())
     else:

@@ -1,16 +1,29 @@
 """`gaingym evaluate`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from gaingym.cli.options import command_line, parse
+from gaingym.cli.options import command_line, given, parse
 from gaingym.cli.outcome import show
 from gaingym.cli.policy_options import PolicyOptions, RunFlags
 from gaingym.progress import say
+from gaingym.report.next_commands import Invocation
 from gaingym.study.clips import check_clip, watch, write_clip
 from gaingym.study.evaluation import evaluate
+
+_NOT_OF_THE_CASE = (
+    "policy",
+    "set",
+    "video",
+    "width",
+    "height",
+    "watch",
+    "out",
+    "overwrite",
+    "json",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +63,12 @@ def main(argv: list[str]) -> int:
     say(deployment.note)
     if options.watch:
         watch(setup, deployment.policy)
+    flags = [entry.name for entry in fields(options) if entry.name not in _NOT_OF_THE_CASE]
+    invocation = Invocation(
+        "evaluate", options.policy, given(options, flags) | options.settings(), flags
+    )
     command = command_line("evaluate", argv)
-    run = evaluate(deployment, options.seeds, options.out, options.overwrite, command)
+    run = evaluate(deployment, options.seeds, options.out, options.overwrite, command, invocation)
     if options.video is not None:
         write_clip(setup, deployment.policy, options.video)
         say(f"Wrote {options.video}")

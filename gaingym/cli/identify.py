@@ -7,10 +7,9 @@ from pathlib import Path
 import tyro
 
 from gaingym.analysis.identify.identification import identify
-from gaingym.cli.options import command_line, parse
+from gaingym.cli.options import command_line, parse, report_folder
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
-from gaingym.files import refuse_existing
 from gaingym.progress import with_progress
 from gaingym.report import identify as report
 
@@ -38,18 +37,18 @@ class Options(Columns):
 
 def main(argv: list[str]) -> int:
     options = parse(Options, "identify", argv)
-    if options.out is not None:
-        refuse_existing(options.out / "report.html", options.overwrite)
-    episodes = read([options.log, *options.more], options)
-    result = identify(
-        episodes.select(options.episodes) if options.episodes else episodes,
-        max_delay=options.max_delay,
-        progress=partial(with_progress, "Fitting joints"),
-    )
-    notes = list(result.notes)
-    if options.out is not None:
-        page = report.write(options.out, result, options.log.name, command_line("identify", argv))
-        notes.append(f"Wrote {page}")
+    with report_folder(options) as folder:
+        episodes = read([options.log, *options.more], options)
+        result = identify(
+            episodes.select(options.episodes) if options.episodes else episodes,
+            max_delay=options.max_delay,
+            progress=partial(with_progress, "Fitting joints"),
+        )
+        notes = list(result.notes)
+        if folder is not None:
+            page = report.page(result, options.log.name, command_line("identify", argv))
+            folder.publish(page.files())
+            notes.append(f"Wrote {folder.path / 'report.html'}")
     if options.json:
         print_json(result.to_dict())
     else:

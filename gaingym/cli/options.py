@@ -4,7 +4,7 @@ import re
 import shlex
 import tomllib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import field, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
@@ -12,12 +12,14 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_t
 import tyro
 
 from gaingym.errors import InputError
+from gaingym.output import OutputFolder, claim
 from gaingym.progress import say
+from gaingym.report.page import REPORT
 
 Options = TypeVar("Options")
 # Each with whether a value follows it.
 _HOW_TO_RUN = dict.fromkeys(("--out", "--workers", "--scheduler", "--video"), True)
-_HOW_TO_RUN |= dict.fromkeys(("--overwrite", "--json", "--watch"), False)
+_HOW_TO_RUN |= dict.fromkeys(("--overwrite", "--resume", "--json", "--watch"), False)
 _FLAG_TYPES = {"execute": int | Literal["all"], "ensemble": float | Literal["off"]}
 
 
@@ -122,3 +124,10 @@ def command_line(command: str, argv: Sequence[str], keep: Collection[str] = ()) 
         elif _HOW_TO_RUN[flag] and not equals:
             next(rest, None)
     return shlex.join(words)
+
+
+def report_folder(options: Any, *names: str) -> AbstractContextManager[OutputFolder | None]:
+    """The folder of `--out`, held for these files or else a report; None without that flag."""
+    if options.out is None:
+        return nullcontext()
+    return claim(options.out, names or (REPORT,), options.overwrite)

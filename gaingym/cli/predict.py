@@ -6,10 +6,8 @@ from pathlib import Path
 
 from gaingym.analysis.predict.prediction import predict
 from gaingym.analysis.predict.question import Question
-from gaingym.cli.options import command_line, parse
+from gaingym.cli.options import command_line, parse, report_folder
 from gaingym.cli.printing import Printout
-from gaingym.errors import InputError
-from gaingym.files import refuse_existing
 from gaingym.progress import SlowProgress, say
 from gaingym.report import predict as report
 
@@ -29,15 +27,14 @@ class Arguments(Question):
 def main(argv: list[str]) -> int:
     """Exit status 1 if a simulation was asked for and could not be run."""
     arguments = parse(Arguments, "predict", argv)
-    if out := arguments.out:
-        # Matplotlib takes longer to import than a prediction takes to make.
-        from gaingym.report import predict_page
+    progress = SlowProgress()
+    with report_folder(arguments, *report.FILES) as folder:
+        prediction = predict(arguments, progress)
+        if folder is not None:
+            # Matplotlib takes longer to import than a prediction takes to make.
+            from gaingym.report.predict_page import files
 
-        if file := next((path for path in (out, *out.parents) if path.is_file()), None):
-            raise InputError(f"Cannot write to {out}: {file} is a file, not a folder.")
-        for name in predict_page.FILES:
-            refuse_existing(out / name, arguments.overwrite)
-    prediction = predict(arguments, progress := SlowProgress())
+            folder.publish(files(prediction, command_line("predict", argv), progress), figures="")
     if arguments.json:
         print(report.as_json(prediction))
     else:
@@ -47,8 +44,8 @@ def main(argv: list[str]) -> int:
         for first in range(0, len(settings), across):
             printout.table(report.table(settings[first : first + across], prediction.unit))
         printout.text(f"{report.conditions(prediction)}.", *report.notes(prediction))
-    if out:
-        say(f"Wrote {predict_page.write(out, prediction, command_line('predict', argv), progress)}")
+    if folder is not None:
+        say(f"Wrote {folder.path / report.FILES[0]}")
     elif not arguments.json:
         say("--out writes a page on which the gains and the rate can be dragged.")
     return int(any("simulation" in s.figures["missing"] for s in prediction.settings))

@@ -8,12 +8,11 @@ from tyro.conf import Positional
 
 from gaingym.analysis.rehearsal.runs import ENDINGS
 from gaingym.analysis.rehearsal.scores import Entry, Rehearsal
-from gaingym.cli.options import command_line, flags_of, parse
+from gaingym.cli.options import command_line, flags_of, parse, report_folder
 from gaingym.cli.policy_options import PolicyOptions
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns
 from gaingym.errors import InputError
-from gaingym.files import refuse_existing
 from gaingym.progress import say
 from gaingym.report import rehearse as report
 from gaingym.study.rehearsal import rehearse_all
@@ -49,24 +48,22 @@ class Options(PolicyOptions, _Flags):
 def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "rehearse", argv)
-    if options.out is not None:
-        if options.out.is_file():
-            raise InputError(f"{options.out} is a file, not a folder.")
-        refuse_existing(options.out / "report.html", options.overwrite)
-    found = rehearse_all(
-        options.policies,
-        options.dataset,
-        options.settings(),
-        columns=options.log,
-        episodes=options.episodes,
-        runs=options.runs,
-        tolerance=options.tolerance,
-        **options.opening(),
-    )
-    refusals = [one.refusal for one in found.entries if one.refusal]
-    if not found.ranked:
-        raise InputError("\n".join(dict.fromkeys(refusals)))
-    page = options.out and report.write(options.out, found, command_line("rehearse", argv))
+    with report_folder(options) as folder:
+        found = rehearse_all(
+            options.policies,
+            options.dataset,
+            options.settings(),
+            columns=options.log,
+            episodes=options.episodes,
+            runs=options.runs,
+            tolerance=options.tolerance,
+            stated=options.stated(),
+        )
+        refusals = [one.refusal for one in found.entries if one.refusal]
+        if not found.ranked:
+            raise InputError("\n".join(dict.fromkeys(refusals)))
+        if folder is not None:
+            folder.publish(report.page(found, command_line("rehearse", argv)).files())
     if options.json:
         policies = [_as_json(found, entry) for entry in found.entries]
         sample = {name: getattr(found, name) for name in ("episodes", "runs", "tolerance", "notes")}
@@ -78,7 +75,10 @@ def main(argv: list[str]) -> int:
     print_notes(found.notes)
     for refusal in refusals:
         say(f"Not scored. {refusal}")
-    say("--out writes a page that shows where runs fail." if page is None else f"Wrote {page}")
+    if folder is None:
+        say("--out writes a page that shows where runs fail.")
+    else:
+        say(f"Wrote {folder.path / 'report.html'}")
     return int(bool(refusals))
 
 

@@ -7,6 +7,7 @@ from tyro.conf import Positional
 
 from gaingym.cli.options import assignments, command_line, given, parse
 from gaingym.cli.outcome import show
+from gaingym.report.next_commands import Invocation
 from gaingym.study.runner import run_study
 from gaingym.study.study_file import Study
 
@@ -39,6 +40,8 @@ class Options:
     """Forecast every cell, and run episodes only in the promising ones."""
     overwrite: bool = False
     """Replace the tables and report even if this study drops results that they hold."""
+    resume: bool = False
+    """Keep the finished cells of your own learner or task too, if nothing it reads has changed."""
     json: bool = False
     """Print the rows of results.csv and the advice as JSON."""
 
@@ -47,13 +50,15 @@ def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "sweep", argv)
     flags = given(options, ("arm", "task", "servo", "p_gain"))
-    study = Study.read(options.study, assignments(options.set, flags))
+    study = Study.read(options.study, changes := assignments(options.set, flags))
+    invocation = Invocation("sweep", options.study, changes, (*flags, "out"))
     run = run_study(
-        replace(study, command=command_line("sweep", argv)),
+        replace(study, command=command_line("sweep", argv), invocation=invocation),
         options.out or study.out or Path("runs", Path(options.study).stem),
         worker_count=options.workers,
         scheduler=options.scheduler,
         screen=options.screen,
         overwrite=options.overwrite,
+        resume=options.resume,
     )
     return show(run, options.json)

@@ -13,10 +13,13 @@ from gaingym.checks import Array, per_joint, positive
 from gaingym.cli.options import command_line, parse
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
+from gaingym.envs.core import Core
 from gaingym.errors import InputError
-from gaingym.files import refuse_existing, write_atomically
+from gaingym.output import OutputFolder, claim
 from gaingym.progress import printable
 from gaingym.report import twin as report
+from gaingym.report.next_commands import Invocation
+from gaingym.report.page import REPORT
 from gaingym.sim.arm import Arm, load_arm
 from gaingym.sim.servo import FILE
 
@@ -68,12 +71,13 @@ def main(argv: list[str]) -> int:
     options = parse(Options, "twin", argv)
     if (bool(options.p_gain), bool(options.kp), bool(options.kd)) not in ((1, 0, 0), (0, 1, 1)):
         raise InputError("Give the gains that the log was recorded at: --p-gain, or --kp and --kd.")
-    if options.out.is_file():
-        raise InputError(f"{options.out} is a file, not a folder.")
-    for name in (FILE, _MODEL, "report.html"):
-        refuse_existing(options.out / name, options.overwrite)
     if (options.out / _MODEL).resolve() == Path(options.arm).resolve():
         raise InputError(f"--out would replace the arm's own model, {options.arm}.")
+    with claim(options.out, (REPORT, FILE, _MODEL), options.overwrite) as folder:
+        return _fit(options, folder, command_line("twin", argv, ["--out"]))
+
+
+def _fit(options: Options, folder: OutputFolder, command: str) -> int:
     arm = load_arm(options.arm, options.tip, options.arm_joints)
     episodes, rate, notes = _read(options, arm)
     name = printable(", ".join(log.resolve().name for log in (options.log, *options.more)))
@@ -95,11 +99,9 @@ def main(argv: list[str]) -> int:
         **about,
     )
     notes += twin.notes
-    model = to_mjcf(twin, options.arm)
-    write_atomically(options.out / FILE, twin.servo.to_json().encode())
-    write_atomically(options.out / _MODEL, model.encode())
-    answer = report.answer(twin, options.arm, options.out)
-    report.write(options.out, twin, name, answer, notes, command_line("twin", argv, ["--out"]))
+    answer = report.answer(twin, _next_command(options))
+    files = {FILE: twin.servo.to_json().encode(), _MODEL: to_mjcf(twin, options.arm).encode()}
+    folder.publish(files | report.page(twin, name, answer, notes, command).files())
     if options.json:
         print_json(
             {
@@ -121,6 +123,18 @@ def main(argv: list[str]) -> int:
         print(f"Wrote {FILE}, {_MODEL} and report.html in {options.out}")
     print_notes(notes)
     return 0
+
+
+def _next_command(options: Options) -> Invocation:
+    """What chooses gains with the new servo: `tune`, or `predict` if the arm cannot do its task."""
+    named: dict = {"arm": options.arm, "tip": options.tip, "joints": options.arm_joints}
+    named = {key: value for key, value in named.items() if value is not None}
+    values = named | {"servo": options.out}
+    try:
+        Core("slalom", **named)
+    except InputError:
+        return Invocation("predict", "", values | {"simulate": 1000}, [*values, "simulate"])
+    return Invocation("sweep", "tune", values)
 
 
 def _read(options: Options, arm: Arm) -> tuple[list[ServoLog], float, list[str]]:

@@ -1,20 +1,12 @@
-"""A dataset's folder: read nothing outside it, and write all of it or none."""
+"""A dataset's folder: read nothing outside it, and replace only one that gaingym wrote."""
 
 import json
-import os
-import re
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from gaingym.data.table import natural_order
 from gaingym.errors import InputError
-from gaingym.files import PARTIAL
 from gaingym.sim.servo import FILE as SERVO_FILE
 
 SIDECAR = "gaingym.json"
@@ -31,8 +23,6 @@ _LAYOUTS = (
 )
 LEROBOT_TABLES = "data/*/*.parquet"
 _MOST_NAMED = 10
-# Either another process holds the lock, or this disk has no locks.
-_NOT_LOCKED = (OSError, NotImplementedError)
 
 
 def inside(root: Path, path: Path) -> Path:
@@ -127,87 +117,3 @@ def _foreign(root: Path) -> list[str]:
                 yield from search(entry)
 
     return list(search(root))
-
-
-@contextmanager
-def staged(path: Path, *, overwrite: bool) -> Iterator[Path]:
-    """An empty folder that becomes `path` once the block has finished, and vanishes otherwise."""
-    target = path.resolve()
-    _clear_abandoned(target)
-    check_destination(path, overwrite=overwrite)
-    try:
-        with _scratch(target) as scratch:
-            new = scratch / "new"
-            new.mkdir()
-            yield new
-            # Some disks say that they are full only now, and the old dataset must outlive that.
-            for file in filter(Path.is_file, new.rglob("*")):
-                with file.open("r+b") as opened:
-                    os.fsync(opened.fileno())
-            check_destination(path, overwrite=overwrite)
-            if target.exists():
-                target.rename(scratch / "old")
-            new.rename(target)
-    except OSError as error:
-        # Libraries name the hidden folder, or nothing.
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        failure = type(error)(f"Cannot write {path}: {cause}.")
-        failure.errno = error.errno
-        raise failure from error
-
-
-@contextmanager
-def _scratch(target: Path) -> Iterator[Path]:
-    """A hidden folder beside `target`, locked so that other writes see that it is in use."""
-    with ExitStack() as undo:
-        for parent in reversed(target.parents):
-            if not parent.exists():
-                parent.mkdir(exist_ok=True)
-                undo.callback(_remove_if_empty, parent)
-        scratch = Path(tempfile.mkdtemp(PARTIAL, f".{target.name}.", target.parent))
-        undo.callback(_clear, scratch, target)
-        with suppress(*_NOT_LOCKED):
-            undo.enter_context(_lock(scratch))
-        yield scratch
-
-
-def _lock(scratch: Path) -> filelock.BaseFileLock:
-    return filelock.FileLock(scratch / "lock", timeout=0)
-
-
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
-
-
-def _clear(scratch: Path, target: Path) -> None:
-    """Remove a scratch folder, unless it holds something that may exist nowhere else."""
-    new, old = scratch / "new", scratch / "old"
-    if old.exists():
-        if new.exists() and not target.exists():  # stopped between the two renames
-            old.rename(target)
-        elif new.exists() or not (target / SIDECAR).exists() or _foreign(old):
-            return
-    shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _clear_abandoned(target: Path) -> None:
-    """Clear what killed writes of the same dataset left. Whatever is in doubt stays."""
-    # Version 0.1.0 gave the name no ending, so a user's folder could look the same.
-    pattern = re.compile(rf"\.{re.escape(target.name)}\.\w{{8}}({re.escape(PARTIAL)})?")
-    for scratch in target.parent.glob(".*"):
-        if not pattern.fullmatch(scratch.name) or scratch.is_symlink():
-            continue
-        with suppress(*_NOT_LOCKED):
-            held = {entry.name for entry in scratch.iterdir()} - {"lock"}
-            if scratch.suffix == PARTIAL:
-                # A write takes its lock before it puts anything there.
-                ours = bool(held) and held <= {"new", "old"}
-            else:
-                ours = held in ({"new"}, {"new", "old"}) and not _foreign(scratch / "new")
-            if ours:
-                with _lock(scratch):
-                    _clear(scratch, target)
-                # Windows and NFS keep a folder while a file in it is open.
-                if not (scratch / "old").exists():
-                    shutil.rmtree(scratch, ignore_errors=True)

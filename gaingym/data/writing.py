@@ -2,16 +2,18 @@
 
 import os
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Literal, get_args
 
 import gymnasium
 
 from gaingym.data.episodes import Episodes, Metadata
-from gaingym.data.folders import staged
+from gaingym.data.folders import check_destination
 from gaingym.data.reading import needs_data_extra
 from gaingym.data.sidecar import Sidecar
 from gaingym.errors import InputError, unknown_name
+from gaingym.output import replacing
 from gaingym.registry import id_of
 
 Format = Literal["minari", "lerobot"]
@@ -41,7 +43,7 @@ def write(
     with (
         needs_data_extra(f"Writing {format}"),
         make_env(episodes.metadata, arm, task) if needs_env else nullcontext() as env,
-        staged(path, overwrite=overwrite) as folder,
+        replacing(path, partial(check_destination, path, overwrite=overwrite)) as folder,
     ):
         if format == "lerobot":
             from gaingym.data.formats.lerobot import write_lerobot

@@ -1,5 +1,7 @@
 """What the single, vector and Stable-Baselines3 environments have in common."""
 
+import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,11 +14,16 @@ from gaingym.checks import Array, finite
 from gaingym.control.gains import GAINS
 from gaingym.envs.core import Core, Starts
 from gaingym.envs.model_view import ModelView
-from gaingym.envs.settings import EnvSettings
+from gaingym.envs.settings import EnvSettings, plain
 from gaingym.errors import InputError, unknown_name
+from gaingym.sim.mjcf import BUILT_IN
+from gaingym.sim.servo import SHIPPED
 from gaingym.tasks.loading import own_settings
 
 RENDER_MODES = ["rgb_array", "human"]
+_MARKED = (
+    "arm", "tip", "joints", "servo", "action_mode", "control_hz", "delay", "gravity_compensation",
+)  # fmt: skip
 
 
 class Adapter:
@@ -40,12 +47,26 @@ class Adapter:
         # Each simulation's next start, drawn ahead for many at once, as most steps reset a few.
         self._next = core.draw(self._streams, self._episodes, core.num_envs)
         self._spent = np.zeros(core.num_envs, dtype=bool)
-        observations, settings = core.observer.space(), core.settings
-        actions = Box(-1.0, 1.0, (core.mode.size,), np.float32)
-        # Trainers save the spaces with the policy, and `evaluate` needs these to scale its actions.
-        for space in (observations, actions):
-            vars(space).update(gaingym_control_hz=settings.control_hz, gaingym_delay=settings.delay)
-        return observations, actions
+        self._spaces = core.observer.space(), Box(-1.0, 1.0, (core.mode.size,), np.float32)
+        self._mark_spaces()
+        return self._spaces
+
+    def _mark_spaces(self) -> None:
+        """Write the controller on the spaces, which trainers save with a policy, for `evaluate`."""
+        core = self.core
+        settings = {k: v for k, v in core.settings.plain(_MARKED).items() if v is not None}
+        for key, shipped in (("arm", BUILT_IN), ("servo", SHIPPED)):
+            if not isinstance(name := settings.pop(key, None), str):
+                continue
+            settings[key] = name if name in shipped else os.path.abspath(os.path.expanduser(name))
+        marks = {"version": 1, "settings": settings, "width": core.observer.width}
+        marks["native_batch"] = hasattr(self, "step_wait")
+        if not np.ptp(core.half_range, axis=0).any():
+            marks["low"], marks["high"] = plain(core.action_range)
+        if core.has_fixed_gains and (core.servo is None or "servo" in settings):
+            settings |= core.gains()
+        for space in self._spaces:
+            vars(space)["gaingym"] = json.dumps(marks)
 
     def __getattr__(self, name: str) -> Any:
         # Gymnasium's `set_wrapper_attr` comes down to an environment only for names that it has.
@@ -158,6 +179,7 @@ class Adapter:
             if name not in GAINS:
                 raise unknown_name("gain", name, GAINS)
         self.core.set_gains(kp, kd, **more)
+        self._mark_spaces()
 
     def _draw(self, row: int = 0) -> Array | None:
         if self.render_mode is None:

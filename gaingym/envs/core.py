@@ -197,6 +197,11 @@ class Core:
             gains["p_gain"] = self.servo.register(gains["kp"])
         return {name: values.tolist() for name, values in gains.items()}
 
+    @property
+    def has_fixed_gains(self) -> bool:
+        """Whether every simulation and episode has the same gains."""
+        return not (self._draws_gains or np.ptp([self.sim.kp, self.sim.kd], axis=1).any())
+
     def _substeps(self, kp: Array, kd: Array) -> Array:
         stiffness = kp * self.mode.holds_position
         rows, index = np.unique(np.stack([stiffness, kd], axis=1), axis=0, return_inverse=True)
@@ -223,6 +228,11 @@ class Core:
         if self.arm.gripper is not None:
             low, high = np.c_[low, -1.0], np.c_[high, 1.0]
         self.centre, self.half_range = (low + high) / 2, (high - low) / 2
+
+    @property
+    def action_range(self) -> tuple[Array, Array]:
+        """The commands (n,) that the actions −1 and 1 stand for in the first simulation."""
+        return self.centre[0] - self.half_range[0], self.centre[0] + self.half_range[0]
 
     def to_command(self, action: Array) -> Array:
         """Actions (N, n), clipped to [-1, 1], as physical commands."""

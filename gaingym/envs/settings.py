@@ -56,6 +56,7 @@ def _image_size(name: str, value: Any) -> tuple[int, ...]:
 
 MOST_PIXELS = 4096
 EACH_EPISODE = "episode"
+INFERENCE = ("sync", "async", "async-stale")
 PerJoint = Annotated[tuple[float, ...] | None, checked(_numbers, off="")]
 Switch = Annotated[bool, checked(checks.switch)]
 # From Python these may also be a class and an `MjSpec`. Whatever loads them checks them.
@@ -223,7 +224,10 @@ class Execution(Model):
     ensemble: Annotated[float | None, checked(checks.number, -10, 10, off="off")] = None
     """ACT's temporal ensembling: ask every step, and weigh chunks by exp(-m i), oldest first."""
     latency: Annotated[float, checked(checks.number, 0, 10)] = 0.0
-    """Seconds that an answer takes. The old chunk runs on meanwhile, or the last target holds."""
+    """Seconds that the policy takes to answer."""
+    inference: Annotated[str, checked(checks.choice, INFERENCE)] = "sync"
+    """During the latency: sync holds the target. async runs the old chunk on, and drops the new
+    one's commands whose time has passed. async-stale drops none."""
     anchor: Annotated[str, checked(checks.choice, ("step", "chunk"))] = "step"
     """A delta counts from the position at its own step, or at the chunk's first."""
 
@@ -232,6 +236,17 @@ class Execution(Model):
         if self.ensemble is not None and self.execute not in (None, 1):
             raise InputError("With ensemble the policy is asked every step, so execute must be 1.")
         return self
+
+    def steps_between(self, chunk: int) -> int:
+        """The commands that run from one answer to the next, if each holds `chunk` of them."""
+        return 1 if self.ensemble is not None else min(self.execute or chunk, chunk)
+
+
+def with_stored_inference(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored settings, with the rule that their latency had before `inference` was a setting."""
+    if settings.get("latency"):
+        return {"inference": "async-stale", **settings}
+    return dict(settings)
 
 
 def forms(key: str) -> tuple[str, ...]:

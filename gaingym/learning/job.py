@@ -1,6 +1,5 @@
 """A learner's view of one experiment: its data, the expert to ask, and the count of labels."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -13,17 +12,18 @@ from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning.frames import Frames
 from gaingym.measure.lookahead import expert_chunks
-from gaingym.measure.rollout import rollout, stream
-from gaingym.policies.forms import Resettable, adapt, to_commands
+from gaingym.measure.rollout import Runs, rollout, stream
 from gaingym.policies.history import WithHistory
 from gaingym.policies.operator import Operator
 from gaingym.policies.trained import TrainingData
+from gaingym.tasks import State, Task
+from gaingym.tasks.queries import overheard
 
 MOST_HISTORY = 64
 
 
 class Job:
-    """What a learner's function receives. Labels got through it are counted and measured from.
+    """What a learner's function receives. It counts the labels, however they are got.
 
     Attributes:
         core: one calm simulation, for its `expert`, `task`, `to_action` and `to_command`.
@@ -55,6 +55,8 @@ class Job:
         from_first = core.mode if setup.execution.anchor == "chunk" and core.mode.relative else None
         self.frames = Frames(core.obs[:0], core.executed[:0], np.empty(0, dtype=int), from_first)
         self._demos, self._recorded, self.history = demos, {"demos": 0, "collected": 0}, 1
+        self._asked: dict[bytes, Array] = {}
+        self._known: set[bytes] = set()
 
     @property
     def setup(self) -> Setup:
@@ -94,7 +96,7 @@ class Job:
 
     def allowance(self, rounds_left: int) -> int | None:
         """The labels for the next of `rounds_left` equal rounds, or None without a budget."""
-        return None if self.budget is None else (self.budget - len(self.frames)) // rounds_left
+        return None if self.budget is None else (self.budget - self.labels) // rounds_left
 
     def collect(
         self,
@@ -110,14 +112,17 @@ class Job:
         `setup`, by default under the disturbance that the policy will be measured under.
         A frame's `chunks`, of up to `chunk`, are what the expert would do if it took over there.
         """
-        before, driver = len(self.frames), self.understood(driver)
-        labels = self.allowance(rounds_left)
+        before, labels = len(self.frames), self.allowance(rounds_left)
         self._gather(setup or self.setup, driver, "collected", runs, labels, chunk)
         return self.frames[before:]
 
     def add(self, frames: Frames) -> None:
-        """Count labels that the learner got in another way."""
+        """Add labels that the learner got in another way to `frames`."""
         self.frames += self._stacked(frames)
+        for key in self._keyed(frames.observations):
+            self._known.add(key)
+            self._asked.pop(key, None)
+        self._check_budget()
 
     def _gather(
         self, setup: Setup, driver: Any, purpose: str, runs: int, labels: int | None, chunk: int = 1
@@ -132,71 +137,71 @@ class Job:
         setup = setup.changed(fixed_horizon=False)
         while len(self.frames) < goal:
             seed, first = stream(self.seed, purpose), self._recorded[purpose]
-            made = rollout(setup, driver, seed, runs, first)
+            made = self._drive(setup, driver, seed, runs, first)
             self._recorded[purpose] += runs
             # What a person does is all the label that there is.
             human = isinstance(driver, Operator)
-            commands = made.commands[made.live] if human else self.core.expert(made.frame_states)
-            ahead = expert_chunks(setup, made, seed, first, chunk) if chunk > 1 else None
-            frames = Frames(made.frames, commands, made.episode, ahead=ahead)
+            with overheard(None):  # these are counted as frames
+                sent = made.commands[made.live] if human else self.core.expert(made.frame_states)
+                ahead = expert_chunks(setup, made, seed, first, chunk) if chunk > 1 else None
             kept = slice(None if labels is None else int(goal) - len(self.frames))
-            frames = frames[kept]
+            frames = Frames(made.frames, sent, made.episode, ahead=ahead)[kept]
             if self.core.cameras.names:
                 frames = replace(frames, images=self.core.cameras.images(made.frame_states[kept]))
             self.add(frames)
             if labels is None:
                 return
 
+    def _drive(self, setup: Setup, driver: Any, seed: int, runs: int, first: int) -> Runs:
+        """Run `driver`, which may ask the expert about the states that it is in for nothing."""
+        heard: list[tuple[Task, State]] = []
+        teaches = driver is None or isinstance(driver, Operator)
+        with overheard(None if teaches else lambda *query: heard.append(query)):
+            made = rollout(setup, driver, seed, runs, first)
+        if heard:
+            visited = (part.reshape(-1, part.shape[2]) for part in (made.values, made.observations))
+            free = {key for rows in visited for key in self._keyed(rows)}
+            for task, states in heard:
+                if others := [r for k, r in self._keyed(states.values).items() if k not in free]:
+                    self.hear(task, State(np.array(others), states.layout))
+        return made
+
     def training_data(self) -> TrainingData | None:
         """The frames from which distance is measured, or None if there are none."""
-        frames = self.frames.observations[:, self._inputs[0]]
+        labelled = self.frames.observations[:, : self.core.observer.width]
+        frames = np.vstack([labelled, *self._asked.values()])[:, self._inputs[0]]
         return TrainingData(frames, *self._inputs) if len(frames) else None
 
     @property
     def span(self) -> tuple[Array, Array]:
         """The commands (n,) for the actions −1 and 1."""
-        low, high = self.core.to_command(np.array([[-1.0], [1.0]]))
-        return low, high
+        return self.core.action_range
 
-    def understood(self, policy: Any) -> Any:
-        """A learner's policy in any form, as the protocol.
+    @property
+    def labels(self) -> int:
+        """Those spent so far: `frames`, and other states that the expert was asked about."""
+        return len(self.frames) + len(self._asked)
 
-        An object with `reset()` gives an action for one observation. But a learner's function takes
-        a batch and gives physical commands, and one that was given a `reset()` is read so too.
-        """
-        form = policy if policy is None else adapt(policy, self.span)
-        if (
-            not isinstance(form, Resettable)
-            or inspect.isclass(form.policy)
-            or self.core.cameras.names
-        ):
-            return form
-        raw = replace(form, span=None)
-        first = self.frames[self.frames.episode == 0][:200]
-        observations = first.observations[:, : self.core.observer.width]
-        try:
-            answers = _answers(raw, observations if len(first) else self.core.obs)
-        except InputError as error:
-            try:
-                _answers(batched := replace(raw, batched=True), self.core.obs)
-            except InputError:
-                raise error from None
-            return batched
-        if not len(first):
-            return form
-        as_commands, as_actions = (
-            np.linalg.norm(one - first.commands)
-            for one in (answers, to_commands(answers, self.span))
-        )
-        motion = np.linalg.norm(
-            first.commands - self.core.mode.origin(observations[:, : self.core.mode.joints])
-        )
-        return raw if as_commands < min(as_actions, motion) / 2 else form
+    def hear(self, task: Task, states: State) -> None:
+        """Count a query that the learner made of the expert itself. A state counts once."""
+        width = self.core.observer.width
+        if type(task) is type(self.core.task) and states.values.shape[-1] >= width:
+            rows = states.values.reshape(-1, states.values.shape[-1])[:, :width]
+            self._asked |= {k: row for k, row in self._keyed(rows).items() if k not in self._known}
+            self._check_budget()
 
+    def _keyed(self, rows: Array) -> dict[bytes, Array]:
+        # In single precision, through which many learners pass their observations.
+        rows = np.array(rows[:, : self.core.observer.width])
+        return dict(zip(map(bytes, rows.astype(np.float32, order="C")), rows, strict=True))
 
-def _answers(policy: Resettable, observations: Array) -> Array:
-    memory = policy.start(1, np.random.default_rng(0))
-    return np.array([policy.act(obs[None].copy(), memory)[0][0, 0] for obs in observations])
+    def _check_budget(self) -> None:
+        if self.budget is not None and self.labels > self.budget:
+            raise InputError(
+                f"The learner asked the expert for {self.labels:,} labels, and label_budget is "
+                f"{self.budget:,}. job.demonstrations(share) leaves some of it, and job.allowance "
+                "tells what is left."
+            )
 
 
 Learner = Callable[..., Any]

@@ -8,11 +8,13 @@ from typing import Any
 from gaingym.envs.settings import Execution, plain
 from gaingym.errors import InputError
 from gaingym.policies.lerobot.checkpoint import Checkpoint, dataset_folders, require_lerobot
-from gaingym.policies.lerobot.fit import check_fit, command_range
+from gaingym.policies.lerobot.fit import check_fit
+from gaingym.policies.loading import read_spec
+from gaingym.policies.spec import PolicySpec, controller_of
 from gaingym.progress import say
 from gaingym.registry import FOR_LEROBOT
-from gaingym.study.checkpoints import Origin, origin_of, origin_of_dataset
-from gaingym.study.evaluation import as_demonstrated, cell_for
+from gaingym.study.checkpoints import with_dataset, with_its_dataset
+from gaingym.study.deployment import action_range, cell_for, origin
 from gaingym.study.settings import RunSettings
 
 require_lerobot("gaingym.lerobot")
@@ -70,21 +72,23 @@ class GaingymEnvConfig(EnvConfig):
         if places is None:
             checkpoint = Checkpoint.find(parser.get_path_arg("policy") or "")
         if checkpoint is not None:
-            origin = origin_of(checkpoint, given, dataset)
+            spec = with_its_dataset(read_spec(checkpoint.folder), given, dataset)
         else:
+            spec = PolicySpec(source="The policy in training", load=_not_loaded)
             dataset = dataset or next((p for p in places or () if (p / "meta").is_dir()), None)
-            origin = Origin({}) if dataset is None else origin_of_dataset(dataset, given)
-        cell = cell_for("lerobot", origin.settings, given)
-        say(f"gaingym: {origin.note(cell.settings)}")
-        core = as_demonstrated(cell, origin)
+            spec = spec if dataset is None else with_dataset(spec, dataset, given)
+        cell = cell_for(spec, given)
+        say(f"gaingym: {origin(spec, cell.settings, controller_of(spec.settings))}")
+        core, limits = cell.setup().core(), action_range(spec, cell, given, {})[0]
         if checkpoint is not None:
             check_fit(checkpoint, core)
+            limits = checkpoint.widened(limits)
         settings = cell.settings.plain([*RunSettings.model_fields, *cell.settings.task_arguments])
         if "servo" in cell.files:
             settings["servo"] = plain(cell.files["servo"].content)
         arguments = {
             "settings": settings,
-            "limits": plain(command_range(core, checkpoint)),
+            "limits": plain(limits),
             "seen": sorted(cell.seen.items()),
         }
         return {
@@ -94,6 +98,10 @@ class GaingymEnvConfig(EnvConfig):
             "control_mode": "position" if core.mode.name == "absolute" else "delta",
             "kwargs": {"gym_id": FOR_LEROBOT, "gym_kwargs": arguments},
         }
+
+
+def _not_loaded(*_: Any) -> Any:
+    raise InputError("LeRobot loads and runs the policy here.")
 
 
 def _training_data() -> list[Path] | None:

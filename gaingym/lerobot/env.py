@@ -9,7 +9,6 @@ import numpy as np
 from gaingym.checks import Array, finite
 from gaingym.errors import MissingDependencyError
 from gaingym.measure.rollout import stream
-from gaingym.policies.lerobot.fit import command_range
 from gaingym.progress import say
 from gaingym.study.settings import RunSettings
 from gaingym.tasks.loading import task_name
@@ -36,7 +35,7 @@ class LeRobotEnv(gymnasium.Env):
         # LeRobot films each run from an observed image, so a policy of the state gets one too.
         self._only_films = not setup.arguments.get("cameras")
         self.core = core = (setup.changed(**_VIDEO) if self._only_films else setup).core()
-        self._limits = command_range(core) if limits is None else limits
+        self._limits = core.action_range if limits is None else limits
         self.observation_space = core.observer.space()
         self.action_space = gymnasium.spaces.Box(*np.array(self._limits, np.float32))
         self.task_description, self._max_episode_steps = task_name(setup.task), core.horizon

@@ -133,8 +133,7 @@ def assess(
         # With none to measure, two still show how the policy answers.
         runs = rollout(setup, actor, stream(seed, "runs"), episodes or 2, first)
     made.chunk = 1 if runs is None else int(runs.chunk.max())
-    execute = 1 if execution.ensemble is not None else min(execution.execute or np.inf, made.chunk)
-    made.execute = int(execute)
+    made.execute = execution.steps_between(made.chunk)
     made.numbers = {"steps_allowed": core.task.steps, "labels": labels, "lag": _lag(core)}
     made.numbers["amplification"] = gain = _amplification(core, execution, made.execute)
     made.numbers["val_loss"] = made.numbers["amplified_loss"] = NO_EXPERT
@@ -144,14 +143,14 @@ def assess(
         prompt = execution.model_copy(update={"latency": 0.0})
         guesses = commands_along(actor, core, prompt, held_out)
         shown = held_out.commands[held_out.live]
-        errors = (guesses - shown)[:, : core.mode.arm_size]
-        loss = float((errors**2).sum(axis=1).mean())
-        made.numbers["val_loss"] = loss
-        # A chunk counts as one error, of all its commands together.
-        made.numbers["amplified_loss"] = gain if isinstance(gain, str) else gain * loss * execute
+        made.arrays["tally_held_out"], _, errors = _tally(core, data, held_out, guesses, shown)
+        losses = (errors**2).mean(axis=0)
+        made.numbers["val_loss"] = float(losses.sum())
+        # Γ is of the arm alone. A chunk counts as one error, of all its commands together.
+        arm_loss = float(losses[: core.mode.arm_size].sum()) * made.execute
+        made.numbers["amplified_loss"] = gain if isinstance(gain, str) else gain * arm_loss
         made.arrays["expert_calm_success"] = expert.calm.success
         made.arrays["demo_success"] = held_out.success
-        made.arrays["tally_held_out"] = _tally(core, data, held_out, guesses, shown)[0]
     _add_forecast(made, setup, actor)
     outline = core.task.outline()
     made.arrays |= {"path": outline.path, "posts": outline.posts, "axes": np.array(outline.axes)}
@@ -192,11 +191,15 @@ def _tally(
         d = distance(runs.frames[:, data.columns], data.frames, data.bandwidth)
     if wanted is None:
         wanted = core.expert(states) if core.task.has_expert() else commands
-    # The arm's commands alone: a gripper's are in another unit, and would swamp them.
-    origin, arm = core.mode.origin(states.values[:, : core.mode.joints]), core.mode.arm_size
-    commands, wanted, origin = commands[:, :arm], wanted[:, :arm], origin[:, :arm]
-    sums = tally(d, runs.episode, commands - origin, wanted - origin)
-    return np.array([getattr(sums, f.name) for f in fields(sums)]), d, commands - wanted
+    origin = core.mode.origin(states.values[:, : core.mode.joints])
+    motion, wanted_motion = commands - origin, wanted - origin
+    if core.task.uses_gripper:
+        # Its opening has another unit, so it is scaled to weigh as much as an average joint.
+        joint, gripper = (np.mean(part**2) for part in (wanted_motion[:, :-1], wanted[:, -1]))
+        weight = np.sqrt(joint / gripper) if gripper else 0.0
+        motion[:, -1], wanted_motion[:, -1] = weight * commands[:, -1], weight * wanted[:, -1]
+    sums = tally(d, runs.episode, motion, wanted_motion)
+    return np.array([getattr(sums, f.name) for f in fields(sums)]), d, motion - wanted_motion
 
 
 def _add_forecast(made: Assessment, setup: Setup, actor: Actor | None) -> None:

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -23,20 +22,6 @@ from gaingym.tasks.state import Layout
 MOST_FRAMES = 20_000_000
 _BATCH = 2048
 ROUNDING = 1e-4  # of the action range; single precision differs this much between batch sizes
-_AUDITED_STEPS = 2000
-
-HIDES_MEMORY = """answers the same observations differently after other episodes, so it keeps \
-memory or draws numbers that cannot be seeded. A function is not told when an episode begins. \
-Write it as a class:
-
-    class Policy:
-        def reset(self):  # called as each episode begins
-            self.previous = None
-
-        def __call__(self, obs):  # one observation (d,) to an action (n,) in [-1, 1]
-            ...
-
-Give it as module:Policy, or return it from the learner."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,46 +111,21 @@ def check_size(episodes: int, steps: int) -> None:
 def rollout(setup: Setup, policy: Any, seed: int, episodes: int, first: int = 0) -> Runs:
     """Run episodes `first` to `first + episodes - 1` of an environment seed. None is the expert.
 
-    Episodes run side by side if that gives what each would give alone, and otherwise one by one.
+    Episodes run side by side if the policy declares `batched`, and otherwise one by one.
     """
     core, execution = setup.core(), setup.execution
     check_size(episodes, core.horizon)
-    actor, indices = actor_for(policy, core), first + np.arange(episodes)
-
-    def run(count: int = episodes) -> Runs:
-        parts, progress = [], SlowProgress()
-        for rows, batch in batches(setup, actor, count):
-            batch.reset(np.uint64(seed), indices[rows])
-            parts.append(play(batch, actor, execution))
-            progress("Episodes", rows.stop / count)
-        return _joined(parts)
-
-    if actor is None:
-        return run()
-    # Memory that a function hides is at its freshest now.
-    audit = _Audit(actor, core, execution, None if actor.resets else run(1))
-    if actor.batches is not False:
-        # Code that was written for one episode may fail in any way. Alone, it fails for good.
-        with suppress(InputError):
-            if audit.same_alone(runs := run()):
-                actor.batches = True
-                return runs
-        actor.batches = False
-    if actor.resets:
-        return run()
-    try:
-        if audit.forgets(runs := run()):
-            return runs
-    except InputError as error:
-        if audit.first_repeats():
-            raise
-        raise InputError(f"{actor.name} {HIDES_MEMORY}") from error
-    raise InputError(f"{actor.name} {HIDES_MEMORY}")
+    actor, parts, progress = actor_for(policy, core), [], SlowProgress()
+    for rows, batch in batches(setup, actor, episodes):
+        batch.reset(np.uint64(seed), first + np.arange(episodes)[rows])
+        parts.append(play(batch, actor, execution))
+        progress("Episodes", rows.stop / episodes)
+    return _joined(parts)
 
 
 def batches(setup: Setup, actor: Actor | None, episodes: int) -> Iterator[tuple[slice, Core]]:
     """The episodes in groups that the actor can run at once, each with a core of its size."""
-    size, core = 1 if actor is not None and actor.batches is False else _BATCH, None
+    size, core = _BATCH if actor is None or actor.batches else 1, None
     for done in range(0, episodes, size):
         count = min(size, episodes - done)
         core = core if core is not None and core.num_envs == count else setup.core(count)
@@ -253,54 +213,3 @@ def commands_along(actor: Actor | None, core: Core, execution: Execution, runs: 
                 seen = runs.observations[rows, step], states[rows, step], live[rows, step]
                 commands[rows, step] = executor.command(*seen)
     return commands[live]
-
-
-@dataclass(frozen=True)
-class _Audit:
-    """Replays episodes to a policy, to see whether its commands depend on anything else.
-
-    Attributes:
-        first: for a function, the episode that it ran before any other.
-    """
-
-    actor: Actor
-    core: Core
-    execution: Execution
-    first: Runs | None
-
-    def _close(self, one: Array, other: Array) -> bool:
-        return bool((np.abs(one - other) <= ROUNDING * self.core.half_range[0]).all())
-
-    def _repeats(self, one: Runs, share: float = 1.0) -> bool:
-        """Whether the first `share` of one episode, replayed alone, gets the same commands."""
-        steps = np.ceil(share * one.lengths.clip(max=_AUDITED_STEPS)).astype(int)
-        one = replace(one, lengths=steps)
-        again = commands_along(self.actor, self.core, self.execution, one)
-        return self._close(again, one.commands[one.live])
-
-    def first_repeats(self) -> bool:
-        """Whether a function still answers as it did at first."""
-        with suppress(InputError):
-            return self.first is None or self._repeats(self.first)
-        return False
-
-    def same_alone(self, runs: Runs) -> bool:
-        """Whether running side by side changed nothing, as it does for hidden memory or draws."""
-        some = {int(runs.lengths.argmax()), len(runs.lengths) - 1}
-        if not (self.first_repeats() and all(self._repeats(runs[i : i + 1]) for i in some)):
-            return False
-        if self.actor.has_memory:
-            return True
-        every = max(1, runs.lengths.sum() // 64)
-        frames, states = runs.frames[::every], runs.frame_states[::every]
-        with self.actor.episodes(runs.keys[:1]):
-            forward, backward = (
-                self.actor.ask(self.core.present(frames[::way], states[::way]))[0]
-                for way in (1, -1)
-            )
-        return self._close(forward, backward[::-1])
-
-    def forgets(self, runs: Runs) -> bool:
-        """Whether episodes repeat after an ending, after half an episode, and after one step."""
-        replays = ((runs[:1], 0.5), (runs[-1:], 1e-9), (runs[:1], 1.0), (runs[-1:], 1.0))
-        return all(self._repeats(*replay) for replay in replays) and self.first_repeats()

@@ -9,7 +9,7 @@ from gaingym.checks import Array, number, whole
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.measure.forecast.route import across_in_joints, calm_run, directions
-from gaingym.measure.rollout import batches, rollout
+from gaingym.measure.rollout import batches
 from gaingym.policies.executor import executing
 from gaingym.policies.trained import actor_for
 from gaingym.sim.kinematics import apply
@@ -38,8 +38,7 @@ def paired_shove(
     core, execution = setup.core(), setup.execution
     if core.task.uses_gripper:
         raise InputError("A shove needs one path to be across, and each grasp has its own.")
-    if (actor := actor_for(policy, core)) is not None and actor.batches is None:
-        rollout(setup, actor, 0, 2)  # finds out whether its episodes can run side by side
+    actor = actor_for(policy, core)
     route, n = calm_run(core, actor, execution)[0], core.arm.n
     last = len(route.step) - steps - 1
     at = np.unique(np.linspace(1, last, 40).astype(int)) if at is None else np.atleast_1d(at)

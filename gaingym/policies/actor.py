@@ -10,8 +10,8 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.errors import InputError, blamed, broken_contract
 from gaingym.policies import forms
-from gaingym.policies.forms import Function, Policy, Range, Resettable
-from gaingym.seeding import generators_held_by, seeded
+from gaingym.policies.forms import Function, Policy, Range
+from gaingym.seeding import seeded
 from gaingym.sim import streams
 
 
@@ -20,19 +20,13 @@ class Actor:
 
     Attributes:
         limits: the range to which its commands are clipped, if it has one.
-        batches: whether episodes can run side by side; None until a rollout has found out.
+        batches: whether it declares that episodes can run side by side.
     """
 
     def __init__(self, policy: Policy, n: int, limits: Range | None = None) -> None:
         self.policy, self.n, self.limits = policy, n, limits
-        self.batches = False if isinstance(policy, Resettable) else None
-        self._written = forms.as_written(policy)
-        self.name = forms.name_of(self._written)
-
-    @property
-    def resets(self) -> bool:
-        """Whether it is told when an episode begins. A plain function is not."""
-        return not isinstance(self.policy, Function)
+        self.batches = forms.is_batched(policy)
+        self.name = forms.name_of(forms.as_written(policy))
 
     @cached_property
     def has_memory(self) -> bool:
@@ -43,7 +37,7 @@ class Actor:
     def episodes(self, keys: Array) -> Iterator[Any]:
         """The memory of episodes that begin now. Meanwhile, other draws follow the first's key."""
         seeds = streams.policy_seeds(keys)
-        with seeded(seeds[0], generators_held_by(self._written)):
+        with seeded(seeds[0]):
             # One by one, so that each episode's memory is drawn from its own stream.
             memories = [self._start(seed) for seed in seeds]
             yield memories[0] if len(memories) == 1 else _joined(memories)
@@ -57,7 +51,8 @@ class Actor:
 
     def ask(self, obs: Any, memory: Any = None) -> tuple[Array, Any]:
         """Chunks (N, H, n) for presented observations, and the new memory."""
-        name, rows = f"{self.name}.act" if self.resets else self.name, forms.count(obs)
+        name = self.name if isinstance(self.policy, Function) else f"{self.name}.act"
+        rows = forms.count(obs)
         with blamed(name):
             result = self.policy.act(obs, memory)
         if not isinstance(result, tuple) or len(result) != 2:

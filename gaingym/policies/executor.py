@@ -1,7 +1,6 @@
 """Turn a policy's answers into one command a control step. See docs/policies.md."""
 
 import math
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,14 +18,15 @@ from gaingym.tasks import State
 
 @dataclass
 class _Chunk:
-    """Commands (N, H, n) that were asked for at positions `q` (N, n), and run from step `first`."""
+    """Commands (N, H, n) that were asked for at positions `q` (N, n), and arrive at step `due`.
+
+    Its first command stands for the one that follows the first `origin` commands of the episode.
+    """
 
     commands: Array
     q: Array
-    first: int
-
-    def covers(self, step: int) -> bool:
-        return self.first <= step < self.first + self.commands.shape[1]
+    due: int
+    origin: int
 
 
 class Plant(Protocol):
@@ -58,8 +58,10 @@ class Executor:
         reads_state = getattr(actor.policy, "reads_state", False)
         self._present = (lambda obs, state: state) if reads_state else core.present
         self._wait = math.ceil(execution.latency / core.dt - 1e-9)
-        self._chunks: deque[_Chunk] = deque()
-        self._step = self._next_question = self.chunk = 0
+        self._blocks = execution.inference == "sync"
+        self._awaited: list[_Chunk] = []
+        self._running: list[_Chunk] = []
+        self._step = self._sent = self.chunk = 0  # steps in which the target holds send nothing
         self._target: Array | None = None
 
     def command(self, obs: Array, state: State, active: Array | None = None) -> Array:
@@ -67,48 +69,71 @@ class Executor:
 
         Rows that are not `active` (N,) have ended, and their commands mean nothing.
         """
-        q, step = state.values[:, : self._mode.joints], self._step
-        self._step, self.answer = step + 1, None
-        if step >= self._next_question:
-            self._ask(obs, state, q, step, active)
-        elif hasattr(self._actor.policy, "observe"):
+        q = state.values[:, : self._mode.joints]
+        self.answer, self.handed_over = None, False
+        # A blocked loop takes in no observation.
+        blocked = self._blocks and bool(self._awaited)
+        self._receive()
+        if not blocked and self._wants_a_chunk():
+            self._ask(obs, state, q, active)
+            self._receive()
+        elif not blocked and hasattr(self._actor.policy, "observe"):
             self._memory = self._actor.observe(self._present(obs, state), self._memory)
-        while self._chunks and self._chunks[0].first <= step and not self._chunks[0].covers(step):
-            self._chunks.popleft()
-        running = [chunk for chunk in self._chunks if chunk.covers(step)]
-        self.handed_over = any(chunk.first == step for chunk in running)
-        if not running:
-            held = self._mode.target_at_rest(q, state.qd) if self._target is None else self._target
-            self._target = held
-            return self._actor.clip(self._mode.to_command(held, q))
-        if self._execution.ensemble is None:
-            while self._chunks[0] is not running[-1]:
-                self._chunks.popleft()
-            command = self._command(running[-1], q, step)
-        else:
-            exponents = -self._execution.ensemble * np.arange(len(running))
-            weights = np.exp(exponents - exponents.max())[:, None, None]
-            command = (weights * [self._command(c, q, step) for c in running]).sum(
-                0
-            ) / weights.sum()
+        self._step += 1
+
+        self._running = [chunk for chunk in self._running if self._left(chunk) > 0]
+        if not self._running or (self._blocks and self._awaited):
+            if self._target is None:
+                self._target = self._mode.target_at_rest(q, state.qd)
+            self.handed_over = False
+            return self._actor.clip(self._mode.to_command(self._target, q))
+        command = self._command(self._running[0], q)
+        if self._execution.ensemble is not None:
+            exponents = -self._execution.ensemble * np.arange(len(self._running))
+            weights = np.exp(exponents - exponents.max())
+            command = np.average([self._command(c, q) for c in self._running], 0, weights)
         command = self._actor.clip(command)
         self._target = self._mode.to_target(command, q)
+        self._sent += 1
         return command
 
-    def _ask(self, obs: Array, state: State, q: Array, step: int, active: Array | None) -> None:
+    def _left(self, chunk: _Chunk) -> int:
+        return chunk.commands.shape[1] - (self._sent - chunk.origin)
+
+    def _wants_a_chunk(self) -> bool:
+        if self._execution.ensemble is not None:
+            return True
+        if self._awaited or not self._running:
+            return not self._awaited
+        (chunk,) = self._running
+        length = chunk.commands.shape[1]
+        used = self._execution.steps_between(length)
+        if self._execution.inference == "async" and self._wait:
+            # As LeRobot does, it asks in time for the answer to come before the chunk is spent.
+            used = max(1, min(used, length - self._wait - 1))
+        return self._sent - chunk.origin >= used
+
+    def _ask(self, obs: Array, state: State, q: Array, active: Array | None) -> None:
         # A memory keeps all its rows, so only a policy without one is spared the ended episodes.
         rows = slice(None) if active is None or self._memory is not None else active
         answer, self._memory = self._actor.ask(self._present(obs[rows], state[rows]), self._memory)
         answer = answer[:, : self._horizon]
         self.answer = commands = np.zeros((len(obs), *answer.shape[1:]))
         commands[rows] = answer
-        self._chunks.append(_Chunk(commands, q, step + self._wait))
-        self.chunk = max(self.chunk, length := commands.shape[1])
-        if self._execution.ensemble is None:
-            self._next_question = step + self._wait + min(self._execution.execute or length, length)
+        self._awaited.append(_Chunk(commands, q, self._step + self._wait, self._sent))
+        self.chunk = max(self.chunk, commands.shape[1])
 
-    def _command(self, chunk: _Chunk, q: Array, step: int) -> Array:
-        command = chunk.commands[:, step - chunk.first]
+    def _receive(self) -> None:
+        """Start on the chunk that arrives in this step, if one does."""
+        if not self._awaited or self._awaited[0].due > self._step:
+            return
+        chunk, self.handed_over = self._awaited.pop(0), True
+        if self._execution.inference == "async-stale":
+            chunk.origin = self._sent
+        self._running = [chunk] if self._execution.ensemble is None else [*self._running, chunk]
+
+    def _command(self, chunk: _Chunk, q: Array) -> Array:
+        command = chunk.commands[:, self._sent - chunk.origin]
         if self._execution.anchor == "step":
             return command
         return self._mode.to_command(self._mode.to_target(command, chunk.q), q)

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
-from gaingym.checks import Array
+from gaingym.checks import Array, choice
 from gaingym.errors import InputError, blamed, broken_contract
 
 Range = tuple[Array, Array]
@@ -19,7 +19,7 @@ class Policy(Protocol):
 
     It may also have `observe(obs, memory)`, which gives the new memory on steps when it is not
     asked, because a chunk is still running. A teacher that sets `reads_state` is shown the true
-    `State` in place of the observation.
+    `State` in place of the observation. Episodes run one at a time unless it sets `batched`.
     """
 
     def start(self, n: int, rng: np.random.Generator) -> Any:
@@ -62,11 +62,15 @@ def numbers(name: str, answer: Any, wanted: str, fits: Callable[[tuple[int, ...]
     return array
 
 
-def _action(name: str, answer: Any, n: int) -> Array:
-    """One episode's action or chunk, as (H, n)."""
-    wanted = f"finite actions of shape ({n},) or (chunk, {n})"
-    shapes = numbers(name, answer, wanted, lambda s: (s or (1,))[-1] == n and len(s) < 3)
-    return shapes.reshape(-1, n)
+def _chunk(name: str, answer: Any) -> Array:
+    """One episode's answer as (H, n)."""
+    wanted = "finite numbers of shape (joints,) or (chunk, joints)"
+    return np.atleast_2d(numbers(name, answer, wanted, lambda shape: len(shape) < 3))
+
+
+def is_batched(policy: Any) -> bool:
+    """Whether a policy declares that it answers many episodes at once, each as it would alone."""
+    return getattr(policy, "batched", False) is True
 
 
 def to_commands(actions: Array, span: Range) -> Array:
@@ -77,62 +81,56 @@ def to_commands(actions: Array, span: Range) -> Array:
 
 @dataclass(frozen=True)
 class Function:
-    """A function from observations (N, d) to physical commands. It has no memory to reset."""
+    """A function of the observation. It is not told when an episode begins.
+
+    Attributes:
+        span: what its actions mean, or None if it gives physical commands.
+        single: whether it takes one observation (d,), and not a batch (N, d).
+    """
 
     function: Callable[[Any], Any]
+    span: Range | None = None
+    single: bool = False
 
-    def start(self, n: int, rng: np.random.Generator) -> None:
+    @property
+    def batched(self) -> bool:
+        return is_batched(self.function)
+
+    def start(self, n: int, rng: np.random.Generator) -> Any:
         return None
 
-    def act(self, obs: Any, memory: None) -> tuple[Array, None]:
-        with blamed(name_of(self.function)):
-            return self.function(obs), None
+    def act(self, obs: Any, memory: Any) -> tuple[Array, Any]:
+        return self._call(self.function, name_of(self.function), obs), memory
+
+    def _call(self, function: Any, name: str, obs: Any) -> Array:
+        with blamed(name):
+            if self.single:
+                answer: Any = [_chunk(name, function(indexed(obs, i))) for i in range(count(obs))]
+                answer = np.stack(answer)
+            else:
+                answer = function(obs)
+        if self.span is None:
+            return answer
+        return to_commands(chunks_of(name, answer, count(obs), len(self.span[0])), self.span)
 
 
 @dataclass(frozen=True)
-class ActionFunction(Function):
-    """A function from one observation to an action in [−1, 1], or a chunk of them."""
+class Resettable(Function):
+    """An object with `reset()`, or a class without it, of which each episode gets a new one."""
 
-    span: Range
-
-    def act(self, obs: Any, memory: None) -> tuple[Array, None]:
-        name, n = name_of(self.function), len(self.span[0])
-        with blamed(name):
-            actions = [_action(name, self.function(indexed(obs, i)), n) for i in range(count(obs))]
-            return to_commands(np.stack(actions), self.span), None
-
-
-@dataclass
-class Resettable:
-    """An object with `reset()` that is called with one observation. It runs one episode at a time.
-
-    Attributes:
-        policy: the object, or a class without `reset`, of which each episode gets a new one.
-        span: None if it answers in physical commands and not in actions.
-        batched: whether it takes observations (1, d), as a learner's function does, and not (d,).
-    """
-
-    policy: Any
-    n: int
-    span: Range | None
-    batched: bool = False
-    _running: Any = None
+    _running: list[Any] = field(default_factory=list)
 
     def start(self, n: int, rng: np.random.Generator) -> tuple[()]:
-        if inspect.isclass(self.policy):
-            self._running = _make(self.policy)
+        if inspect.isclass(self.function):
+            self._running[:] = [_make(self.function)]
         else:
-            self._running = self.policy
-            with blamed(f"{name_of(self.policy)}.reset"):
-                self.policy.reset()
+            self._running[:] = [self.function]
+            with blamed(f"{name_of(self.function)}.reset"):
+                self._running[0].reset()
         return ()
 
     def act(self, obs: Any, memory: tuple[()]) -> tuple[Array, tuple[()]]:
-        name = f"{name_of(self.policy)}.__call__"
-        with blamed(name):
-            answer = self._running(obs)[0] if self.batched else self._running(indexed(obs, 0))
-        chunk = _action(name, answer, self.n)[None]
-        return chunk if self.span is None else to_commands(chunk, self.span), memory
+        return self._call(self._running[0], f"{name_of(self.function)}.__call__", obs), memory
 
 
 @dataclass(frozen=True)
@@ -141,6 +139,11 @@ class Predictor:
 
     policy: Any
     span: Range
+
+    @property
+    def batched(self) -> bool:
+        library = type(self.policy).__module__.startswith(("stable_baselines3.", "sb3_contrib."))
+        return library or is_batched(self.policy)
 
     def start(self, n: int, rng: np.random.Generator) -> tuple[None, Array] | None:
         # That library's own algorithms are all memoryless; its recurrent one is in sb3-contrib.
@@ -180,7 +183,7 @@ def as_written(policy: Policy) -> Any:
     """The user's own function or object behind an adapter."""
     if isinstance(policy, Function):
         return policy.function
-    return policy.policy if isinstance(policy, Resettable | Predictor) else policy
+    return policy.policy if isinstance(policy, Predictor) else policy
 
 
 def _make(kind: type) -> Any:
@@ -192,21 +195,48 @@ def _has(policy: Any, *methods: str) -> bool:
     return all(callable(getattr(policy, method, None)) for method in methods)
 
 
-def adapt(policy: Any, span: Range, single: bool = False) -> Policy:
+def _predicts(policy: Any) -> bool:
+    # A scikit-learn wrapper may have a `predict` of its own kind beside `__call__`.
+    return _has(policy, "predict") and len(inspect.signature(policy.predict).parameters) > 1
+
+
+def made(policy: Any) -> Any:
+    """An object in place of its class, unless each episode needs a new one."""
+    lasts = any(_has(policy, method) for method in ("reset", "act", "predict"))
+    return _make(policy) if inspect.isclass(policy) and lasts else policy
+
+
+def output_of(policy: Any, named: bool) -> str:
+    """`actions` or `commands`: what a policy declares as its `output`, or else what its form gives.
+
+    `named` is whether it was given as `module:name`.
+    """
+    if _has(policy, "start", "act"):
+        return "commands"
+    if _predicts(policy):
+        return "actions"
+    if isinstance(declared := getattr(policy, "output", None), str):
+        return choice(f"output of {name_of(policy)}", declared, ("actions", "commands"))
+    if inspect.isfunction(policy) and _has(policy, "reset") and not named:
+        raise InputError(
+            f"{name_of(policy)} is a function, which gives commands, and has reset(), whose form "
+            'gives actions in [-1, 1]. Say which: set its attribute `output` to "commands" or '
+            '"actions".'
+        )
+    return "actions" if named or inspect.isclass(policy) or _has(policy, "reset") else "commands"
+
+
+def adapt(policy: Any, span: Range, named: bool = False) -> Policy:
     """A policy in any form, as the protocol.
 
     Args:
         span: what its actions mean, if it gives actions.
-        single: whether a plain function takes one observation and gives an action.
+        named: whether it was given as `module:name`. Such a function takes one observation.
     """
-    if inspect.isclass(policy):
-        if not any(_has(policy, method) for method in ("reset", "act", "predict")):
-            return Resettable(policy, len(span[0]), span)
-        policy = _make(policy)
+    policy = made(policy)
     if _has(policy, "start", "act"):
         return policy
-    # A scikit-learn wrapper may have a `predict` of its own kind beside `__call__`.
-    if _has(policy, "predict") and len(inspect.signature(policy.predict).parameters) > 1:
+    if _predicts(policy):
         return Predictor(policy, span)
     if not callable(policy):
         raise InputError(
@@ -214,6 +244,7 @@ def adapt(policy: Any, span: Range, single: bool = False) -> Policy:
             "__call__(obs), or start(n, rng) and act(obs, memory), or "
             "predict(obs, state, episode_start)."
         )
-    if _has(policy, "reset"):
-        return Resettable(policy, len(span[0]), span)
-    return ActionFunction(policy, span) if single else Function(policy)
+    resets = inspect.isclass(policy) or _has(policy, "reset")
+    scale = span if output_of(policy, named) == "actions" else None
+    single = (named or resets) and not is_batched(policy)
+    return (Resettable if resets else Function)(policy, scale, single)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.policies.forms import Function, Policy
+from gaingym.policies.forms import Function, Policy, is_batched
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,10 @@ class WithHistory:
     @cached_property
     def _policy(self) -> Policy:
         return self.model if hasattr(self.model, "act") else Function(self.model)
+
+    @property
+    def batched(self) -> bool:
+        return is_batched(self.model)
 
     def start(self, n: int, rng: np.random.Generator) -> tuple[Any, Any]:
         return None, self._policy.start(n, rng)

@@ -70,7 +70,7 @@ class _Memory(NamedTuple):
 class Operator:
     """The task's expert, played by a person. It is a `Policy` that is shown the true state."""
 
-    reads_state = True
+    reads_state = batched = True
 
     def __init__(self, setup: Setup, traits: dict[str, Any]) -> None:
         """`traits` are the `OperatorSettings` that were given."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -14,6 +14,7 @@ from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.errors import InputError, unknown_name
 from gaingym.files import pack, unpack, write_atomically
+from gaingym.output import replacing
 from gaingym.policies.actor import Actor
 from gaingym.policies.forms import adapt, first_part, indexed
 from gaingym.policies.history import WithHistory
@@ -62,6 +63,11 @@ class TrainedPolicy:
         span = self.low, self.high
         return Actor(adapt(self.model, span), len(self.low), span)
 
+    @property
+    def batched(self) -> bool:
+        """Whether its model declares that."""
+        return self.actor.batches
+
     def reset(self, n: int = 1, seed: int | None = None) -> None:
         """Begin `n` episodes for `__call__`."""
         self._memory = self.start(n, np.random.default_rng(seed))
@@ -101,11 +107,8 @@ class TrainedPolicy:
             raise InputError(f"Only models registered under {GROUP!r} can be saved.")
         arrays = {"low": self.low, "high": self.high}
         for prefix, part in (("model", self._arrays), ("data", self.data)):
-            arrays |= {
-                f"{prefix}.{name}": getattr(part, name)
-                for name in getattr(part, "__dataclass_fields__", ())
-                if name != "kind"
-            }
+            names = [entry.name for entry in fields(part)] if part is not None else []
+            arrays |= {f"{prefix}.{name}": getattr(part, name) for name in names if name != "kind"}
         history = self.model.history if isinstance(self.model, WithHistory) else 1
         header = {"kind": self._arrays.kind, "history": history, "settings": dict(self.settings)}
         return pack(FORMAT, VERSION, header, arrays)
@@ -118,9 +121,14 @@ class TrainedPolicy:
         """Write what a LeRobot learner trained as a new folder for LeRobot's own tools."""
         if not isinstance(self._arrays, StoredCheckpoint):
             raise InputError("Only lerobot-act and lerobot-diffusion give a LeRobot checkpoint.")
-        self._arrays.unpack(folder)
-        content = json.dumps({"version": 1, "settings": dict(self.settings)})
-        write_atomically(Path(folder, SETTINGS), content.encode())
+
+        def check() -> None:
+            if Path(folder).exists():
+                raise InputError(f"{folder} already exists. Choose another name.")
+
+        with replacing(Path(folder), check) as new:
+            self._arrays.unpack(new)
+            (new / SETTINGS).write_text(json.dumps({"version": 1, "settings": dict(self.settings)}))
 
     @classmethod
     def load(cls, source: str | Path | bytes) -> "TrainedPolicy":
@@ -150,5 +158,4 @@ def actor_for(policy: Any, core: Core) -> Actor | None:
         return policy
     if isinstance(policy, TrainedPolicy):
         return policy.actor
-    low, high = core.centre[0] - core.half_range[0], core.centre[0] + core.half_range[0]
-    return Actor(adapt(policy, (low, high)), core.mode.size)
+    return Actor(adapt(policy, core.action_range), core.mode.size)

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gaingym.analysis.advice import Advice, advised_axes, gain_axes, tied_with_best
 from gaingym.analysis.pooling import Pooled, by_grid, group_by, is_one_setting, success_of
+from gaingym.control.gains import GAIN_KEYS
+from gaingym.measure.intervals import paired_difference
 from gaingym.report import settings, summary
-from gaingym.report.next_commands import flag, sweep, wider
+from gaingym.report.next_commands import Invocation, timing, tune, wider
 from gaingym.report.page import Answer, listed
 
 GOOD = 0.95
@@ -33,9 +36,13 @@ def _learners(pooled: Sequence[Pooled]) -> list[Pooled]:
 
 
 def answer(
-    pooled: Sequence[Pooled], advice: Sequence[Advice], command: str, trained: Mapping[str, Any]
+    pooled: Sequence[Pooled],
+    advice: Sequence[Advice],
+    command: Invocation | None,
+    trained: Mapping[str, Any],
+    out: Path,
 ) -> Outcome:
-    """For the results of `command`: `compare`, `sweep`, or `evaluate` of a policy `trained` so."""
+    """For the results in `out` of `compare`, `sweep`, or `evaluate` of a policy `trained` so."""
     done = [one for one in pooled if one.outcomes]
     if not done:
         errors = [error for one in pooled for error in one.errors]
@@ -50,23 +57,32 @@ def answer(
     several = sum(not one[0].grid.is_current for one in by_grid(pooled)) > 1
     start = f"In the grid “{grid[0].grid.title or 1}”: " * several
     if given := [one for one in advice if one.grid is grid[0].grid]:
-        return _advice(max(given, key=lambda one: success_of(one.choice)), done, start)
-    return _grid(grid, start)
+        chosen = max(given, key=lambda one: success_of(one.choice))
+        return _advice(chosen, done, start, _after(chosen, command, out))
+    return _grid(grid, start, command)
 
 
-def _beyond_the_expert(done: Sequence[Pooled], command: str) -> Outcome:
+def _again(command: Invocation | None, one: Pooled, **changes: Any) -> str:
+    """The user's command with some settings changed, or from Python, `compare` of one entry."""
+    flags = ("learners", *GAIN_KEYS)
+    return (command or Invocation("compare", "", one.case, flags)).text(**changes)
+
+
+def _beyond_the_expert(done: Sequence[Pooled], command: Invocation | None) -> Outcome:
     best = _learners(done)[0]
     found = "The expert itself fails here, so these runs say nothing of learning."
     why = f"It {summary.expert_fails(best)}."
     step = "try other gains, a higher control rate or less delay."
     if (best["expert_calm_success"].value or 0.0) >= GOOD:
         step = (
-            f"lower the gust with {flag(command, 'gust', best.settings['gust'] / 2)}, or raise Kd."
+            f"raise Kd, or lower the gust: {_again(command, best, gust=best.settings['gust'] / 2)}."
         )
     return Outcome(Answer(found, why, step), best, best)
 
 
-def _one_setting(pooled: Sequence[Pooled], command: str, trained: Mapping[str, Any]) -> Outcome:
+def _one_setting(
+    pooled: Sequence[Pooled], command: Invocation | None, trained: Mapping[str, Any]
+) -> Outcome:
     learners = _learners([one for one in pooled if one.ranked])
     best, worst = learners[0], learners[-1]
     tied = [one.name for one in tied_with_best(learners) if one is not best]
@@ -90,7 +106,10 @@ def _one_setting(pooled: Sequence[Pooled], command: str, trained: Mapping[str, A
     if failing and (keys := settings.changed(best, trained)):
         now, then = (settings.briefly(of, keys) for of in (best.settings, trained))
         why += f" It ran with {now}, and was trained with {then}."
-        step = "measure it as it was trained. If it then succeeds, train it in this setting."
+        as_trained = _again(command, best, **{key: trained[key] for key in keys})
+        step = (
+            f"measure it as it was trained, with {as_trained}. If it then succeeds, train it here."
+        )
     return Outcome(Answer(f"{found}.", why, step or _remedy(worst, command)), best, worst)
 
 
@@ -124,32 +143,28 @@ def _why(same: Sequence[Pooled], named: bool) -> str:
     return said + ", which hardly steer back once they stray" * weak + "."
 
 
-def _remedy(one: Pooled, command: str) -> str:
+def _remedy(one: Pooled, command: Invocation | None) -> str:
     gust, cause = one.settings["gust"], _cause(one)
     if success_of(one) >= GOOD:
-        harder = flag(command, "gust", 2 * gust) if gust else "a gust"
-        return f"find where it breaks, with {harder} or {flag(command, 'latency', 0.1)}."
-    if command == "evaluate":
-        others = "other gains with `--kp` and `--kd`"
+        harder = {"gust": 2 * gust} if gust else {"latency": one.settings["latency"] + 0.1}
+        return f"find where it breaks, with {_again(command, one, **harder)}."
+    if command is not None and command.command == "evaluate":
         if cause == "drift" and gust:
             size = max(gust, 2 * (one.settings["demo_gust"] or 0.0))
-            recover = f"train it on demonstrations under `gaingym record --gust {size:g}`"
-            return f"{recover}, which show how to recover, or try {others}."
+            return f"train it on demonstrations that recover from a gust of {size:g}."
         if cause == "fit":
             return "train it longer, or on more data."
         if gust:
-            return f"see what the gust costs with `--gust 0`, or try {others}."
-        return f"it fails with no gust at all, so train it longer or on more data, or try {others}."
-    tune = f"try other gains with {sweep('tune', one)}"
+            return f"see what the gust costs, with {_again(command, one, gust=0)}."
+        return "it fails with no gust at all, so train it longer or on more data."
+    other_gains = f"try other gains with {tune(one)}"
     if not one["labels"].value:
-        return f"train it longer, or {tune}."
+        return f"train it longer, or {other_gains}."
     if cause == "drift" and gust > one.settings["demo_gust"] and not one.settings["dataset"]:
-        recover = flag(command, "demo_gust", gust)
-        return f"record demonstrations that recover from gusts, with {recover}, or {tune}."
+        return f"{_better_data(one, command)}, or {other_gains}."
     if cause == "fit" and not one.settings["dataset"]:
-        more = flag(command, "demos", 3 * one.settings["demos"])
-        return f"give {one.name} more data with {more}, or more training."
-    return f"let the expert label the learner's own runs, as DAgger does, or {tune}."
+        return f"give {one.name} more training, or {_more_data(one, command)}."
+    return f"let the expert label the learner's own runs, as DAgger does, or {other_gains}."
 
 
 def _worst(one: Pooled, name: str) -> str:
@@ -159,7 +174,7 @@ def _worst(one: Pooled, name: str) -> str:
     return f"The worst, {name}, succeeds in {one['success'].text()}: {how}."
 
 
-def _advice(given: Advice, done: Sequence[Pooled], start: str) -> Outcome:
+def _advice(given: Advice, done: Sequence[Pooled], start: str, step: str) -> Outcome:
     choice, current, axes = given.choice, given.current, advised_axes(given.grid)
     place = choice.name, choice.where(axes)
     grid = [one for one in done if one.grid is given.grid]
@@ -168,6 +183,9 @@ def _advice(given: Advice, done: Sequence[Pooled], start: str) -> Outcome:
     worst, who = min(rivals, key=success_of), settings.title(choice, axes)
     if choice is current:
         found = f"For {who}, keep your gains, {settings.gains(choice)}"
+    elif len(tied := given.still_tied) > 1:
+        found = f"For {who}, {len(tied)} settings tie for the best success. Among them, "
+        found += f"{settings.chosen(choice, axes)} is chosen for its low torque"
     else:
         found = f"For {who}, use {settings.chosen(choice, axes)}"
     found += f": it {summary.succeeds(given, choice)}"
@@ -182,7 +200,7 @@ def _advice(given: Advice, done: Sequence[Pooled], start: str) -> Outcome:
         first = settings.where(beyond[0], beyond[0].point.keys() - axes)
         why += f" The expert itself fails at {first}{' and elsewhere' * (len(beyond) > 1)}."
     why += _against(rivals, grid)
-    return Outcome(Answer(f"{start}{found}.", why, _after(given, all_tie)), choice, worst)
+    return Outcome(Answer(f"{start}{found}.", why, step), choice, worst)
 
 
 def _against(own: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
@@ -201,50 +219,73 @@ def _against(own: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
     )
 
 
-def _after(given: Advice, all_tie: bool) -> str:
+def _after(given: Advice, command: Invocation | None, out: Path) -> str:
     choice = given.choice
     if success_of(choice) < 0.5:
-        return f"most runs fail even so, and no gains mend that: {_better_data(choice)}."
+        return f"most runs fail even so, and no gains mend that: {_better_data(choice, command)}."
     if not set(gain_axes(given.grid)) & set(advised_axes(given.grid)):
         return "record and run at this rate, and train with these settings."
-    timing = f"choose the rate and the chunks with {sweep('timing', choice, with_gains=True)}"
+    next_choice = f"choose the rate and the chunks with {timing(choice)}"
     if choice is given.current:
-        return f"{timing}."
+        return f"{next_choice}."
     if summary.far_stiffer(given):
         return "a real servo may buzz at so high a P, so double P, record, and fit the twin again."
-    if not all_tie and (more := wider(given)):
+    if command and len(given.still_tied) == 1 and (more := wider(given, command, out)):
         return f"the choice lies on the edge of the grid, so widen it with {more}."
-    return f"record again at these gains or `gaingym retarget` your data, then {timing}."
+    return f"record again at these gains or retarget your data, then {next_choice}."
 
 
-def _better_data(one: Pooled) -> str:
-    gust = one.settings["gust"]
-    if gust > one.settings["demo_gust"]:
-        recover = flag("sweep", "demo_gust", gust)
+def _better_data(one: Pooled, command: Invocation | None) -> str:
+    if one.settings["dataset"] or not one["labels"].value:
+        return "train it longer, or on more demonstrations"
+    if (gust := one.settings["gust"]) > one.settings["demo_gust"]:
+        recover = _again(command, one, demo_gust=gust)
         return f"record demonstrations that recover from gusts, with {recover}"
-    return f"try more demonstrations, with {flag('sweep', 'demos', 3 * one.settings['demos'])}"
+    return f"try {_more_data(one, command)}"
 
 
-def _grid(grid: Sequence[Pooled], start: str) -> Outcome:
+def _more_data(one: Pooled, command: Invocation | None) -> str:
+    key = "label_budget" if one.settings["label_budget"] else "demos"
+    return f"more data, with {_again(command, one, **{key: 3 * one.settings[key]})}"
+
+
+def _ahead(own: Sequence[Pooled], other: Sequence[Pooled]) -> bool:
+    """Whether one learner's mean success over the same points is measurably above another's."""
+    seeds = set.intersection(*(set(one.outcomes) for one in (*own, *other)))
+    runs = min(len(outcomes) for one in (*own, *other) for outcomes in one.outcomes.values())
+    first, second = (
+        [np.mean([one.outcomes[seed][:runs] for one in points], axis=0) for seed in sorted(seeds)]
+        for points in (own, other)
+    )
+    return bool(seeds) and (paired_difference(first, second).low or 0) > 0
+
+
+def _grid(grid: Sequence[Pooled], start: str, command: Invocation | None) -> Outcome:
     entries = _learners(grid)
     learners = group_by(entries, lambda one: one.name)
     # Means are over the points that all of them have.
     shared = set.intersection(*({one.where() for one in own} for own in learners.values()))
-    means = {
-        name: np.mean([success_of(one) for one in own if one.where() in shared] or [0.0])
-        for name, own in learners.items()
-    }
-    best, worst = learners[max(means, key=means.__getitem__)][0], entries[-1]
-    at = f", at {settings.where(best)}" * bool(best.point)
-    found = f"{best.name} succeeds most often{at.removeprefix(',')}, in {summary.rate(best)}."
+    at_shared = {k: [one for one in own if one.where() in shared] for k, own in learners.items()}
+    leader = max(learners, key=lambda name: sum(map(success_of, at_shared[name])))
+    best, worst = learners[leader][0], entries[-1]
+    at = f" at {settings.where(best)}" if best.point else ""
+    found = f"{leader} succeeds most often{at}, in {summary.rate(best)}"
+    if also := len(tied_with_best(learners[leader])) - 1:
+        found = (
+            f"{leader} succeeds in {summary.rate(best)}{at}, tied with {also} of its other points"
+        )
     if len(learners) > 1 and shared:
-        found = f"{best.name} has the highest mean success, and reaches {summary.rate(best)}{at}."
+        tied = [k for k, own in at_shared.items() if not _ahead(at_shared[leader], own)]
+        lead = f"{leader} has the highest mean success"
+        if len(tied) > 1:
+            lead = f"{listed(tied)} tie: these runs cannot tell their mean success apart"
+        found = f"{lead}. {found}"
     elif len(axes := list(best.point)) == 1 and axes[0] in summary.HORIZON_KEYS:
         slope = next((s for _, s in summary.exponents(entries, axes[0]).values()), None)
         if slope is not None and slope.value is not None:
-            found += f" Its lost steps grow with the horizon by an exponent of {slope.text('.2f')}."
-    step = "see whether the gains change this, by adding an axis such as `--set 'kd=[10, 20, 40]'`."
+            found += f". Its lost steps grow with the horizon by an exponent of {slope.text('.2f')}"
+    step = f"see whether other gains change this, with {tune(best)}."
     if success_of(best) < GOOD and best["labels"].value:
-        step = f"{_better_data(best)}."
-    why = _worst(worst, settings.title(worst)) if worst is not best else ""
-    return Outcome(Answer(start + found, why, step), best, worst)
+        step = f"{_better_data(best, command)}."
+    why = _worst(worst, settings.title(worst)) if (best.minus(worst).low or 0) > 0 else ""
+    return Outcome(Answer(f"{start}{found}.", why, step), best, worst)

@@ -10,7 +10,7 @@ from gaingym.report.page import Answer, Table
 
 _RECOVERIES = "push the arm off its path as you record and bring it back, or label a policy's runs."
 _VERDICTS = {
-    "holds": ("hold what", "train on them, and rank the checkpoints with `gaingym rehearse`."),
+    "holds": ("hold what", "train on them, and rank the checkpoints with the command rehearse."),
     "partly": ("hold part of what", "record more of them under a stronger disturbance."),
     "lacks": ("lack what", _RECOVERIES),
 }

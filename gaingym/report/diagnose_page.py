@@ -1,7 +1,5 @@
 """The plots and page of `gaingym diagnose`."""
 
-from pathlib import Path
-
 import numpy as np
 
 from gaingym.analysis.diagnose.coverage import ENOUGH, FEW
@@ -28,10 +26,8 @@ from gaingym.report.page import Page, Picture, Section, made_with
 _MOST_RUNS, _MOST_POINTS = 40, 2000  # drawn, and in each
 
 
-def write(
-    out: Path, result: Diagnosis, demos: Episodes, rollouts: Episodes | None, command: str
-) -> Path:
-    """Write the page under `out`, and return its path."""
+def page(result: Diagnosis, demos: Episodes, rollouts: Episodes | None, command: str) -> Page:
+    """The report."""
     if rollouts is not None:
         rollouts = on_the_same_turn(with_joints(rollouts, demos.metadata.joint_names), demos)
     with styled():
@@ -44,8 +40,7 @@ def write(
     numbers.notes = list(result.notes)
     runs = "" if rollouts is None else f" and {len(rollouts)} runs of a policy"
     method = f"We measured {len(demos)} demonstrations{runs} with {made_with()}."
-    page = Page("Diagnosis from recordings", answer(result), lead, [numbers], method, command)
-    return page.write(out, ours=("departures", "run-distances", "displaced"))
+    return Page("Diagnosis from recordings", answer(result), lead, [numbers], method, command)
 
 
 def _paths(runs: Rollouts | None, demos: Episodes, rollouts: Episodes | None) -> Picture:

@@ -1,7 +1,6 @@
 """The tables, plots and page of `gaingym identify`."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
@@ -33,7 +32,7 @@ _FINDINGS = {
 def answer(result: Identification) -> Answer:
     """How far the joints trail their targets, and which are not linear servos."""
     known = [joint for joint in result.joints if joint.trailing_time is not None]
-    count, step = len(result.joints), "fit a simulated servo with `gaingym twin`"
+    count, step = len(result.joints), "fit a simulated servo with the command twin"
     found = "The log does not tell how far any joint trails its target."
     if known:
         times = sorted(1000 * (joint.trailing_time or 0.0) for joint in known)
@@ -50,7 +49,7 @@ def answer(result: Identification) -> Answer:
     if not odd and (vague := sum(joint.damping_ratio is None for joint in result.joints)):
         why = f"For {vague} of {count}, the log does not settle the frequency and the damping."
     if known or odd:
-        step += ", which has friction and limits, then choose gains with `gaingym sweep tune`."
+        step += ", which has friction and limits, and needs your arm's model and gains."
     else:
         step = "record longer, with quick and varied moves of every joint."
     if all("copied" in joint.findings for joint in result.joints):
@@ -105,8 +104,8 @@ def missing(result: Identification) -> list[str]:
     ]
 
 
-def write(out: Path, result: Identification, log_name: str, command: str) -> Path:
-    """Write the page under `out`, and return its path."""
+def page(result: Identification, log_name: str, command: str) -> Page:
+    """The report."""
     joints = Section("Each joint", tables=[("", figure_table(result))])
     joints.notes = [
         summary(result),
@@ -134,8 +133,7 @@ def write(out: Path, result: Identification, log_name: str, command: str) -> Pat
         )
     method = f"We fitted a linear servo with delay to each joint with {made_with()}. "
     method += summary(result).partition(". ")[0] + "."
-    page = Page(f"The servos in {log_name}", answer(result), lead, sections, method, command)
-    return page.write(out, ours=("trailing", "free-runs"))
+    return Page(f"The servos in {log_name}", answer(result), lead, sections, method, command)
 
 
 def _trailing(joints: list[Joint]) -> Picture | None:

@@ -1,54 +1,107 @@
-"""Commands and flags for an answer to suggest, with the settings of the run that it is about."""
+"""Whole commands for an answer to suggest, with the settings of the run that it is about."""
 
+import hashlib
 import json
+import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gaingym.analysis.advice import Advice
 from gaingym.analysis.pooling import Pooled, shown
-from gaingym.control.gains import GAIN_KEYS
+from gaingym.envs.settings import overlay, plain
+from gaingym.importing import folders_beside
 from gaingym.sim.servo import Servo
 
-_USUAL = {"task": "slalom", "arm": "planar2", "servo": None}
 _MOST_P = Servo.model_fields["p_max"].default
+_TIMING = ("control_hz", "chunk", "execute")
 
 
-def flag(command: str, key: str, value: float) -> str:
-    """One setting, as `command` takes it."""
-    words = f"set {key}={value:g}" if command == "sweep" else f"{key.replace('_', '-')} {value:g}"
-    return f"`--{words}`"
+@dataclass(frozen=True)
+class Invocation:
+    """A command, as its settings.
+
+    Attributes:
+        target: the study or the policy that it names first, if any.
+        flags: the settings that have a flag. The others go under `--set`.
+    """
+
+    command: str
+    target: str = ""
+    values: Mapping[str, Any] = field(default_factory=dict)
+    flags: Collection[str] = ("arm", "task", "servo", "out")
+
+    def line(self, **changes: Any) -> str:
+        """For a shell, with these settings changed."""
+        words, assigned = ["gaingym", self.command, *filter(None, [self.target])], []
+        for key, value in plain(overlay(self.values, changes)).items():
+            if key not in self.flags:
+                assigned.append(f"{key}={_toml(value)}")
+            elif value is not None:
+                parts = value if isinstance(value, list) else [value]
+                words += [f"--{key.replace('_', '-')}", *map(shown, parts)]
+        words += ["--set", *assigned] if assigned else []
+        if self.command == "sweep" and "--out" not in words:
+            # Its usual folder may hold other results.
+            mark = hashlib.sha256(repr(words).encode()).hexdigest()[:6]
+            words += ["--out", f"runs/{Path(self.target).stem}-{mark}"]
+        return shlex.join(words)
+
+    def text(self, **changes: Any) -> str:
+        """The same, as part of a sentence."""
+        return f"`{self.line(**changes)}`"
 
 
-def sweep(study: str, one: Pooled, with_gains: bool = False) -> str:
-    """A shipped study on this entry's task, arm and servo."""
-    words = ["gaingym", "sweep", study]
-    for key, usual in _USUAL.items():
-        if isinstance(value := one.settings[key], str) and value != usual:
-            words += [f"--{key}", value]
-    if with_gains:
-        own = {key: value for key, value in one.point.items() if key in GAIN_KEYS}
-        if one.settings.get("p_gain") is not None:
-            own = {"p_gain": one.settings["p_gain"]}
-        for key, other in (("kp", "natural_frequency"), ("kd", "damping_ratio")):
-            if not own.keys() & {key, other, "p_gain"} and one.settings[key] is not None:
-                own[key] = one.settings[key]
-        words += ["--set", *(f"{key}={_gain(value)}" for key, value in own.items())]
-    return f"`{shlex.join(words)}`"
+def _toml(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(json.dumps(v) if isinstance(v, str) else _toml(v) for v in value)}]"
+    return shown(value).lower() if isinstance(value, bool) else shown(value)
 
 
-def _gain(value: float | Sequence[float]) -> str:
-    """In `sweep` a list is an axis, so one gain a joint is a list within a list."""
-    each = shown(value).split()
-    return each[0] if len(each) == 1 else f"[[{', '.join(each)}]]"
+def _shipped_study(name: str, one: Pooled, values: Mapping[str, Any]) -> str:
+    """That study of this entry's learner and setting, in place of its own."""
+    values = {key: one.settings[key] for key in ("action_mode", "demos")} | dict(values)
+    for key, value in plain(values).items():
+        # In `sweep` a list is an axis, so a list that is one value goes within a list.
+        if isinstance(value, list) and "." not in key and key != "joints":
+            values[key] = value[0] if len(value) == 1 else [value]
+    line = Invocation("sweep", name, values).line()
+    if (folders := folders_beside()) and ":" in "".join(map(str, values.values())):
+        line = f"PYTHONPATH={shlex.quote(os.pathsep.join(map(str, folders)))} {line}"
+    return f"`{line}`"
 
 
-def wider(given: Advice) -> str:
-    """The flag that adds a value beyond each edge of the grid that the choice lies on, if any."""
-    axes = []
+def tune(one: Pooled) -> str:
+    """The command that tries other gains for this entry, beside its own."""
+    gains = {"kp", "kd", "natural_frequency", "damping_ratio"}
+    values = {f"current.{k}" if k in gains else k: v for k, v in one.case.items()}
+    return _shipped_study("tune", one, values)
+
+
+def timing(one: Pooled) -> str:
+    """The command that tries other rates and chunks for this entry, as far as it can have them."""
+    values = {k: v for k, v in one.case.items() if k.rpartition(".")[2] not in _TIMING}
+    if one.settings["chunk"] == 1:
+        values |= {"chunk": 1, "execute": "all"}
+    if one.settings["ensemble"] is not None:
+        values["execute"] = "all"
+    if one.settings["dataset"]:
+        values["control_hz"] = one.settings["control_hz"]
+    return _shipped_study("timing", one, values)
+
+
+def wider(given: Advice, study: Invocation, out: Path) -> str:
+    """The study with a value beyond each edge of the grid that the choice lies on, if any."""
+    axes = {}
     for key, end in given.edges.items():
         beyond = np.multiply(given.choice.point[key], 2 if end == "highest" else 0.5).tolist()
         if np.any(beyond) and (key != "p_gain" or np.max(beyond) <= _MOST_P):
-            axes.append(f"{key}={json.dumps([*given.grid.axes[key], beyond])}")
-    return f"`{shlex.join(['--set', *axes])}`" if axes else ""
+            axes[key] = [*given.grid.axes[key], beyond]
+    if not axes or study.command != "sweep":
+        return ""
+    flags = [key for key in study.flags if key not in axes]
+    return replace(study, flags=flags).text(**axes, out=out)

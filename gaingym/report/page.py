@@ -2,16 +2,13 @@
 
 import base64
 import hashlib
-import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from importlib.resources import files
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from gaingym.files import write_atomically
 from gaingym.report.glossary import Definitions
 
 Table = tuple[list[str], list[list[str]]]
@@ -121,25 +118,14 @@ class Page:
             script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         )
 
-    def write(self, out: Path, ours: Collection[str]) -> Path:
-        """Write the page under `out`, with its figures in `figures/`, and return its path.
-
-        Other figures whose names begin as one of `ours` go, or they would pass for this report's.
-        """
-        write_panels(out / "figures", self.panels, ours)
-        write_atomically(out / REPORT, self.html("figures/").encode())
-        return out / REPORT
-
-
-def write_panels(folder: Path, panels: Sequence[Panel], ours: Collection[str]) -> None:
-    """Write each panel's files. `ours` is as for `Page.write`."""
-    drawn = {f"{one.name}.{end}": data for one in panels for end, data in one.files.items()}
-    earlier = re.compile(rf"({'|'.join(ours)})(-in-grid-\d+)?(-\d+)?\.(png|pdf|gif)")
-    for old in folder.glob("*"):
-        if earlier.fullmatch(old.name) and old.name not in drawn:
-            old.unlink()
-    for name, content in drawn.items():
-        write_atomically(folder / name, content)
+    def files(self, name: str = REPORT, figures: str = "figures/") -> dict[str, bytes]:
+        """The page and each of its figures, by their paths in an output folder."""
+        drawn = {
+            f"{figures}{panel.name}.{ending}": content
+            for panel in self.panels
+            for ending, content in panel.files.items()
+        }
+        return {name: self.html(figures).encode(), **drawn}
 
 
 def made_with(versions: Collection[tuple[str, str]] = ()) -> str:

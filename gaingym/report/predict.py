@@ -1,13 +1,17 @@
 """What `gaingym predict` found, in words and a table. Printing them needs no Matplotlib."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import fields
 from typing import Any
 
 from gaingym.analysis.predict.prediction import Prediction, Setting
-from gaingym.analysis.predict.question import as_text
+from gaingym.analysis.predict.question import Question, as_text
+from gaingym.report.next_commands import Invocation
 from gaingym.report.page import Answer, Table, listed
 
+FILES = ("prediction.html", "prediction.json")
 # Each row's key and title; {u} is the unit of a joint's position.
 _ROWS = {
     "failure_estimate": "failure estimate",
@@ -32,6 +36,14 @@ def as_json(prediction: Prediction) -> str:
     return json.dumps(prediction.as_dict(), indent=2, allow_nan=False)
 
 
+def invocation(question: Question, without: Collection[str] = ()) -> Invocation:
+    """The command that asks this question, less some of its settings."""
+    names = [entry.name for entry in fields(Question)]
+    usual, values = vars(Question()), vars(question)
+    kept = {name: values[name] for name in names if values[name] != usual[name]}
+    return Invocation("predict", "", {k: v for k, v in kept.items() if k not in without}, names)
+
+
 def _fails(figures: dict[str, Any], key: str) -> str:
     shares = [f"{100 * share:.3g}%" for share in (figures[key], *figures[f"{key}_interval"])]
     return "{} ({} to {})".format(*shares)
@@ -46,6 +58,14 @@ def _outcome(setting: Setting, measured: bool) -> tuple[float, str]:
     return setting.figures["rms_error"], f"{fails} of {setting.estimate.runs:,}"
 
 
+def _ties(setting: Setting, best: Setting, measured: bool) -> bool:
+    """Whether its RMS error is the best's, to the digits shown or within the runs' scatter."""
+    episodes = setting.figures["simulation"]["episodes"] if measured else math.inf
+    # An RMS of N Gaussian errors has a relative standard error of 1/√(2N).
+    margin = max(0.005, 2 / math.sqrt(episodes))
+    return _outcome(setting, measured)[0] <= (1 + margin) * _outcome(best, measured)[0]
+
+
 def answer(prediction: Prediction) -> Answer:
     """The best gains, the worst or else what would help, and how to check it."""
     question, unit, settings = prediction.question, prediction.unit, prediction.settings
@@ -56,7 +76,11 @@ def answer(prediction: Prediction) -> Answer:
     start = f"at Kp/Kd {best.label}" if len(best.label) <= 20 else "at these gains"
     if prediction.p_gain is not None:
         start = f"at P = {as_text(prediction.p_gain)}"
-    start = f"the best Kp/Kd is {best.label}:" if len(settings) > 1 else f"{start},"
+    tied = [setting.label for setting in settings if _ties(setting, best, measured)]
+    if len(tied) > 1:
+        start = f"the Kp/Kd {listed(tied)} tie. At {best.label},"
+    else:
+        start = f"the best Kp/Kd is {best.label}:" if len(settings) > 1 else f"{start},"
     if causes:
         start = f"{'in MuJoCo' if measured else f'by a linear model that {left_out}'}, {start}"
     error, fails = _outcome(best, measured)
@@ -66,18 +90,19 @@ def answer(prediction: Prediction) -> Answer:
         f"{question.radius:g} {unit}."
     )
     why = ""
-    if len(settings) > 1:
+    if len(settings) > len(tied):
         error, fails = _outcome(worst, measured)
         why = f"At the worst, {worst.label}, it is {error:.3g} {unit}, and {fails} leave."
     elif measured:
         why = f"The linear model behind the other figures {left_out}, so trust them less."
     elif change := prediction.best_change():
         why = f"{change[0]} would lower the RMS error by {1 - change[1]:.0%}."
-    step = "this is for independent errors, so try a trained policy with `gaingym sweep tune`."
+    step = (
+        "this is for independent errors, so also measure a trained policy, as the study tune does."
+    )
     if not question.simulate:
-        step = "check it in MuJoCo with `--simulate 1000`, or train with `gaingym sweep tune`."
-        if causes:
-            step = "the real figures may be far from these, so measure with `--simulate 1000`."
+        check = "the real figures may be far from these, so measure them" if causes else "check it"
+        step = f"{check} in MuJoCo, with {invocation(question).text(simulate=1000)}."
     return Answer(found, why, step)
 
 

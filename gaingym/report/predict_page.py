@@ -12,23 +12,23 @@ from gaingym import theory
 from gaingym.analysis.predict.nearby import nearby
 from gaingym.analysis.predict.prediction import Prediction, Progress, Setting
 from gaingym.checks import Array
-from gaingym.files import write_atomically
 from gaingym.report import predict as words
 from gaingym.report.figure import colour, in_percent, legend, panel, picture, plain_log, styled
-from gaingym.report.page import Page, Picture, Section, made_with, write_panels
+from gaingym.report.page import Page, Picture, Section, made_with
 
-_FIGURES = ("envelopes", "landscape", "failure")
-_PAGE, _JSON = "prediction.html", "prediction.json"
-FILES = (_PAGE, _JSON, *(f"{name}.{end}" for name in _FIGURES for end in ("png", "pdf")))
+_ON_SLIDERS = (
+    "kp", "kd", "damping_ratio", "p_gain", "gains", "control_hz", "steps", "radius", "simulate",
+)  # fmt: skip
 _LEVELS = (0.5, 0.95, 0.99)
 _MOST_CURVES = 8
 
 
-def write(out: Path, prediction: Prediction, command: str, progress: Progress) -> Path:
-    """Write the page, the figures as JSON and the plots into `out`, and return the page's path."""
+def files(prediction: Prediction, command: str, progress: Progress) -> dict[str, bytes]:
+    """The page, the figures as JSON and the plots, by name."""
     with threadpool_limits(1), styled():
         pictures = [draw(prediction) for draw in (_failure, _landscape, _envelopes)]
         sliders = nearby(prediction, progress)
+    sliders["command"] = words.invocation(prediction.question, _ON_SLIDERS).line()
     table = words.table(prediction.settings, prediction.unit)
     sections = [
         Section("The numbers", tables=[("", table)], notes=words.notes(prediction)),
@@ -37,10 +37,8 @@ def write(out: Path, prediction: Prediction, command: str, progress: Progress) -
     method = f"We used the linear model of {made_with()}, in which {words.conditions(prediction)}."
     title, answer = f"Gains for {Path(prediction.question.arm).name}", words.answer(prediction)
     page = Page(title, answer, None, sections, method, command, sliders=sliders)
-    write_panels(out, page.panels, _FIGURES)
-    write_atomically(out / _JSON, f"{words.as_json(prediction)}\n".encode())
-    write_atomically(out / _PAGE, page.html("").encode())
-    return out / _PAGE
+    html, figures = words.FILES
+    return page.files(html, "") | {figures: f"{words.as_json(prediction)}\n".encode()}
 
 
 def _envelopes(prediction: Prediction) -> Picture:

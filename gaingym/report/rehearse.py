@@ -19,7 +19,7 @@ from gaingym.report.figure import (
     picture,
     styled,
 )
-from gaingym.report.page import Answer, Page, Picture, Section, Table, made_with
+from gaingym.report.page import Answer, Page, Picture, Section, Table, listed, made_with
 
 MEANINGS = {
     "Validation loss": "The commands' squared error at the recorded frames, over their variance.",
@@ -52,8 +52,12 @@ def answer(found: Rehearsal) -> Answer:
         how = f": it {_failure(worst)}" * bool(_failure(worst))
         why = f"The worst, {names[-1]}, scores {worst.score.text('.2f')}{how}."
         step = f"try {names[0]} first on the robot."
-        if tied := sum(place == 1 for place, _, _ in ranked) - 1:
-            step = f"try it on the robot, and the {tied} that these episodes cannot tell from it."
+        if (tied := sum(place == 1 for place, _, _ in ranked)) > 1:
+            said = f"{listed(names[:tied])} tie: these episodes cannot tell them apart. "
+            said += f"{names[0]} scores {score}."
+            step = f"try each of these {tied} on the robot, or rehearse on more episodes."
+        if tied == len(ranked):
+            why = f"{names[0]} {_failure(best)}." if _failure(best) else ""
     if best.marks.mean() <= _LOW:
         step = (
             "that is low, as hardly a run gets to the end, so check that `--arm` and `--servo` are "
@@ -107,8 +111,8 @@ def footnotes(found: Rehearsal) -> list[str]:
     return said
 
 
-def write(out: Path, found: Rehearsal, command: str) -> Path:
-    """Write the page under `out`, and return its path."""
+def page(found: Rehearsal, command: str) -> Page:
+    """The report."""
     labelled = dict(zip(_labels(found), (done for _, _, done in found.ranked), strict=True))
     shown = dict(list(labelled.items())[:MOST_PANELS])
     with styled():
@@ -129,10 +133,9 @@ def write(out: Path, found: Rehearsal, command: str) -> Path:
     if refused := [f"{printable(one.name)}: {one.refusal}" for one in found.entries if one.refusal]:
         sections.append(Section("Not scored", refused))
     method = f"We rehearsed the policies against recorded episodes with {made_with()}. {sample}"
-    page = Page(
+    return Page(
         "Which policy to try", answer(found), lead, sections, method, command, meanings=MEANINGS
     )
-    return page.write(out, ours=("scores", "along"))
 
 
 def _labels(found: Rehearsal) -> list[str]:
@@ -158,5 +161,5 @@ def _along(policies: dict[str, Rehearsed], count: int) -> Picture:
         in_percent(axes.yaxis)
         legend(axes, columns=2)
         panels.append(axes)
-    caption = "The runs that have failed by each place, and how. The best policy is first."
+    caption = "The runs that have failed by each place, and how. The highest score is first."
     return picture("along", panels, caption, count)

@@ -132,6 +132,7 @@ def _in_use(settings: Mapping[str, Any]) -> dict[str, Any]:
     idle |= {"kp"} if settings["action_mode"] == "velocity" else set()
     idle |= {"kp", "kd"} if settings.get("p_gain") is not None else set()
     idle |= {"chunk", "execute", "anchor"} if settings["chunk"] == 1 else set()
+    idle |= set() if settings["latency"] else {"inference"}
     idle |= set() if settings.get("cameras") else {"image_size"}
     idle |= {key for key, off in _SWITCHED_OFF.items() if settings.get(key) == off}
     return {k: v for k, v in settings.items() if k not in idle and v is not None}

@@ -69,6 +69,9 @@ function show() {
   const ratio = point.damping_ratio === null ? "" : `, with a damping ratio of ${short(point.damping_ratio)}`;
   byId("figures").textContent = `This loop is ${point.regime}${ratio}. Over ${values.steps[at.rate]} steps, ` +
     `its amplification Γ is ${short(point.amplification)}, and its spectral radius is ${point.spectral_radius.toFixed(4)}.`;
+  const gains = "kd" in at ? `--kp ${values.exact.kp[at.kp]} --kd ${values.exact.kd[at.kd]}` : `--p-gain ${values.exact.kp[at.kp]}`;
+  byId("command").textContent = `${values.command} ${gains} --control-hz ${values.rate[at.rate]} ` +
+    `--steps ${values.steps[at.rate]} --radius ${values.radius[at.radius]}`;
   drawTube(point, values.times[at.rate], values.radius[at.radius]);
   drawPoles(point);
 }
@@ -78,3 +81,5 @@ for (const id of SLIDERS) {
   byId(id).addEventListener("input", show);
 }
 show();
+// After Back, a browser may put the sliders where they were, and sends no input event.
+addEventListener("pageshow", show);

@@ -14,10 +14,6 @@ from gaingym.report.answer import Outcome
 from gaingym.report.figure import MOST_PANELS, styled
 from gaingym.report.page import Picture, Section
 
-FIGURES = (
-    "course", "distance", "pull-back", "steps-lost", "loop-gain", "predictors", "gains", "growth",
-    "success", "jumps", "jump-torques", "clip",
-)  # fmt: skip
 MOST_ENTRIES = 400
 """Past this many points × learners in a grid, its tables are left to the CSV files."""
 _OF_CHUNKS = ("chunk", *Execution.model_fields)

@@ -1,7 +1,5 @@
 """What `gaingym twin` prints, and its page."""
 
-import shlex
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from gaingym.analysis.twin.twin import Twin
 from gaingym.analysis.twin.unknowns import TERMS
 from gaingym.checks import Array
 from gaingym.report.figure import COLOURS, GREY, PALE, clipped, legend, panel, picture, styled
+from gaingym.report.next_commands import Invocation
 from gaingym.report.page import Answer, Page, Picture, Section, Table, listed, made_with
 
 # Each figure's title, and the motion that shows it.
@@ -77,7 +76,7 @@ def errors(twin: Twin) -> dict[str, dict[str, Any] | None]:
     return {"twin": sizes(check.twin), "published": published, "at_target": sizes(check.at_target)}
 
 
-def answer(twin: Twin, arm: str, out: Path) -> Answer:
+def answer(twin: Twin, command: Invocation) -> Answer:
     """How well it follows, what the log leaves open, and the command that uses it."""
     rms = {k: v and f"{1e3 * v['rms']:.1f}" for k, v in errors(twin).items()}
     seconds = twin.check.stretches.counted.sum() * twin.check.stretches.dt
@@ -89,8 +88,7 @@ def answer(twin: Twin, arm: str, out: Path) -> Answer:
     why = "The log settles all of its figures."
     if unsettled := [name.replace("_", " ") for name in left_open(twin)]:
         why = f"The log leaves open the {listed(unsettled)}; its table says what to record."
-    tune = shlex.join(["gaingym", "sweep", "tune", "--arm", arm, "--servo", str(out)])
-    return Answer(found, why, f"choose gains for this robot with `{tune}`.")
+    return Answer(found, why, f"choose gains for this robot with {command.text()}.")
 
 
 def summary(twin: Twin) -> str:
@@ -154,10 +152,8 @@ def figure_table(twin: Twin) -> Table:
     return ["Figure", "Value (95 % interval)", "If the log leaves it open"], rows
 
 
-def write(
-    out: Path, twin: Twin, name: str, opening: Answer, notes: list[str], command: str
-) -> Path:
-    """Write the page under `out`, and return its path."""
+def page(twin: Twin, name: str, opening: Answer, notes: list[str], command: str) -> Page:
+    """The report."""
     with styled():
         lead = _errors(twin)
         runs = [_free_runs(twin, row) for row in range(len(twin.check.names))]
@@ -178,8 +174,7 @@ def write(
         Section("The files", [files], notes=notes),
     ]
     method = f"We fitted the servo to {name} by least squares on free runs, with {made_with()}."
-    page = Page(f"A twin of {name}", opening, lead, sections, method, command)
-    return page.write(out, ours=("errors", r"free-run-\d+"))
+    return Page(f"A twin of {name}", opening, lead, sections, method, command)
 
 
 def _errors(twin: Twin) -> Picture:

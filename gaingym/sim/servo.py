@@ -16,6 +16,8 @@ from gaingym.errors import InputError, unknown_name
 
 FORMAT, VERSION, FILE = "gaingym servo", 1, "servo.json"
 SHIPPED = ("sts3215", "sts3215-12v")
+IDEAL = "ideal"
+"""In place of a servo's name: none."""
 
 _Positive = Annotated[float, Field(gt=0, le=1e6, strict=True)]
 _Size = Annotated[float, Field(ge=0, le=1e6, strict=True)]

@@ -29,18 +29,19 @@ from gaingym.learning.registry import (
 )
 from gaingym.measure.assessment import ExpertRuns, assess
 from gaingym.measure.rollout import stream
-from gaingym.policies.forms import Function
+from gaingym.policies.forms import made
 from gaingym.policies.operator import OperatorSettings
 from gaingym.policies.trained import TrainedPolicy, TrainingData
 from gaingym.seeding import seeded, with_torch
 from gaingym.sim import mjcf
 from gaingym.study import recorded
 from gaingym.study.attachments import Attachment, digest
-from gaingym.study.provenance import code_behind
+from gaingym.study.provenance import SHIPPED_CODE, code_behind
 from gaingym.study.result import Result
 from gaingym.study.settings import POLICY_KEYS, Settings
 from gaingym.tasks import Track
 from gaingym.tasks.loading import find_task, own_settings
+from gaingym.tasks.queries import overheard
 
 _PACKAGES = ("gaingym", "mujoco", "numpy", "scipy", "gymnasium")
 _LEARNING_PACKAGES = ("torch", "stable_baselines3", "imitation")
@@ -64,6 +65,7 @@ class Cell:
         learns: false for a policy from elsewhere that reads the observation in the user's form.
         screen: train and forecast, but run no episodes.
         trained: the policy's file, if a screening already trained it.
+        run: marks the cells of one run of a study. A worker shares work only among those.
     """
 
     settings: Settings
@@ -78,6 +80,12 @@ class Cell:
     learns: bool = True
     screen: bool = False
     trained: bytes | None = None
+    run: str = ""
+
+    @property
+    def shipped(self) -> bool:
+        """Whether its learner and its task are gaingym's own."""
+        return not self.code.keys() - SHIPPED_CODE
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -97,7 +105,7 @@ class Cell:
     def training_key(self) -> str:
         """The same for cells that differ only in the gust and in how their policy is run."""
         # The anchor stays, as it decides a chunk's labels.
-        unused = Execution().plain(("execute", "ensemble", "latency")) | {"gust": 0.0}
+        unused = Execution().plain(("execute", "ensemble", "latency", "inference")) | {"gust": 0.0}
         if not self.settings.demo_gust:
             unused |= {"gust_kind": "torque", "correlation_time": None}
         return replace(self, settings=self.settings.model_copy(update=unused)).key
@@ -147,7 +155,7 @@ def code_of(learner: str, task: str | type) -> dict[str, str]:
 
 def _check_code(cell: Cell) -> None:
     here = code_of(cell.learner, cell.task or cell.settings.task)
-    if others := sorted(name for name in here if here[name] != cell.code.get(name)):
+    if others := sorted(name for name in here if here[name] != cell.code.get(name, here[name])):
         raise InputError(
             f"The worker has another {', '.join(others)} than the study began with. It was edited "
             "meanwhile, or the worker has another version installed."
@@ -187,20 +195,18 @@ def _job(cell: Cell) -> Job:
 
 def train(cell: Cell, learner: Any) -> TrainedPolicy:
     """The cell's policy, which remembers the cell's settings."""
-    if cell.training_key in _last_trained:
-        return replace(_last_trained[cell.training_key], settings=_remembered(cell))
+    if (key := cell.run + cell.training_key) in _last_trained:
+        return replace(_last_trained[key], settings=_remembered(cell))
     job, options = _job(cell), check_settings(cell.learner, cell.options)
     options |= cell.settings.plain({"chunk", "history"} & set(setting_names(cell.learner)))
-    with seeded(stream(cell.seed, "training")):
+    with seeded(stream(cell.seed, "training")), overheard(job.hear):
         if (model := learner(job, **options)) is None:
             raise InputError(f"{cell.learner} must return a policy, but returned None.")
-        form = job.understood(model)
-    # A plain model is kept as it came, so that it can be saved.
-    model = model if type(form) is Function else form
+        model = made(model)
     policy = TrainedPolicy(model, *job.span, _remembered(cell), job.training_data())
     if cell.shares_policy and not job.used_setup:
         _last_trained.clear()
-        _last_trained[cell.training_key] = policy
+        _last_trained[key] = policy
     return policy
 
 
@@ -231,7 +237,7 @@ def measure(
         shared = {k: v for k, v in cell.identity["settings"].items() if k not in POLICY_KEYS}
         task_code = code_behind(type(core.task).__module__)
         demos = settings.plain(("demo_gust", *OperatorSettings.model_fields))
-        weather = repr((shared, demos, cell.seed, episodes, cell.seen, task_code))
+        weather = repr((shared, demos, cell.seed, episodes, cell.seen, task_code, cell.run))
         if weather not in _last_expert:
             _last_expert.clear()
             operator = settings.demonstrator(demo_setup)

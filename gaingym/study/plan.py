@@ -1,7 +1,7 @@
 """Expand a study into its cells, and refuse it before any work if one cannot run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -35,12 +35,13 @@ MOST_CHUNKED_COMMANDS = 50_000_000
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One learner at one point of one grid, with a cell for each seed."""
+    """One learner at one point of one grid, with a cell for each seed; see `Pooled` for `case`."""
 
     grid: Grid
     point: Mapping[str, Any]
     name: str
     cells: tuple[Cell, ...]
+    case: Mapping[str, Any] = field(default_factory=dict)
 
     def with_cells(self, **changes: Any) -> "Entry":
         """The same, with these fields of every cell replaced."""
@@ -91,11 +92,21 @@ class Planner:
                 for name in grid.learners:
                     cell = self._cell(grid, point, name)
                     cells = tuple(replace(cell, seed=seed) for seed in range(study.seeds))
-                    entries.append(Entry(grid, point, name, cells))
+                    case = {
+                        "learners": name,
+                        **self._given(grid, point, name),
+                        "seeds": study.seeds,
+                    }
+                    entries.append(Entry(grid, point, name, cells, case))
         return entries
 
-    def _cell(self, grid: Grid, point: Mapping[str, Any], name: str) -> Cell:
+    def _given(self, grid: Grid, point: Mapping[str, Any], name: str) -> dict[str, Any]:
+        """The settings at a point, with those of this learner alone."""
         given = overlay(overlay(self.study.values, grid.fixed), point)
+        return {key: value for key, value in given.items() if key.rpartition(".")[0] in ("", name)}
+
+    def _cell(self, grid: Grid, point: Mapping[str, Any], name: str) -> Cell:
+        given = self._given(grid, point, name)
         own = {k.rpartition(".")[2]: v for k, v in given.items() if k.rpartition(".")[0] == name}
         learner = own.pop("use", name)
         if not isinstance(learner, str):

@@ -9,7 +9,7 @@ import numpy as np
 
 from gaingym.analysis.pooling import describe
 from gaingym.analysis.retarget import replay
-from gaingym.analysis.retarget.retargeting import IDEAL, retarget
+from gaingym.analysis.retarget.retargeting import retarget
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.reading import read
 from gaingym.envs.core import Core
@@ -19,7 +19,7 @@ from gaingym.errors import InputError
 from gaingym.learning import Frames
 from gaingym.policies.operator import OperatorSettings
 from gaingym.sim.mjcf import BUILT_IN
-from gaingym.sim.servo import load_servo
+from gaingym.sim.servo import IDEAL, load_servo
 
 _AS_DEMONSTRATED = ("demo_gust", *OperatorSettings.model_fields)
 _MUST_MATCH = ("task", "action_mode", "control_hz")
@@ -63,6 +63,7 @@ def settings_of(about: Metadata, given: Mapping[str, Any], dataset: str) -> dict
     skipped = EnvSettings.model_fields.keys() - Shared.model_fields.keys()
     skipped |= {"damping_ratio", "fixed_horizon"}
     recorded = {k: v for k, v in about.env_kwargs.items() if k not in skipped and v is not None}
+    recorded = {"delay": 0.0, "gravity_compensation": True} | recorded  # unless they were given
     recorded |= about.model_dump(include={"task", "kp", "kd", "control_hz", "action_mode"})
     if "reference" in recorded:
         recorded["reference"] = dataset

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gaingym.envs.settings import with_stored_inference
 from gaingym.files import pack, unpack
 from gaingym.measure.assessment import MEASURES, Assessment, estimate
 from gaingym.measure.intervals import Estimate
@@ -61,8 +62,9 @@ class Result:
         chunk = header["settings"]["chunk"]
         execute = header["settings"].get("execute", chunk)
         return cls(
-            header["identity"],
-            header["settings"],
+            header["identity"]
+            | {"settings": with_stored_inference(header["identity"]["settings"])},
+            with_stored_inference(header["settings"]),
             header["versions"],
             header["inertia"],
             Assessment(header["numbers"], arrays, header["failure"], chunk, execute),

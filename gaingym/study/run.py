@@ -9,14 +9,13 @@ from typing import Any
 from gaingym.analysis.advice import Advice
 from gaingym.analysis.pooling import Pooled
 from gaingym.errors import GaingymError
-from gaingym.files import write_atomically
 from gaingym.report import paper, settings
 from gaingym.report.answer import Outcome, answer
 from gaingym.report.page import Page, Picture, Section
 from gaingym.study import table
 from gaingym.study.clips import replay
 from gaingym.study.plan import Entry
-from gaingym.study.store import LATEX, METHOD, POOLED, Store
+from gaingym.study.store import CONFIRMATION, LATEX, METHOD, POOLED, RESULTS, Store
 from gaingym.study.study_file import Study
 
 
@@ -40,9 +39,7 @@ class Run:
     @cached_property
     def outcome(self) -> Outcome:
         """Its answer in words."""
-        words = self.study.command.split()
-        command = words[1] if words[:1] == ["gaingym"] else "compare"
-        return answer(self.pooled, self.advice, command, self.trained)
+        return answer(self.pooled, self.advice, self.study.invocation, self.trained, self.store.out)
 
     def write(self) -> None:
         """Write the tables and the report."""
@@ -53,12 +50,14 @@ class Run:
         if keys := settings.changed(self.pooled[0], self.trained):
             before = settings.in_words({key: self.trained[key] for key in keys})
             method += f" It was trained with {before}."
-        store.write_tables(
-            *(table.by_seed(some, store) for some in (self.entries, self.confirming))
-        )
-        write_atomically(store.out / POOLED, table.over_seeds(self.pooled))
-        write_atomically(store.out / LATEX, paper.latex(self.pooled).encode())
-        write_atomically(store.out / METHOD, f"{method}\n\n{study.command}\n".encode())
+        files = {
+            RESULTS: table.by_seed(self.entries, store),
+            POOLED: table.over_seeds(self.pooled),
+            LATEX: paper.latex(self.pooled).encode(),
+            METHOD: f"{method}\n\n{study.command}\n".encode(),
+        }
+        if self.confirming:
+            files[CONFIRMATION] = table.by_seed(self.confirming, store)
         runs = Section("What the runs look like")
         try:
             runs.pictures = self._clips()
@@ -70,7 +69,8 @@ class Run:
         method += f" {POOLED} and {LATEX} hold the table over all seeds."
         answer, about = self.outcome.answer, study.description
         page = Page(study.name, answer, lead, sections, method, study.command, about)
-        page.write(store.out, ours=report.FIGURES)
+        cells = (cell for entry in self.entries for cell in entry.cells)
+        store.publish(cells, files | page.files())
 
     def _clips(self) -> list[Picture]:
         """A success and a failure: of the answer's best and worst, or else of any that has one."""

@@ -1,5 +1,7 @@
 """Run a study. `compare` is the study with one setting."""
 
+import uuid
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -36,6 +38,7 @@ def run_study(
     scheduler: str | None = None,
     screen: bool = False,
     overwrite: bool = False,
+    resume: bool = False,
 ) -> Run:
     """Run the cells that `out` does not hold yet, then write `results.csv` and `report.html`.
 
@@ -45,6 +48,8 @@ def run_study(
         scheduler: the address of a Dask scheduler, to use in place of local processes.
         screen: run episodes only where the forecast is promising.
         overwrite: replace the tables and report even if the study drops results that they hold.
+        resume: also keep the finished cells of learners and tasks that are not gaingym's own. Their
+            code may read anything, so only the caller can know that nothing has changed.
     """
     count = study.workers if worker_count is None else worker_count
     count = whole(
@@ -55,16 +60,23 @@ def run_study(
     study = replace(study, notes=(*study.notes, *planner.notes))
     for note in study.notes:
         say(note)
-    store = Store(Path(out or study.out or default_folder("compare", entries)))
+    store = Store(Path(out or study.out or default_folder("compare", entries)), resume)
+
+    this_run = uuid.uuid4().hex
 
     def execute(what: str, cells: Sequence[Cell]) -> None:
         distinct = {cell.key: cell for cell in cells}
+        if again := [cell for cell in distinct.values() if store.doubts(cell)]:
+            say(
+                f"{what}: running the finished ones of {_counted(again)} again, as their code may "
+                "read files that have changed. If nothing has, stop and add --resume to keep them."
+            )
+        if kept := [cell for cell in distinct.values() if store.has(cell)]:
+            say(f"{what}: {len(kept)} of {len(distinct)} are already done, of {_counted(kept)}")
         todo = [c for c in distinct.values() if not store.has(c) and c.key not in store.errors]
-        if len(todo) < len(distinct):
-            say(f"{what}: {len(distinct) - len(todo)} of {len(distinct)} are already done")
         if not todo:
             return
-        groups = [_ready(group, store) for group in _sharing_a_policy(todo)]
+        groups = [_ready(group, store, this_run) for group in _sharing_a_policy(todo)]
         if scheduler is not None:
             stream = workers.on_dask(chain(*groups), scheduler, say)
         elif min(count, len(todo)) > 1:
@@ -77,7 +89,6 @@ def run_study(
                 advance()
 
     with store.claimed(_cells(entries), overwrite):
-        store.begin(_cells(entries))
         if screen:
             previews = [entry.with_cells(screen=True) for entry in entries]
             execute("Forecasts", _cells(previews))
@@ -101,6 +112,11 @@ def run_study(
         say("Writing the report")
         run.write()
     return run
+
+
+def _counted(cells: Sequence[Cell]) -> str:
+    """Their learners, each with its number of cells."""
+    return ", ".join(f"{name} ({n})" for name, n in Counter(c.learner for c in cells).items())
 
 
 def _fresh(finalists: Sequence[Entry], seeds: int) -> list[Entry]:
@@ -143,10 +159,10 @@ def _sharing_a_policy(cells: Sequence[Cell]) -> list[list[Cell]]:
     return list(groups.values())
 
 
-def _ready(group: Sequence[Cell], store: Store) -> Iterator[Cell]:
+def _ready(group: Sequence[Cell], store: Store, run: str) -> Iterator[Cell]:
     """The cells, each with the policy that a screening trained for it, if any."""
     for cell in group:
         preview, trained = replace(cell, screen=True), None
         if (result := store.result(preview)) is not None and result.policy_saved:
             trained = store.policy_path(preview).read_bytes()
-        yield replace(cell, trained=trained, shares_policy=len(group) > 1)
+        yield replace(cell, trained=trained, shares_policy=len(group) > 1, run=run)

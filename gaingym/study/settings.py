@@ -136,7 +136,7 @@ def as_trained(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[
         if key in remembered and plain(given.get(key, remembered[key])) != remembered[key]:
             raise InputError(f"The policy was trained with {key} = {remembered[key]!r}.")
     # It remembers the Kd that its damping ratio stood for.
-    dropped = {"damping_ratio", "digests", "seen", "features"}
+    dropped = {"damping_ratio"}
     if remembered.get("task") == "track" and "reference" not in given:
         # At another control rate it must still make the motion that it learned.
         rate = remembered.get("reference_hz") or remembered.get("control_hz")

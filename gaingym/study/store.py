@@ -1,25 +1,20 @@
 """A run's folder: finished cells, policies, and the guard against mixing or losing results."""
 
-import errno
 import json
 import re
-import shutil
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import lru_cache
-from itertools import count
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from gaingym.analysis.pooling import Pooled
 from gaingym.errors import InputError
 from gaingym.files import PARTIAL, write_atomically
 from gaingym.learning.registry import EXPERT
-from gaingym.progress import say
+from gaingym.output import OutputFolder, claim
 from gaingym.report.page import REPORT
 from gaingym.study.cell import Cell, Finished
 from gaingym.study.plan import Entry
@@ -29,30 +24,34 @@ from gaingym.study.settings import Settings
 MANIFEST, VERSION = "run.json", 1
 RESULTS, CONFIRMATION = "results.csv", "confirmation.csv"
 POOLED, LATEX, METHOD = FOR_A_PAPER = "pooled.csv", "pooled.tex", "method.txt"
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP)
+_REPORTED = (MANIFEST, REPORT, RESULTS, CONFIRMATION, *FOR_A_PAPER)
 
 
 class Store:
     """The folder `out`. Use it inside `claimed`.
 
+    Unless `resume`, it reuses only the cells of gaingym's own learners and tasks.
+
     Attributes:
         errors: why each cell that failed in this run did, by key. They are tried again next time.
     """
 
-    def __init__(self, out: Path) -> None:
-        self.out = out
+    _folder: OutputFolder
+
+    def __init__(self, out: Path, resume: bool = True) -> None:
+        self.out, self._resume = out, resume
         self.errors: dict[str, str] = {}
         self._read = lru_cache(maxsize=512)(Result.load)
         self._whole: set[str] = set()
+        self._kept: set[str] = set()
+        self._doubted: dict[str, Cell] = {}
 
     @contextmanager
     def claimed(self, cells: Iterable[Cell], overwrite: bool) -> Iterator[None]:
         """Hold the folder for a run of `cells`, which must cover all that it already reports."""
-        if self.out.exists() and not self.out.is_dir():
-            raise InputError(f"{self.out} is a file, not a folder.")
-        self.out.mkdir(parents=True, exist_ok=True)
-        with self._lock():
-            if not overwrite and (loss := self._would_lose(list(cells))):
+        resumes = (self.out / MANIFEST).exists()
+        with claim(self.out, _REPORTED, overwrite or resumes) as self._folder:
+            if resumes and not overwrite and (loss := self._would_lose(list(cells))):
                 raise InputError(
                     f"{self.out} holds {loss}. Choose another --out, or pass --overwrite."
                 )
@@ -60,28 +59,23 @@ class Store:
                 draft.unlink()
             yield
 
-    def _lock(self) -> AbstractContextManager:
-        try:
-            return filelock.FileLock(self.out / ".lock", timeout=0).acquire()
-        except filelock.Timeout:
-            raise InputError(f"Another gaingym run is using {self.out}.") from None
-        except (NotImplementedError, OSError) as error:
-            if getattr(error, "errno", errno.ENOSYS) not in _NO_LOCKS:
-                raise
-        say(f"The disk of {self.out} has no locks, so aim no second run at it meanwhile.")
-        return nullcontext()
+    def doubts(self, cell: Cell) -> bool:
+        """Whether an earlier run finished the cell with code that nobody vouches for."""
+        vouched = self._resume or cell.shipped or cell.key in self._kept
+        if not vouched and self._path(cell.key).exists():
+            self._doubted[cell.key] = cell
+        return cell.key in self._doubted
 
-    def begin(self, cells: Iterable[Cell]) -> None:
-        """Record that the folder now reports these cells."""
-        keys = sorted({cell.key for cell in cells})
-        manifest = {"format": "gaingym run", "version": VERSION, "cells": keys, "also": FOR_A_PAPER}
-        write_atomically(self.out / MANIFEST, json.dumps(manifest, indent=1).encode())
+    def _retire_the_doubted(self) -> None:
+        """All at once, or a later run that resumes this one would mix them with the new."""
+        paths = [self._path(key) for key in self._doubted]
+        for suffix in (".npz", ".zip"):
+            paths += [self.policy_path(cell, suffix) for cell in self._doubted.values()]
+        self._folder.set_aside(path.relative_to(self.out).as_posix() for path in paths)
+        self._doubted = {}
+        self._read.cache_clear()
 
     def _would_lose(self, cells: list[Cell]) -> str:
-        if not (self.out / MANIFEST).exists():
-            ours = (RESULTS, CONFIRMATION, REPORT, *FOR_A_PAPER, "figures")
-            found = [name for name in ours if (self.out / name).exists()]
-            return f"a {found[0]} from something else" if found else ""
         try:
             manifest = json.loads((self.out / MANIFEST).read_bytes())
             version, earlier = manifest["version"], set(manifest["cells"])
@@ -89,9 +83,6 @@ class Store:
             return f"a {MANIFEST} that gaingym cannot read"
         if version != VERSION:
             return f"a run of format version {version}, which needs a newer gaingym"
-        for name in sorted({*FOR_A_PAPER} - {*manifest.get("also", ())}):
-            if (self.out / name).exists():
-                return f"a {name} from something else"
         asked = {_question(cell.identity) for cell in cells}
         dropped = filter(None, map(self._load, earlier - {cell.key for cell in cells}))
         others = sum(_question(result.identity) not in asked for result in dropped)
@@ -114,6 +105,8 @@ class Store:
 
     def has(self, cell: Cell) -> bool:
         """Whether the cell is finished, and its result and policy are still whole."""
+        if self.doubts(cell):
+            return False
         if cell.key not in self._whole and (result := self._load(cell.key)):
             policies = (self.policy_path(cell, suffix) for suffix in result.policy_files)
             if all(map(_is_whole_zip, policies)):
@@ -141,6 +134,7 @@ class Store:
             key=first.key,
             is_expert=first.learner == EXPERT,
             settings=self.settings(next(iter(finished.values()), first)) | dict(first.options),
+            case=entry.case,
             asked=len(entry.cells),
             finished=list(finished),
             errors=[self.errors[cell.key] for cell in entry.cells if cell.key in self.errors],
@@ -149,6 +143,9 @@ class Store:
 
     def keep(self, cell: Cell, finished: Finished) -> None:
         """Store what a worker sent. The result goes last, as it marks the cell finished."""
+        if self._doubted:
+            self._retire_the_doubted()
+        self._kept.add(cell.key)
         trace = self.out / "errors" / f"{cell.key}.txt"
         if finished.error:
             self.errors[cell.key] = finished.error
@@ -158,26 +155,23 @@ class Store:
         write_atomically(self._path(cell.key), finished.result)
         trace.unlink(missing_ok=True)
 
-    def write_tables(self, results: bytes, confirmation: bytes) -> None:
-        """Replace the tables. If that drops a row, the old tables and report are set aside first.
+    def publish(self, cells: Iterable[Cell], files: Mapping[str, bytes]) -> None:
+        """Write the tables and the report of these cells.
 
-        An empty `confirmation` leaves the earlier one for as long as the results that it confirms.
+        If a table loses a row, the old tables and report are set aside. Otherwise an earlier
+        confirmation stays, unless there is a new one.
         """
-        new = {RESULTS: results} | ({CONFIRMATION: confirmation} if confirmation else {})
-        old = {name: self.out / name for name in (RESULTS, CONFIRMATION, REPORT, *FOR_A_PAPER)}
-        old = {name: path for name, path in old.items() if path.exists()}
-        if any(
-            set(old[name].read_bytes().splitlines()) - set(new[name].splitlines())
-            for name in new.keys() & old.keys()
-        ):
-            folders = (self.out / "superseded" / str(number) for number in count(1))
-            folder = next(folder for folder in folders if not folder.exists())
-            folder.mkdir(parents=True)
-            for name, path in old.items():
-                shutil.move(path, folder / name)
-            say(f"The earlier tables and report are now in {folder}.")
-        for name, content in new.items():
-            write_atomically(self.out / name, content)
+        keys = sorted({cell.key for cell in cells})
+        manifest = {"format": "gaingym run", "version": VERSION, "cells": keys, "also": FOR_A_PAPER}
+        loses_a_row = any(
+            set((self.out / name).read_bytes().splitlines()) - set(files[name].splitlines())
+            for name in (RESULTS, CONFIRMATION)
+            if name in files and (self.out / name).is_file()
+        )
+        self._folder.publish(
+            {**files, MANIFEST: json.dumps(manifest, indent=1).encode()},
+            keep=_REPORTED if loses_a_row else (),
+        )
 
 
 def _question(identity: Mapping[str, Any]) -> str:

@@ -15,6 +15,7 @@ from gaingym.envs.settings import forms, overlay, plain
 from gaingym.errors import InputError, MissingDependencyError, unknown_name
 from gaingym.importing import look_beside
 from gaingym.learning.registry import EXPERT, find_learner
+from gaingym.report.next_commands import Invocation
 from gaingym.sim.mjcf import BUILT_IN
 from gaingym.sim.servo import SHIPPED, load_servo
 from gaingym.study.gain_grids import current_grids, in_register_units
@@ -34,6 +35,7 @@ class Study:
         notes: what the user should know of how it was read.
         reference_hz: that of Track's cells which do not give one, if the control rate varies.
         command, text: what repeats it, from a shell or Python; and its file's content, if any.
+        invocation: the command that runs it, for suggestions; None from Python.
     """
 
     name: str
@@ -48,6 +50,7 @@ class Study:
     reference_hz: float | None = None
     command: str = ""
     text: str = ""
+    invocation: Invocation | None = None
 
     @classmethod
     def parse(

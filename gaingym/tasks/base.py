@@ -12,6 +12,7 @@ from gaingym.control.controller import Controller
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import joint_velocity, ready_pose
 from gaingym.sim.scene import Scene
+from gaingym.tasks import queries
 from gaingym.tasks.pictures import Marker, Outline
 from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
 
@@ -58,6 +59,10 @@ class Task(ABC):
     stages: tuple[str, ...] = ()
     two_ways = False
     fails_by = "end in failure"
+
+    def __init_subclass__(cls) -> None:
+        for name in vars(cls).keys() & {"expert", "expert_by"}:
+            setattr(cls, name, queries.reported(getattr(cls, name)))
 
     def __init__(self, arm: Arm, dt: float) -> None:
         self.arm, self.dt = arm, dt

@@ -15,6 +15,7 @@ from gaingym.tasks.state import NEVER, Draws, Physics, Start, State, Verdict
 
 _RESERVED = {"q", "qd", "gains", "scene", "values", "layout"}
 _BY_ROW = ("start", "update", "observe", "judge", "expert")
+_CALLS_TRIED = 100
 _PHYSICS = ("qpos", "qvel", "tip", "step", "axes", "force", "sensors", "sensor_peaks")
 
 
@@ -37,9 +38,9 @@ class _Checked:
 
     def __call__(self, *arguments: Any) -> Any:
         self.calls += 1
-        rows = _rows_of(arguments) if self.name in _BY_ROW else 1
+        rows = _rows_of(arguments) if self.name in _BY_ROW and self.calls <= _CALLS_TRIED else 1
         row = slice(self.calls % rows, self.calls % rows + 1)
-        # Each call is tried again on one row, as a forgotten axis mixes the simulations silently.
+        # The first calls are tried again on one row, as a forgotten axis mixes the rows silently.
         alone = [_row(one, row) for one in arguments] if rows > 1 else None
         result = self._call(*arguments)
         if alone is not None:

@@ -70,8 +70,9 @@ class Drawer(Grasping):
         return state.to_goal[:, 0] > -0.15 * TRAVEL * self.table.size
 
     def finished(self, state: State) -> Array:
+        # With room to spare, so that a copy which falls a little short still wins.
         well_out = state.to_goal[:, 0] > -0.04 * TRAVEL * self.table.size
-        return (state.placed > 0.5) & (well_out | ~self.holds(state))
+        return super().finished(state) & (well_out | ~self.holds(state))
 
     def carried(self, state: Any) -> Array:
         return state.to_goal[:, 0] > -0.98 * TRAVEL * self.table.size

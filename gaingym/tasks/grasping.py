@@ -29,6 +29,7 @@ _DENSITY = 800.0  # kg/m³
 _FORCE_MEMORY = 0.05  # s over which a force must last to count against the limit
 _LEAST_SQUEEZE = 0.05  # N for a width of 4 cm: a tenth of the cube's weight
 _RELEASE = 0.1 - 1e-9  # s without a squeeze, after which an object has been let go
+_MOST_DROP = 0.25  # widths above its goal, from which an object counts as set down
 _KEPT = ("placed", "stage", "slid", "unheld", "force")  # features that last from step to step
 
 
@@ -116,9 +117,7 @@ class Grasping(base.Task):
 
     def finished(self, state: State) -> Array:
         """Whether the expert lets go, (N,)."""
-        # With room to spare, so that a copy which lets go a little early still wins.
-        down = state.object[:, 2] < 0.02 * self.width
-        return (state.placed > 0.5) & (down | ~self.holds(state))
+        return state.placed > 0.5
 
     def build(self, scene: Scene) -> None:
         centre = self.table.world(np.array([-0.2 * self.arm.reach, 0, 0]))[0]
@@ -161,7 +160,7 @@ class Grasping(base.Task):
         more.setdefault("q", self.scattered(draws))
         fingers = self.gripper.pose(max(self.start_opening, self.gripper.opening_for(self.width)))
         joints = {name: np.full((count, 1), at) for name, at in fingers.items()}
-        kept = dict.fromkeys((*_KEPT, "left", "lifted"), np.zeros(count))
+        kept = dict.fromkeys((*_KEPT, "left", "lifted", "held_at"), np.zeros(count))
         return Start(episode=episode | kept, joints=joints | more.pop("joints", {}), **more)
 
     def scattered(self, draws: Draws) -> Array:
@@ -214,10 +213,11 @@ class Grasping(base.Task):
         held = physics.squeeze(OBJECT) > _LEAST_SQUEEZE * self.force_scale
         carried = held & ~physics.touched_table(OBJECT) & self.carried(now)
         episode.unheld = np.where(held, 0.0, episode.unheld + self.dt)
+        episode.held_at = np.where(held, -now.to_goal[:, 2], episode.held_at)
+        arrives = (carried | (episode.lifted > 0)) & (episode.held_at < _MOST_DROP * self.width)
+        episode.placed = self.at_goal(now) & (arrives | (episode.placed > 0))
         # An object that fell on its goal must be lifted again: to pinch it there is no placing.
         episode.lifted = carried | ((episode.lifted > 0) & (episode.unheld < _RELEASE))
-        arrives = held & (episode.lifted > 0)
-        episode.placed = self.at_goal(now) & (arrives | (episode.placed > 0))
 
         left = length(now.to_goal[:, :2])
         gained = (episode.left - left) * (~carried & (physics.step > 1))

@@ -171,21 +171,11 @@ def test_the_next_write_clears_up_after_a_killed_one(episodes, tmp_path, renames
     assert (len(read(root)), list(tmp_path.iterdir())) == (kept, [root])
 
 
-def test_of_hidden_folders_only_our_drafts_of_this_dataset_go(episodes, tmp_path):
-    kept = [".set.previous/old", ".set.v2.abcd1234/new", ".set.my_notes/new", ".set.swapping/old"]
-    for name in [*kept, ".set.swapping/new", "set"]:
-        shutil.copytree(SAMPLES["lerobot"], tmp_path / name)
-    (tmp_path / ".set.my_notes/new/notes.txt").touch()
-    released_draft = shutil.copytree(SAMPLES["minari"], tmp_path / ".set.k3_x9a0q/new").parent
-    write(episodes, tmp_path / "set", "lerobot", overwrite=True)
-    assert not released_draft.exists()
-    assert [len(read(tmp_path / name)) for name in kept] == [2] * 4
-
-
-def test_a_write_in_progress_is_left_alone(episodes, tmp_path, monkeypatch):
+def test_a_second_write_is_refused_while_one_is_in_progress(episodes, tmp_path, monkeypatch):
     def write_meanwhile(_):
         monkeypatch.undo()
-        write(episodes.select([0]), tmp_path / "set", "lerobot")
+        with pytest.raises(InputError, match="Another gaingym run"):
+            write(episodes.select([0]), tmp_path / "set", "lerobot")
 
     monkeypatch.setattr(os, "fsync", write_meanwhile)
     write(episodes, tmp_path / "set", "lerobot", overwrite=True)

@@ -22,8 +22,9 @@ from lerobot.policies import get_policy_class, make_pre_post_processors
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import rollout, stream
 from gaingym.policies import load_policy
-from gaingym.study.checkpoints import origin_of_dataset
-from gaingym.study.evaluation import deploy
+from gaingym.policies.spec import PolicySpec
+from gaingym.study.checkpoints import with_dataset
+from gaingym.study.deployment import Stated, deploy
 from gaingym.study.result import Result
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -117,14 +118,15 @@ def test_a_checkpoints_own_ensembling_is_the_default(manual, tmp_path):
     config = json.loads((folder / "config.json").read_text())
     config |= {"temporal_ensemble_coeff": 0.01, "n_action_steps": 1}
     (folder / "config.json").write_text(json.dumps(config))
-    dataset = manual / "pick-demos"
-    assert deploy(str(folder), {}, trained_on=dataset).cell.settings.ensemble == 0.01
-    assert deploy(str(folder), {"execute": 4}, trained_on=dataset).cell.settings.ensemble is None
+    moved = Stated(trained_on=manual / "pick-demos")
+    assert deploy(str(folder), {}, moved).cell.settings.ensemble == 0.01
+    assert deploy(str(folder), {"execute": 4}, moved).cell.settings.ensemble is None
 
 
 def test_what_does_not_fit_is_refused_with_both_sides(manual, command):
     shutil.copytree(manual / ACT, "moved")
-    refused = command("evaluate moved")
+    assert "--trained-on, or give --action-mode" in command("evaluate moved").err
+    refused = command("evaluate moved --action-mode delta")
     assert refused.status == 2
     assert re.search(
         r"checkpoint has: .*state \[8\].*\n.*environment has: .*state \[2\]", refused.err
@@ -133,7 +135,7 @@ def test_what_does_not_fit_is_refused_with_both_sides(manual, command):
     command("record --task pick --episodes 2 --format lerobot --out other")
     assert "was not trained on other" in command("evaluate moved --trained-on other").err
     Path("moved/model.safetensors").write_bytes(b"cut")
-    assert "Loading moved raised" in command("evaluate moved --task pick").err
+    assert "Loading moved raised" in command("evaluate moved --task pick --action-mode delta").err
 
 
 def test_diffusion_has_the_rate_of_select_action_and_its_history(command, results):
@@ -211,10 +213,8 @@ def test_images_train_as_recorded_and_are_evaluated_on_the_way(tmp_path):
 def test_a_dataset_without_our_sidecar_still_names_its_action_mode(command):
     command("record --action-mode velocity --control-hz 10 --episodes 1 --format lerobot --out d")
     Path("d/gaingym.json").unlink()
-    assert origin_of_dataset(Path("d"), {}).settings == {
-        "action_mode": "velocity",
-        "control_hz": 10,
-    }
+    spec = with_dataset(PolicySpec(source="", load=print), Path("d"), {})
+    assert spec.settings == {"action_mode": "velocity", "control_hz": 10}
 
 
 def test_a_trainings_checkpoints_are_rehearsed_on_episodes_that_it_has_not_seen(manual):

@@ -86,7 +86,7 @@ def test_ensembling_is_acts_rule(mode, m):
 @pytest.mark.parametrize(
     ("latency", "wait", "execute"), [(0.1, 2, 5), (0.1, 2, 2), (0.06, 2, 4), (0.35, 7, 1)]
 )
-def test_latency(mode, latency, wait, execute):
+def test_stale_chunks_under_latency(mode, latency, wait, execute):
     def decider():
         queue, now = [], {"asked": None, "ran": execute, "target": None}
 
@@ -105,7 +105,51 @@ def test_latency(mode, latency, wait, execute):
 
         return decide
 
-    assert agree(mode, decider, latency=latency, execute=execute)
+    assert agree(mode, decider, latency=latency, execute=execute, inference="async-stale")
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("wait", "execute"), [(2, 5), (2, 2), (7, 1)])
+def test_by_default_the_target_holds_while_the_policy_answers(mode, wait, execute):
+    def decider():
+        queue, target = [], []
+
+        def decide(step, obs):
+            origin = obs[:2] * (mode == "delta")
+            if not queue:
+                queue.extend([*[None] * wait, *planner(mode)(obs[None])[0, :execute]])
+            if (command := queue.pop(0)) is not None:
+                target[:] = command + origin
+            elif not target:
+                target[:] = obs[:2] * (mode != "velocity")
+            return target - origin
+
+        return decide
+
+    assert agree(mode, decider, latency=0.05 * wait, execute=execute)
+
+
+@pytest.mark.parametrize("more", [{}, {"execute": 3}, {"ensemble": 0.1}], ids=str)
+def test_async_sends_each_command_at_the_step_that_it_was_meant_for(more):
+    class Clock:
+        """Plans a ramp from the step at which it is asked, less the first wait."""
+
+        reads_state = True
+
+        def start(self, n, rng):
+            return None
+
+        def act(self, state, memory):
+            ramp = 1e-3 * (np.maximum(state.step - 3, 0)[:, None] + np.arange(10))
+            return np.repeat(ramp[..., None], 2, axis=2), None
+
+    settings = arguments("velocity") | {"latency": 0.15} | more
+    sent = {
+        rule: rollout(Setup("track", settings | {"inference": rule}), Clock(), 0, 1).commands[0, 3:]
+        for rule in ("async", "async-stale", "sync")
+    }
+    ramp = 1e-3 * np.arange(STEPS - 3)
+    assert [np.allclose(commands[:, 0], ramp) for commands in sent.values()] == [True, False, False]
 
 
 def test_ensembling_under_latency_averages_the_answers_that_have_come():
@@ -119,7 +163,7 @@ def test_ensembling_under_latency_averages_the_answers_that_have_come():
 
         return decide
 
-    assert agree("absolute", decider, ensemble=0, latency=0.05)
+    assert agree("absolute", decider, ensemble=0, latency=0.05, inference="async-stale")
 
 
 @pytest.mark.parametrize("mode", MODES)

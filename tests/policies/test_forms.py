@@ -1,4 +1,4 @@
-"""A policy in any form gets the episodes of a plain Gymnasium loop, or is refused."""
+"""A policy in any form gets the episodes of a plain Gymnasium loop."""
 
 import importlib
 import random
@@ -19,6 +19,7 @@ from gaingym.measure.rollout import rollout, stream
 from gaingym.measure.shove import paired_shove
 from gaingym.policies import policy_seed
 from gaingym.study.result import Result
+from gaingym.testing import check_policy
 from gaingym_baselines import kernel
 
 ARGUMENTS = {"posts": 1, "gust": 4.0}
@@ -41,6 +42,8 @@ class History:
         return blind(obs, previous)
 
 class Batched:
+    batched = True
+
     def start(self, n, rng):
         return {"previous": np.full((n, 9), np.nan)}
 
@@ -61,6 +64,8 @@ class Samples:
         return arm.to_command(arm.expert(obs) + self.rng.normal(0, 0.1, (len(obs), 2))), None
 
 class SamplesByRow:
+    batched = True
+
     def start(self, n, rng):
         return [rng] * n
 
@@ -153,32 +158,53 @@ def test_a_learner_may_return_a_class_at_any_number_of_workers(mine, results):
     assert float(results("1")[0]["success"]) == np.mean(wins)
 
 
-@pytest.mark.parametrize("takes", ["a batch", "one observation"])
-def test_a_learners_function_that_gains_a_reset_still_gives_commands(takes):
-    job = Job(SETUP, demos=5)
-    clone = kernel.train(job)
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_learners_function_with_a_reset_must_say_what_it_gives(batched):
+    clone = kernel.train(Job(SETUP, demos=5))
 
     def policy(obs):
-        return clone(obs)[:, 0] if takes == "a batch" else clone(obs[None])[0, 0]
+        return clone(obs)[:, 0] if batched else clone(obs[None])[0, 0]
 
-    policy.reset = lambda: None
-    found, wanted = (rollout(SETUP, one, 0, 3) for one in (job.understood(policy), clone))
+    policy.reset, policy.batched = lambda: None, batched
+    with pytest.raises(InputError, match="`output`"):
+        rollout(SETUP, policy, 0, 3)
+    policy.output = "commands"
+    found, wanted = (rollout(SETUP, one, 0, 3) for one in (policy, clone))
     np.testing.assert_allclose(found.frames, wanted.frames, atol=1e-9)
 
 
-def test_a_function_may_sample_from_generators_of_its_own():
-    core, rng = SETUP.core(), np.random.default_rng()
-    space = gymnasium.spaces.Box(-0.02, 0.02, (2,))
+def test_a_function_may_sample_from_a_fresh_generator():
+    core = SETUP.core()
 
     def policy(obs):
-        return core.expert(obs) + rng.normal(0, 0.02, (len(obs), 2)) + space.sample()
+        return core.expert(obs) + np.random.default_rng().normal(0, 0.02, (len(obs), 2))
 
-    many, one = rollout(SETUP, policy, 0, 3), rollout(SETUP, policy, 0, 1, first=2)
-    np.testing.assert_array_equal(many.frames[many.episode == 2], one.frames)
-    assert many.rewards[2].sum() == pytest.approx(one.rewards.sum())
-    assert not many.rewards[~many.live].any()
-    noise = many.commands[many.live] - core.expert(many.frames)
-    assert noise.std() == pytest.approx(np.hypot(0.02, 0.02 / np.sqrt(3)), rel=0.2)
+    runs = rollout(SETUP, policy, 0, 8)
+    noise = runs.commands[runs.live] - core.expert(runs.frames)
+    assert noise.std() == pytest.approx(0.02, rel=0.2)
+    assert not runs.rewards[~runs.live].any()
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_episodes_run_side_by_side_only_if_the_policy_says_that_they_may(batched):
+    core, sizes = SETUP.core(), set()
+
+    def policy(obs):
+        sizes.add(len(obs))
+        return core.expert(obs)
+
+    policy.batched = batched
+    assert rollout(SETUP, policy, 0, 3).success.all()
+    assert max(sizes) == (3 if batched else 1)
+    check_policy(policy, **ARGUMENTS)
+
+
+def test_check_policy_finds_a_false_claim_to_be_batched(mine):
+    mine.Samples.batched = True
+    for honest in (mine.SamplesByRow, mine.Batched, "mine:History", "mine:samples_globally"):
+        check_policy(honest, **ARGUMENTS)
+    with pytest.raises(InputError, match="declared `batched`"):
+        check_policy(mine.Samples, **ARGUMENTS)
 
 
 def smoothing(core, memory, obs):
@@ -203,10 +229,10 @@ def counting(core, memory, obs):
 
 
 @pytest.mark.parametrize("hides", [smoothing, queueing, latching, counting])
-def test_a_function_that_hides_memory_is_refused(hides):
+def test_check_policy_finds_a_memory_that_a_function_hides(hides):
     core, memory = SETUP.core(), {}
-    with pytest.raises(InputError, match=r"def reset\(self\)"):
-        rollout(SETUP, lambda obs: hides(core, memory, obs), 0, 5)
+    with pytest.raises(InputError, match="keeps memory"):
+        check_policy(lambda obs: hides(core, memory, obs), **ARGUMENTS)
     assert forecast(SETUP, lambda obs: counting(core, memory, obs)).success is None
 
 

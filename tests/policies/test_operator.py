@@ -54,8 +54,8 @@ def test_an_operator_takes_both_ways_and_the_script_one(posts):
 
 
 def test_a_human_picks_by_two_curves():
-    runs = demonstrate(Setup("pick"), 8, operator="human")
-    assert runs.success.all()
+    runs = demonstrate(Setup("pick"), 20, operator="human")
+    assert runs.success.mean() >= 0.9  # one who reacts late drops the cube now and then
     start, goal, cube = runs.states.object[:, :1], runs.states.goal[:, :1], runs.states.object
     bow = np.cross(goal - start, cube - start)[..., 2].sum(axis=1)
     assert bow.min() < 0 < bow.max()

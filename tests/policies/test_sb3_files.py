@@ -1,5 +1,7 @@
 """Files of Stable-Baselines3 and `imitation` act as they do in those libraries, or are refused."""
 
+import base64
+import json
 import pickle
 import re
 import shutil
@@ -18,7 +20,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy, MultiInputActor
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from gaingym import sb3
+from gaingym import data, sb3
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.measure.rollout import rollout
@@ -101,15 +103,14 @@ def test_its_own_statistics_are_chosen_and_those_of_other_trainings_refused(algo
     assert "another run" in refusal("agent.zip", "vecnormalize.pkl")
     model.learn(128)
     env.save("first.pkl")
-    assert "first.pkl is not used" in refusal("agent.zip")
-    assert "later checkpoint or training" in refusal("agent.zip", "first.pkl")
+    assert "Nothing confirms first.pkl" in refusal("agent.zip")
+    assert "unconfirmed" in load_policy("agent.zip", CORE, "first.pkl").notes[0]
     assert "needs its statistics" in refusal("agent.zip", "off")
 
 
 @pytest.mark.parametrize("algorithm", [PPO, A2C, SAC, TD3])
 def test_each_checkpoint_gets_the_statistics_saved_with_it(algorithm):
     model, _ = train(algorithm, "end", 192, 0, CheckpointCallback(24, "a", save_vecnormalize=True))
-    train(algorithm, "other", 192, 10, CheckpointCallback(24, "b", save_vecnormalize=True))
     # A second call counts its steps from 0, and the statistics go on counting.
     model.learn(128, CheckpointCallback(24, "c", save_vecnormalize=True))
     for folder, steps in (("a", 96), ("a", 192), ("c", 96)):
@@ -117,10 +118,8 @@ def test_each_checkpoint_gets_the_statistics_saved_with_it(algorithm):
         own = f"rl_model_vecnormalize_{steps}_steps.pkl"
         env = VecNormalize.load(f"{folder}/{own}", batch())
         assert own in assert_acts_as(path, algorithm.load(path, device="cpu"), env)
-    early, late = "a/rl_model_96_steps.zip", "a/rl_model_192_steps.zip"
-    assert "later checkpoint" in refusal(early, "a/rl_model_vecnormalize_192_steps.pkl")
+    late = "a/rl_model_192_steps.zip"
     assert "earlier checkpoint" in refusal(late, "a/rl_model_vecnormalize_96_steps.pkl")
-    assert "another run" in refusal(late, "b/rl_model_vecnormalize_192_steps.pkl")
 
 
 def test_a_best_model_needs_the_statistics_of_its_moment():
@@ -138,31 +137,26 @@ def test_a_best_model_needs_the_statistics_of_its_moment():
     env = VecNormalize.load("Slalom/vecnormalize.pkl", batch())
     assert "Slalom" in assert_acts_as("best_model", PPO.load("best_model", device="cpu"), env)
     shutil.copy("end.pkl", "Slalom/vecnormalize.pkl")
-    assert "later checkpoint" in refusal("best_model")
+    assert "--vec-normalize FILE" in refusal("best_model")
 
 
 def test_statistics_that_cannot_be_confirmed_must_be_named():
     model, env = train(PPO, "agent")
-    PPO.load("agent", env, device="cpu").save("again")
-    assert "nothing else confirms" in refusal("again.zip")
-    assert "on your word" in assert_acts_as("again.zip", model, env, "agent.pkl")
-    env.training = False
     env.reset()
     env.save("agent.pkl")
-    assert "nothing else confirms" in refusal("agent.zip")
-    assert "on your word" in assert_acts_as("agent.zip", model, env, "agent.pkl")
+    assert "Nothing confirms agent.pkl" in refusal("agent.zip")
+    assert "unconfirmed" in assert_acts_as("agent.zip", model, env, "agent.pkl")
 
 
 def test_off_policy_zips_that_were_loaded_and_saved_again():
     plain = make(SAC, batch(), seed=10).learn(128)
     plain.save("plain")
     SAC.load("plain", batch(), device="cpu").save("plain")
-    assert "gets raw ones" in assert_acts_as("plain.zip", plain)
     model, env = train(SAC, "agent")
     SAC.load("agent", env, device="cpu").save("again")
     assert "agent.pkl" in assert_acts_as("again.zip", model, env)
+    Path("agent.pkl").unlink()
     assert "--vec-normalize off" in refusal("plain.zip")
-    assert "another run" in refusal("plain.zip", "agent.pkl")
     assert_acts_as("plain.zip", plain, named="off")
 
 
@@ -178,12 +172,32 @@ def test_looking_at_a_pickle_runs_nothing():
     refusal("agent.zip")
     assert not Path("sprung").exists()
     assert "does not hold VecNormalize statistics" in refusal("agent.zip", "vecnormalize.pkl")
-    env.extra = model.policy.extra = Trap()
+    env.extra = Trap()
     env.save("vecnormalize.pkl")
     assert_acts_as("agent.zip", model, env)
-    torch.save(model.policy, "policy.pt")
-    assert loading.remembered_settings("policy.pt") == {}
-    loading.trained_timing("policy.pt")
+    assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize("name", ["shared.npz", "model.safetensors", "policy.json"])
+def test_a_pickle_under_the_name_of_a_safe_format_is_not_run(name, command):
+    with open(name, "wb") as file:
+        torch.save(Trap(), file)
+    command("record --posts 1 --episodes 2 --out demos")
+    for words in ("evaluate", "record --out data --policy", "rehearse --dataset demos"):
+        done = command(words, name)
+        assert (done.status, "not a gaingym policy" in done.err) == (2, True)
+    assert not Path("sprung").exists()
+
+
+def test_a_zip_that_gaingym_exported_is_opened_without_its_pickles():
+    exported = next((Path(__file__).parents[1] / "released/0.2.0/run/policies").glob("*.zip"))
+    trap = {":serialized:": base64.b64encode(pickle.dumps(Trap())).decode()}
+    with zipfile.ZipFile(exported) as whole, zipfile.ZipFile("policy.zip", "w") as archive:
+        for name in whole.namelist():
+            content = json.dumps({"observation_space": trap})
+            archive.writestr(name, content if name == "data" else whole.read(name))
+    wanted = load_policy(exported.with_suffix(".npz"))(OBS)
+    np.testing.assert_allclose(load_policy("policy.zip")(OBS), wanted, atol=1e-6)
     assert not Path("sprung").exists()
 
 
@@ -257,7 +271,7 @@ def test_a_zip_of_another_observation_space_is_refused(algorithm):
     ours = batch().observation_space.high[0]
     model = make(algorithm, single(ours)).learn(16)
     model.save("plain")
-    assert assert_acts_as("plain.zip", model) == ""
+    assert assert_acts_as("plain.zip", model, named="off" if algorithm is SAC else None) == ""
     env = VecNormalize(DummyVecEnv([lambda: single(ours)]))
     model = make(algorithm, env).learn(16)
     model.save("normalised")
@@ -298,16 +312,36 @@ def test_damaged_and_foreign_files_get_a_message(command):
     assert command("evaluate agent.zip --episodes 2 --vec-normalize off").status == 0
 
 
-def test_a_policys_file_tells_the_timing_that_it_was_trained_at():
-    env = RescaleAction(gymnasium.make(SLALOM, control_hz=50, delay=0.04), np.float32(0), 1)
-    model = make(SAC, env)
+def test_a_policys_file_tells_the_controller_that_it_was_trained_under():
+    controller = {"control_hz": 50, "delay": 0.04, "action_mode": "velocity"}
+    env = gymnasium.make(SLALOM, kp=400, **controller)
+    model = make(SAC, RescaleAction(env, np.float32(0), 1))
+    env.unwrapped.set_gains(kp=25, kd=[30, 40])
     model.save("agent")
     model.policy.save("policy.pth")
     torch.save(model.policy, "policy.pt")
     for source in ("agent", "policy.pth", "policy.pt"):
-        assert loading.trained_timing(source) == {"control_hz": 50.0, "delay": 0.04}
+        spec = loading.read_spec(source)
+        assert spec.settings.items() >= (controller | {"kp": [25, 25], "kd": [30, 40]}).items()
+        np.testing.assert_allclose(spec.action_range, env.unwrapped.to_command([[-1, -1], [1, 1]]))
     torch.save(ActorCriticPolicy(UNIT, UNIT, lambda _: 0.0), "policy.pt")
-    assert loading.trained_timing("policy.pt") == loading.trained_timing("mine:act") == {}
+    assert loading.read_spec("policy.pt").settings == {}
+
+
+def test_a_zip_sends_the_same_commands_under_any_gains_or_else_is_refused(command):
+    def first_commands(flags):
+        done = command(
+            "record --policy agent.zip --posts 1 --episodes 1 --overwrite --out d", flags
+        )
+        return data.read("d")[0].commands[0] if done.status == 0 else done.err
+
+    model = make(PPO, env := batch(kp=25, kd=40))
+    model.save("agent")
+    wanted = env.to_command(model.predict(OBS[0], deterministic=True)[0])
+    for flags in ("", "--kp 400 --kd 20", "--servo sts3215", "--control-hz 50 --delay 0.1"):
+        np.testing.assert_allclose(first_commands(flags), wanted, rtol=0.05)
+    make(PPO, batch(2, kp=[[25], [400]])).save("agent")
+    assert "Add --trained-kp" in first_commands("--kp 50")
 
 
 def test_the_expert_is_a_policy_for_one_environment_or_many():

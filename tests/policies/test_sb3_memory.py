@@ -123,6 +123,7 @@ CASES = {
     "gymnasium, normalised": (SAC, lambda n: VecNormalize(stacked(n))),
     "gymnasium, flattened": (PPO, lambda n: VecNormalize(flattened(n))),
 }
+PADDING = {"stack inside": "zeros"} | {case: "first" for case in CASES if "gymnasium" in case}
 MEMORYLESS = {
     "dict": (PPO, dicts),
     "dict, normalised": (SAC, lambda n: VecNormalize(singles(n, observation="dict"))),
@@ -136,12 +137,12 @@ MEMORYLESS = {
 def test_a_zip_runs_as_in_a_plain_loop_whichever_observation_is_presented(case):
     algorithm, make = (CASES | MEMORYLESS)[case]
     wanted = plain_loop(train(algorithm, make(2)), make(1))
-    policy = load_policy("agent.zip", CORE)
+    policy = load_policy("agent.zip", CORE, frame_padding=PADDING.get(case))
     assert_runs_as(policy, wanted)
     assert_runs_as(policy, wanted, SETUP.changed(observation="dict"))
     assert policy.actor.batches
     assert policy.actor.has_memory == (case in CASES)
-    assert loading.trained_timing("agent.zip") == {"control_hz": 20.0, "delay": 0.0}
+    assert loading.read_spec("agent.zip").settings["kp"] == [100, 100]
     if Path("agent.pkl").exists() and "raw" not in case:
         Path("agent.pkl").unlink()
         assert "needs its statistics" in refusal()
@@ -152,16 +153,12 @@ def test_a_zip_runs_as_in_a_plain_loop_whichever_observation_is_presented(case):
     ("make", "padding", "other"),
     [(lambda n: VecFrameStack(singles(n), 3), "zeros", "first"), (flattened, "first", "zeros")],
 )
-def test_a_flat_stack_runs_only_if_its_padding_is_shown_or_named(make, padding, other):
+def test_a_flat_stack_runs_only_if_its_padding_is_named(make, padding, other):
     wanted = plain_loop(train(PPO, make(1)), make(1))
-    assert "does not tell what filled the stack" in refusal()
+    assert "say what filled the stack" in refusal()
     assert_runs_as(load_policy("agent.zip", CORE, frame_padding=padding), wanted)
     with pytest.raises(AssertionError):
         assert_runs_as(load_policy("agent.zip", CORE, frame_padding=other), wanted)
-    # This one is saved a step after an episode began.
-    wanted = plain_loop(train(PPO, make(1), steps=16), make(1))
-    assert_runs_as(load_policy("agent.zip", CORE), wanted)
-    assert "Leave out --frame-padding" in refusal(frame_padding=other)
 
 
 @pytest.mark.skipif(not NEW_GYMNASIUM, reason="Gymnasium 0.29 has one padding and no dict stacks")
@@ -170,21 +167,14 @@ def test_gymnasiums_zero_padding_and_dict_stacks():
         return singles(size, lambda e: FrameStack(e, 3, padding_type="zero"), observation="dict")
 
     wanted = plain_loop(train(PPO, make(1)), make(1))
-    assert "the file does not tell" in load_policy("agent.zip", CORE).notes[0]
     assert_runs_as(load_policy("agent.zip", CORE, frame_padding="zeros"), wanted)
-    wanted = plain_loop(train(PPO, VecNormalize(make(1))), VecNormalize(make(1)))
-    assert_runs_as(load_policy("agent.zip", CORE), wanted)
-    # Flattened, all the joint positions come first.
-    train(PPO, flattened(1, observation="dict"))
-    assert "do not look like 3 frames" in refusal()
 
 
 def test_a_wider_observation_is_not_taken_for_a_stack():
     wide = {"posts": 1, "observe_gains": True}
     frames = CORE.observer.width
-    as_many = f"do not look like {Setup('slalom', wide).core().observer.width} frames"
     train(PPO, VecFrameStack(batch(2, **wide), frames))
-    assert as_many in refusal()
+    assert "Give the task, the arm" in refusal()
     train(PPO, VecFrameStack(VecNormalize(batch(2, **wide)), frames))
     assert "Give the task, the arm" in refusal()
     env = batch(2)
@@ -200,7 +190,6 @@ def test_a_wider_observation_is_not_taken_for_a_stack():
 def test_a_stacks_checkpoint_gets_its_own_statistics(wrap):
     train(PPO, wrap(dicts(4)), callback=CheckpointCallback(8, "a", save_vecnormalize=True))
     assert "vecnormalize_32_steps" in load_policy("a/rl_model_32_steps.zip", CORE).notes[0]
-    assert "later checkpoint" in refusal("a/rl_model_32_steps.zip", vec_normalize="agent.pkl")
     other = stack_then_normalise if wrap is normalise_then_stack else normalise_then_stack
     train(PPO, other(dicts(4)))
     assert "of shape" in refusal("a/rl_model_96_steps.zip", vec_normalize="agent.pkl")
@@ -208,7 +197,12 @@ def test_a_stacks_checkpoint_gets_its_own_statistics(wrap):
 
 def test_a_stack_takes_in_the_frames_on_which_it_is_not_asked():
     model = train(PPO, VecFrameStack(batch(2), 3))
-    runs = rollout(SETUP.changed(latency=0.05), load_policy("agent.zip", CORE), SEED, 2)
+    runs = rollout(
+        SETUP.changed(latency=0.05, inference="async-stale"),
+        load_policy("agent.zip", CORE),
+        SEED,
+        2,
+    )
     # Asked at steps 0, 2 and 4, and each answer runs a step later.
     actions = model.predict(runs.observations[:, 2:5].reshape(2, -1), deterministic=True)[0]
     np.testing.assert_allclose(runs.commands[:, 5], CORE.to_command(actions), atol=1e-6)

@@ -73,6 +73,18 @@ def test_a_policy_is_measured_in_the_settings_that_it_remembers(folder, row, com
         assert float(after[name]) == pytest.approx(float(before[name]), rel=1e-5), name
 
 
+def test_what_was_stored_under_a_latency_keeps_the_rule_of_its_time(command, results):
+    cells = [Result.load(path).settings for path in (SECOND / "run/cells").iterdir()]
+    assert {(cell["latency"], cell.get("inference")) for cell in cells} == {
+        (0.0, None),
+        (0.1, "async-stale"),
+    }
+    for row, rule in ((1, "sync"), (2, "async-stale")):
+        policy = SECOND / "run" / results(SECOND / "run")[row]["policy"]
+        command("evaluate --episodes 2 --latency 0.2 --out", rule, policy)
+        assert results(rule)[0]["inference"] == rule
+
+
 def test_a_grasping_policy_still_runs_in_its_task(command, results):
     before = results(SECOND / "run")[3]
     assert command("evaluate --episodes 2 --out a", SECOND / "run" / before["policy"]).status == 0

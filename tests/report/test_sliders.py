@@ -26,6 +26,7 @@ const move = (wanted) => {
             (dot) => [(dot.cx.baseVal.value - 240) / 125, (158 - dot.cy.baseVal.value) / 125]),
         share: Math.abs(heights[heights.length / 2] - heights[heights.length / 2 - 1])
             / Math.abs(walls[0].y1.baseVal.value - walls[1].y1.baseVal.value),
+        command: page.getElementById("command").textContent,
         width: page.documentElement.scrollWidth,
     };
 };
@@ -48,6 +49,19 @@ def test_the_tube_the_poles_and_the_failure_rate_follow_the_sliders(command, bro
         spread = theory.amplification(theory.Loop(1.0, kp, kd, 1 / hz), hz) ** 0.5
         assert one["share"] == pytest.approx(1.96 * spread / 0.3, rel=0.07)
         assert one["width"] <= 400
+    again = json.loads(command(seen[-1]["command"].removeprefix("gaingym "), "--json").out)
+    assert again["failure_estimate"] == pytest.approx(seen[-1]["failure"], abs=0.02)
+    assert again["kd"] == [5]
+
+
+def test_the_figures_follow_sliders_that_the_browser_has_put_back(command, browser, tmp_path):
+    command("predict --arm mass --kp 50 --kd 40 --steps 2 --out a")
+    restore = """
+    page.getElementById("kp").value = 0;
+    page.defaultView.dispatchEvent(new Event("pageshow"));
+    return page.getElementById("kp-value").textContent;
+    """
+    assert browser(tmp_path / "a/prediction.html", restore) == "6.25"
 
 
 def test_the_change_that_helps_most_is_that_of_the_closed_form(command):

@@ -14,12 +14,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gaingym.analysis.pooling import shown
 from gaingym.cli import main
-from gaingym.report import next_commands
 from gaingym.report.glossary import TERMS
-from gaingym.study.runner import run_study
-from gaingym.study.study_file import Study
 
 SMALL = "--posts 2 --episodes 30 --demos 4 --workers 1"
 NAME = "[a_b] 100% & \\x"
@@ -109,16 +105,6 @@ def test_the_method_names_the_versions_and_its_command_repeats_the_run(run, comm
     assert (again / "results.csv").read_bytes() == (run[0] / "results.csv").read_bytes()
 
 
-def test_a_pooled_table_of_the_users_own_is_kept(command):
-    shutil.copytree(Path(__file__).parents[1] / "released/0.1.0/run", "a")
-    Path("a/pooled.csv").write_text("mine")
-    assert (
-        "pooled.csv from something else"
-        in command(f"compare {SMALL} --learners kernel --out a").err
-    )
-    assert Path("a/pooled.csv").read_text() == "mine"
-
-
 def test_a_policy_that_stands_still_runs_out_of_time(command, results):
     Path("still.py").write_text("def act(obs):\n    return 0 * obs[:2]\n")
     found, why, step, *_ = command("evaluate still:act --episodes 5 --gust 0 --out a").out.split(
@@ -160,18 +146,3 @@ def test_a_policy_that_fails_under_other_gains_is_told_so(run, command):
     assert "as it was trained" in step
     assert "trained with Kp 100" in Path("a/method.txt").read_text("utf-8")
     assert "It ran with" not in command("evaluate", policy, "--episodes 9 --out b").out
-
-
-def test_the_suggested_commands_keep_the_setting_and_run(command, results):
-    Path("s.toml").write_text(
-        'task = "track"\narm = "spatial7"\nsteps = 5\nlearners = ["kernel"]\n'
-        "[grid]\nkp = [50, [200, 200, 200, 100, 100, 100, 100]]\n"
-    )
-    small = "--workers 1 --set seeds=1 confirm=0 episodes=2 demos=1"
-    study = Study.read("s.toml", {"seeds": 1, "confirm": 0, "episodes": 2, "demos": 1})
-    for one in run_study(study, "a", worker_count=1).pooled:
-        words = shlex.split(next_commands.sweep("timing", one, with_gains=True).strip("`"))
-        more = "learners=kernel steps=5 control_hz=20 chunk=4 execute=4 --overwrite"
-        assert main([*words[1:], *small.split(), *more.split()]) == 0
-        (row,) = results("runs/timing")
-        assert (row["task"], row["arm"], row["kp"]) == ("track", "spatial7", shown(one.point["kp"]))

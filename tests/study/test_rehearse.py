@@ -190,11 +190,6 @@ class Open(Replay):
     def act(self, obs, step):
         commands, step = super().act(obs, step)
         return np.column_stack([commands[:, :-1], np.full(len(obs), 35)]), step
-
-calls = []
-def hides(obs):
-    calls.append(1)
-    return np.full(6, np.sin(len(calls)))
 """
 
 
@@ -203,11 +198,10 @@ def test_a_real_arms_own_commands_get_through_its_log(command, monkeypatch):
         pytest.skip("GAINGYM_TEST_DATA is unset")
     Path("replays.py").write_text(REPLAY.format(path=(log := f"{folder}/logs/so101")))
     monkeypatch.syspath_prepend(Path.cwd())
-    names, arm = [f"replays:{name}" for name in ("Replay", "Open", "hides")], {"arm": "so101"}
-    replay, never_closes, hides = rehearse_all(
+    names, arm = [f"replays:{name}" for name in ("Replay", "Open")], {"arm": "so101"}
+    replay, never_closes = rehearse_all(
         names, log, arm | {"servo": "sts3215"}, episodes=[0], runs=6
     ).entries
     assert replay.rehearsed.score.value > 0.6
     assert replay.rehearsed.score.low is None
     assert never_closes.rehearsed.score.value < 0.2
-    assert "def reset(self)" in hides.refusal

@@ -41,7 +41,7 @@ def prepare(folder):
 
 
 def sweep(folder, *flags):
-    words = [sys.executable, "-m", "gaingym", "sweep", "s.toml", "--out", "out", *flags]
+    words = [sys.executable, "-m", "gaingym", "sweep", "s.toml", "--out", "out", "--resume", *flags]
     return subprocess.Popen(words, cwd=folder, stdout=subprocess.DEVNULL)
 
 

@@ -20,28 +20,37 @@ def contents(folder):
     }
 
 
-@pytest.mark.parametrize(
-    "use", ["from {0} import SIGN", "SIGN = importlib.import_module('{0}').SIGN"]
-)
-def test_an_edit_to_what_a_learner_imports_runs_it_again(command, results, use):
-    helper = f"helper{len(use)}"
-    Path(f"{helper}.py").write_text("SIGN = 1")
-    Path(f"signed{len(use)}.py").write_text(
-        "import importlib\nfrom gaingym_baselines import kernel\n"
-        f"def train(job):\n    {use.format(helper)}\n"
-        "    clone = kernel.train(job)\n    return lambda obs: SIGN * clone(obs)\n"
+@pytest.mark.parametrize("flags", ["", "--overwrite", "--latency 0.05"])
+def test_a_learner_whose_weights_have_changed_runs_again(command, results, flags):
+    Path("signed.py").write_text(
+        "import pathlib\nfrom gaingym_baselines import kernel\n"
+        "def train(job):\n    sign = float(pathlib.Path('weights').read_text())\n"
+        "    clone = kernel.train(job)\n    return lambda obs: sign * clone(obs)\n"
     )
-    flags = f"compare {SMALL} --learners signed{len(use)}:train"
-    command(flags)
-    assert "already done" in command(flags).err
-    before, good = contents("a"), results("a")[0]["success"]
-    Path(f"{helper}.py").write_text("SIGN = -1")
-    assert command(flags).status == 0
-    assert float(results("a")[0]["success"]) == 0 < float(good)
+    words = f"compare {SMALL} --learners kernel signed:train {flags}"
+    Path("weights").write_text("1")
+    command(words)
+    before, good = contents("a"), results("a")[1]["success"]
+    assert "2 of 2 are already done" in command(words, "--resume").err
+    Path("weights").write_text("-1")
+    assert "1 of 2 are already done, of kernel (1)" in command(words).err
+    assert float(results("a")[1]["success"]) == 0 < float(good)
     assert before < contents("a")
 
 
-def test_so_does_a_change_to_gaingym_its_learners_or_mujoco(tmp_path):
+def test_a_task_of_ones_own_runs_again_too(command, results):
+    Path("posts.py").write_text(
+        "import pathlib\nfrom gaingym.tasks import Slalom\n"
+        "class Posts(Slalom):\n    def __init__(self, arm, dt):\n"
+        "        super().__init__(arm, dt, int(pathlib.Path('count').read_text()))\n"
+    )
+    for count, steps in (("1", "65"), ("2", "107")):
+        Path("count").write_text(count)
+        command("compare --task posts:Posts --learners expert --episodes 2 --seeds 1 --out a")
+        assert results("a")[0]["steps_allowed"] == steps
+
+
+def test_a_change_to_gaingym_its_learners_or_mujoco_runs_a_cell_again(tmp_path):
     site = tmp_path / "site"
     for folder in ("gaingym", "baselines"):
         name = folder if folder == "gaingym" else "gaingym_baselines"

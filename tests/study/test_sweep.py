@@ -36,7 +36,7 @@ def test_advice_is_the_best_gains_confirmed_on_fresh_seeds(gains, results):
     assert {one.point["kd"] for one in advice.tied} == {40}
     assert advice.edges["kd"] == "highest"
     found, why, step = gains.outcome.answer
-    assert f"use Kp {advice.choice.point['kp']}, Kd 40: it succeeds in" in found
+    assert f"tie for the best success. Among them, Kp {advice.choice.point['kp']}, Kd 40" in found
     assert f"succeeds in {min(row['success'] for row in rows):.1%}" in why
     assert "'kd=[0.5, 8, 12, 40, 80]'" in step
     assert {row["seed"] for row in results(gains.store.out, "confirmation.csv")} == {"1000"}

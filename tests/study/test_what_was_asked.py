@@ -162,17 +162,6 @@ def test_a_module_in_two_places_is_refused(command):
     assert "may mean ./twice.py" in command("sweep sub/s.toml --set learners=twice:train").err
 
 
-@pytest.mark.parametrize("change", ["--delay 0.1", "--control-hz 50"])
-def test_delay_and_rate_do_not_rescale_a_foreign_policys_actions(command, change):
-    Path("steady.py").write_text("act = lambda obs: [0.01, 0.02]")
-    flags = "--task reach --episodes 1 --gust 0"
-    for out, more in (("a", ""), ("b", change), ("c", f"{change} --trained-{change[2:]}")):
-        assert not command("record --policy steady:act", flags, more, "--out", out).status
-    usual, changed, trained_so = (data.read(out)[0].commands[0] for out in "abc")
-    assert changed == pytest.approx(usual)
-    assert trained_so != pytest.approx(usual, rel=0.01)
-
-
 def test_draws_from_global_generators_follow_the_seed(tmp_path, results):
     (tmp_path / "noisy.py").write_text(
         "import random, numpy as np\n"

@@ -88,7 +88,11 @@ def test_the_manuals_task_has_no_expert_and_is_still_measured_and_learned(comman
     assert command("compare --dataset d", task, flags).status == 0
     assert float(results("b")[0]["success"]) >= 0.7
     assert (
-        command("evaluate --episodes 10 --out c", Path("b", results("b")[0]["policy"])).status == 0
+        command(
+            "evaluate --task touch:Touch --episodes 10 --out c",
+            Path("b", results("b")[0]["policy"]),
+        ).status
+        == 0
     )
     assert results("c")[0]["success"] == results("b")[0]["success"]
     Path("touch.py").write_text(TOUCH.replace("to_goal", "offset"))

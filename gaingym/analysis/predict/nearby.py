@@ -7,10 +7,12 @@ import numpy as np
 
 from gaingym import theory
 from gaingym.analysis.predict.prediction import Prediction, Progress
-from gaingym.analysis.predict.question import as_text
+from gaingym.analysis.predict.question import MOST_STEPS, as_text
 from gaingym.analysis.thinning import evenly
 from gaingym.checks import Array
+from gaingym.control.gains import MOST_KP
 from gaingym.measure.intervals import wilson
+from gaingym.sim.servo import load_servo
 
 _KP_FACTORS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1, 3 / 2, 2, 4, 8)
 _KD_FACTORS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1, 3 / 2, 2, 4)
@@ -29,9 +31,12 @@ def nearby(prediction: Prediction, progress: Progress) -> dict[str, Any]:
     """
     question, first = prediction.question, prediction.settings[0]
     loop, hz = first.loop, question.control_hz
+    kp_factors: Sequence[float]
     for kp_factors, kd_factors, reach in ((_KP_FACTORS, _KD_FACTORS, 5), (_COARSE, _COARSE, 2)):
+        kp_factors = [factor for factor in kp_factors if _can_be_set(prediction, factor)]
         kps, kds = [loop.kp * factor for factor in kp_factors], _dampings(prediction, kd_factors)
-        rates = sorted({hz, *(rate for rate in _RATES if hz / reach <= rate <= hz * reach)})
+        fastest = hz * min(reach, MOST_STEPS / question.steps)
+        rates = sorted({hz, *(rate for rate in _RATES if hz / reach <= rate <= fastest)})
         steps = [max(1, round(question.steps * rate / hz)) for rate in rates]
         draws = len(kps) * len(kds) * sum(steps) * loop.n  # for each run
         if draws * _FEWEST_RUNS <= _MOST_DRAWS:
@@ -56,6 +61,10 @@ def nearby(prediction: Prediction, progress: Progress) -> dict[str, Any]:
         "names": {"kp": "Kp", "kd": "Kd"} if prediction.p_gain is None else {"kp": "P"},
         "kp": [_label(stiffness * factor) for factor in kp_factors],
         "kd": [_label(kd) for kd in kds],
+        "exact": {
+            "kp": [_exactly(stiffness * factor) for factor in kp_factors],
+            "kd": [_exactly(kd) for kd in kds],
+        },
         "rate": rates,
         "radius": radii,
         "steps": steps,
@@ -64,6 +73,17 @@ def nearby(prediction: Prediction, progress: Progress) -> dict[str, Any]:
         | {"radius": radii.index(question.radius)},
         "points": points.tolist(),
     }
+
+
+def _can_be_set(prediction: Prediction, factor: float) -> bool:
+    """Whether the stiffness times this factor is within what the servo takes."""
+    if prediction.p_gain is None:
+        return prediction.settings[0].loop.kp.max() * factor <= MOST_KP
+    return prediction.p_gain.max() * factor <= load_servo(prediction.question.servo).p_max
+
+
+def _exactly(gains: Array) -> str:
+    return " ".join(f"{gain:.12g}" for gain in (gains if np.ptp(gains) else gains[:1]))
 
 
 def _dampings(prediction: Prediction, factors: Sequence[float]) -> list[Array]:

@@ -1,7 +1,6 @@
 """A policy's score, validation loss and pull-back, and a ranking that admits ties."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,9 +10,7 @@ from scipy.special import stdtrit
 from gaingym.analysis.rehearsal.runs import FINISHES, SEED, groups, run
 from gaingym.analysis.rehearsal.stage import Stage, Staging
 from gaingym.checks import Array
-from gaingym.errors import InputError
 from gaingym.measure.intervals import Estimate, ratio, wilson
-from gaingym.measure.rollout import HIDES_MEMORY, ROUNDING
 from gaingym.policies.actor import Actor
 from gaingym.policies.executor import Executor
 from gaingym.sim.kinematics import apply
@@ -21,7 +18,6 @@ from gaingym.sim.kinematics import apply
 PARTIAL = 0.25
 """The mark of a run that fails at the very end. One that fails sooner gets its share of that."""
 SHOVED_AT = np.array([0.125, 0.375, 0.625, 0.875])  # shares of an episode, less its last second
-_TRIAL_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -115,7 +111,6 @@ def rehearse(
     `incomparable` says why its commands cannot be held against the recorded ones, if they cannot.
     """
     course, recording = staging.course, staging.course.recording
-    _try_side_by_side(staging, actor, episodes)
     first, last = (np.repeat(ends[episodes], runs) for ends in (recording.first, recording.last))
     # How exact the task needs the hand to be is unknown, so each episode is tried from half the
     # tolerance to twice.
@@ -153,21 +148,6 @@ def _commands(staging: Staging, actor: Actor, episodes: Array, steps: int) -> Ar
             for step in range(steps)
         ]
     return np.stack(sent, axis=1)
-
-
-def _try_side_by_side(staging: Staging, actor: Actor, episodes: Array) -> None:
-    """Find out whether runs can share a batch, and refuse a function that hides a memory."""
-    if actor.batches is not None:
-        return
-    pair = episodes[[0, -1]]
-    one, other, again = (_commands(staging, actor, pair[[i]], _TRIAL_STEPS) for i in (0, 1, 0))
-    close = ROUNDING * (np.abs(one).max() + 1e-3)
-    if np.abs(one - again).max() > close:
-        raise InputError(f"{actor.name} {HIDES_MEMORY}")
-    actor.batches = False
-    with suppress(InputError):  # code that was written for one episode may fail in any way
-        together = _commands(staging, actor, pair, _TRIAL_STEPS)
-        actor.batches = bool(np.abs(together - np.vstack([one, other])).max() <= close)
 
 
 def _loss(staging: Staging, actor: Actor, episodes: Array) -> Estimate:

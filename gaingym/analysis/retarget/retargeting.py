@@ -20,6 +20,7 @@ from gaingym.envs.setup import Setup
 from gaingym.errors import InputError, unknown_name
 from gaingym.measure.intervals import Estimate, rate, ratio
 from gaingym.measure.rollout import check_size
+from gaingym.sim.servo import IDEAL
 
 Method = Literal["held-step", "torque"]
 CHANGEABLE = (
@@ -34,7 +35,6 @@ CHANGEABLE = (
     "p_gain",
     "servo_draw",
 )
-IDEAL = "ideal"
 """As the new `servo`, the ideal one in place of the dataset's."""
 _GRACE = 2  # steps past the end, for a replay that is a hair short of the finish
 _SETTLING = 0.2  # s more, for a gripper to let go

@@ -19,6 +19,7 @@ class BlackBox:
 
     Attributes:
         lags: how many frames before the present one its answer depends on.
+        chunk: the commands of an answer that may run.
         lead: how many it is shown, from a fresh memory. One that fades needs more than `lags`.
         samples: whether its answer depends on its draws.
         steady: whether the same draws give the same answers.
@@ -30,6 +31,7 @@ class BlackBox:
         self._core, self._actor, self._route = core, actor, route
         self._longest = min(execution.execute or core.task.steps, core.task.steps)
         self.lags = self.lead = self.calls = 0
+        self.chunk = 1
         self.samples, self.listens, self.steady = False, False, True
         if actor is None:
             return
@@ -41,6 +43,7 @@ class BlackBox:
             self.lags = self._find_lags(some)
             self.lead = self.lags * (1 if self.listens else 2)
         one, other = (self.at(some, draw=draw) for draw in (0, 1))
+        self.chunk = one.shape[1]
         self.samples = not np.array_equal(one, other)
         self.steady = np.array_equal(one, self.at(some))
 
@@ -94,7 +97,7 @@ class BlackBox:
         keys = (index + draw * len(route.step)).astype(np.uint64)
         alone = [slice(row, row + 1) for row in range(len(index))]
         chunks = []
-        for rows in alone if actor.batches is False else [slice(None)]:
+        for rows in [slice(None)] if actor.batches else alone:
             with actor.episodes(keys[rows] if actor.has_memory else keys[rows][:1]) as memory:
                 *earlier, now = (core.observer.present(obs[rows]) for obs in shown)
                 for obs in earlier:

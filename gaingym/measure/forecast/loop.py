@@ -17,7 +17,7 @@ from gaingym.measure.forecast.route import (
     times,
 )
 from gaingym.measure.forecast.sticking_arm import StickingArm
-from gaingym.measure.rollout import batches, rollout
+from gaingym.measure.rollout import batches
 from gaingym.policies.actor import Actor
 from gaingym.sim.kinematics import apply
 
@@ -56,8 +56,6 @@ class LocalLoop:
         self.core = core = calm.core()
         self.task, self.n = core.task, core.arm.n
         self.actor, self.execution = actor, setup.execution
-        if actor is not None and actor.has_memory and actor.batches is None:
-            rollout(calm, actor, 0, 2)  # finds out whether its episodes can run side by side
         some = core.draw(SEED, np.arange(EPISODES), EPISODES)
         alike = not np.ptp(some.episode, axis=0).any()
         alike &= np.abs(some.qpos - self.task.start_pose).max() < _ALIKE

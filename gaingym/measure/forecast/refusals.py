@@ -52,6 +52,9 @@ def long_memory(loop: LocalLoop) -> str:
         return f"the policy has a memory of more than {MOST_LAGS} steps"
     if box.lags and not box.listens and np.isnan(route.answer).any():
         return "the policy has a memory that moves on only when it is asked"
+    blocks = loop.execution.latency and loop.execution.inference == "sync"
+    if blocks and box.lags and box.lags >= loop.execution.steps_between(box.chunk):
+        return "the policy's history spans a wait for an answer, in which it sees no frame"
     if not (box.steady and len(asked)):
         return "" if box.steady else _HIDES
     some = asked[:: len(asked) // 16 + 1]

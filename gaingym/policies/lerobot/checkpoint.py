@@ -11,9 +11,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gaingym.checks import Array
 from gaingym.errors import InputError, MissingDependencyError, missing_extra
-from gaingym.policies.lerobot.keys import IMAGES
+from gaingym.policies.lerobot.keys import ACTION, IMAGES
 
 SETTINGS = "gaingym_settings.json"
 _PREPROCESSOR = "policy_preprocessor.json"
@@ -118,6 +120,13 @@ class Checkpoint:
             return load_file(self.folder / Path(name).name)
         except (FileNotFoundError, SafetensorError):
             raise InputError(f"{self.folder / name} is missing or damaged.") from None
+
+    def widened(self, span: tuple[Array, Array]) -> tuple[Array, Array]:
+        """A range of commands, widened to any that the checkpoint was shown."""
+        low, high = (self.statistics.get(f"{ACTION}.{end}", np.empty(0)) for end in ("min", "max"))
+        if low.shape != span[0].shape:
+            return span
+        return np.minimum(span[0], low), np.maximum(span[1], high)
 
     @cached_property
     def _training(self) -> dict[str, Any]:

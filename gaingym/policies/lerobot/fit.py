@@ -6,7 +6,6 @@ import numpy as np
 
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
-from gaingym.policies.forms import Range
 from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.lerobot.keys import ACTION, IMAGES, REST, STATE
 
@@ -45,22 +44,3 @@ def check_fit(checkpoint: Checkpoint, core: Core) -> None:
             f"{checkpoint.folder} was trained on joint positions of up to {largest:.0f}, so in "
             "degrees or a motor's units. gaingym's tasks are in radians."
         )
-
-
-def gives_targets(checkpoint: Checkpoint) -> bool:
-    """Whether its dataset's actions lay where the joints were, as only absolute targets do."""
-    keys = [f"{name}.{figure}" for name in (ACTION, STATE) for figure in ("mean", "std")]
-    parts = [checkpoint.statistics.get(key, np.empty(0)) for key in keys]
-    if len({part.shape for part in parts}) > 1 or not parts[0].size:
-        return False
-    actions, states = np.hstack(parts[:2]), np.hstack(parts[2:])
-    return bool(np.linalg.norm(actions - states) < np.linalg.norm(states) / 2)
-
-
-def command_range(core: Core, checkpoint: Checkpoint | None = None) -> Range:
-    """The action range of `core`, widened to any command that the checkpoint was shown."""
-    low, high = core.to_command(np.array([[-1.0], [1.0]]))
-    shown = {} if checkpoint is None else checkpoint.statistics
-    if shown.get(f"{ACTION}.min", np.empty(0)).shape != low.shape:
-        return low, high
-    return np.minimum(low, shown[f"{ACTION}.min"]), np.maximum(high, shown[f"{ACTION}.max"])

@@ -90,7 +90,7 @@ class Loaded:
             if self.config.type == "act" or self.network.chunk_inference_spec():
                 return _Chunks(self)
         bind_relative_anchor(self.network, self._before)
-        return Resettable(_StepByStep(self), self.features[ACTION][0], None, batched=True)
+        return Resettable(_StepByStep(self))
 
 
 class _StepByStep:
@@ -106,6 +106,8 @@ class _StepByStep:
 
 class _Chunks:
     """`predict_action_chunk`, which unlike `select_action` keeps no queue."""
+
+    batched = True
 
     def __init__(self, loaded: Loaded) -> None:
         self._loaded = loaded

@@ -24,6 +24,7 @@ class StoredCheckpoint:
     """
 
     kind: ClassVar[str] = "lerobot"
+    batched = True
     archive: Array
     chunk: Array
 
@@ -37,8 +38,7 @@ class StoredCheckpoint:
         return cls(np.frombuffer(buffer.getvalue(), np.uint8), np.array(chunk))
 
     def unpack(self, folder: str | Path) -> None:
-        """Write the checkpoint's files into a new folder."""
-        Path(folder).mkdir(parents=True)
+        """Write the checkpoint's files into a folder."""
         with zipfile.ZipFile(io.BytesIO(self.archive.tobytes())) as archive:
             archive.extractall(folder)
 

@@ -6,7 +6,8 @@ import io
 import json
 import pickle
 import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,94 +16,56 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from gaingym.errors import GaingymError, InputError, MissingDependencyError, missing_extra
-from gaingym.policies.forms import Range
-from gaingym.policies.sb3.layout import KEYS, layout_of, parts, wrong_width
-from gaingym.policies.sb3.padding import choose_padding
-from gaingym.policies.sb3.policy import SB3Policy, Wrappers
-from gaingym.policies.sb3.safe_pickle import attributes, read_pickle
-from gaingym.policies.sb3.statistics_match import OFF, Traces, choose_statistics
+from gaingym.policies.sb3.layout import KEYS, parts
 
 _SPACES = ("observation_space", "action_space")
-_UNBOUNDED = 1e6
-"""An action bound this large stands for infinity, which Stable-Baselines3 does not accept."""
 
 
-def is_model_zip(members: list[str]) -> bool:
-    """Whether an archive with these members is what a model's `save` writes."""
-    return "policy.pth" in members
-
-
-def torch_pickle(members: list[str]) -> str | None:
-    """The member that holds the pickle, if `torch.save` wrote the archive."""
-    return next((name for name in members if name.endswith("/data.pkl")), None)
-
-
-def space_attributes(path: Path) -> list[dict[str, Any]]:
-    """The plain attributes of a policy's two spaces. Nothing in the file is run."""
-    try:
+def read(path: Path) -> tuple[Any, dict[str, Any] | None]:
+    """The network in either kind of file, and what is known of its model. Its pickles are run."""
+    with _rebuilding(path):
         with zipfile.ZipFile(path) as archive:
-            if member := torch_pickle(archive.namelist()):
-                saved = attributes(read_pickle(io.BytesIO(archive.read(member))))
-                saved = attributes(saved.get("data", saved))
-            else:
-                # Beside each pickled object, a zip lists its attributes as JSON.
-                saved = json.loads(archive.read("data"))
-            return [attributes(saved.get(name)) for name in _SPACES]
-    except Exception as error:  # a damaged pickle may raise anything
-        raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
-
-
-def open_policy(
-    path: Path,
-    span: Range,
-    width: int | None,
-    vec_normalize: str | Path | None,
-    padding: str | None,
-) -> SB3Policy:
-    """The policy in a file that the user named. Its pickles are run.
-
-    Args:
-        span: the commands that its actions stand for.
-        width: of our observations. If None, it reads a single one, of any width.
-        vec_normalize: its statistics, `OFF`, or None to look for them beside it.
-        padding: that of its stack of frames, or None to tell from the file.
-    """
-    network, data = _read(path)
+            is_model = "policy.pth" in archive.namelist()
+        network, model = _read_model(path) if is_model else _read_torch_file(path)
     _check_network(path, network)
-    if data is None and vec_normalize is None:
-        # `imitation` normalises inside the policy, so statistics beside it are another model's.
-        vec_normalize = OFF
-    space, joints = network.observation_space, network.action_space.shape[0]
-    layout = layout_of(path, space, joints, width)
-    traces = Traces(space, layout, joints, data or {})
-    if traces.stacked_last and traces.inner_shapes != layout.one_frame.shapes:
-        raise wrong_width(path, traces.inner_shapes or {}, layout.width)
-    bounds, action_notes = _action_bounds(path, network.action_space)
-    statistics, notes = choose_statistics(path, traces, vec_normalize)
-    changed = any((box.high != mujoco.mjMAXVAL).any() for box in parts(space).values())
-    if traces.steps and changed and vec_normalize is None:
-        raise InputError(
-            f"{path} was trained on another observation space than gaingym's, as under "
-            "NormalizeObservation, and does not hold what that wrapper did. Give a module:function "
-            f"that does the same. If no wrapper changed the values, give --vec-normalize {OFF} or "
-            "name its statistics."
-        )
-    statistics = None if statistics is None else traces.aligned(statistics)
-    padding, stack_notes = choose_padding(path, traces, statistics, padding)
-    wrappers = Wrappers(layout, padding, statistics, bounds)
-    return SB3Policy(path, network, wrappers, span, notes + stack_notes + action_notes)
+    return network, model
 
 
-def _read(path: Path) -> tuple[Any, dict[str, Any] | None]:
-    """The network in either kind of file, and what is known of its model."""
+def read_exported(path: Path) -> Any:
+    """The network in a zip that gaingym exported, from its weights alone."""
+    with _rebuilding(path):
+        from stable_baselines3.common.policies import ActorCriticPolicy
+
+        weights = _weights(path)
+        sizes = {
+            net: [len(w) for key, w in weights.items() if f".{part}." in key and "bias" in key]
+            for net, part in (("pi", "policy_net"), ("vf", "value_net"))
+        }
+        width = weights["mlp_extractor.value_net.0.weight"].shape[1]
+        observations = Box(-mujoco.mjMAXVAL, mujoco.mjMAXVAL, (width,), np.float64)
+        actions = Box(-1.0, 1.0, tuple(weights["action_net.bias"].shape))
+        network = ActorCriticPolicy(observations, actions, lambda _: 0.0, net_arch=sizes)
+        network.load_state_dict(weights)
+    return network
+
+
+def _weights(path: Path) -> dict[str, Any]:
+    import torch
+
+    with zipfile.ZipFile(path) as archive:
+        content = io.BytesIO(archive.read("policy.pth"))
+    return torch.load(content, map_location="cpu", weights_only=True)
+
+
+@contextmanager
+def _rebuilding(path: Path) -> Iterator[None]:
+    """Put into words what goes wrong as a policy is rebuilt."""
     try:
         import stable_baselines3
     except ModuleNotFoundError:
         raise missing_extra(f"{path} needs Stable-Baselines3", "rl") from None
     try:
-        with zipfile.ZipFile(path) as archive:
-            zipped = is_model_zip(archive.namelist())
-        return _read_model(path) if zipped else _read_torch_file(path)
+        yield
     except GaingymError:
         raise
     except ModuleNotFoundError as error:
@@ -131,20 +94,14 @@ def _unpickled(value: Any) -> Any:
 
 def _read_model(path: Path) -> tuple[Any, dict[str, Any]]:
     """A zip's policy, and the attributes of its model."""
-    import torch
     from stable_baselines3.common.policies import ActorCriticPolicy
 
     with zipfile.ZipFile(path) as archive:
         data = json.loads(archive.read("data"))
-        content = io.BytesIO(archive.read("policy.pth"))
-    weights = torch.load(content, map_location="cpu", weights_only=True)
     # Only what is needed, as schedules do not cross versions. Stable-Baselines3's own reader skips
     # what it cannot unpickle, and would then build a network with the default activation.
     for key in (*_SPACES, "policy_class", "policy_kwargs", "_last_obs", "_last_original_obs"):
         data[key] = _unpickled(data.get(key))
-    episodes = data.pop("ep_info_buffer", None)
-    with suppress(Exception):  # it is only a hint, and may hold the user's own classes
-        data["ep_info_buffer"] = _unpickled(episodes)
     kind, arguments = data["policy_class"], dict(data.get("policy_kwargs") or {})
     if issubclass(kind, ActorCriticPolicy):
         arguments["use_sde"] = data.get("use_sde", False)
@@ -152,7 +109,7 @@ def _read_model(path: Path) -> tuple[Any, dict[str, Any]]:
     takes = inspect.signature(kind).parameters
     schedule = [] if "with_bias" in takes and "lr_schedule" not in takes else [lambda _: 0.0]
     policy = kind(*(data[name] for name in _SPACES), *schedule, **arguments)
-    policy.load_state_dict(weights)
+    policy.load_state_dict(_weights(path))
     return policy, data
 
 
@@ -216,19 +173,3 @@ def _check_network(path: Path, network: Any) -> None:
             f"{path} acts in {actions}, and gaingym takes one continuous action a joint. Wrap it "
             "in a function, and give module:function."
         )
-
-
-def _action_bounds(path: Path, space: Box) -> tuple[Range, tuple[str, ...]]:
-    """The policy's own actions that mean -1 and 1, each (n,), and a note unless they are those."""
-    low, high, ones = space.low.astype(float), space.high.astype(float), np.ones(space.shape)
-    if (low == -1).all() and (high == 1).all():
-        return (low, high), ()
-    if (low <= -_UNBOUNDED).all() and (high >= _UNBOUNDED).all():
-        return (-ones, ones), ("Its actions have no bounds, so they are clipped to [-1, 1].",)
-    if (np.abs([low, high]) >= _UNBOUNDED).any() or (low >= high).any():
-        raise InputError(
-            f"{path} acts in {space}, which has no range to map to the commands. Wrap it in a "
-            "function, and give module:function."
-        )
-    note = f"Its actions are mapped from its own {space} to the whole action range."
-    return (low, high), (note,)

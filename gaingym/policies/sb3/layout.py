@@ -100,7 +100,7 @@ def layout_of(path: Path, space: Box | Dict, joints: int, width: int | None) -> 
         for form in ([(frames * w,) for w in widths], [(frames, w) for w in widths])
     )
     # Our environments mark their own space, and a wrapper that stacks frames makes a new one.
-    if not fits or (frames > 1 and hasattr(space, "gaingym_control_hz")):
+    if not fits or (frames > 1 and vars(space).keys() & {"gaingym", "gaingym_control_hz"}):
         raise wrong_width(path, shapes, width)
     return Layout(shapes, frames)
 

@@ -10,9 +10,10 @@ from gaingym.checks import Array
 from gaingym.errors import blamed
 from gaingym.policies.forms import Range, to_commands
 from gaingym.policies.sb3.layout import Layout, flatten, wrong_width
-from gaingym.policies.sb3.padding import FIRST
 from gaingym.policies.sb3.statistics import Statistics
 
+ZEROS, FIRST = "zeros", "first"
+"""What may fill a stack of frames as an episode begins: zeros, or the first observation."""
 Memory = tuple[Array, tuple[Array, ...]] | None
 """The frames (N, k, d), with k = 0 before the first, and an LSTM's states (N, layers, size)."""
 
@@ -37,14 +38,13 @@ class SB3Policy:
 
     Attributes:
         span: the commands that the actions −1 and 1 stand for.
-        notes: what the user should be told of how the file was read.
     """
 
+    batched = True
     path: Path
     network: Any
     wrappers: Wrappers
     span: Range
-    notes: tuple[str, ...]
 
     def start(self, n: int, rng: np.random.Generator) -> Memory:
         """None, unless it stacks frames or is recurrent."""
@@ -72,16 +72,12 @@ class SB3Policy:
         commands = to_commands((actions - (high + low) / 2) / ((high - low) / 2), self.span)
         return commands, memory and (frames, tuple(part.swapaxes(0, 1) for part in state or ()))
 
-    def check_width(self, width: int) -> None:
-        """Refuse observations of another width than its own frames'."""
-        if width != self.wrappers.layout.width:
-            raise wrong_width(self.path, self.wrappers.layout.shapes, width)
-
     def _stack(self, obs: Any, earlier: Array) -> Array:
         """The frames (N, k, d) after this observation."""
         layout, padding, statistics, _ = self.wrappers
         frame = flatten(obs)[:, None]
-        self.check_width(frame.shape[2])
+        if frame.shape[2] != layout.width:
+            raise wrong_width(self.path, layout.shapes, frame.shape[2])
         # A stack around VecNormalize is padded with normalised zeros, not with raw ones.
         if statistics is not None and len(statistics.mean) == 1:
             frame = statistics.normalise(frame)

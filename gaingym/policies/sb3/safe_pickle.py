@@ -52,15 +52,12 @@ class _Unpickler(pickle.Unpickler):
         self._roots = ()
         return type("StandIn", (StandIn,), {"name": name})
 
-    def persistent_load(self, pid: Any) -> None:
-        """torch keeps its tensors outside the pickle, and they are not wanted."""
 
-
-def read_pickle(file: IO[bytes], roots: Collection[str] = ()) -> Any:
+def read_pickle(file: IO[bytes], roots: Collection[str]) -> Any:
     """The pickle's content, with a `StandIn` for everything but Python's own plain values.
 
     Args:
-        roots: the class names that the outermost object may have; any, if empty.
+        roots: the class names that the outermost object may have.
     """
     return _Unpickler(file, roots).load()
 

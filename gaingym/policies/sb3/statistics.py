@@ -11,6 +11,8 @@ from gaingym.errors import InputError
 from gaingym.policies.sb3.layout import WHOLE, Shapes, flatten, parts, shapes_of
 from gaingym.policies.sb3.safe_pickle import attributes, numbers, read_pickle
 
+OFF = "off"
+"""In place of a file's name: the policy reads raw observations."""
 _MOST_BYTES = 2**24
 """Statistics take kilobytes. A larger pickle is something else, and is not read."""
 
@@ -56,19 +58,6 @@ class Statistics:
         return replace(
             self, **arrays, latest=None if self.latest is None else self.latest[:, index]
         )
-
-    def one_step_earlier(self) -> "Statistics":
-        """The statistics before they took in `latest`."""
-        if not self.updating or self.latest is None or self.count < len(self.latest) + 1:
-            return self
-        size = len(self.latest)
-        count = self.count - size
-        mean = (self.mean * self.count - self.latest.sum(axis=0)) / count
-        # Sums of squares add: the whole's is the two parts', and that of their means' difference.
-        between = (self.latest.mean(axis=0) - mean) ** 2 * count * size / self.count
-        squares = self.variance * self.count - self.latest.var(axis=0) * size - between
-        variance = np.maximum(squares, 0.0) / count
-        return replace(self, mean=mean, variance=variance, count=count, latest=None)
 
 
 def read_statistics(path: Path) -> Statistics | None:

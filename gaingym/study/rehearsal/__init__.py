@@ -15,6 +15,7 @@ from gaingym.data.columns import Columns
 from gaingym.data.table import natural_order
 from gaingym.errors import GaingymError, InputError
 from gaingym.progress import progress
+from gaingym.study.deployment import Stated
 from gaingym.study.rehearsal.candidates import Candidate, candidate, under_one_gust
 from gaingym.study.rehearsal.demonstrations import Demonstrations
 
@@ -32,7 +33,7 @@ def rehearse_all(
     episodes: Sequence[int] = (),
     runs: int | None = None,
     tolerance: float | None = None,
-    **opening: Any,
+    stated: Stated | None = None,
 ) -> Rehearsal:
     """Score `policies`, which are anything that `gaingym evaluate` takes.
 
@@ -42,7 +43,7 @@ def rehearse_all(
         episodes: the numbers of those to use.
         runs: of each episode.
         tolerance: how exactly the hand must be placed, in metres.
-        opening: `deploy`'s other arguments.
+        stated: what the user says of the policies.
     """
     runs = None if runs is None else whole("runs", runs, 1, 1000)
     tolerance = None if tolerance is None else positive("tolerance", tolerance, 10)
@@ -53,7 +54,7 @@ def rehearse_all(
     opened, refusals = {}, {}
     for source in dict.fromkeys(policies):
         try:
-            opened[source] = candidate(demos, source, opening)
+            opened[source] = candidate(demos, source, stated or Stated())
         except GaingymError as error:
             refusals[source] = str(error)
     fitting = under_one_gust(list(opened.values()), given or {})

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,16 +11,18 @@ from gaingym.analysis.pooling import describe
 from gaingym.analysis.rehearsal import recording as recordings
 from gaingym.analysis.rehearsal.course import Course
 from gaingym.analysis.rehearsal.stage import Staging
+from gaingym.envs.settings import overlay
 from gaingym.errors import InputError
-from gaingym.policies import TrainedPolicy, load_policy
+from gaingym.policies import TrainedPolicy
 from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.lerobot.fit import listed
 from gaingym.policies.lerobot.keys import ACTION, IMAGES, STATE
-from gaingym.policies.loading import remembered_settings
-from gaingym.study.checkpoints import controller_of, origin_of, was_trained_on
-from gaingym.study.evaluation import check_executor, deploy
+from gaingym.policies.loading import read_spec, unbounded
+from gaingym.policies.spec import PolicySpec, controller_of
+from gaingym.study.checkpoints import was_trained_on, with_its_dataset
+from gaingym.study.deployment import Stated, cell_for, check_executor, deploy_spec
 from gaingym.study.rehearsal.demonstrations import GUST, Demonstrations
-from gaingym.study.settings import RunSettings, as_trained
+from gaingym.study.settings import RunSettings
 
 _COMPARED = np.linspace(0, 1, 5)  # shares of an episode
 
@@ -51,6 +52,8 @@ class Candidate:
         """The gains, gust and executor that it runs with."""
         settings = self.settings
         ran = controller_of(settings.plain() | settings.setup().core().gains())
+        if settings.gravity_compensation:
+            del ran["gravity_compensation"]
         ran |= {"gust_kind": settings.gust_kind, "gust": settings.gust_size()}
         ran |= {k: v for k, v in settings.plain(("correlation_time", "sensor_noise")).items() if v}
         return ran | settings.setup().execution.model_dump(exclude_defaults=True)
@@ -69,46 +72,47 @@ class Candidate:
         return Staging(course, setup, self.cameras, as_dict)
 
 
-def candidate(demos: Demonstrations, source: str, opening: Mapping[str, Any]) -> Candidate:
-    """Open a policy, unless the recording lacks its inputs. `opening` is for `deploy`."""
-    if (checkpoint := Checkpoint.find(source)) is not None:
-        return _checkpoint(demos, source, checkpoint, opening.get("trained_on"))
-    if remembered := remembered_settings(source):
-        return _one_of_ours(demos, source, remembered)
+def candidate(demos: Demonstrations, source: str, stated: Stated) -> Candidate:
+    """Open a policy, unless the recording lacks its inputs."""
+    # The flags are for those of the policies that they can concern.
+    spec = read_spec(source, stated.vec_normalize, stated.frame_padding)
+    spec = with_its_dataset(spec, demos.given, stated.trained_on if spec.checkpoint else None)
+    if spec.checkpoint is not None:
+        return _checkpoint(demos, spec, spec.checkpoint)
+    if spec.is_ours:
+        return _one_of_ours(demos, spec)
     cameras = tuple(demos.given.get("cameras") or ())
     if not demos.films.keys() >= set(cameras):
         raise demos.lacks(source, ", ".join(IMAGES + name for name in cameras))
-    opening = {k: v for k, v in opening.items() if k != "trained_on"}
-    if demos.ours:  # its actions mean what they do in the dataset's environment
-        demos.log.metadata.named_task(demos.given.get("task"))
+    if demos.ours:
         recorded = {k: v for k, v in demos.recorded.items() if k in RunSettings.model_fields}
-        trained = controller_of(recorded) | (opening.pop("trained", None) or {})
-        deployed = deploy(source, as_trained(recorded, demos.given), trained, **opening)
-        return _candidate(demos, source, deployed.policy, demos.recorded, cameras, deployed.note)
+        own = {k: v for k, v in spec.settings.items() if k not in demos.model}
+        remembered = overlay(recorded, own)
+        # What neither its file nor the user says of its training is as in the demonstrations.
+        taught = replace(spec, settings=remembered)
+        deployed = deploy_spec(taught, demos.given, stated.trained)
+        note = "" if spec.action_range else "Its actions are scaled as the dataset's would be."
+        return _candidate(demos, spec, deployed.policy, remembered, cameras, note)
     if any(one.commands is None for one in demos.log):
         raise InputError(f"The log holds no commands, to say what the actions of {source} mean.")
-    opening.pop("trained", None)
     commands = demos.log.stacked("commands")
-    policy = load_policy(source, span=(commands.min(axis=0), commands.max(axis=0)), **opening)
+    policy = spec.load((commands.min(axis=0), commands.max(axis=0)), None)
     note = "Its actions from −1 to 1 stand for the range of the recorded commands."
-    return _candidate(demos, source, policy, demos.recorded, cameras, note)
+    return _candidate(demos, spec, policy, demos.recorded, cameras, note)
 
 
-def _checkpoint(
-    demos: Demonstrations, source: str, checkpoint: Checkpoint, trained_on: Path | None
-) -> Candidate:
-    offered = demos.offered
+def _checkpoint(demos: Demonstrations, spec: PolicySpec, checkpoint: Checkpoint) -> Candidate:
+    offered, source = demos.offered, spec.source
     if any(offered.get(name) != shape for name, shape in checkpoint.features.items()):
         raise demos.lacks(source, listed(checkpoint.features))
-    origin = origin_of(checkpoint, demos.given, trained_on)
-    known = {k: v for k, v in origin.settings.items() if v is not None}
+    known = {k: v for k, v in spec.settings.items() if v is not None}
     if known.get("task", demos.log.metadata.task) != demos.log.metadata.task and demos.ours:
         raise demos.lacks(source, f"{listed(checkpoint.features)} of the task {known['task']}")
     _check_units(demos, source, checkpoint)
-    policy = replace(load_policy(checkpoint.folder), data=origin.data)
-    check_executor(policy, checkpoint, demos.given)
+    policy = replace(spec.load(unbounded(*checkpoint.features[ACTION]), None), data=spec.data)
+    check_executor(spec, policy, demos.given)
     remembered = known if "task" in known else demos.recorded | known
-    made = _candidate(demos, source, policy, remembered, tuple(checkpoint.cameras))
+    made = _candidate(demos, spec, policy, remembered, tuple(checkpoint.cameras))
     made = replace(made, settings=made.settings.model_copy(update={"observation": "dict"}))
     if demos.as_stored and was_trained_on(checkpoint, demos.root):
         return replace(made, trained_on=frozenset(checkpoint.trained_episodes(len(demos.log))))
@@ -129,11 +133,13 @@ def _check_units(demos: Demonstrations, source: str, checkpoint: Checkpoint) -> 
         )
 
 
-def _one_of_ours(demos: Demonstrations, source: str, remembered: Mapping[str, Any]) -> Candidate:
-    policy, n = load_policy(source), demos.arm.n
+def _one_of_ours(demos: Demonstrations, spec: PolicySpec) -> Candidate:
+    assert spec.action_range is not None
+    source, remembered = spec.source, spec.settings
+    policy, n = spec.load(spec.action_range, None), demos.arm.n
     cameras, task = tuple(remembered.get("cameras") or ()), remembered.get("task")
     wanted = {IMAGES + name: (3, *remembered["image_size"]) for name in cameras}
-    reads = ", ".join(["the joints", *remembered.get("features", ())])
+    reads = ", ".join(["the joints", *(spec.features or ())])
     reads += f" of the task {task}, {listed(wanted | {ACTION: policy.low.shape})}"
     if not demos.offered.items() >= wanted.items():
         raise demos.lacks(source, reads)
@@ -143,27 +149,28 @@ def _one_of_ours(demos: Demonstrations, source: str, remembered: Mapping[str, An
             demos.sample.gripper is not None
         ):
             raise demos.lacks(source, reads)
-        return _candidate(demos, source, policy, remembered, cameras)
+        return _candidate(demos, spec, policy, remembered, cameras)
     if policy.data is None or policy.data.columns.max() >= 2 * n or len(policy.low) != n:
         raise demos.lacks(source, reads)
-    width = deploy(source, demos.model).cell.setup().core().observer.width
+    task_named = {key: demos.given[key] for key in demos.given.keys() & {"task"}}
+    width = cell_for(spec, demos.model | task_named).setup().core().observer.width
     return replace(
-        _candidate(demos, source, policy, remembered, cameras), width=width, trained_on=None
+        _candidate(demos, spec, policy, remembered, cameras), width=width, trained_on=None
     )
 
 
 def _candidate(
     demos: Demonstrations,
-    source: str,
+    spec: PolicySpec,
     policy: TrainedPolicy,
     remembered: Mapping[str, Any],
     cameras: tuple[str, ...],
-    *notes: str,
+    note: str = "",
 ) -> Candidate:
+    source = spec.source
     if demos.given.get("cameras") and set(demos.given["cameras"]) != set(cameras):
         raise InputError(f"{source} knows which cameras it reads. Leave out --cameras.")
-    # A policy that is run as it was written gives commands, which nothing scales.
-    notes = notes if type(policy.model).__module__.startswith("gaingym.") else ()
+    notes = (*policy.notes, note) if note and spec.output == "actions" else policy.notes
     settings, recorded = demos.settings_for(remembered), demos.recorded
     own = controller_of(remembered) | {"action_mode": settings.action_mode}
     other = [k for k in own if k != "servo" and _differs(own[k], recorded.get(k, own[k]))]

@@ -1,0 +1,94 @@
+"""A policy from elsewhere means what it was stated to mean, and a file runs no code."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gaingym import data
+from gaingym.files import pack, unpack
+
+EXPERT = """
+import gymnasium, gaingym
+arm = gymnasium.make("gaingym/Slalom-v0", posts=1).unwrapped
+act = arm.expert
+
+class Commands:
+    def start(self, n, rng): ...
+    def act(self, obs, memory):
+        return arm.to_command(arm.expert(obs)), None
+"""
+SMALL = "--posts 1 --episodes 4"
+
+
+@pytest.fixture(autouse=True)
+def _expert(command):
+    Path("teacher.py").write_text(EXPERT)
+
+
+@pytest.mark.parametrize(
+    ("asked", "trained"),
+    [
+        ("--kp 25 --kd 40", "--trained-kp 100 --trained-kd 20"),
+        ("--damping-ratio 3", "--trained-kd 20"),
+        ("--set kp=25", "--trained-kp 100"),
+        ("--control-hz 50", "--trained-control-hz 20"),
+        ("--delay 0.1", "--trained-delay 0"),
+        ("--servo sts3215 --p-gain 32", "--trained-servo ideal"),
+    ],
+)
+def test_another_controller_needs_the_trained_one_and_leaves_the_commands(command, asked, trained):
+    for verb in ("evaluate", "record --out d --policy"):
+        refused = command(verb, "teacher:act", SMALL, asked)
+        assert refused.status == 2
+        assert all(flag in refused.err for flag in trained.split()[::2])
+    command("record --policy teacher:act --out usual", SMALL)
+    assert command("record --policy teacher:act --out other", SMALL, asked, trained).status == 0
+    usual, other = (data.read(name)[0].commands[0] for name in ("usual", "other"))
+    assert other == pytest.approx(usual, rel=0.05)  # a servo's encoder rounds what it reads
+
+
+def test_the_expert_of_other_gains_gets_its_true_score_in_either_form(command, results):
+    command("evaluate teacher:Commands --kp 25 --kd 40 --out a", SMALL)
+    command("evaluate teacher:act --kp 25 --kd 40 --trained-kp 100 --trained-kd 20 --out b", SMALL)
+    assert results("a")[0]["success"] == results("b")[0]["success"] == "0"
+
+
+def test_a_report_says_of_the_training_only_what_was_stated(command):
+    done = command("evaluate teacher:act --latency 0.6 --out a", SMALL)
+    said = [done.out, done.err, *(Path("a", n).read_text() for n in ("report.html", "method.txt"))]
+    assert not any("was trained with" in text for text in said)
+    stated = command("evaluate teacher:act --kp 10 --trained-kp 100 --out b", SMALL)
+    assert "It ran with Kp 10, and was trained with Kp 100." in stated.out
+
+
+@pytest.mark.parametrize("verb", ["evaluate", "record --out d --policy", "rehearse --dataset log"])
+def test_a_policys_file_cannot_have_a_module_imported(command, results, verb):
+    command("compare --learners kernel --demos 1 --seeds 1 --out a", SMALL)
+    command("record --out log --format lerobot", SMALL)
+    Path("log/gaingym.json").unlink()
+    header, arrays = unpack(Path("a", results("a")[0]["policy"]), "gaingym policy", 9)
+    header["settings"]["task"] = "planted:Task"
+    Path("shared.npz").write_bytes(
+        pack(header.pop("format"), header.pop("version"), header, arrays)
+    )
+    Path("planted.py").write_text("from gaingym.tasks import Slalom as Task")
+    done = command(verb, "shared.npz", "--arm planar2")
+    assert (done.status, "--task" in done.err, "planted" in sys.modules) == (2, True, False)
+
+
+def test_the_copy_error_counts_the_gripper_as_one_joint(command):
+    Path("loose.py").write_text(
+        "import gymnasium, gaingym, numpy as np\n"
+        "arm = gymnasium.make('gaingym/Pick-v0').unwrapped\n"
+        "def act(obs):\n    return arm.expert(obs) * (np.arange(8) < 7)\n"
+        "act.batched = True\n"
+    )
+    (row,) = json.loads(command("evaluate loose:act --task pick --episodes 2 --json").out)[
+        "results"
+    ]
+    # The gripper's command is wrong by all of itself, and the seven joints' by nothing.
+    assert row["copy_error_held_out"] == pytest.approx(np.sqrt(1 / 8), rel=1e-3)
+    assert row["val_loss"] > 1e-6 > row["amplified_loss"]
