@@ -53,6 +53,8 @@ def test_every_policy_of_the_first_release_gives_the_same_commands(name):
 def test_every_policy_of_the_second_release_gives_the_same_commands(name):
     if name in ("pretrained", "policies/lerobot.npz"):
         pytest.importorskip("lerobot.policies", reason="scripts/test-lerobot runs these")
+    if name.endswith(".zip"):
+        pytest.importorskip("stable_baselines3")
     policy, expected = load_policy(SECOND / name), EXPECTED[SECOND]["commands"][name]
     obs = np.array(expected["observations"])
     if name == "policies/cnn.npz":
