@@ -38,6 +38,17 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
 
 
+def read_object(path: Path) -> dict[str, Any]:
+    """The JSON object in a file."""
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is truncated or damaged, and not valid JSON: {error}.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} does not hold a JSON object.")
+    return content
+
+
 def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
     """An NPZ archive of `arrays`, with `header` as JSON in the array `header`."""
     text = json.dumps({"format": kind, "version": version, **header})
@@ -60,9 +71,14 @@ def unpack(
         raise InputError(f"{path} is not a {kind} file, or is damaged.") from None
     if found[0] != kind:
         raise InputError(f"{path} is a {found[0]} file, not a {kind} file.")
-    if found[1] not in range(1, version + 1):
+    check_version(path, found[1], version)
+    return header, arrays
+
+
+def check_version(file: Path | str, found: object, newest: int) -> None:
+    """Raise unless this gaingym reads the format version that a stored file states."""
+    if found not in range(1, newest + 1):
         raise InputError(
-            f"{path} has format version {found[1]}, and this gaingym reads up to {version}. "
+            f"{file} has format version {found!r}, and this gaingym reads up to {newest}. "
             "Upgrade gaingym."
         )
-    return header, arrays

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 import filelock
 
 from gaingym.errors import InputError
-from gaingym.files import PARTIAL
+from gaingym.files import PARTIAL, check_version, read_object
 from gaingym.progress import say
 
 RECORD, VERSION = ".gaingym-files.json", 1
@@ -206,13 +206,8 @@ def _hash(content: bytes) -> str:
 
 
 def _read_record(folder: Path) -> dict[str, str]:
-    try:
-        stored = json.loads((folder / RECORD).read_bytes())
-        version, files = stored["version"], dict(stored["files"])
-    except FileNotFoundError:
+    if not (folder / RECORD).exists():
         return {}
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{folder / RECORD} is damaged. Delete it, and run this again.") from None
-    if version != VERSION:
-        raise InputError(f"{folder / RECORD} has format version {version}. Upgrade gaingym.")
-    return files
+    stored = read_object(folder / RECORD)
+    check_version(folder / RECORD, stored.get("version"), VERSION)
+    return stored["files"]

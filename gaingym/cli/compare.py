@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from gaingym.cli.options import assignments, command_line, flags_of, given, parse
-from gaingym.cli.outcome import show
+from gaingym.cli.outcome import Running
 from gaingym.control.gains import GAIN_KEYS
 from gaingym.errors import InputError
 from gaingym.report.next_commands import Invocation
-from gaingym.study.runner import run_study
 from gaingym.study.settings import Settings
 from gaingym.study.study_file import Study
 
@@ -17,7 +16,7 @@ _Flags: Any = flags_of(Settings)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(_Flags):
+class Options(Running, _Flags):
     """Train learners in one setting, and measure why they fail."""
 
     learners: tuple[str, ...] | None = None
@@ -28,16 +27,8 @@ class Options(_Flags):
     """A learner's or a task's own settings, such as bc.batches=8000."""
     seeds: int | None = None
     """How many times to repeat everything; 3 if not given."""
-    workers: int | None = None
-    """Processes; one a core, up to 8, if not given."""
     out: Path | None = None
     """The folder to write; one under runs/ if not given."""
-    overwrite: bool = False
-    """Replace the tables and report of another run in that folder."""
-    resume: bool = False
-    """Keep the finished cells of your own learner or task too, if nothing it reads has changed."""
-    json: bool = False
-    """Print the rows of results.csv as JSON."""
 
 
 def main(argv: list[str]) -> int:
@@ -56,11 +47,4 @@ def main(argv: list[str]) -> int:
         command=command_line("compare", argv),
         invocation=Invocation("compare", "", raw, flags),
     )
-    run = run_study(
-        study,
-        options.out,
-        worker_count=options.workers,
-        overwrite=options.overwrite,
-        resume=options.resume,
-    )
-    return show(run, options.json)
+    return options.run(study, options.out)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gaingym.analysis.diagnose.diagnosis import diagnose
-from gaingym.cli.options import command_line, parse, report_folder
+from gaingym.cli.options import Output, command_line, parse, report_folder
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
 from gaingym.progress import say
@@ -12,7 +12,7 @@ from gaingym.report import diagnose as report
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Columns):
+class Options(Output, Columns):
     """Judge demonstrations, and measure a policy's runs against them."""
 
     demos: tuple[Path, ...]
@@ -23,10 +23,6 @@ class Options(Columns):
     """The unit of distance, one number or one a joint; taken from the data if not given."""
     out: Path | None = None
     """A folder for report.html, with plots."""
-    overwrite: bool = False
-    """Replace an earlier report in that folder."""
-    json: bool = False
-    """Print the figures as JSON."""
 
 
 def main(argv: list[str]) -> int:
@@ -35,17 +31,15 @@ def main(argv: list[str]) -> int:
         demos = read(options.demos, options)
         rollouts = read(options.rollouts, options) if options.rollouts else None
         result = diagnose(demos, rollouts, bandwidth=options.bandwidth, progress=say)
-        notes = list(result.notes)
         if folder is not None:
             from gaingym.report.diagnose_page import page
 
             folder.publish(page(result, demos, rollouts, command_line("diagnose", argv)).files())
-            notes.append(f"Wrote {folder.path / 'report.html'}")
     if options.json:
         print_json(result.to_dict())
     else:
         printout = Printout(report.answer(result))
         printout.table(report.table(result))
         printout.text(*report.departures(result))
-    print_notes(notes)
+    print_notes(result.notes)
     return 0

@@ -1,33 +1,23 @@
 """`gaingym evaluate`."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from gaingym.cli.options import command_line, given, parse
+from gaingym.cli.options import Output, command_line, given, parse
 from gaingym.cli.outcome import show
 from gaingym.cli.policy_options import PolicyOptions, RunFlags
 from gaingym.progress import say
 from gaingym.report.next_commands import Invocation
 from gaingym.study.clips import check_clip, watch, write_clip
+from gaingym.study.deployment import Stated
 from gaingym.study.evaluation import evaluate
-
-_NOT_OF_THE_CASE = (
-    "policy",
-    "set",
-    "video",
-    "width",
-    "height",
-    "watch",
-    "out",
-    "overwrite",
-    "json",
-)
+from gaingym.study.settings import RunSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(PolicyOptions, RunFlags):
+class Options(Output, PolicyOptions, RunFlags):
     """Measure or watch a policy. One saved by gaingym defaults to its training settings."""
 
     policy: Positional[str]
@@ -47,10 +37,6 @@ class Options(PolicyOptions, RunFlags):
     """Also show the first run in a window."""
     out: Path | None = None
     """The folder to write; one under runs/ if not given."""
-    overwrite: bool = False
-    """Replace a clip, or the tables and report of another run."""
-    json: bool = False
-    """Print the rows of results.csv as JSON."""
 
 
 def main(argv: list[str]) -> int:
@@ -63,7 +49,7 @@ def main(argv: list[str]) -> int:
     say(deployment.note)
     if options.watch:
         watch(setup, deployment.policy)
-    flags = [entry.name for entry in fields(options) if entry.name not in _NOT_OF_THE_CASE]
+    flags = [*RunSettings.model_fields, *vars(Stated()), "episodes", "seeds"]
     invocation = Invocation(
         "evaluate", options.policy, given(options, flags) | options.settings(), flags
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import tyro
 
 from gaingym.analysis.identify.identification import identify
-from gaingym.cli.options import command_line, parse, report_folder
+from gaingym.cli.options import Output, command_line, parse, report_folder
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
 from gaingym.progress import with_progress
@@ -15,7 +15,7 @@ from gaingym.report import identify as report
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Columns):
+class Options(Output, Columns):
     """Fit each joint's servo from its targets and positions, and check it on held-out frames."""
 
     # The first is apart, so that a list such as --episodes 0 2 does not swallow it.
@@ -29,10 +29,6 @@ class Options(Columns):
     """The longest delay to consider, in seconds."""
     out: Path | None = None
     """A folder for report.html, with plots of the fit."""
-    overwrite: bool = False
-    """Replace an earlier report in that folder."""
-    json: bool = False
-    """Print the figures as JSON."""
 
 
 def main(argv: list[str]) -> int:
@@ -44,11 +40,9 @@ def main(argv: list[str]) -> int:
             max_delay=options.max_delay,
             progress=partial(with_progress, "Fitting joints"),
         )
-        notes = list(result.notes)
         if folder is not None:
             page = report.page(result, options.log.name, command_line("identify", argv))
             folder.publish(page.files())
-            notes.append(f"Wrote {folder.path / 'report.html'}")
     if options.json:
         print_json(result.to_dict())
     else:
@@ -57,5 +51,5 @@ def main(argv: list[str]) -> int:
         printout.text(report.summary(result), *report.missing(result))
         if (scalings := report.scaling_table(result))[1]:
             printout.table(scalings, "Amplification if the gains were scaled")
-    print_notes(notes)
+    print_notes(result.notes)
     return 0

@@ -1,11 +1,10 @@
 """Flag parsing that the commands share."""
 
-import re
 import shlex
 import tomllib
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import field, make_dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
@@ -23,6 +22,16 @@ _HOW_TO_RUN |= dict.fromkeys(("--overwrite", "--resume", "--json", "--watch"), F
 _FLAG_TYPES = {"execute": int | Literal["all"], "ensemble": float | Literal["off"]}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """The flags that every command has."""
+
+    overwrite: bool = False
+    """Replace what an earlier run of gaingym wrote there."""
+    json: bool = False
+    """Print the figures as JSON."""
+
+
 def flags_of(model: Any, without: Collection[str] = ()) -> Any:
     """A base class for a command's options, with a flag for each setting. Unused flags are None."""
     made = []
@@ -32,8 +41,7 @@ def flags_of(model: Any, without: Collection[str] = ()) -> Any:
         hint = "" if one.default is None else f"(default: {one.default})"
         flag = tyro.conf.arg(help=one.description, help_behavior_hint=hint)
         kind: Any = _FLAG_TYPES.get(name, one.annotation)
-        marked = Annotated[kind | None, flag, tyro.conf.FlagConversionOff]
-        made.append((name, marked, field(default=None)))
+        made.append((name, Annotated[kind | None, flag], field(default=None)))
     return make_dataclass("Flags", made, frozen=True, kw_only=True)
 
 
@@ -44,9 +52,8 @@ def given(options: Any, names: Iterable[str]) -> dict[str, Any]:
 
 def parse(kind: type[Options], command: str, argv: list[str]) -> Options:
     """A command's options from its arguments."""
-    config = (tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone)
     words = _merged(kind, _with_switches_spelled_out(kind, argv))
-    return tyro.cli(kind, prog=f"gaingym {command}", args=words, config=config)
+    return tyro.cli(kind, prog=f"gaingym {command}", args=words, config=(tyro.conf.DisallowNone,))
 
 
 def _flag_type(kind: Any, flag: str) -> Any:
@@ -56,17 +63,14 @@ def _flag_type(kind: Any, flag: str) -> Any:
 
 
 def _with_switches_spelled_out(kind: type, argv: list[str]) -> list[str]:
-    """A setting that is true or false may be `--name`, `--no-name` or `--name false`."""
-    words, rest = [], list(argv)
-    while rest:
-        flag, equals, value = (word := rest.pop(0)).partition("=")
-        name = re.sub(r"^--no[-_]", "--", flag)
-        if not word.startswith("--") or _flag_type(kind, name) != bool | None:
-            words.append(word)
-        elif equals or (name == flag and rest and rest[0].lower() in ("true", "false")):
-            words += [flag, (value or rest.pop(0)).capitalize()]
-        else:
-            words += [name, str(name == flag)]
+    """A setting that is true or false may be `--name false`, which the parser calls `--no-name`."""
+    words: list[str] = []
+    for word in argv:
+        flag, value = word.split("=", 1) if "=" in word else (words[-1] if words else "", word)
+        if value.lower() in ("true", "false") and _flag_type(kind, flag) == bool | None:
+            words = words if "=" in word else words[:-1]
+            word = flag if value.lower() == "true" else f"--no-{flag[2:]}"
+        words.append(word)
     return words
 
 
@@ -126,8 +130,10 @@ def command_line(command: str, argv: Sequence[str], keep: Collection[str] = ()) 
     return shlex.join(words)
 
 
-def report_folder(options: Any, *names: str) -> AbstractContextManager[OutputFolder | None]:
-    """The folder of `--out`, held for these files or else a report; None without that flag."""
-    if options.out is None:
-        return nullcontext()
-    return claim(options.out, names or (REPORT,), options.overwrite)
+@contextmanager
+def report_folder(options: Any, names: Sequence[str] = (REPORT,)) -> Iterator[OutputFolder | None]:
+    """The folder of `--out`, held for these files; None without that flag."""
+    with claim(options.out, names, options.overwrite) if options.out else nullcontext() as folder:
+        yield folder
+    if folder is not None:
+        say(f"Wrote {folder.path / names[0]}")

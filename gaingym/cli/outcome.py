@@ -1,12 +1,34 @@
-"""Print a finished run."""
+"""Run a study for a command, and print what it found."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from gaingym.analysis.pooling import by_grid, is_one_setting
+from gaingym.cli.options import Output
 from gaingym.cli.printing import Printout, print_json
 from gaingym.progress import say
 from gaingym.report import settings, summary, tables
 from gaingym.study.run import Run
+from gaingym.study.runner import run_study
+from gaingym.study.study_file import Study
 
 _MOST_ROWS = 60
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running(Output):
+    """The flags of the commands that run a study."""
+
+    workers: int | None = None
+    """Processes; one a core, up to 8, if not given."""
+    resume: bool = False
+    """Keep the finished cells of your own learner or task too, if nothing it reads has changed."""
+
+    def run(self, study: Study, out: str | Path | None, **more: Any) -> int:
+        """Run it and `show` it."""
+        more |= {"worker_count": self.workers, "overwrite": self.overwrite, "resume": self.resume}
+        return show(run_study(study, out, **more), self.json)
 
 
 def show(run: Run, as_json: bool) -> int:

@@ -6,29 +6,25 @@ from pathlib import Path
 
 from gaingym.analysis.predict.prediction import predict
 from gaingym.analysis.predict.question import Question
-from gaingym.cli.options import command_line, parse, report_folder
+from gaingym.cli.options import Output, command_line, parse, report_folder
 from gaingym.cli.printing import Printout
 from gaingym.progress import SlowProgress, say
 from gaingym.report import predict as report
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arguments(Question):
+class Arguments(Output, Question):
     """How much a controller amplifies errors, and how likely a run is to leave its tube."""
 
     out: Path | None = None
     """A folder for prediction.html, a page with sliders, and for prediction.json and the plots."""
-    overwrite: bool = False
-    """Replace an earlier prediction in that folder."""
-    json: bool = False
-    """Print the figures as JSON."""
 
 
 def main(argv: list[str]) -> int:
     """Exit status 1 if a simulation was asked for and could not be run."""
     arguments = parse(Arguments, "predict", argv)
     progress = SlowProgress()
-    with report_folder(arguments, *report.FILES) as folder:
+    with report_folder(arguments, report.FILES) as folder:
         prediction = predict(arguments, progress)
         if folder is not None:
             # Matplotlib takes longer to import than a prediction takes to make.
@@ -44,8 +40,6 @@ def main(argv: list[str]) -> int:
         for first in range(0, len(settings), across):
             printout.table(report.table(settings[first : first + across], prediction.unit))
         printout.text(f"{report.conditions(prediction)}.", *report.notes(prediction))
-    if folder is not None:
-        say(f"Wrote {folder.path / report.FILES[0]}")
-    elif not arguments.json:
+    if folder is None and not arguments.json:
         say("--out writes a page on which the gains and the rate can be dragged.")
     return int(any("simulation" in s.figures["missing"] for s in prediction.settings))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.cli.options import flags_of, given, parse
+from gaingym.cli.options import Output, flags_of, given, parse
 from gaingym.cli.policy_options import PolicyOptions, RunFlags
 from gaingym.cli.printing import print_json
 from gaingym.data import write
@@ -23,7 +23,7 @@ _OperatorFlags: Any = flags_of(OperatorSettings)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(_OperatorFlags, PolicyOptions, RunFlags):
+class Options(Output, _OperatorFlags, PolicyOptions, RunFlags):
     """Write the expert's or a policy's episodes as a dataset."""
 
     out: Path
@@ -41,10 +41,6 @@ class Options(_OperatorFlags, PolicyOptions, RunFlags):
     a policy episodes on which nothing is measured."""
     gust: float | None = None
     """The gust's size. If not given, demonstrations are calm and runs meet compare's gust."""
-    overwrite: bool = False
-    """Replace a dataset that gaingym wrote in that folder."""
-    json: bool = False
-    """Print the summary as JSON."""
 
 
 def main(argv: list[str]) -> int:

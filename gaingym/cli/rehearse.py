@@ -8,7 +8,7 @@ from tyro.conf import Positional
 
 from gaingym.analysis.rehearsal.runs import ENDINGS
 from gaingym.analysis.rehearsal.scores import Entry, Rehearsal
-from gaingym.cli.options import command_line, flags_of, parse, report_folder
+from gaingym.cli.options import Output, command_line, flags_of, parse, report_folder
 from gaingym.cli.policy_options import PolicyOptions
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns
@@ -23,7 +23,7 @@ _Flags: Any = flags_of(RunSettings, RunSettings.model_fields.keys() - SETTINGS |
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(PolicyOptions, _Flags):
+class Options(Output, PolicyOptions, _Flags):
     """Rank policies by running them on the simulated arm along recorded episodes."""
 
     policies: Positional[tuple[str, ...]]
@@ -38,10 +38,6 @@ class Options(PolicyOptions, _Flags):
     """How exactly the hand must be placed, in metres; 2 % of the arm's reach if not given."""
     out: Path | None = None
     """Also write report.html in this folder."""
-    overwrite: bool = False
-    """Replace a report there."""
-    json: bool = False
-    """Print the figures as JSON."""
     log: Columns = field(default_factory=Columns)
 
 
@@ -57,7 +53,7 @@ def main(argv: list[str]) -> int:
             episodes=options.episodes,
             runs=options.runs,
             tolerance=options.tolerance,
-            stated=options.stated(),
+            stated=options,
         )
         refusals = [one.refusal for one in found.entries if one.refusal]
         if not found.ranked:
@@ -77,8 +73,6 @@ def main(argv: list[str]) -> int:
         say(f"Not scored. {refusal}")
     if folder is None:
         say("--out writes a page that shows where runs fail.")
-    else:
-        say(f"Wrote {folder.path / 'report.html'}")
     return int(bool(refusals))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import tyro
 
 from gaingym.analysis.retarget.retargeting import CHANGEABLE, Method, retarget
-from gaingym.cli.options import parse
+from gaingym.cli.options import Output, parse
 from gaingym.cli.printing import print_json, print_notes, print_table
 from gaingym.data import Columns, read, write
 from gaingym.data.episodes import ActionMode
@@ -19,7 +19,7 @@ from gaingym.progress import with_progress
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Output):
     """Rewrite demonstrations so that another controller makes the same motion."""
 
     dataset: tyro.conf.Positional[Path]
@@ -56,10 +56,6 @@ class Options:
     """Invert the held step, or use target = q + (τ + Kd q̇) / Kp."""
     format: Format | None = None
     """That of the demonstrations if they are LeRobot's, and otherwise minari."""
-    overwrite: bool = False
-    """Replace a dataset that gaingym wrote in that folder."""
-    json: bool = False
-    """Print the figures as JSON."""
     log: Columns = field(default_factory=Columns)
 
 

@@ -10,7 +10,7 @@ from gaingym.analysis.twin.export import not_expressed, to_mjcf
 from gaingym.analysis.twin.stretches import ServoLog, servo_logs
 from gaingym.analysis.twin.twin import make_twin
 from gaingym.checks import Array, per_joint, positive
-from gaingym.cli.options import command_line, parse
+from gaingym.cli.options import Output, command_line, parse
 from gaingym.cli.printing import Printout, print_json, print_notes
 from gaingym.data import Columns, read
 from gaingym.envs.core import Core
@@ -28,7 +28,7 @@ _BYTE, _WORD = 254.0, 16383.0  # the most that Feetech's and Dynamixel's X regis
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(Columns):
+class Options(Output, Columns):
     """Fit a servo to logs of an arm, given its model and the gains that they were recorded at."""
 
     log: tyro.conf.Positional[Path]
@@ -60,10 +60,6 @@ class Options(Columns):
     """Give each joint a servo of its own. With p_gain they share one if that follows the log."""
     trust_log: bool = False
     """Fit it even if another sign, order or unit of its joints would suit the model better."""
-    overwrite: bool = False
-    """Replace an earlier twin in that folder."""
-    json: bool = False
-    """Print the figures as JSON."""
 
 
 def main(argv: list[str]) -> int:

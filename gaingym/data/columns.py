@@ -5,8 +5,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from gaingym.checks import choice, number, positive
 from gaingym.data.episodes import JointMode
-from gaingym.errors import InputError, unknown_name
+from gaingym.errors import InputError
 
 Unit = Literal["rad", "deg", "ticks", "m", "mm", "normalised", "percent"]
 
@@ -45,21 +46,18 @@ class Columns:
     """One, or one a joint: the reading at the model's zero. Half a turn for ticks, else 0."""
 
     def __post_init__(self) -> None:
-        if self.control_hz is not None and not 0 < self.control_hz < np.inf:
-            raise InputError(f"control_hz must be positive and finite, got {self.control_hz}.")
-        if self.command_shift < 0:
-            raise InputError(f"command_shift must be 0 or more, got {self.command_shift}.")
+        if self.control_hz is not None:
+            positive("control_hz", self.control_hz)
+        number("command_shift", self.command_shift)
+        positive("ticks_per_turn", self.ticks_per_turn)
         for name in ("positions", "commands", "joints", "unit", "signs", "zeros"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if np.isscalar(value) else tuple(value))
         for unit in self.unit:
-            if unit not in get_args(Unit):
-                raise unknown_name("unit", unit, get_args(Unit))
-        if self.ticks_per_turn < 1:
-            raise InputError(f"ticks_per_turn must be positive, got {self.ticks_per_turn}.")
+            choice("unit", unit, get_args(Unit))
+        for zero in self.zeros:
+            number("zeros", zero, -1e12, 1e12)
         if not set(self.signs) <= {1, -1}:
             raise InputError(f"signs must be 1 or -1, got {list(self.signs)}.")
-        if not np.isfinite(self.zeros).all():
-            raise InputError(f"zeros must be finite, got {list(self.zeros)}.")
         if len(set(self.joints)) < len(self.joints):
             raise InputError(f"joints names a joint twice: {list(self.joints)}.")

@@ -7,6 +7,7 @@ from typing import Any
 
 from gaingym.data.table import natural_order
 from gaingym.errors import InputError
+from gaingym.files import read_object
 from gaingym.sim.servo import FILE as SERVO_FILE
 
 SIDECAR = "gaingym.json"
@@ -51,13 +52,7 @@ def _cached(root: Path, file: Path) -> bool:
 
 def read_json(root: Path, name: str) -> dict[str, Any]:
     """A JSON object in the dataset's folder."""
-    try:
-        content = json.loads(inside(root, root / name).read_bytes())
-    except json.JSONDecodeError as error:
-        raise InputError(f"{name} is truncated or damaged: {error}.") from error
-    if not isinstance(content, dict):
-        raise InputError(f"{name} does not hold a JSON object.")
-    return content
+    return read_object(inside(root, root / name))
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

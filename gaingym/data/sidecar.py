@@ -8,6 +8,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from gaingym.data.episodes import Episodes, Metadata
 from gaingym.data.folders import SIDECAR, read_json, write_json
 from gaingym.errors import InputError
+from gaingym.files import check_version
 from gaingym.sim import servo as servo_file
 
 VERSION = 1
@@ -61,11 +62,7 @@ class Sidecar(BaseModel):
         if not (root / SIDECAR).exists():
             return None
         stored = read_json(root, SIDECAR)
-        if stored.get("version") != VERSION:
-            raise InputError(
-                f"{SIDECAR} has format version {stored.get('version')!r}; this gaingym reads "
-                f"version {VERSION}."
-            )
+        check_version(SIDECAR, stored.get("version"), VERSION)
         try:
             return cls(**stored)
         except ValidationError as error:

@@ -11,6 +11,7 @@ from gaingym import checks
 from gaingym.control.gains import DAMPING_KEYS, GAIN_KEYS, STIFFNESS_KEYS
 from gaingym.control.modes import MODES
 from gaingym.errors import InputError, unknown_name
+from gaingym.sim.mjcf import as_source
 from gaingym.sim.servo import Servo, load_servo
 from gaingym.tasks.loading import find_task, own_settings
 
@@ -59,7 +60,7 @@ EACH_EPISODE = "episode"
 INFERENCE = ("sync", "async", "async-stale")
 PerJoint = Annotated[tuple[float, ...] | None, checked(_numbers, off="")]
 Switch = Annotated[bool, checked(checks.switch)]
-# From Python these may also be a class and an `MjSpec`. Whatever loads them checks them.
+# From Python these may also be a class and a `Servo`. Whatever loads them checks them.
 _Loaded = Annotated[str, PlainValidator(lambda value: value)]
 _OptionallyLoaded = Annotated[str | None, PlainValidator(lambda value: value)]
 
@@ -108,7 +109,7 @@ class Shared(Model):
 
     task: _Loaded = "slalom"
     """slalom, track, reach, push, pick, insert, drawer, an installed task, or module:Class."""
-    arm: _Loaded = "planar2"
+    arm: Annotated[str, PlainValidator(as_source)] = "planar2"
     """planar2, spatial7, so101, mass or an MJCF file; for a task with a gripper, spatial7."""
     tip: str | None = None
     """The site or body that does the task; found from the model if not given."""

@@ -2,12 +2,13 @@
 
 from typing import Any, Literal
 
-from gaingym.checks import whole
+from gaingym.checks import Array, whole
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.simulated import describe
+from gaingym.envs.core import Core
 from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
-from gaingym.measure.rollout import rollout, stream
+from gaingym.measure.rollout import Runs, rollout, stream
 from gaingym.policies.operator import Operator
 from gaingym.progress import SlowProgress
 
@@ -44,28 +45,29 @@ def record(
     name = "expert" if policy is None else "operator" if human else name
     metadata = describe(core, policy=name, seed=seed, operator=policy.traits if human else {})
     runs = rollout(setup, policy, source, whole("episodes", episodes, 1, 100_000))
-    arrived = runs.success & (not core.task.succeeds_by_lasting)
-    ended = (runs.failed | arrived) & (not core.settings.fixed_horizon)
-    kept, films = [], bool(core.cameras.names)
     core.cameras.check_size(int(runs.lengths.sum()) + episodes)
-    progress = SlowProgress()
-    for index, steps in enumerate(runs.lengths.tolist()):
-        progress("Labelling and drawing", index / episodes)
-        observations = runs.observations[index, : steps + 1]
-        labels = runs.commands[index, :steps] if human else None
+    kept, progress = [], SlowProgress()
+    for row, steps in enumerate(runs.lengths):
+        progress("Labelling and drawing", row / episodes)
+        labels = runs.commands[row, :steps] if human else None
         if core.task.has_expert() and not human:
-            labels = core.expert(runs.states[index, :steps])
-        kept.append(
-            Episode(
-                positions=observations[:, : core.mode.joints],
-                commands=runs.executed[index, :steps],
-                labels=labels,
-                observations=observations,
-                images=core.cameras.images(runs.states[index, : steps + 1]) if films else {},
-                rewards=runs.rewards[index, :steps],
-                terminated=bool(ended[index]),
-                success=bool(runs.success[index]),
-                stream=(source, index),
-            )
-        )
+            labels = core.expert(runs.states[row, :steps])
+        kept.append(episode_of(core, runs, row, runs.executed, labels=labels, stream=(source, row)))
     return Episodes(kept, metadata)
+
+
+def episode_of(core: Core, runs: Runs, row: int, commands: Array, **more: Any) -> Episode:
+    """One of the runs, with its part of `commands` (E, T, n) and `more` fields."""
+    steps = runs.lengths[row]
+    observations = runs.observations[row, : steps + 1]
+    ended = runs.failed[row] or (runs.success[row] and not core.task.succeeds_by_lasting)
+    return Episode(
+        positions=observations[:, : core.mode.joints],
+        commands=commands[row, :steps],
+        observations=observations,
+        images=core.cameras.images(runs.states[row, : steps + 1]) if core.cameras.names else {},
+        rewards=runs.rewards[row, :steps],
+        terminated=bool(ended and not core.settings.fixed_horizon),
+        success=bool(runs.success[row]),
+        **more,
+    )

@@ -13,7 +13,7 @@ from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.policies.actor import Actor
-from gaingym.policies.executor import executing
+from gaingym.policies.executor import Executor, executing
 from gaingym.policies.trained import actor_for
 from gaingym.progress import SlowProgress
 from gaingym.tasks import State
@@ -118,7 +118,8 @@ def rollout(setup: Setup, policy: Any, seed: int, episodes: int, first: int = 0)
     actor, parts, progress = actor_for(policy, core), [], SlowProgress()
     for rows, batch in batches(setup, actor, episodes):
         batch.reset(np.uint64(seed), first + np.arange(episodes)[rows])
-        parts.append(play(batch, actor, execution))
+        with executing(actor, batch, execution) as executor:
+            parts.append(play(batch, executor))
         progress("Episodes", rows.stop / episodes)
     return _joined(parts)
 
@@ -147,9 +148,12 @@ def _joined(parts: list[Runs]) -> Runs:
 
 
 def play(
-    core: Core, actor: Actor | None, execution: Execution, watch: Callable[[], object] | None = None
+    core: Core, executor: Executor, watch: Callable[[], object] | None = None, limits: Any = np.inf
 ) -> Runs:
-    """Run a freshly reset batch until every episode has ended, calling `watch` after each step."""
+    """Run a freshly reset batch until every episode has ended, or taken its `limits` (N,) of steps.
+
+    `watch` is called after each step.
+    """
     size, sim = core.num_envs, core.sim
     sim.meter = True
     active = np.ones(size, dtype=bool)
@@ -157,25 +161,24 @@ def play(
     lengths = np.zeros(size, dtype=int)
     peak, jitter, contact, limited = (np.zeros(size) for _ in range(4))
     frames, log, handovers, torque = [(core.state.values, core.obs)], [], [], None
-    with executing(actor, core, execution) as executor:
-        while active.any():
-            command = executor.command(core.obs, core.state, active)
-            outcome = core.step(command, active)
-            frames.append((core.state.values, core.obs))
-            log.append((command, core.executed, outcome.reward * active))
-            handovers.append(executor.handed_over)
-            lengths += active
-            peak = np.maximum(peak, sim.peak_torque.max(axis=1))
-            limited += active * sim.at_limit()
-            contact = np.maximum(contact, sim.peak_force)
-            if torque is not None:
-                jitter += active * ((sim.mean_torque - torque) ** 2).mean(axis=1)
-            torque = sim.mean_torque.copy()
-            success |= active & outcome.success
-            failed |= active & outcome.terminated & ~outcome.success
-            active &= ~(outcome.terminated | outcome.truncated)
-            if watch is not None:
-                watch()
+    while active.any():
+        command = executor.command(core.obs, core.state, active)
+        outcome = core.step(command, active)
+        frames.append((core.state.values, core.obs))
+        log.append((command, core.executed, outcome.reward * active))
+        handovers.append(executor.handed_over)
+        lengths += active
+        peak = np.maximum(peak, sim.peak_torque.max(axis=1))
+        limited += active * sim.at_limit()
+        contact = np.maximum(contact, sim.peak_force)
+        if torque is not None:
+            jitter += active * ((sim.mean_torque - torque) ** 2).mean(axis=1)
+        torque = sim.mean_torque.copy()
+        success |= active & outcome.success
+        failed |= active & outcome.terminated & ~outcome.success
+        active &= ~(outcome.terminated | outcome.truncated) & (lengths < limits)
+        if watch is not None:
+            watch()
     commands, executed, rewards = (np.stack(column, axis=1) for column in zip(*log, strict=True))
     values = np.stack([state for state, _ in frames], axis=1)
     observations = values[..., : core.observer.width]

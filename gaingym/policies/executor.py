@@ -1,7 +1,7 @@
 """Turn a policy's answers into one command a control step. See docs/policies.md."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -139,14 +139,14 @@ class Executor:
         return self._mode.to_command(self._mode.to_target(command, chunk.q), q)
 
 
-class _Expert(Executor):
-    """The expert reads the true state at every step, and takes no time."""
+class Direct(Executor):
+    """Sends at once what a function of the true state gives, such as the expert."""
 
-    def __init__(self, core: Core) -> None:
-        self._core, self.chunk = core, 1
+    def __init__(self, function: Callable[[State], Array]) -> None:
+        self._function, self.chunk = function, 1
 
     def command(self, obs: Array, state: State, active: Array | None = None) -> Array:
-        return self._core.expert(state)
+        return self._function(state)
 
 
 @contextmanager
@@ -158,7 +158,7 @@ def executing(
     None is the expert.
     """
     if actor is None:
-        yield _Expert(core)
+        yield Direct(core.expert)
         return
     with actor.episodes(core.keys if keys is None else keys) as memory:
         yield Executor(actor, core, execution, memory)

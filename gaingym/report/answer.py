@@ -175,23 +175,12 @@ def _worst(one: Pooled, name: str) -> str:
 
 
 def _advice(given: Advice, done: Sequence[Pooled], start: str, step: str) -> Outcome:
-    choice, current, axes = given.choice, given.current, advised_axes(given.grid)
+    choice, axes = given.choice, advised_axes(given.grid)
     place = choice.name, choice.where(axes)
     grid = [one for one in done if one.grid is given.grid]
     tried = [one for one in grid if (one.name, one.where(axes)) == place]
     rivals = [one for one in tried if one.ranked] or [choice]
-    worst, who = min(rivals, key=success_of), settings.title(choice, axes)
-    if choice is current:
-        found = f"For {who}, keep your gains, {settings.gains(choice)}"
-    elif len(tied := given.still_tied) > 1:
-        found = f"For {who}, {len(tied)} settings tie for the best success. Among them, "
-        found += f"{settings.chosen(choice, axes)} is chosen for its low torque"
-    else:
-        found = f"For {who}, use {settings.chosen(choice, axes)}"
-    found += f": it {summary.succeeds(given, choice)}"
-    if current is not None and current is not choice and current.ranked:
-        now = given.fresh.get(current, current)["success"].text()
-        found += f", against {now} at your current {settings.gains(current)}"
+    worst = min(rivals, key=success_of)
     all_tie = {one.key for one in rivals} <= {one.key for one in given.still_tied}
     why = _worst(worst, settings.where(worst, worst.point.keys() - axes))
     if all_tie:
@@ -200,7 +189,7 @@ def _advice(given: Advice, done: Sequence[Pooled], start: str, step: str) -> Out
         first = settings.where(beyond[0], beyond[0].point.keys() - axes)
         why += f" The expert itself fails at {first}{' and elsewhere' * (len(beyond) > 1)}."
     why += _against(rivals, grid)
-    return Outcome(Answer(f"{start}{found}.", why, step), choice, worst)
+    return Outcome(Answer(start + summary.recommendation(given), why, step), choice, worst)
 
 
 def _against(own: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
@@ -229,7 +218,7 @@ def _after(given: Advice, command: Invocation | None, out: Path) -> str:
     if choice is given.current:
         return f"{next_choice}."
     if summary.far_stiffer(given):
-        return "a real servo may buzz at so high a P, so double P, record, and fit the twin again."
+        return summary.MAY_BUZZ
     if command and len(given.still_tied) == 1 and (more := wider(given, command, out)):
         return f"the choice lies on the edge of the grid, so widen it with {more}."
     return f"record again at these gains or retarget your data, then {next_choice}."

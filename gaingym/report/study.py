@@ -54,7 +54,7 @@ def _one_setting(pooled: Sequence[Pooled]) -> list[Section]:
     numbers.notes = [
         summary.sample_sizes(pooled),
         f"Settings: {settings.held(pooled, settings.in_words)}.",
-        summary.index_caveat(),
+        summary.INDEX_CAVEAT,
         *summary.missing(pooled, shown),
     ]
     if any(not one["labels"].value and one["copy_error_own"].value for one in done):
@@ -109,7 +109,7 @@ def _grids(everyone: Sequence[Pooled], best: Pooled | None) -> tuple[Picture | N
     sections[-1].notes.append(summary.sample_sizes(everyone))
     if scored := scores(everyone):
         section = Section("What predicts success", pictures=[grid_figures.predictors(scored)])
-        section.tables, section.notes = [("", tables.predictors(scored))], [summary.index_caveat()]
+        section.tables, section.notes = [("", tables.predictors(scored))], [summary.INDEX_CAVEAT]
         sections.append(section)
     return lead, sections
 

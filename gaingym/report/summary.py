@@ -17,6 +17,11 @@ from gaingym.report.page import listed
 from gaingym.report.tables import LABELS, PRICES
 
 HORIZON_KEYS = ("posts", "steps")
+MAY_BUZZ = "a real servo may buzz at so high a P, so double P, record, and fit the twin again."
+INDEX_CAVEAT = (
+    "Γ × validation loss is an index, not a guarantee. The theory behind it takes errors to have "
+    "no bias and no autocorrelation, and those of a trained policy have both."
+)
 _KINDS = {
     "flow": "a flow-matching policy of chunks",
     "bc": "a regression network",
@@ -53,14 +58,6 @@ def error_growth(one: Pooled) -> str:
     return (
         f"A line fitted to {one.name}'s copy error starts at {line.intercept:.1%}, and changes by "
         f"{100 * line.slope:+.1f} points a bandwidth (r² = {line.r_squared:.3f})."
-    )
-
-
-def index_caveat() -> str:
-    """Why Γ × loss guarantees nothing."""
-    return (
-        "Γ × validation loss is an index, not a guarantee. The theory behind it takes errors to "
-        "have no bias and no autocorrelation, and those of a trained policy have both."
     )
 
 
@@ -144,15 +141,28 @@ def advised(given: Advice) -> str:
     return f"{name} ({held})" if held else name
 
 
+def recommendation(given: Advice, in_full: bool = False) -> str:
+    """The setting to use and its success. `in_full`, it names each joint's gains and the policy."""
+    choice, current, axes = given.choice, given.current, advised_axes(given.grid)
+    who = advised(given) if in_full else settings.title(choice, axes)
+    chosen = settings.chosen(choice, axes, in_full)
+    if choice is current:
+        said = f"For {who}, keep your gains, {settings.gains(choice)}"
+    elif len(tied := given.still_tied) > 1:
+        said = f"For {who}, {len(tied)} settings tie for the best success. Among them, "
+        said += f"{chosen} is chosen for its low torque"
+    else:
+        said = f"For {who}, use {chosen}"
+    said += f": it {_succeeds(given, choice, in_full)}"
+    if current is not None and current is not choice and current.ranked:
+        now = given.fresh.get(current, current)["success"].text()
+        said += f", against {now} at your current {settings.gains(current)}"
+    return f"{said}."
+
+
 def advice(given: Advice) -> str:
     """The setting to use, how sure that is, and its price."""
-    choice, current = given.choice, given.current
-    said = [] if current is None else [_current(given, current)]
-    if choice is current:
-        said.append(f"For {advised(given)}, keep them: nothing that was tried is better.")
-    else:
-        setting = settings.chosen(choice, advised_axes(given.grid), in_full=True)
-        said.append(f"For {advised(given)}, use {setting}. It {succeeds(given, choice, True)}.")
+    choice, said = given.choice, [recommendation(given, in_full=True)]
     prices = [
         re.sub(r"(.*) \((.*)\)", rf"\1 {value:.3g} \2", _label(name))
         for name in PRICES
@@ -162,31 +172,17 @@ def advice(given: Advice) -> str:
     if limited := choice["at_torque_limit"].value:
         share = f"{limited:.1%}" if limited >= 0.001 else "under 0.1%"
         said.append(f"A motor is at its torque limit in {share} of the steps.")
-    if others := [one for one in given.still_tied if one is not choice]:
-        count = f"{len(others)} other setting{'s' * (len(others) > 1)}"
-        among = ", the current gains among them" * (current in others)
-        said.append(f"These runs cannot tell {count} from the best{among}.")
     if far_stiffer(given):
-        said.append(
-            "A real servo may buzz at so high a P, which its twin cannot show: "
-            "double P, record, and fit the twin again."
-        )
+        said.append(f"Take care: {MAY_BUZZ}")
     if given.edges:
-        said.append(f"It lies on the edge of the grid: {_edges(given)}.")
+        ends = [
+            f"{settings.in_words({key: choice.point[key]})} is the {end} tried"
+            for key, end in given.edges.items()
+        ]
+        said.append(f"It lies on the edge of the grid: {listed(ends)}.")
     if np.mean(np.concatenate(list(choice.outcomes.values()))) < 0.5:
         said.append("Even so most runs fail: no setting that was tried rescues this learner.")
     return " ".join(said)
-
-
-def _edges(given: Advice) -> str:
-    """Which values of the choice are the lowest or highest tried."""
-    point = given.choice.point
-    return listed(
-        [
-            f"{settings.in_words({key: point[key]})} is the {end} tried"
-            for key, end in given.edges.items()
-        ]
-    )
 
 
 def far_stiffer(given: Advice) -> bool:
@@ -196,16 +192,7 @@ def far_stiffer(given: Advice) -> bool:
     return bool(np.max(np.divide(given.choice.settings["p_gain"], now)) > 4)
 
 
-def _current(given: Advice, current: Pooled) -> str:
-    start = f"At the current gains, {settings.gains(current)},"
-    if not current.ranked:
-        return (
-            f"{start} {'the expert itself fails' if current.expert_fails else 'no runs finished'}."
-        )
-    return f"{start} {current.name} {succeeds(given, current, True)}."
-
-
-def succeeds(given: Advice, one: Pooled, in_full: bool = False) -> str:
+def _succeeds(given: Advice, one: Pooled, in_full: bool) -> str:
     """How one of the advice's settings does, on seeds that had no part in the choice if it can."""
     if (again := given.fresh.get(one)) is None or not again.outcomes:
         return f"succeeds in {rate(one)}, unconfirmed on fresh seeds"

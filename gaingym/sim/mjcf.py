@@ -34,11 +34,16 @@ _PASSIVE = ("_stiffness", "_stiffnesspoly", "_damping", "_dampingpoly")
 Source: TypeAlias = str | os.PathLike | mujoco.MjSpec
 
 
+def as_source(value: object) -> Source:
+    """`value`, if it is of a kind that can stand for an arm."""
+    if not isinstance(value, Source):
+        raise InputError(f"arm must be a name, an MJCF path or an MjSpec, got {value!r}.")
+    return value
+
+
 def read_spec(source: Source) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
     """A private copy of a built-in arm, an MJCF file or an `MjSpec`, and its compiled model."""
-    if not isinstance(source, Source):
-        raise InputError(f"arm must be a name, an MJCF path or an MjSpec, got {source!r}.")
-    if source in BUILT_IN:
+    if as_source(source) in BUILT_IN:
         source = str(files("gaingym_assets") / "arms" / f"{source}.xml")
     if not isinstance(source, mujoco.MjSpec) and not Path(source).is_file():
         if Path(source).suffix or len(Path(source).parts) > 1:

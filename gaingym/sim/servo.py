@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from gaingym.checks import Array, per_joint
 from gaingym.errors import InputError, unknown_name
+from gaingym.files import check_version
 
 FORMAT, VERSION, FILE = "gaingym servo", 1, "servo.json"
 SHIPPED = ("sts3215", "sts3215-12v")
@@ -193,11 +194,7 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _parse(content: Any, where: str) -> Servo:
     if not isinstance(content, Mapping) or content.get("format") != FORMAT:
         raise InputError(f'{where} is not a servo: its field format must be "{FORMAT}".')
-    if content.get("version") != VERSION:
-        raise InputError(
-            f"{where} has format version {content.get('version')!r}, and this gaingym reads "
-            f"version {VERSION}."
-        )
+    check_version(where, content.get("version"), VERSION)
     try:
         return Servo(**content)
     except ValidationError as error:

@@ -2,14 +2,11 @@
 
 import hashlib
 import json
-import sys
 import threading
 import traceback
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import numpy as np
@@ -36,15 +33,13 @@ from gaingym.seeding import seeded, with_torch
 from gaingym.sim import mjcf
 from gaingym.study import recorded
 from gaingym.study.attachments import Attachment, digest
-from gaingym.study.provenance import SHIPPED_CODE, code_behind
+from gaingym.study.provenance import SHIPPED_CODE, code_behind, loaded_versions
 from gaingym.study.result import Result
 from gaingym.study.settings import POLICY_KEYS, Settings
 from gaingym.tasks import Track
 from gaingym.tasks.loading import find_task, own_settings
 from gaingym.tasks.queries import overheard
 
-_PACKAGES = ("gaingym", "mujoco", "numpy", "scipy", "gymnasium")
-_LEARNING_PACKAGES = ("torch", "stable_baselines3", "imitation")
 # Cells seed the global generators, so two cannot share a process at once.
 _ONE_AT_A_TIME = threading.Lock()
 _last_expert: dict[str, ExpertRuns] = {}
@@ -249,7 +244,7 @@ def measure(
         assessment = assess(setup, policy, data, expert, cell.seed, episodes, first, labels)
     inertia = float(np.exp(np.log(np.diag(core.inertia)).mean()))
     ran = resolved(settings, core) | {"chunk": assessment.chunk, "execute": assessment.execute}
-    return Result(cell.identity, ran, _versions(), inertia, assessment)
+    return Result(cell.identity, ran, loaded_versions(), inertia, assessment)
 
 
 def resolved(settings: Settings, core: Core) -> dict[str, Any]:
@@ -261,11 +256,3 @@ def resolved(settings: Settings, core: Core) -> dict[str, Any]:
     if isinstance(core.task, Track):
         values["steps"] = core.task.reference_steps
     return values
-
-
-def _versions() -> dict[str, str]:
-    found = {"python": sys.version.split()[0]}
-    for package in (*_PACKAGES, *(name for name in _LEARNING_PACKAGES if name in sys.modules)):
-        with suppress(PackageNotFoundError):
-            found[package] = version(package)
-    return found

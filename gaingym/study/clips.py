@@ -18,6 +18,7 @@ from gaingym.errors import GaingymError, InputError, missing_extra
 from gaingym.files import refuse_existing, write_atomically
 from gaingym.measure.assessment import Assessment
 from gaingym.measure.rollout import play, stream
+from gaingym.policies.executor import executing
 from gaingym.policies.trained import actor_for
 from gaingym.progress import say
 from gaingym.report.page import Panel, Picture
@@ -42,7 +43,8 @@ def check_clip(setup: Setup, path: Path, overwrite: bool) -> None:
 def _first_run(core: Core, setup: Setup, policy: Any, show: Callable[[], object]) -> None:
     core.reset(stream(0, "runs"), 0)
     show()
-    play(core, actor_for(policy, core), setup.execution, show)
+    with executing(actor_for(policy, core), core, setup.execution) as executor:
+        play(core, executor, show)
 
 
 def write_clip(setup: Setup, policy: Any, path: Path) -> None:

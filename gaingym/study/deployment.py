@@ -1,9 +1,9 @@
 """Merge what a policy's file says with the user's flags, into the setting in which it runs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gaingym.analysis.pooling import describe
 from gaingym.control.gains import GAINS
@@ -27,20 +27,35 @@ from gaingym.tasks.loading import find_task
 _FORMS = {"damping_ratio": "kd"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stated:
-    """What the user says of a policy, which its file cannot.
+    """What the user says of a policy, which its file cannot."""
 
-    Attributes:
-        trained: those of `CONTROLLER` that it was trained under.
-        vec_normalize, frame_padding: as for `load_policy`.
-        trained_on: a LeRobot checkpoint's dataset, if that has moved.
-    """
-
-    trained: Mapping[str, Any] = field(default_factory=dict)
-    vec_normalize: str | Path | None = None
-    frame_padding: str | None = None
+    vec_normalize: Path | None = None
+    """A zip's VecNormalize statistics, or `off` for none."""
+    frame_padding: Literal["zeros", "first"] | None = None
+    """What filled a zip's stack of frames as an episode began."""
+    trained_kp: tuple[float, ...] | None = None
+    """The Kp that it was trained under. Needed with --kp, unless its file says."""
+    trained_kd: tuple[float, ...] | None = None
+    """The same for --kd and --damping-ratio."""
+    trained_servo: str | None = None
+    """The same for --servo; `ideal` for none."""
+    trained_p_gain: tuple[float, ...] | None = None
+    """The same for --p-gain."""
+    trained_control_hz: float | None = None
+    """The same for --control-hz."""
+    trained_delay: float | None = None
+    """The same for --delay."""
+    trained_gravity_compensation: bool | None = None
+    """The same for --gravity-compensation."""
     trained_on: Path | None = None
+    """A LeRobot checkpoint's dataset, if it has moved since the training."""
+
+    @property
+    def trained(self) -> dict[str, Any]:
+        """The controller that it was trained under, as far as it is stated."""
+        return controller_of({key: getattr(self, f"trained_{key}") for key in CONTROLLER})
 
 
 @dataclass(frozen=True)

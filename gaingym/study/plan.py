@@ -25,10 +25,9 @@ from gaingym.registry import TASKS
 from gaingym.study import recorded
 from gaingym.study.attachments import attach
 from gaingym.study.cell import Cell, code_of
-from gaingym.study.provenance import files_named
 from gaingym.study.settings import POLICY_KEYS, Settings
 from gaingym.study.study_file import Study
-from gaingym.tasks.loading import find_task, own_settings, task_name
+from gaingym.tasks.loading import task_name
 
 MOST_CHUNKED_COMMANDS = 50_000_000
 
@@ -60,7 +59,7 @@ class Planner:
         self.notes: dict[str, None] = {}
         self._attach, self._setting_names = cache(attach), cache(setting_names)
         self._code, self._own_chunk = cache(code_of), cache(own_chunk)
-        self._files_named, self._aliases = cache(files_named), cache(aliases)
+        self._aliases = cache(aliases)
         self._gusts: dict[tuple, float] = {}
         self._inertias: dict[str, Array] = {}
 
@@ -127,12 +126,7 @@ class Planner:
         task = TASKS.get(settings.task, settings.task)
         named = {key: getattr(settings, key) for key in ("arm", "servo", "reference", "dataset")}
         files = {key: self._attach(key, path) for key, path in named.items() if path is not None}
-        theirs = own_settings(find_task(task)) | dict(settings.model_extra or {})
-        texts = tuple(
-            value for value in (*theirs.values(), *own.values()) if isinstance(value, str)
-        )
-        code = self._code(learner, task) | self._files_named(texts)
-        cell = Cell(settings, learner, own, 0, files, code, seen, task)
+        cell = Cell(settings, learner, own, 0, files, self._code(learner, task), seen, task)
         cell = self._with_gust(cell)
         cell = cell if settings.natural_frequency is None else self._with_kp(cell)
         return cell if settings.chunk == 1 else self._with_chunk_that_fits(cell)

@@ -2,14 +2,11 @@
 
 import hashlib
 import importlib
-import os
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 _PACKAGES = (
     "mujoco", "numpy", "scipy", "gymnasium", "torch", "stable_baselines3", "imitation", "lerobot",
@@ -46,14 +43,10 @@ def _our_code() -> dict[str, str]:
     return found
 
 
-def files_named(values: Iterable[Any]) -> dict[str, str]:
-    """A hash of each file that is named among a task's or a learner's own settings."""
-    found = {}
-    for name in values:
-        if isinstance(name, str) and os.path.isfile(name):
-            with open(name, "rb") as file:
-                found[f"file {name}"] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    return found
+def loaded_versions() -> dict[str, str]:
+    """Those of Python, gaingym, and the libraries that this process has imported."""
+    found = {name: version for name, version in _our_code().items() if name in sys.modules}
+    return found | {"python": sys.version.split()[0], "gaingym": metadata.version("gaingym")}
 
 
 def _sources(name: str, pattern: str) -> list[Path]:

@@ -115,16 +115,8 @@ class Settings(OperatorSettings, RunSettings):
     """Runs to measure, for each seed."""
 
 
-TRAINING_KEYS = (
-    "demos",
-    "demo_gust",
-    "dataset",
-    "label_budget",
-    "inputs",
-    "history",
-    "chunk",
-    *OperatorSettings.model_fields,
-)
+_NOT_OF_TRAINING = {*RunSettings.model_fields, "natural_frequency", "episodes"}
+TRAINING_KEYS = tuple(key for key in Settings.model_fields if key not in _NOT_OF_TRAINING)
 POLICY_KEYS = (*TRAINING_KEYS, *Execution.model_fields)
 """The settings that may differ between learners that are compared with each other."""
 

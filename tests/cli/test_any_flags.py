@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from gaingym.cli import COMMANDS, main
+from gaingym.data import read
 
 pytest.importorskip("pyarrow")
 
@@ -55,8 +56,9 @@ NAMES = {
     "--kp": "1e300 1,2 1,2,3",
 }
 KEYS = "posts kp arm task seeds learners grid grid.kp kernel.width kernel.use size force_limit"
-KEYS += " either_side reference cameras current.kp confirm gust dataset"
+KEYS += " either_side reference cameras current.kp confirm gust dataset servo tip joints"
 TOML = ["[]", "[[]]", "{}", "{a=1}", "true", "nan", "-1", "x", "[1,'a']", "1979-05-27", "None", ""]
+BOTH = ("True", "false")
 
 
 def flags(kind, prefix="--"):
@@ -140,3 +142,16 @@ def test_no_flag_ends_in_a_traceback(name, files, tmp_path, monkeypatch, capsys)
         assert status in ((0, 1, 2) if more else (0,)), (words, said)
         assert "Traceback" not in said, (words, said)
         assert status == 0 or said.strip(), words
+
+
+@pytest.mark.parametrize(
+    ("flag", "meant"),
+    [("--no-gravity-compensation", False), ("--gravity-compensation", True)]
+    + [(f"--gravity-compensation{gap}{word}", word == "True") for gap in " =" for word in BOTH],
+)
+def test_a_switch_has_the_same_forms_in_every_command(command, flag, meant):
+    command("record", SMALL, "--out first", flag)
+    command("record", SMALL, "--out other", f"--gravity-compensation={not meant}")
+    command("retarget other --out second", flag)
+    for name in ("first", "second"):
+        assert read(name).metadata.env_kwargs.get("gravity_compensation", True) == meant

@@ -15,7 +15,6 @@ import pytest
 from PIL import Image
 
 from gaingym.cli import main
-from gaingym.report.glossary import TERMS
 
 SMALL = "--posts 2 --episodes 30 --demos 4 --workers 1"
 NAME = "[a_b] 100% & \\x"
@@ -50,7 +49,7 @@ def test_each_term_is_defined_once_by_the_section_that_first_uses_it(run):
     sections = re.sub(r'(?s)src="[^"]*"|<details>.*?</details>', "", page).split("<h2>")
     for term in ("Bandwidth", "Pull-back", "Steps lost", "Hazard", "Amplification Γ", "Gust"):
         texts = (re.sub("<dl>.*?</dl>", "", one, flags=re.DOTALL) for one in sections)
-        first = next(i for i, one in enumerate(texts) if re.search(TERMS[term][0], one, re.I))
+        first = next(i for i, one in enumerate(texts) if term.split()[-1].lower() in one.lower())
         (defined,) = [i for i, one in enumerate(sections) if f"<dt>{term}</dt>" in one]
         assert defined <= first  # earlier if a figure uses it
     assert sum(line.startswith("  Bandwidth: ") for line in run[1]) == 1

@@ -25,8 +25,7 @@ def test_a_servo_is_tried_over_its_register_at_its_logs_rate():
 
 def test_gains_that_nothing_beats_are_kept(command, results):
     (advice,) = json.loads(command(HOLD, SMALL, "p_gain=[8,16,64]").out)["advice"]
-    assert advice.startswith("At the current gains, P = 16, kernel succeeds in 100.0%")
-    assert "keep them" in advice
+    assert "keep your gains, P = 16: it succeeds in 100.0%" in advice
     assert {row["servo_draw"] for row in results("a", "confirmation.csv")} == {"0", "1"}
     page = Path("a/report.html").read_text("utf-8")
     assert page.index("current: P = 16") < page.index("P 64</td>")
@@ -43,7 +42,7 @@ def test_of_the_gains_that_hold_against_a_gust_the_gentlest_is_chosen(command, r
         == float(rows["254", "0"]["success"])
     )
     gentlest = min(("128", "254"), key=lambda p: float(rows[p, "0"]["peak_torque"]))
-    assert f"use P = {gentlest}." in advice
+    assert f"tie for the best success. Among them, P = {gentlest} is chosen" in advice
     assert "may buzz" in advice
 
 
@@ -56,5 +55,5 @@ def test_a_motor_at_its_limit_is_reported(command, results):
 def test_timing_advises_a_rate_and_a_chunk(command):
     done = command("sweep timing --task track --workers 1 --json", SMALL, "chunk=[4,8]")
     (advice,) = json.loads(done.out)["advice"]
-    assert "use control rate" in advice
+    assert "Among them, control rate" in advice
     assert "chunk" in advice

@@ -1,14 +1,11 @@
-"""Run commands in the simulator from the states in which recorded episodes began."""
-
-from collections.abc import Callable
+"""Put the simulator in the states in which recorded episodes began."""
 
 import numpy as np
 
-from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.episodes import Episodes
 from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
-from gaingym.tasks import State
 
 
 def start(setup: Setup, source: Episodes) -> Core:
@@ -38,52 +35,3 @@ def start(setup: Setup, source: Episodes) -> Core:
             "their goals are unknown because `gaingym record` did not make them."
         )
     return core
-
-
-def play(
-    core: Core,
-    command: Callable[[int], np.ndarray],
-    limits: np.ndarray,
-    source: Episodes,
-    advance: Callable[[], object],
-) -> list[Episode]:
-    """Step each simulation until it ends or has taken its limit of steps."""
-    active = np.ones(core.num_envs, dtype=bool)
-    success, terminated = np.zeros((2, core.num_envs), dtype=bool)
-    lengths = np.zeros(core.num_envs, dtype=int)
-    observations, commands, rewards = [core.obs], [], []
-    states = [core.state.values]
-    for step in range(int(limits.max())):
-        advance()
-        if not active.any():
-            break
-        commands.append(command(step))
-        outcome = core.step(commands[-1], active)
-        observations.append(core.obs)
-        states.append(core.state.values)
-        rewards.append(outcome.reward)
-        lengths += active
-        success |= active & outcome.success
-        terminated |= active & outcome.terminated
-        active &= ~(outcome.terminated | outcome.truncated) & (lengths < limits)
-    frames, sent, paid = (np.stack(rows, axis=1) for rows in (observations, commands, rewards))
-
-    def film(row: int, steps: int) -> dict[str, np.ndarray]:
-        if not core.cameras.names:
-            return {}
-        values = np.array([state[row] for state in states[: steps + 1]])
-        return core.cameras.images(State(values, core.state.layout))
-
-    return [
-        Episode(
-            positions=frames[row, : steps + 1, : core.mode.joints],
-            commands=sent[row, :steps],
-            observations=frames[row, : steps + 1],
-            images=film(row, steps),
-            rewards=paid[row, :steps],
-            terminated=bool(terminated[row]),
-            success=bool(success[row]),
-            stream=source[row].stream,
-        )
-        for row, steps in enumerate(lengths)
-    ]

@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from gaingym.analysis.retarget.other_joints import with_other_joints
-from gaingym.analysis.retarget.replay import play, start
+from gaingym.analysis.retarget.replay import start
 from gaingym.analysis.retarget.tracking import HeldStep, Paths, TorqueRule
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.simulated import describe
@@ -19,23 +19,15 @@ from gaingym.envs.settings import overlay_stored
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError, unknown_name
 from gaingym.measure.intervals import Estimate, rate, ratio
-from gaingym.measure.rollout import check_size
+from gaingym.measure.recording import episode_of
+from gaingym.measure.rollout import check_size, play
+from gaingym.policies.executor import Direct
+from gaingym.policies.spec import CONTROLLER
 from gaingym.sim.servo import IDEAL
+from gaingym.tasks import State
 
 Method = Literal["held-step", "torque"]
-CHANGEABLE = (
-    "kp",
-    "kd",
-    "damping_ratio",
-    "action_mode",
-    "control_hz",
-    "delay",
-    "gravity_compensation",
-    "servo",
-    "p_gain",
-    "servo_draw",
-)
-"""As the new `servo`, the ideal one in place of the dataset's."""
+CHANGEABLE = (*CONTROLLER, "damping_ratio", "action_mode", "servo_draw")
 _GRACE = 2  # steps past the end, for a replay that is a hair short of the finish
 _SETTLING = 0.2  # s more, for a gripper to let go
 _UNLIMITED = 1e3  # a log from elsewhere has no task to bound its commands
@@ -132,11 +124,12 @@ def _run(
         speeds = [e.observations[:, qd] for e in source if e.observations is not None]
         planner = TorqueRule(core, paths, Paths(speeds, old_rate) if speeds else None)
     # Rounded as a stored action is, so that anyone's replay of the dataset is this one.
-    actions, old = [], source.metadata.env_kwargs
+    actions: list[np.ndarray] = []
+    old = source.metadata.env_kwargs
     old_delay = old.get("delay", 0.0) + (old.get("servo") or {}).get("delay", 0.0)
 
-    def command(step: int) -> np.ndarray:
-        commands = planner(step)
+    def command(_: State) -> np.ndarray:
+        commands = planner(step := len(actions))
         if core.task.uses_gripper:
             # The gripper gets the command that reached it at that moment in the original.
             earlier = core.delay - old_delay
@@ -149,7 +142,11 @@ def _run(
         return core.to_command(actions[-1])
 
     with threadpool_limits(1):  # threads only slow down matrices this small
-        replays = play(core, command, limits, source, advance)
+        runs = play(core, Direct(command), advance, limits)
+    replays = [
+        episode_of(core, runs, row, runs.commands, stream=original.stream)
+        for row, original in enumerate(source)
+    ]
     wanted = np.stack([paths.at(step * dt) for step in range(len(actions) + 1)], axis=1)
     at_end = (np.abs(np.stack(actions, axis=1)[..., : core.mode.arm_size]) == 1).any(axis=2)
     for replay, original, path, ends in zip(replays, source, wanted, at_end, strict=True):

@@ -1,6 +1,5 @@
 """What the files of a LeRobot checkpoint say. Reading them runs nothing, and needs no torch."""
 
-import json
 import math
 import os
 import sys
@@ -15,6 +14,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import InputError, MissingDependencyError, missing_extra
+from gaingym.files import check_version, read_object
 from gaingym.policies.lerobot.keys import ACTION, IMAGES
 
 SETTINGS = "gaingym_settings.json"
@@ -58,18 +58,12 @@ class Checkpoint:
         return None
 
     def _json(self, name: str) -> dict[str, Any]:
-        try:
-            content = json.loads((self.folder / name).read_bytes())
-        except FileNotFoundError:
+        if not (self.folder / name).exists():
             raise InputError(
                 f"{self.folder} lacks {name}. Copy the whole pretrained_model folder or, if an old "
                 "LeRobot wrote it, run lerobot.processor.migrate_policy_normalization on it."
-            ) from None
-        except ValueError as error:
-            raise InputError(f"{self.folder / name} is not valid JSON: {error}.") from None
-        if not isinstance(content, dict):
-            raise InputError(f"{self.folder / name} is not a file of LeRobot's.")
-        return content
+            )
+        return read_object(self.folder / name)
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -142,8 +136,8 @@ class Checkpoint:
         """Those that it was trained under, if one of our learners trained it."""
         if not (self.folder / SETTINGS).exists():
             return {}
-        if (stored := self._json(SETTINGS)).get("version") != 1:
-            raise InputError(f"{self.folder / SETTINGS} has a later format. Upgrade gaingym.")
+        stored = self._json(SETTINGS)
+        check_version(self.folder / SETTINGS, stored.get("version"), 1)
         return stored["settings"]
 
     def trained_episodes(self, count: int) -> list[int]:

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 from gaingym.checks import choice
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
+from gaingym.files import check_version
 from gaingym.policies.forms import Range
 from gaingym.policies.sb3 import files
 from gaingym.policies.sb3.layout import layout_of, parts, wrong_width
@@ -36,6 +37,7 @@ def read_spec(path: Path, vec_normalize: str | Path | None, padding: str | None)
     else:
         network, model = files.read(path)
         note = _marks(network)
+    check_version(path, note.get("version", ZIP_NOTE_VERSION), ZIP_NOTE_VERSION)
     if model is None and vec_normalize is None:
         # `imitation` normalises inside the policy, so statistics beside it are another model's.
         vec_normalize = OFF
@@ -70,25 +72,18 @@ def read_spec(path: Path, vec_normalize: str | Path | None, padding: str | None)
 def _exported_note(path: Path) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
-            note = json.loads(archive.read(ZIP_NOTE)) if ZIP_NOTE in archive.namelist() else {}
+            return json.loads(archive.read(ZIP_NOTE)) if ZIP_NOTE in archive.namelist() else {}
     except (ValueError, zipfile.BadZipFile):
         raise InputError(
             f"{path} is no policy of Stable-Baselines3 or `imitation`, or it is damaged."
         ) from None
-    return _of_our_version(path, note)
-
-
-def _of_our_version(path: Path | str, note: dict[str, Any]) -> dict[str, Any]:
-    if note and note.get("version") != ZIP_NOTE_VERSION:
-        raise InputError(f"{path} has format version {note.get('version')}. Upgrade gaingym.")
-    return note
 
 
 def _marks(network: Any) -> dict[str, Any]:
     """What our environment wrote on its spaces. A wrapper replaces one and leaves the other."""
     for space in (network.action_space, network.observation_space):
         if hasattr(space, "gaingym"):
-            return _of_our_version("The policy", json.loads(space.gaingym))
+            return json.loads(space.gaingym)
         if hasattr(space, "gaingym_control_hz"):  # all that 0.2.0 wrote
             return {
                 "settings": {k: getattr(space, f"gaingym_{k}") for k in ("control_hz", "delay")}

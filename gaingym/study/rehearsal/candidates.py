@@ -81,7 +81,7 @@ def candidate(demos: Demonstrations, source: str, stated: Stated) -> Candidate:
         return _checkpoint(demos, spec, spec.checkpoint)
     if spec.is_ours:
         return _one_of_ours(demos, spec)
-    cameras = tuple(demos.given.get("cameras") or ())
+    cameras = demos.cameras
     if not demos.films.keys() >= set(cameras):
         raise demos.lacks(source, ", ".join(IMAGES + name for name in cameras))
     if demos.ours:
@@ -168,7 +168,7 @@ def _candidate(
     note: str = "",
 ) -> Candidate:
     source = spec.source
-    if demos.given.get("cameras") and set(demos.given["cameras"]) != set(cameras):
+    if demos.cameras and set(demos.cameras) != set(cameras):
         raise InputError(f"{source} knows which cameras it reads. Leave out --cameras.")
     notes = (*policy.notes, note) if note and spec.output == "actions" else policy.notes
     settings, recorded = demos.settings_for(remembered), demos.recorded
