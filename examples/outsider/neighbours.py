@@ -15,4 +15,5 @@ def train(job: Job, k: int = 5):
         _, nearest = tree.query(obs[:, job.columns] / job.bandwidth, range(1, k + 1))
         return demos.commands[nearest].mean(axis=1)
 
+    policy.batched = True  # it has no memory, so many episodes can run at once
     return policy
