@@ -55,7 +55,8 @@ class Clone:
 
 def cell_of(learner: str, settings: dict[str, Any]) -> Cell:
     """The first seed's cell of one learner in one setting."""
-    return Planner(Study.parse({"learners": learner, **settings})).entries()[0].cells[0]
+    cell = Planner(Study.parse({"learners": learner, **settings})).entries()[0].cells[0]
+    return replace(cell, task=None)  # so that a recording has the task's short name
 
 
 def clones(which: str, out: Path) -> Iterator[Clone]:
