@@ -139,7 +139,6 @@ def assess(
     made.numbers["val_loss"] = made.numbers["amplified_loss"] = NO_EXPERT
     if expert is not None:
         held_out = expert.held_out
-        # Commands that hold while an answer is awaited are the executor's, not the policy's.
         prompt = execution.model_copy(update={"latency": 0.0})
         guesses = commands_along(actor, core, prompt, held_out)
         shown = held_out.commands[held_out.live]
@@ -198,7 +197,9 @@ def _tally(
         joint, gripper = (np.mean(part**2) for part in (wanted_motion[:, :-1], wanted[:, -1]))
         weight = np.sqrt(joint / gripper) if gripper else 0.0
         motion[:, -1], wanted_motion[:, -1] = weight * commands[:, -1], weight * wanted[:, -1]
-    sums = tally(d, runs.episode, motion, wanted_motion)
+    # A target that holds while an answer is awaited is the executor's, not the policy's.
+    own = ~runs.holds[runs.live, None]
+    sums = tally(d, runs.episode, motion * own, wanted_motion * own)
     return np.array([getattr(sums, f.name) for f in fields(sums)]), d, motion - wanted_motion
 
 
@@ -246,7 +247,8 @@ def _add_runs(
         "tally_expert": theirs,
     }
     names = ("error_bias", "error_autocorrelation")
-    for name, value in zip(names, bias_and_autocorrelation(errors, runs.episode), strict=True):
+    found = bias_and_autocorrelation(errors[sent := ~runs.holds[runs.live]], runs.episode[sent])
+    for name, value in zip(names, found, strict=True):
         made.numbers[name] = "the errors do not vary" if value is None else value
 
 

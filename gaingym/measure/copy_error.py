@@ -57,9 +57,9 @@ def bias_and_autocorrelation(errors: Array, episode: Array) -> tuple[float | Non
     The bias is the length of the mean error as a share of the RMS error. The autocorrelation is
     at a lag of one step, within episodes, about that mean.
     """
-    power, mean = (errors**2).sum(axis=1).mean(), errors.mean(axis=0)
-    if power < 1e-24:
+    if not len(errors) or (power := (errors**2).sum(axis=1).mean()) < 1e-24:
         return None, None
+    mean = errors.mean(axis=0)
     same = episode[1:] == episode[:-1]
     now, then = (errors - mean)[:-1][same], (errors - mean)[1:][same]
     scale = np.sqrt((now**2).sum() * (then**2).sum())

@@ -32,7 +32,7 @@ class Runs:
         values, layout: the true states, (E, T + 1, D); `states` reads them by name.
         observations: what the policy saw, (E, T + 1, d).
         commands, executed: what the executor sent, and the same with action noise; (E, T, n).
-        handovers: whether each of them was the first from a new answer, (E, T).
+        handovers, holds: whether each was a new answer's first, or only kept the target; (E, T).
         rewards: (E, T), and 0 past the end.
         keys, lengths, chunk: each one's random key, steps taken and longest answer; (E,).
         success, failed: how each ended, (E,). Neither is true of one that ran out of time.
@@ -48,6 +48,7 @@ class Runs:
     commands: Array
     executed: Array
     handovers: Array
+    holds: Array
     rewards: Array
     keys: Array
     lengths: Array
@@ -160,13 +161,13 @@ def play(
     success, failed = np.zeros((2, size), dtype=bool)
     lengths = np.zeros(size, dtype=int)
     peak, jitter, contact, limited = (np.zeros(size) for _ in range(4))
-    frames, log, handovers, torque = [(core.state.values, core.obs)], [], [], None
+    frames, log, torque = [(core.state.values, core.obs)], [], None
     while active.any():
         command = executor.command(core.obs, core.state, active)
         outcome = core.step(command, active)
         frames.append((core.state.values, core.obs))
-        log.append((command, core.executed, outcome.reward * active))
-        handovers.append(executor.handed_over)
+        kinds = np.full(size, executor.handed_over), np.full(size, executor.held)
+        log.append((command, core.executed, outcome.reward * active, *kinds))
         lengths += active
         peak = np.maximum(peak, sim.peak_torque.max(axis=1))
         limited += active * sim.at_limit()
@@ -179,7 +180,8 @@ def play(
         active &= ~(outcome.terminated | outcome.truncated) & (lengths < limits)
         if watch is not None:
             watch()
-    commands, executed, rewards = (np.stack(column, axis=1) for column in zip(*log, strict=True))
+    names = ("commands", "executed", "rewards", "handovers", "holds")
+    logged = {name: np.stack([row[i] for row in log], axis=1) for i, name in enumerate(names)}
     values = np.stack([state for state, _ in frames], axis=1)
     observations = values[..., : core.observer.width]
     if not core.observer.exact:
@@ -188,10 +190,7 @@ def play(
         layout=core.state.layout,
         values=values,
         observations=observations,
-        commands=commands,
-        executed=executed,
-        handovers=np.tile(handovers, (size, 1)),
-        rewards=rewards,
+        **logged,
         keys=core.keys.copy(),
         lengths=lengths,
         chunk=np.full(size, executor.chunk),

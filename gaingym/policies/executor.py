@@ -46,10 +46,11 @@ class Executor:
     Attributes:
         chunk: the length of the longest answer so far.
         handed_over: whether the last command was the first to come from a new answer.
+        held: whether it only kept the last target, as no answer was there to run.
         answer: the chunks (N, H, n) that the policy gave in the last step, if it was asked.
     """
 
-    handed_over = True
+    handed_over, held = True, False
     answer: Array | None = None
 
     def __init__(self, actor: Actor, core: Plant, execution: Execution, memory: Any) -> None:
@@ -82,7 +83,8 @@ class Executor:
         self._step += 1
 
         self._running = [chunk for chunk in self._running if self._left(chunk) > 0]
-        if not self._running or (self._blocks and self._awaited):
+        self.held = not self._running or (self._blocks and bool(self._awaited))
+        if self.held:
             if self._target is None:
                 self._target = self._mode.target_at_rest(q, state.qd)
             self.handed_over = False

@@ -31,6 +31,7 @@ TERMS = {
     "Flow": "Our flow-matching learner. It samples chunks of commands, as Diffusion Policy does.",
     "Forecast": "The chance of success as predicted from one undisturbed run and the policy's "
     "slopes around it.",
+    "Fourier": "A smooth clone: linear regression on random Fourier features.",
     "Free run": "A simulation that starts at a recorded position, and is then given only the "
     "targets.",
     "Fresh seeds": "New trainings and runs that had no part in a choice, so that luck does not "
@@ -40,10 +41,10 @@ TERMS = {
     "Hazard": "The chance at each step of a slip that is never undone: twice the steps lost, over "
     "the square of the steps allowed.",
     "Held-out": "Recorded like the training data, but not trained on.",
-    "Kd": "A PD servo's damping, in N·m·s/rad.",
+    "Kd": "A PD servo's damping.",
     "Kernel clone": "The simplest learner: it averages the expert's commands at the nearest "
     "recorded frames.",
-    "Kp": "A PD servo's stiffness, in N·m/rad.",
+    "Kp": "A PD servo's stiffness.",
     "Labels": "Frames for which the expert gave the learner its command.",
     "Lag": "The seconds by which a joint trails a steadily moving target.",
     "Latency": "The time that a policy takes to answer.",
@@ -54,6 +55,7 @@ TERMS = {
     "P": "The register that sets a hobby servo's stiffness.",
     "Poles": "The factors by which each mode of an error is multiplied in a step. The largest in "
     "size is the spectral radius: near 1, errors die slowly.",
+    "Post": "An obstacle of the slalom, the task in which the arm carries a cup between posts.",
     "Pull-back": "The share of its distance from the data that a straying run makes up. Near 0 "
     "every slip stays, and below 0 it grows.",
     "RMS": "Root mean square.",

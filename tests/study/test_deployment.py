@@ -92,3 +92,8 @@ def test_the_copy_error_counts_the_gripper_as_one_joint(command):
     # The gripper's command is wrong by all of itself, and the seven joints' by nothing.
     assert row["copy_error_held_out"] == pytest.approx(np.sqrt(1 / 8), rel=1e-3)
     assert row["val_loss"] > 1e-6 > row["amplified_loss"]
+
+
+def test_waiting_for_an_answer_is_no_error_of_copying(command, results):
+    command("evaluate teacher:act --latency 0.1 --gust 0 --out a", SMALL)
+    assert float(results("a")[0]["copy_error_own"]) < 0.3  # two steps in three are waits

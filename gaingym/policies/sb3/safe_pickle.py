@@ -1,8 +1,7 @@
 """Read what a pickle holds without importing or calling anything that it names."""
 
 import pickle
-from collections.abc import Collection
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -40,26 +39,11 @@ class StandIn:
     __call__ = append = _ignore
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: IO[bytes], roots: Collection[str]) -> None:
-        super().__init__(file)
-        self._roots = roots
+class InertUnpickler(pickle.Unpickler):
+    """Gives a `StandIn` for everything but Python's own plain values."""
 
     def find_class(self, module: str, name: str) -> type[StandIn]:
-        # The first name is the outermost object's, so a replay buffer is given up at once.
-        if self._roots and name not in self._roots:
-            raise pickle.UnpicklingError(f"it holds a {module}.{name}")
-        self._roots = ()
         return type("StandIn", (StandIn,), {"name": name})
-
-
-def read_pickle(file: IO[bytes], roots: Collection[str]) -> Any:
-    """The pickle's content, with a `StandIn` for everything but Python's own plain values.
-
-    Args:
-        roots: the class names that the outermost object may have.
-    """
-    return _Unpickler(file, roots).load()
 
 
 def attributes(value: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.policies.sb3.layout import WHOLE, Shapes, flatten, parts, shapes_of
-from gaingym.policies.sb3.safe_pickle import attributes, numbers, read_pickle
+from gaingym.policies.sb3.safe_pickle import InertUnpickler, attributes, numbers
 
 OFF = "off"
 """In place of a file's name: the policy reads raw observations."""
@@ -42,14 +42,10 @@ class Statistics:
     updating: bool
     latest: Array | None
 
-    @property
-    def spread(self) -> Array:
-        """What each value is divided by, (W,)."""
-        return np.sqrt(self.variance + self.epsilon)
-
     def normalise(self, obs: Array) -> Array:
         """Raw observations (N, W) as the policy saw them in training."""
-        scaled = np.clip((obs - self.mean) / self.spread, -self.clip, self.clip)
+        spread = np.sqrt(self.variance + self.epsilon)
+        scaled = np.clip((obs - self.mean) / spread, -self.clip, self.clip)
         return np.where(self.applied, scaled, obs).astype(np.float32)
 
     def take(self, index: Any) -> "Statistics":
@@ -71,13 +67,15 @@ def read_statistics(path: Path) -> Statistics | None:
         if path.stat().st_size > _MOST_BYTES:
             raise ValueError("it is far too large")
         with path.open("rb") as file:
-            return _parse(read_pickle(file, roots=["VecNormalize"]))
+            return _parse(InertUnpickler(file).load())
     except Exception as error:  # a damaged pickle may raise anything
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} does not hold VecNormalize statistics: {cause}.") from None
 
 
 def _parse(wrapper: object) -> Statistics | None:
+    if (kind := getattr(wrapper, "name", type(wrapper).__name__)) != "VecNormalize":
+        raise ValueError(f"it holds a {kind}")
     saved = attributes(wrapper)
     if not numbers(saved["norm_obs"]):
         return None
