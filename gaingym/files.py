@@ -1,5 +1,6 @@
 """Writes that either finish or leave nothing, and arrays stored without pickle."""
 
+import hashlib
 import io
 import json
 import os
@@ -32,10 +33,9 @@ def write_atomically(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def refuse_existing(path: Path, overwrite: bool) -> None:
-    """Raise unless `path` is free or may be replaced."""
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
+def digest(*parts: bytes | Array) -> str:
+    """A short hash of some bytes and arrays."""
+    return hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:16]
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -35,8 +35,8 @@ def look_beside(folder: Path) -> None:
 
 
 def folders_beside() -> list[Path]:
-    """The folder given last to `look_beside`, unless that is the current one."""
-    return list(_beside)
+    """The folder given last to `look_beside`, unless it is the current one or has no modules."""
+    return [folder for folder in _beside if any(folder.rglob("*.py"))]
 
 
 def import_named(name: str) -> Callable[..., Any]:

@@ -1,7 +1,6 @@
 """Output folders: one writer at a time, all of a run's files or none, and none that is not ours."""
 
 import errno
-import hashlib
 import json
 import os
 import shutil
@@ -14,10 +13,11 @@ from pathlib import Path, PurePosixPath
 import filelock
 
 from gaingym.errors import InputError
-from gaingym.files import PARTIAL, check_version, read_object
+from gaingym.files import PARTIAL, check_version, digest, read_object
 from gaingym.progress import say
 
 RECORD, VERSION = ".gaingym-files.json", 1
+MANIFEST = "run.json"
 _LOCK = ".lock"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP)
 _FIGURES = (".png", ".pdf", ".gif")
@@ -42,7 +42,7 @@ class OutputFolder:
 
     def _is_as_written(self, name: str) -> bool:
         path = self.path / name
-        return path.is_file() and _hash(path.read_bytes()) == self._record.get(name)
+        return path.is_file() and digest(path.read_bytes()) == self._record.get(name)
 
     @cached_property
     def _superseded(self) -> Path:
@@ -77,7 +77,7 @@ class OutputFolder:
         ]
         removed = [str(name) for name in outdated if self._is_as_written(str(name))]
         record = {k: v for k, v in self._record.items() if k not in (*removed, *keep)}
-        record |= {name: _hash(content) for name, content in files.items()}
+        record |= {name: digest(content) for name, content in files.items()}
         listing = json.dumps({"version": VERSION, "files": record}, indent=1).encode()
         # The record goes first, so that no new file is ever taken for the user's.
         drafts = {RECORD: listing, **files}
@@ -106,6 +106,8 @@ def claim(path: Path, names: Sequence[str], overwrite: bool) -> Iterator[OutputF
                 raise InputError(
                     f"{path} holds a {name} from something else. Move it, or choose another --out."
                 )
+            if (path / name).exists() and (path / MANIFEST).exists() and MANIFEST not in names:
+                raise InputError(f"{path / name} is a study's. Choose another --out.")
             if (path / name).exists() and not overwrite:
                 raise InputError(
                     f"{path / name} already exists. Choose another --out, or pass --overwrite."
@@ -201,13 +203,9 @@ def _move(source: Path, target: Path) -> None:
     source.replace(target)
 
 
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
-
-
 def _read_record(folder: Path) -> dict[str, str]:
     if not (folder / RECORD).exists():
         return {}
     stored = read_object(folder / RECORD)
     check_version(folder / RECORD, stored.get("version"), VERSION)
-    return stored["files"]
+    return files if isinstance(files := stored.get("files"), dict) else {}

@@ -117,3 +117,10 @@ def test_a_refused_command_leaves_no_folder_and_a_newer_record_is_named(run, com
     Path("paper").mkdir()
     Path("paper/.gaingym-files.json").write_text(json.dumps({"version": 2, "files": {}}))
     assert "version 2" in run("identify").err
+
+
+def test_only_a_study_replaces_a_studys_report(run):
+    run("compare")
+    before = contents()
+    assert "is a study's" in run("diagnose", "--overwrite").err
+    assert contents() == before

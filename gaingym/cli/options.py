@@ -76,9 +76,8 @@ def _with_switches_spelled_out(kind: type, argv: list[str]) -> list[str]:
 
 def _merged(kind: type, argv: list[str]) -> list[str]:
     """The arguments with a repeated flag's lists joined, as the parser would keep only the last."""
-    leading: list[str] = []
     uses: dict[str, list[list[str]]] = {}
-    words = leading
+    words: list[str] = []
     for word in argv:
         if word.startswith("--") and word != "--":
             flag, equals, value = word.partition("=")

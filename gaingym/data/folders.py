@@ -71,8 +71,8 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
     if others := _foreign(path):
         more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
         raise InputError(
-            f"{path} holds a dataset and also {others[:_MOST_NAMED]}{more}, which gaingym did not "
-            "write. Move them out, or choose another folder."
+            f"{path} holds a dataset and also {others[:_MOST_NAMED]}{more}, which are no part "
+            "of it. Move them out, or choose another folder."
         )
     # Minari and LeRobot can add episodes to our files.
     index, written = _layout(path)[0], len(sidecar["endings"])

@@ -1,5 +1,6 @@
 """A learner's view of one experiment: its data, the expert to ask, and the count of labels."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -135,29 +136,31 @@ class Job:
         goal = np.inf if labels is None else len(self.frames) + labels
         # Frames after an ending would be copies of one frozen state.
         setup = setup.changed(fixed_horizon=False)
-        while len(self.frames) < goal:
-            seed, first = stream(self.seed, purpose), self._recorded[purpose]
-            made = self._drive(setup, driver, seed, runs, first)
-            self._recorded[purpose] += runs
+        seed, first = stream(self.seed, purpose), self._recorded[purpose]
+        while (left := goal - len(self.frames)) > 0:
+            # No run goes past the allowance, as its driver may ask the expert at every step.
+            count = int(np.clip(left / setup.core().horizon, 1, runs))
+            made = self._drive(setup, driver, seed, count, first, left)
             # What a person does is all the label that there is.
             human = isinstance(driver, Operator)
             with overheard(None):  # these are counted as frames
                 sent = made.commands[made.live] if human else self.core.expert(made.frame_states)
                 ahead = expert_chunks(setup, made, seed, first, chunk) if chunk > 1 else None
-            kept = slice(None if labels is None else int(goal) - len(self.frames))
-            frames = Frames(made.frames, sent, made.episode, ahead=ahead)[kept]
+            frames = Frames(made.frames, sent, made.episode, ahead=ahead)
             if self.core.cameras.names:
-                frames = replace(frames, images=self.core.cameras.images(made.frame_states[kept]))
+                frames = replace(frames, images=self.core.cameras.images(made.frame_states))
             self.add(frames)
+            first += count
             if labels is None:
-                return
+                break
+        self._recorded[purpose] += runs * math.ceil((first - self._recorded[purpose]) / runs)
 
-    def _drive(self, setup: Setup, driver: Any, seed: int, runs: int, first: int) -> Runs:
+    def _drive(self, setup: Setup, driver: Any, *which: Any) -> Runs:
         """Run `driver`, which may ask the expert about the states that it is in for nothing."""
         heard: list[tuple[Task, State]] = []
         teaches = driver is None or isinstance(driver, Operator)
         with overheard(None if teaches else lambda *query: heard.append(query)):
-            made = rollout(setup, driver, seed, runs, first)
+            made = rollout(setup, driver, *which)
         if heard:
             visited = (part.reshape(-1, part.shape[2]) for part in (made.values, made.observations))
             free = {key for rows in visited for key in self._keyed(rows)}

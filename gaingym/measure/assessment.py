@@ -23,6 +23,7 @@ from gaingym.measure.rollout import Runs, commands_along, rollout, stream
 from gaingym.policies.actor import Actor
 from gaingym.policies.trained import TrainingData, actor_for
 from gaingym.tasks import Task
+from gaingym.tasks.queries import overheard
 
 HELD_OUT_RUNS = 20
 EXPERT_PASS_MARK = 0.9
@@ -31,6 +32,7 @@ _LONGEST_REPLAY = 5000  # steps
 GROUPS = ("held_out", "expert", "own")
 NO_EXPERT = "the task has no expert"
 NO_DATA = "the policy has no known training frames"
+_ASKS_THE_EXPERT = "the policy asks the expert as it runs"
 _TOO_LARGE = "the horizon or the arm is beyond the theory's limits of size"
 SCREENED_OUT = "screened out by the forecast, so no episodes were run"
 
@@ -128,13 +130,14 @@ def assess(
     `expert` is None on a task that has none.
     """
     core, execution, made = setup.core(), setup.execution, Assessment()
+    made.numbers = {"steps_allowed": core.task.steps, "labels": labels, "lag": _lag(core)}
     actor, runs = actor_for(policy, core), None if expert is None else expert.gusted
     if actor is not None:
         # With none to measure, two still show how the policy answers.
-        runs = rollout(setup, actor, stream(seed, "runs"), episodes or 2, first)
+        with overheard(lambda *_: made.numbers.update(labels=_ASKS_THE_EXPERT)):
+            runs = rollout(setup, actor, stream(seed, "runs"), episodes or 2, first)
     made.chunk = 1 if runs is None else int(runs.chunk.max())
     made.execute = execution.steps_between(made.chunk)
-    made.numbers = {"steps_allowed": core.task.steps, "labels": labels, "lag": _lag(core)}
     made.numbers["amplification"] = gain = _amplification(core, execution, made.execute)
     made.numbers["val_loss"] = made.numbers["amplified_loss"] = NO_EXPERT
     if expert is not None:

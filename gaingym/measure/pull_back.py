@@ -20,8 +20,8 @@ def pull_back(tallies: Sequence[Tally], bin: int = 1) -> Estimate:
     count, episodes = int(steps.sum()), np.count_nonzero(steps)
     if count < FEWEST_STEPS or episodes < FEWEST_EPISODES:
         reason = (
-            f"only {count} steps of {episodes} runs were {BINS[bin]} bandwidths from the data; "
-            f"it takes {FEWEST_STEPS} steps of {FEWEST_EPISODES} runs"
+            f"it needs {FEWEST_STEPS} steps, from {FEWEST_EPISODES} or more runs, at {BINS[bin]} "
+            f"bandwidths from the data, and there were {count} from {episodes}"
         )
         return Estimate(count=count, reason=reason)
     returns = [-t.change[:, bin] for t in tallies]

@@ -109,10 +109,13 @@ def check_size(episodes: int, steps: int) -> None:
         )
 
 
-def rollout(setup: Setup, policy: Any, seed: int, episodes: int, first: int = 0) -> Runs:
+def rollout(
+    setup: Setup, policy: Any, seed: int, episodes: int, first: int = 0, steps: float = np.inf
+) -> Runs:
     """Run episodes `first` to `first + episodes - 1` of an environment seed. None is the expert.
 
-    Episodes run side by side if the policy declares `batched`, and otherwise one by one.
+    Episodes run side by side if the policy declares `batched`, and otherwise one by one. None of
+    them takes more than `steps`.
     """
     core, execution = setup.core(), setup.execution
     check_size(episodes, core.horizon)
@@ -120,7 +123,7 @@ def rollout(setup: Setup, policy: Any, seed: int, episodes: int, first: int = 0)
     for rows, batch in batches(setup, actor, episodes):
         batch.reset(np.uint64(seed), first + np.arange(episodes)[rows])
         with executing(actor, batch, execution) as executor:
-            parts.append(play(batch, executor))
+            parts.append(play(batch, executor, limits=steps))
         progress("Episodes", rows.stop / episodes)
     return _joined(parts)
 

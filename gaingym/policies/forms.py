@@ -146,6 +146,8 @@ class Predictor:
         return library or is_batched(self.policy)
 
     def start(self, n: int, rng: np.random.Generator) -> tuple[None, Array] | None:
+        if _has(self.policy, "reset"):
+            self.policy.reset()
         # That library's own algorithms are all memoryless; its recurrent one is in sb3-contrib.
         if type(self.policy).__module__.startswith("stable_baselines3."):
             return None

@@ -163,7 +163,7 @@ def _remedy(one: Pooled, command: Invocation | None) -> str:
     if cause == "drift" and gust > one.settings["demo_gust"] and not one.settings["dataset"]:
         return f"{_better_data(one, command)}, or {other_gains}."
     if cause == "fit" and not one.settings["dataset"]:
-        return f"give {one.name} more training, or {_more_data(one, command)}."
+        return f"make {one.name} fit its labels more closely, or try {_more_data(one, command)}."
     return f"let the expert label the learner's own runs, as DAgger does, or {other_gains}."
 
 
@@ -221,7 +221,7 @@ def _after(given: Advice, command: Invocation | None, out: Path) -> str:
         return summary.MAY_BUZZ
     if command and len(given.still_tied) == 1 and (more := wider(given, command, out)):
         return f"the choice lies on the edge of the grid, so widen it with {more}."
-    return f"record again at these gains or retarget your data, then {next_choice}."
+    return f"record your demonstrations at these gains, then {next_choice}."
 
 
 def _better_data(one: Pooled, command: Invocation | None) -> str:

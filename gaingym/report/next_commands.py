@@ -1,6 +1,5 @@
 """Whole commands for an answer to suggest, with the settings of the run that it is about."""
 
-import hashlib
 import json
 import os
 import shlex
@@ -14,6 +13,7 @@ import numpy as np
 from gaingym.analysis.advice import Advice
 from gaingym.analysis.pooling import Pooled, shown
 from gaingym.envs.settings import overlay, plain
+from gaingym.files import digest
 from gaingym.importing import folders_beside
 from gaingym.sim.servo import Servo
 
@@ -47,7 +47,7 @@ class Invocation:
         words += ["--set", *assigned] if assigned else []
         if self.command == "sweep" and "--out" not in words:
             # Its usual folder may hold other results.
-            mark = hashlib.sha256(repr(words).encode()).hexdigest()[:6]
+            mark = digest(repr(words).encode())[:6]
             words += ["--out", f"runs/{Path(self.target).stem}-{mark}"]
         return shlex.join(words)
 
@@ -71,7 +71,8 @@ def _shipped_study(name: str, one: Pooled, values: Mapping[str, Any]) -> str:
             values[key] = value[0] if len(value) == 1 else [value]
     line = Invocation("sweep", name, values).line()
     if (folders := folders_beside()) and ":" in "".join(map(str, values.values())):
-        line = f"PYTHONPATH={shlex.quote(os.pathsep.join(map(str, folders)))} {line}"
+        path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *map(str, folders)]))
+        line = f"PYTHONPATH={shlex.quote(path)} {line}"
     return f"`{line}`"
 
 

@@ -1,13 +1,12 @@
 """The content of the files that settings name, read once so that workers need no shared disk."""
 
-import hashlib
 import io
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gaingym.checks import Array
+from gaingym.files import digest
 from gaingym.sim import mjcf
 from gaingym.sim.servo import SHIPPED, load_servo
 from gaingym.study.recorded import read_demonstrations
@@ -27,11 +26,6 @@ class Attachment:
     digest: str
     content: Any
     path: str
-
-
-def digest(*parts: bytes | Array) -> str:
-    """A short hash of some bytes and arrays."""
-    return hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:16]
 
 
 def attach(setting: str, name: str) -> Attachment:

@@ -16,6 +16,7 @@ from gaingym.envs.core import Core
 from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.errors import GaingymError, InputError
+from gaingym.files import digest
 from gaingym.learning import Frames, Job
 from gaingym.learning.registry import (
     EXPERT,
@@ -32,7 +33,7 @@ from gaingym.policies.trained import TrainedPolicy, TrainingData
 from gaingym.seeding import seeded, with_torch
 from gaingym.sim import mjcf
 from gaingym.study import recorded
-from gaingym.study.attachments import Attachment, digest
+from gaingym.study.attachments import Attachment
 from gaingym.study.provenance import SHIPPED_CODE, code_behind, loaded_versions
 from gaingym.study.result import Result
 from gaingym.study.settings import POLICY_KEYS, Settings

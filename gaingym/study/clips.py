@@ -15,7 +15,7 @@ from gaingym.envs.core import Core
 from gaingym.envs.render import Camera, Window
 from gaingym.envs.setup import Setup
 from gaingym.errors import GaingymError, InputError, missing_extra
-from gaingym.files import refuse_existing, write_atomically
+from gaingym.files import write_atomically
 from gaingym.measure.assessment import Assessment
 from gaingym.measure.rollout import play, stream
 from gaingym.policies.executor import executing
@@ -34,7 +34,8 @@ def check_clip(setup: Setup, path: Path, overwrite: bool) -> None:
     """Raise now if `write_clip` could not succeed later."""
     if path.suffix.lower() not in _ENDINGS:
         raise InputError(f"A clip's name must end in one of {', '.join(_ENDINGS)}, got {path}.")
-    refuse_existing(path, overwrite)
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or pass --overwrite.")
     if not (find_spec("imageio") and find_spec("imageio_ffmpeg")):
         raise missing_extra("A clip needs imageio with ffmpeg", "video")
     Camera(setup.core()).close()

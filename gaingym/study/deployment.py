@@ -117,7 +117,8 @@ def deploy_spec(
     if spec.settings.get("anchor", cell.settings.anchor) != cell.settings.anchor:
         notes.append(f"Its chunks were not learned with anchor {cell.settings.anchor}.")
     known |= {key: spec.settings[key] for key in spec.settings.keys() & {"latency"}}
-    return Deployment(policy, cell, " ".join(filter(None, notes)), known)
+    options = {"source": spec.source} | {f"trained_{key}": value for key, value in trained.items()}
+    return Deployment(policy, replace(cell, options=options), " ".join(filter(None, notes)), known)
 
 
 def origin(spec: PolicySpec, settings: Settings, known: Mapping[str, Any]) -> str:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gaingym.analysis.pooling import Grid
 from gaingym.checks import whole
+from gaingym.files import digest
 from gaingym.progress import progress
 from gaingym.report.next_commands import Invocation
-from gaingym.study.attachments import digest
 from gaingym.study.cell import Finished, measure
 from gaingym.study.deployment import Deployment
 from gaingym.study.plan import Entry

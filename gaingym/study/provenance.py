@@ -1,12 +1,13 @@
 """Which code makes a result: hashes of source files, and versions of installed packages."""
 
-import hashlib
 import importlib
 import sys
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+
+from gaingym.files import digest
 
 _PACKAGES = (
     "mujoco", "numpy", "scipy", "gymnasium", "torch", "stable_baselines3", "imitation", "lerobot",
@@ -26,7 +27,7 @@ def code_behind(module: str | None = None) -> dict[str, str]:
     name = (module or "gaingym").partition(".")[0]
     if name == "gaingym":
         return _our_code()
-    code = _hash(_sources(name, "*.py"))
+    code = digest(*_sources(name, "*.py"))
     if _loaded.get(name, code) != code and name != "__main__":
         for loaded in [key for key in sys.modules if key.partition(".")[0] == name]:
             del sys.modules[loaded]
@@ -36,7 +37,7 @@ def code_behind(module: str | None = None) -> dict[str, str]:
 
 @cache
 def _our_code() -> dict[str, str]:
-    found = {"gaingym": _hash([*_sources("gaingym", "*.py"), *_sources("gaingym_assets", "*.xml")])}
+    found = {"gaingym": digest(*_sources("gaingym", "*.py"), *_sources("gaingym_assets", "*.xml"))}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
@@ -49,14 +50,10 @@ def loaded_versions() -> dict[str, str]:
     return found | {"python": sys.version.split()[0], "gaingym": metadata.version("gaingym")}
 
 
-def _sources(name: str, pattern: str) -> list[Path]:
-    """A package's files that match `pattern`, or a module's one file. A notebook has none."""
+def _sources(name: str, pattern: str) -> list[bytes]:
+    """The content of a package's files that match `pattern`, or a module's. A notebook has none."""
     module = importlib.import_module(name)
     if folders := getattr(module, "__path__", None):
-        return [path for folder in folders for path in sorted(Path(folder).rglob(pattern))]
+        return [f.read_bytes() for folder in folders for f in sorted(Path(folder).rglob(pattern))]
     path = Path(getattr(module, "__file__", None) or "")
-    return [path] if path.is_file() else []
-
-
-def _hash(files: list[Path]) -> str:
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files)).hexdigest()[:16]
+    return [path.read_bytes()] if path.is_file() else []

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from gaingym.analysis.advice import advise, promising
 from gaingym.checks import whole
+from gaingym.files import digest
 from gaingym.progress import progress, say
 from gaingym.sim.simulator import cores
 from gaingym.study import workers
-from gaingym.study.attachments import digest
 from gaingym.study.cell import Cell
 from gaingym.study.plan import Entry, Planner
 from gaingym.study.run import Run

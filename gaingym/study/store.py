@@ -14,14 +14,14 @@ from gaingym.analysis.pooling import Pooled
 from gaingym.errors import InputError
 from gaingym.files import PARTIAL, write_atomically
 from gaingym.learning.registry import EXPERT
-from gaingym.output import OutputFolder, claim
+from gaingym.output import MANIFEST, OutputFolder, claim
 from gaingym.report.page import REPORT
 from gaingym.study.cell import Cell, Finished
 from gaingym.study.plan import Entry
 from gaingym.study.result import Result
 from gaingym.study.settings import Settings
 
-MANIFEST, VERSION = "run.json", 1
+VERSION = 1
 RESULTS, CONFIRMATION = "results.csv", "confirmation.csv"
 POOLED, LATEX, METHOD = FOR_A_PAPER = "pooled.csv", "pooled.tex", "method.txt"
 _REPORTED = (MANIFEST, REPORT, RESULTS, CONFIRMATION, *FOR_A_PAPER)

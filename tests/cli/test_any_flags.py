@@ -155,3 +155,11 @@ def test_a_switch_has_the_same_forms_in_every_command(command, flag, meant):
     command("retarget other --out second", flag)
     for name in ("first", "second"):
         assert read(name).metadata.env_kwargs.get("gravity_compensation", True) == meant
+
+
+@pytest.mark.parametrize("name", ["compare", "sweep", "evaluate", "rehearse"])
+def test_a_setting_of_the_wrong_type_is_named(name, files, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(files, tmp_path / "files"))
+    for key in ("arm", "cameras"):
+        assert main(with_flags(name, ["--set", f"{key}=true"])) == 2
+        assert key in capsys.readouterr().err

@@ -57,3 +57,30 @@ def test_a_driver_pays_only_for_states_that_it_is_not_in(command, results):
     command(FLAGS, "mine.way=driver --out b")
     demos, both = (int(results(out)[0]["labels"]) for out in "ab")
     assert both - demos - 100 == pytest.approx(np.round(demos / 3), abs=3)
+
+
+KEEPER = """
+import numpy as np
+from pathlib import Path
+from gaingym_baselines import kernel
+
+def mixes(job):
+    job.demonstrations(share=0.5)
+    asked = []
+    job.collect(lambda obs: (asked.append(len(obs)), job.core.expert(obs))[1], 30)
+    Path("asked").write_text(str(sum(asked)))
+    return kernel.fit(job, job.frames)
+
+def leans(job):
+    job.demonstrations()
+    return job.core.expert
+"""
+
+
+def test_no_driver_is_run_past_the_budget_and_no_policy_asks_for_free(command, results):
+    Path("keeper.py").write_text(KEEPER)
+    flags = "--posts 1 --episodes 2 --seeds 1 --workers 1 --label-budget 200 --out a"
+    command("compare --learners keeper:mixes keeper:leans", flags)
+    mixes, leans = results("a")
+    assert (Path("asked").read_text(), mixes["labels"], leans["labels"]) == ("100", "200", "")
+    assert "asks the expert as it runs" in leans["missing"]

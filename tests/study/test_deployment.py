@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -97,3 +98,42 @@ def test_the_copy_error_counts_the_gripper_as_one_joint(command):
 def test_waiting_for_an_answer_is_no_error_of_copying(command, results):
     command("evaluate teacher:act --latency 0.1 --gust 0 --out a", SMALL)
     assert float(results("a")[0]["copy_error_own"]) < 0.3  # two steps in three are waits
+
+
+@pytest.mark.parametrize("name", ["PPO", "A2C", "SAC", "TD3"])
+def test_a_fine_tuned_zip_does_not_pass_for_one_of_its_first_gains(command, name):
+    kind = getattr(pytest.importorskip("stable_baselines3"), name)
+    own = {"PPO": {"n_steps": 64}, "A2C": {}}.get(name, {"learning_starts": 40, "train_freq": 4})
+    soft, stiff = (gymnasium.make("gaingym/Slalom-v0", posts=1, kp=kp) for kp in (50, 400))
+    kind("MlpPolicy", soft, policy_kwargs={"net_arch": [8]}, **own).learn(130).save("first")
+    for reset in (True, False):
+        kind.load("first", stiff).learn(70, reset_num_timesteps=reset).save("tuned")
+        assert "Add --trained-kp" in command("evaluate tuned.zip --kp 400", SMALL).err
+    assert "trained with kp 50" in command("evaluate first.zip --kp 400", SMALL).err
+
+
+def test_a_class_with_predict_is_reset_too(command):
+    Path("both.py").write_text(
+        EXPERT
+        + """
+class Both:
+    def reset(self):
+        self.steps = 0
+
+    def predict(self, obs, state=None):
+        self.steps += 1
+        return act(obs) * (self.steps < 70), None
+"""
+    )
+    assert "succeeds in 100.0%" in command("evaluate both:Both --gust 0", SMALL).out
+
+
+def test_another_scaling_of_a_policy_is_another_case(command):
+    assert command("evaluate teacher:act --trained-kp 50 --out a", SMALL).status == 0
+    assert "other settings" in command("evaluate teacher:act --trained-kp 9 --out a", SMALL).err
+
+
+def test_an_answer_within_one_period_costs_a_blocking_loop_no_step(command, results):
+    for latency in ("0", "0.01"):
+        command("evaluate teacher:act --latency", latency, "--out", latency, SMALL)
+    assert results("0")[0]["torque_jitter"] == results("0.01")[0]["torque_jitter"]

@@ -100,7 +100,8 @@ def _read_model(path: Path) -> tuple[Any, dict[str, Any]]:
         data = json.loads(archive.read("data"))
     # Only what is needed, as schedules do not cross versions. Stable-Baselines3's own reader skips
     # what it cannot unpickle, and would then build a network with the default activation.
-    for key in (*_SPACES, "policy_class", "policy_kwargs", "_last_obs", "_last_original_obs"):
+    needed = ("policy_class", "policy_kwargs", "train_freq", "_last_obs", "_last_original_obs")
+    for key in (*_SPACES, *needed):
         data[key] = _unpickled(data.get(key))
     kind, arguments = data["policy_class"], dict(data.get("policy_kwargs") or {})
     if issubclass(kind, ActorCriticPolicy):

@@ -66,11 +66,6 @@ class Layout:
         return sum(map(math.prod, self.shapes.values())) // self.frames
 
     @property
-    def side_by_side(self) -> bool:
-        """Whether its frames have no axis of their own, as `VecFrameStack` leaves them."""
-        return all(len(shape) == 1 for shape in self.shapes.values())
-
-    @property
     def one_frame(self) -> "Layout":
         """That of the observation before it was stacked."""
         return Layout({k: (math.prod(s) // self.frames,) for k, s in self.shapes.items()}, 1)

@@ -18,7 +18,7 @@ from gaingym.policies.sb3 import files
 from gaingym.policies.sb3.layout import layout_of, parts, wrong_width
 from gaingym.policies.sb3.policy import FIRST, ZEROS, SB3Policy, Wrappers
 from gaingym.policies.sb3.statistics import OFF
-from gaingym.policies.sb3.training import Training, choose_statistics
+from gaingym.policies.sb3.training import Training, choose_statistics, trained_twice
 from gaingym.policies.spec import PolicySpec, stored_fields
 from gaingym.policies.trained import TrainedPolicy
 
@@ -36,7 +36,8 @@ def read_spec(path: Path, vec_normalize: str | Path | None, padding: str | None)
         note = exported | {"width": network.observation_space.shape[0]}
     else:
         network, model = files.read(path)
-        note = _marks(network)
+        # A model keeps the spaces of its first environment, whatever it learns in later.
+        note = {} if trained_twice(model or {}) else _marks(network)
     check_version(path, note.get("version", ZIP_NOTE_VERSION), ZIP_NOTE_VERSION)
     if model is None and vec_normalize is None:
         # `imitation` normalises inside the policy, so statistics beside it are another model's.

@@ -9,6 +9,7 @@ A zip does not hold its statistics, but it holds the last observation that the m
   if it is off-policy. They are a single frame if `VecFrameStack` lay outside.
 """
 
+import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -69,10 +70,9 @@ class Training:
 
     def aligned(self, statistics: Statistics) -> Statistics | None:
         """Statistics of its stacks as (k, d), or of its frames as (1, d); None if of neither."""
-        layouts = (
-            [self.layout, self.layout.one_frame] if self.layout.side_by_side else [self.layout]
-        )
-        for layout in layouts:
+        # Frames with an axis of their own were stacked by Gymnasium, so before any VecNormalize.
+        flat = all(len(shape) == 1 for shape in self.layout.shapes.values())
+        for layout in [self.layout, self.layout.one_frame] if flat else [self.layout]:
             if statistics.shapes == layout.shapes and self.inner_shapes in (None, layout.shapes):
                 return statistics.take(layout.columns)
         return None
@@ -108,6 +108,15 @@ class Training:
             another = "they do not reproduce its last observation, so another run wrote them"
             return "" if self.reproduced_by(statistics) else another
         return ""
+
+
+def trained_twice(model: Mapping[str, Any]) -> bool:
+    """Whether a model had learned before its last `learn`, perhaps in another environment."""
+    period = model["train_freq"].frequency if model.get("train_freq") else model.get("n_steps", 1)
+    rounds = math.ceil(model.get("num_timesteps", 0) / model.get("n_envs", 1) / period)
+    each = model.get("n_epochs") or model.get("gradient_steps", 1)
+    most_updates = rounds * each if each > 0 else model["num_timesteps"]
+    return model.get("_num_timesteps_at_start", 0) > 0 or model.get("_n_updates", 0) > most_updates
 
 
 def choose_statistics(

@@ -91,7 +91,8 @@ def candidate(demos: Demonstrations, source: str, stated: Stated) -> Candidate:
         # What neither its file nor the user says of its training is as in the demonstrations.
         taught = replace(spec, settings=remembered)
         deployed = deploy_spec(taught, demos.given, stated.trained)
-        note = "" if spec.action_range else "Its actions are scaled as the dataset's would be."
+        remembered = overlay(remembered, {k: v for k, v in stated.trained.items() if k != "servo"})
+        note = f"Its actions are scaled for {describe(deployed.trained)}."
         return _candidate(demos, spec, deployed.policy, remembered, cameras, note)
     if any(one.commands is None for one in demos.log):
         raise InputError(f"The log holds no commands, to say what the actions of {source} mean.")
