@@ -8,11 +8,12 @@ from typing import Literal, get_args
 
 import gymnasium
 
+from gaingym.checks import choice
 from gaingym.data.episodes import Episodes, Metadata
 from gaingym.data.folders import check_destination
 from gaingym.data.reading import needs_data_extra
 from gaingym.data.sidecar import Sidecar
-from gaingym.errors import InputError, unknown_name
+from gaingym.errors import InputError
 from gaingym.output import replacing
 from gaingym.registry import id_of
 
@@ -34,8 +35,7 @@ def write(
         arm, task: for Minari, the arm's MJCF file and the task's `module:Class` again, if any.
         overwrite: replace a dataset that gaingym wrote there. Nothing else is ever replaced.
     """
-    if format not in get_args(Format):
-        raise unknown_name("format", format, get_args(Format))
+    choice("format", format, get_args(Format))
     if any(episode.commands is None or not episode.steps for episode in episodes):
         raise InputError("Every episode of a dataset needs at least one command.")
     path = Path(path)

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from gaingym.checks import Array, finite
+from gaingym.checks import Array, choice, finite
 from gaingym.control.gains import GAINS
 from gaingym.envs.core import Core, Starts
 from gaingym.envs.model_view import ModelView
@@ -98,8 +98,7 @@ class Adapter:
     def _restart(self, rows: Array | None, options: Mapping[str, Any] | None = None) -> None:
         """Start the next episode of the simulations `rows`."""
         for name in options or ():
-            if name not in ("qpos", "qvel"):
-                raise unknown_name("reset option", name, ("qpos", "qvel"))
+            choice("reset option", name, ("qpos", "qvel"))
         rows = np.arange(self.core.num_envs) if rows is None else rows
         self.core.begin(self._take_starts(rows), rows, **(options or {}))
 
@@ -176,8 +175,7 @@ class Adapter:
     ) -> None:
         """Change the gains now. Also takes `damping_ratio`, `kp_range`, `kd_range`, `p_gain`."""
         for name in more:
-            if name not in GAINS:
-                raise unknown_name("gain", name, GAINS)
+            choice("gain", name, GAINS)
         self.core.set_gains(kp, kd, **more)
         self._mark_spaces()
 

@@ -5,11 +5,11 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from gaingym.checks import Array
+from gaingym.checks import Array, choice
 from gaingym.envs import staging
 from gaingym.envs.opengl import start_renderer
 from gaingym.envs.settings import EnvSettings
-from gaingym.errors import InputError, unknown_name
+from gaingym.errors import InputError
 from gaingym.progress import SlowProgress
 from gaingym.sim.mjcf import TIP
 from gaingym.tasks import State, Task
@@ -29,8 +29,7 @@ class Cameras:
         self.shape = (*settings.image_size, 3)
         self._own = [camera.name for camera in task.arm.spec.cameras if camera.name]
         for name in self.names:
-            if name not in (*OURS, *self._own):
-                raise unknown_name("camera", name, (*OURS, *self._own))
+            choice("camera", name, (*OURS, *self._own))
         self._studio: Any = None
 
     def __getstate__(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
+from gaingym.checks import choice
 from gaingym.errors import InputError, MissingDependencyError, unknown_name
 from gaingym.importing import import_named
 from gaingym.learning.job import Learner
@@ -69,8 +70,7 @@ def check_settings(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     valid = setting_names(name)
     checked = {}
     for key, value in given.items():
-        if key not in valid:
-            raise unknown_name(f"setting of {name}", key, valid)
+        choice(f"setting of {name}", key, valid)
         hint = get_type_hints(find_learner(name), include_extras=True).get(key, Any)
         try:
             checked[key] = TypeAdapter(hint).validate_python(value)

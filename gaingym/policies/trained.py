@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.checks import Array
+from gaingym.checks import Array, choice
 from gaingym.envs.core import Core
-from gaingym.errors import InputError, unknown_name
+from gaingym.errors import InputError
 from gaingym.files import pack, unpack, write_atomically
 from gaingym.output import replacing
 from gaingym.policies.actor import Actor
@@ -136,8 +136,7 @@ class TrainedPolicy:
         content = source if isinstance(source, bytes) else Path(source)
         header, arrays = unpack(content, FORMAT, VERSION)
         known = entry_points(group=GROUP)
-        if header.get("kind") not in known.names:
-            raise unknown_name("kind of policy", header.get("kind"), known.names)
+        choice("kind of policy", header.get("kind"), known.names)
         model, data = (
             {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
             for prefix in ("model.", "data.")

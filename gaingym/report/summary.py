@@ -22,11 +22,6 @@ INDEX_CAVEAT = (
     "Γ × validation loss is an index, not a guarantee. The theory behind it takes errors to have "
     "no bias and no autocorrelation, and those of a trained policy have both."
 )
-_KINDS = {
-    "flow": "a flow-matching policy of chunks",
-    "bc": "a regression network",
-    "kernel": "a nearest-neighbour clone",
-}
 
 
 def _label(measure: str) -> str:
@@ -137,12 +132,11 @@ def advised(given: Advice) -> str:
     choice = given.choice
     others = settings.where(choice, advised_axes(given.grid))
     held = ", ".join(filter(None, [given.grid.title, others]))
-    name = ", ".join(filter(None, [choice.name, _KINDS.get(choice.name)]))
-    return f"{name} ({held})" if held else name
+    return f"{choice.name} ({held})" if held else choice.name
 
 
 def recommendation(given: Advice, in_full: bool = False) -> str:
-    """The setting to use and its success. `in_full`, it names each joint's gains and the policy."""
+    """The setting to use and its success. `in_full`, it names the grid and each joint's gains."""
     choice, current, axes = given.choice, given.current, advised_axes(given.grid)
     who = advised(given) if in_full else settings.title(choice, axes)
     chosen = settings.chosen(choice, axes, in_full)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
-from gaingym.checks import Array
+from gaingym.checks import Array, choice
 from gaingym.errors import InputError, unknown_name
 
 _GRIPPER = re.compile(r"finger|jaw|grip|claw|thumb|knuckle", re.IGNORECASE)
@@ -112,8 +112,7 @@ def _named_joints(model: mujoco.MjModel, names: Sequence[str]) -> list[int]:
     if isinstance(names, str) or not len(names):
         raise InputError(f"joints must be a list of joint names, got {names!r}.")
     for name in names:
-        if name not in known:
-            raise unknown_name("joint", name, known)
+        choice("joint", name, known)
     chain = [known[name] for name in names]
     # Gains and actions follow the model's order, so another order would be silently permuted.
     if chain != sorted(set(chain)):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.checks import Array, number, per_joint, whole
-from gaingym.errors import InputError, unknown_name
+from gaingym.checks import Array, choice, number, per_joint, whole
+from gaingym.errors import InputError
 from gaingym.sim import streams
 from gaingym.sim.arm import Arm, load_arm
 from gaingym.sim.kinematics import ready_pose
@@ -26,8 +26,7 @@ def usual_size(kind: str, arm: Arm) -> float:
     A torque or a wind gives the tip the same acceleration, in reaches a second squared, but takes
     at most a tenth of any motor's limit. The other kinds are motions, which need no scaling.
     """
-    if kind not in USUAL_SIZE:
-        raise unknown_name("gust_kind", kind, USUAL_SIZE)
+    choice("gust_kind", kind, USUAL_SIZE)
     if kind not in ("torque", "wind") or not arm.reach:
         return USUAL_SIZE[kind]
     (usual, _), (own, most) = (_effect(kind, one) for one in (load_arm("planar2"), arm))
@@ -69,8 +68,7 @@ class Disturbance:
         *,
         commands: int | None = None,
     ) -> None:
-        if kind not in KINDS:
-            raise unknown_name("kind of disturbance", kind, KINDS)
+        choice("kind of disturbance", kind, KINDS)
         self.kind, self.step = kind, whole("step", step, 1, 10**9)
         self.std = per_joint(
             f"The {kind} std", std, {"wind": 3, "action": commands}.get(kind) or sim.arm.n

@@ -139,14 +139,12 @@ def _replays(episodes: Episodes, setup: Setup) -> bool:
     gusts = [one for one in about.disturbances if one["kind"] != "action"]
     arguments = about.environment(setup.arguments["arm"]) | {"disturbances": gusts}
     core = replay.start(Setup(setup.task, arguments), episodes.select([0]))
-    for step, command in enumerate(
-        first.commands[: min(_REPLAYED_STEPS, len(first.positions) - 1)]
+    for command, recorded in zip(
+        first.commands[:_REPLAYED_STEPS], first.positions[1:], strict=False
     ):
         core.step(command[None])
-        if (
-            np.abs(core.obs[0, : core.mode.joints] - first.positions[step + 1]).max()
-            > _SAME_MOTION + core.encoder_step
-        ):
+        miss = np.abs(core.obs[0, : core.mode.joints] - recorded).max()
+        if miss > _SAME_MOTION + core.encoder_step:
             return False
     return True
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from gaingym.analysis.pooling import Grid
-from gaingym.checks import whole
+from gaingym.checks import choice, whole
 from gaingym.control.gains import GAIN_KEYS
 from gaingym.envs.settings import forms, overlay, plain
-from gaingym.errors import InputError, MissingDependencyError, unknown_name
+from gaingym.errors import InputError, MissingDependencyError
 from gaingym.importing import look_beside
 from gaingym.learning.registry import EXPERT, find_learner
 from gaingym.report.next_commands import Invocation
@@ -128,8 +128,7 @@ class Study:
         if not path.is_file():
             if path.suffix or len(path.parts) > 1:
                 raise InputError(f"There is no study file at {path}.")
-            if str(source) not in shipped_studies():
-                raise unknown_name("study", str(source), shipped_studies())
+            choice("study", str(source), shipped_studies())
             path = shipped_studies()[str(source)]
         try:
             raw = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))

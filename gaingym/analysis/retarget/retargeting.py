@@ -11,13 +11,14 @@ from threadpoolctl import threadpool_limits
 from gaingym.analysis.retarget.other_joints import with_other_joints
 from gaingym.analysis.retarget.replay import start
 from gaingym.analysis.retarget.tracking import HeldStep, Paths, TorqueRule
+from gaingym.checks import choice
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.simulated import describe
 from gaingym.data.units import on_arm
 from gaingym.envs.core import Core
 from gaingym.envs.settings import overlay_stored
 from gaingym.envs.setup import Setup
-from gaingym.errors import InputError, unknown_name
+from gaingym.errors import InputError
 from gaingym.measure.intervals import Estimate, rate, ratio
 from gaingym.measure.recording import episode_of
 from gaingym.measure.rollout import check_size, play
@@ -66,8 +67,7 @@ def retarget(
         progress: wraps the loop over steps.
         changes: any of `CHANGEABLE`.
     """
-    if method not in get_args(Method):
-        raise unknown_name("method", method, get_args(Method))
+    choice("method", method, get_args(Method))
     usable = [episode for episode in episodes if len(episode.positions) > 1]
     if not usable:
         raise InputError("No episode has more than one frame, so there is no motion to keep.")
@@ -159,8 +159,7 @@ def _setup(source: Episodes, arm: str | None, task: str | None, changes: dict[st
     metadata = source.metadata
     changes = {name: value for name, value in changes.items() if value is not None}
     for name in changes:
-        if name not in CHANGEABLE:
-            raise unknown_name("change", name, CHANGEABLE)
+        choice("change", name, CHANGEABLE)
     if metadata.control_hz is None:
         raise InputError("The log has no timestamps and states no rate. Pass --log.control-hz.")
     slowing = changes.setdefault("control_hz", metadata.control_hz) / metadata.control_hz
