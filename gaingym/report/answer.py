@@ -219,7 +219,7 @@ def _after(given: Advice, command: Invocation | None, out: Path) -> str:
         return f"{next_choice}."
     if summary.far_stiffer(given):
         return summary.MAY_BUZZ
-    if command and len(given.still_tied) == 1 and (more := wider(given, command, out)):
+    if command and (more := wider(given, command, out)):
         return f"the choice lies on the edge of the grid, so widen it with {more}."
     return f"record your demonstrations at these gains, then {next_choice}."
 

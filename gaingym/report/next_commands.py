@@ -100,7 +100,9 @@ def wider(given: Advice, study: Invocation, out: Path) -> str:
     axes = {}
     for key, end in given.edges.items():
         beyond = np.multiply(given.choice.point[key], 2 if end == "highest" else 0.5).tolist()
-        if np.any(beyond) and (key != "p_gain" or np.max(beyond) <= _MOST_P):
+        # An edge matters only if the settings that tie with the choice all lie on it.
+        decided = all(tied.point.get(key) == given.choice.point[key] for tied in given.still_tied)
+        if decided and np.any(beyond) and (key != "p_gain" or np.max(beyond) <= _MOST_P):
             axes[key] = [*given.grid.axes[key], beyond]
     if not axes or study.command != "sweep":
         return ""

@@ -179,7 +179,7 @@ def test_what_cannot_be_measured_is_null_with_a_reason():
     single = replace(LINE, episodes=[Episode(positions=np.array([[0.5, 0.0]]))] * 3)
     result = json.loads(json.dumps(diagnose(LINE.select([0]), single).to_dict(), allow_nan=False))
     assert result["demos"]["verdict"] is result["rollouts"]["pull_back"]["value"] is None
-    assert "only 0 steps" in result["rollouts"]["pull_back"]["reason"]
+    assert "there were 0" in result["rollouts"]["pull_back"]["reason"]
     assert diagnose(along_a_line(wander(0.8, 0.008, 5)), bandwidth=0.02).demos.verdict is None
     with pytest.raises(InputError, match="never move"):
         diagnose(single)

@@ -72,8 +72,8 @@ def test_every_task_is_measured(command, results, task):
 def test_what_cannot_be_measured_is_empty_with_a_reason(command, results):
     done = command(SMALL, "expert --gust 0 --demos 40 --out a")
     assert results("a")[1]["pull_back"] == ""
-    assert "pull_back: only" in results("a")[1]["missing"]
-    assert "expert, pull-back a step: only" in done.out
+    assert "pull_back: it needs 20 steps" in results("a")[1]["missing"]
+    assert "expert, pull-back a step: it needs" in done.out
 
 
 def test_another_runs_results_are_never_replaced_unasked(command, results):

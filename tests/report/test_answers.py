@@ -106,3 +106,10 @@ def test_a_near_copy_ties_with_its_original_in_every_command(command, results):
     Path("t.toml").write_text(STUDY + "[grid]\nkd = [20, 21]")
     assert "2 settings tie" in command("sweep t.toml --workers 1").out.splitlines()[0]
     assert " tie." in command("predict --gains 100/20 100.1/20 --steps 3").out.splitlines()[0]
+
+
+def test_a_grid_is_widened_only_where_the_ties_agree(command):
+    study = STUDY.replace("posts = 1", "posts = 3").replace("episodes = 20", "episodes = 60")
+    Path("s.toml").write_text(study + "gust = 2.5\n[grid]\nkp = [25, 26]\nkd = [12, 40]")
+    (words,) = suggested(command("sweep s.toml --workers 1"))
+    assert words[words.index("--set") :] == ["--set", "kd=[12,40,80]"]

@@ -38,7 +38,7 @@ def test_advice_is_the_best_gains_confirmed_on_fresh_seeds(gains, results):
     found, why, step = gains.outcome.answer
     assert f"tie for the best success. Among them, Kp {advice.choice.point['kp']}, Kd 40" in found
     assert f"succeeds in {min(row['success'] for row in rows):.1%}" in why
-    assert "'kd=[0.5, 8, 12, 40, 80]'" in step
+    assert "posts=3 episodes=60 gust=2.5" in step
     assert {row["seed"] for row in results(gains.store.out, "confirmation.csv")} == {"1000"}
 
 

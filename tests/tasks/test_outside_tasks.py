@@ -95,9 +95,12 @@ def test_the_manuals_task_has_no_expert_and_is_still_measured_and_learned(comman
         == 0
     )
     assert results("c")[0]["success"] == results("b")[0]["success"]
-    Path("touch.py").write_text(TOUCH.replace("to_goal", "offset"))
-    assert "learned the features" in command("evaluate", Path("b", results("b")[0]["policy"])).err
     assert "is a setting of training" in command("evaluate touch:steer --set history=2").err
+    Path("touch.py").write_text(TOUCH.replace("to_goal", "offset"))
+    assert (
+        "learned the features"
+        in command("evaluate", Path("b", results("b")[0]["policy"]), task).err
+    )
     assert "has no expert" in command("compare --learners expert", task).err
     assert "has no expert" in command("compare", task, flags, "--out e").err
 

@@ -44,7 +44,8 @@ class Demonstrations:
         if "action_mode" in given:
             raise InputError("Each policy keeps its action mode. A log's is --log.action-mode.")
         self.given, self._columns = dict(given), columns
-        self.cameras = RunSettings.parse({"cameras": given.get("cameras")}).cameras or ()
+        named = RunSettings.parse({"task": FreeSpace, "cameras": given.get("cameras")})
+        self.cameras = named.cameras or ()
         self.log = log = read(dataset, replace(columns, unit=(), signs=(), zeros=()), images=False)
         about, self.root = log.metadata, sources(dataset)[0]
         self.ours = about.task is not None and log[0].observations is not None
