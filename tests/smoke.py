@@ -134,7 +134,8 @@ def test_videos():
     run(sys.executable, "-c", VIDEO, **backend)
     Path("still.py").write_text("def act(observation):\n    return [0.0, 0.0]\n")
     for clip in ("clip.gif", "clip.mp4"):
-        flags = f"--task reach --control-hz 2 --episodes 2 --video videos/{clip}"
+        flags = "--task reach --control-hz 2 --trained-control-hz 2 --episodes 2"
+        flags += f" --video videos/{clip}"
         gaingym(f"evaluate still:act {flags}", **backend)
     clips = [path for path in Path("videos").iterdir() if path.suffix in (".gif", ".mp4")]
     assert [len(imageio.mimread(clip)) > 1 for clip in clips] == [True] * 3
