@@ -148,7 +148,7 @@ def replacing(path: Path, check: Callable[[], None]) -> Iterator[Path]:
 @contextmanager
 def _locked(folder: Path, shown: Path) -> Iterator[None]:
     """Make and lock a folder. Afterwards, the folders that were made for nothing are removed."""
-    if file := next((one for one in (folder, *folder.parents) if one.is_file()), None):
+    if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
         raise InputError(f"Cannot write to {shown}: {file} is a file, not a folder.")
     with ExitStack() as undo:
         for parent in (*reversed(folder.parents), folder):

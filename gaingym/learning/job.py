@@ -137,9 +137,10 @@ class Job:
         # Frames after an ending would be copies of one frozen state.
         setup = setup.changed(fixed_horizon=False)
         seed, first = stream(self.seed, purpose), self._recorded[purpose]
+        horizon = setup.core().horizon
         while (left := goal - len(self.frames)) > 0:
             # No run goes past the allowance, as its driver may ask the expert at every step.
-            count = int(np.clip(left / setup.core().horizon, 1, runs))
+            count = int(np.clip(left / horizon, 1, runs))
             made = self._drive(setup, driver, seed, count, first, left)
             # What a person does is all the label that there is.
             human = isinstance(driver, Operator)
@@ -155,12 +156,14 @@ class Job:
                 break
         self._recorded[purpose] += runs * math.ceil((first - self._recorded[purpose]) / runs)
 
-    def _drive(self, setup: Setup, driver: Any, *which: Any) -> Runs:
+    def _drive(
+        self, setup: Setup, driver: Any, seed: int, runs: int, first: int, steps: float
+    ) -> Runs:
         """Run `driver`, which may ask the expert about the states that it is in for nothing."""
         heard: list[tuple[Task, State]] = []
         teaches = driver is None or isinstance(driver, Operator)
         with overheard(None if teaches else lambda *query: heard.append(query)):
-            made = rollout(setup, driver, *which)
+            made = rollout(setup, driver, seed, runs, first, steps)
         if heard:
             visited = (part.reshape(-1, part.shape[2]) for part in (made.values, made.observations))
             free = {key for rows in visited for key in self._keyed(rows)}

@@ -58,7 +58,8 @@ class Executor:
         self._mode, self._horizon = core.mode, core.horizon
         reads_state = getattr(actor.policy, "reads_state", False)
         self._present = (lambda obs, state: state) if reads_state else core.present
-        self._blocks, steps = execution.inference == "sync", round(execution.latency / core.dt, 9)
+        self._blocks = execution.inference == "sync"
+        steps = round(execution.latency / core.dt, 9)
         # A blocking loop sends an answer in the step in which it comes, and sleeps that much less.
         self._wait = math.floor(steps) if self._blocks else math.ceil(steps)
         self._awaited: list[_Chunk] = []

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -79,7 +79,7 @@ def to_commands(actions: Array, span: Range) -> Array:
     return (low + high) / 2 + (high - low) / 2 * np.clip(actions, -1.0, 1.0)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Function:
     """A function of the observation. It is not told when an episode begins.
 
@@ -114,23 +114,22 @@ class Function:
         return to_commands(chunks_of(name, answer, count(obs), len(self.span[0])), self.span)
 
 
-@dataclass(frozen=True)
 class Resettable(Function):
     """An object with `reset()`, or a class without it, of which each episode gets a new one."""
 
-    _running: list[Any] = field(default_factory=list)
+    _running: Any = None
 
     def start(self, n: int, rng: np.random.Generator) -> tuple[()]:
         if inspect.isclass(self.function):
-            self._running[:] = [_make(self.function)]
+            self._running = _make(self.function)
         else:
-            self._running[:] = [self.function]
+            self._running = self.function
             with blamed(f"{name_of(self.function)}.reset"):
-                self._running[0].reset()
+                self._running.reset()
         return ()
 
     def act(self, obs: Any, memory: tuple[()]) -> tuple[Array, tuple[()]]:
-        return self._call(self._running[0], f"{name_of(self.function)}.__call__", obs), memory
+        return self._call(self._running, f"{name_of(self.function)}.__call__", obs), memory
 
 
 @dataclass(frozen=True)

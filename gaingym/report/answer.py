@@ -240,11 +240,11 @@ def _more_data(one: Pooled, command: Invocation | None) -> str:
 
 def _ahead(own: Sequence[Pooled], other: Sequence[Pooled]) -> bool:
     """Whether one learner's mean success over the same points is measurably above another's."""
-    seeds = set.intersection(*(set(one.outcomes) for one in (*own, *other)))
-    runs = min(len(outcomes) for one in (*own, *other) for outcomes in one.outcomes.values())
+    seeds = set.intersection(*(set(entry.outcomes) for entry in (*own, *other)))
+    runs = min(len(won) for entry in (*own, *other) for won in entry.outcomes.values())
     first, second = (
-        [np.mean([one.outcomes[seed][:runs] for one in points], axis=0) for seed in sorted(seeds)]
-        for points in (own, other)
+        [np.mean([entry.outcomes[seed][:runs] for entry in side], axis=0) for seed in sorted(seeds)]
+        for side in (own, other)
     )
     return bool(seeds) and (paired_difference(first, second).low or 0) > 0
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from gaingym.analysis.advice import Advice
 from gaingym.analysis.pooling import Pooled, shown
+from gaingym.control.gains import GAIN_KEYS
 from gaingym.envs.settings import overlay, plain
 from gaingym.files import digest
 from gaingym.importing import folders_beside
@@ -70,7 +71,7 @@ def _shipped_study(name: str, one: Pooled, values: Mapping[str, Any]) -> str:
         if isinstance(value, list) and "." not in key and key != "joints":
             values[key] = value[0] if len(value) == 1 else [value]
     line = Invocation("sweep", name, values).line()
-    if (folders := folders_beside()) and ":" in "".join(map(str, values.values())):
+    if ":" in "".join(map(str, values.values())) and (folders := folders_beside()):
         path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *map(str, folders)]))
         line = f"PYTHONPATH={shlex.quote(path)} {line}"
     return f"`{line}`"
@@ -78,7 +79,7 @@ def _shipped_study(name: str, one: Pooled, values: Mapping[str, Any]) -> str:
 
 def tune(one: Pooled) -> str:
     """The command that tries other gains for this entry, beside its own."""
-    gains = {"kp", "kd", "natural_frequency", "damping_ratio"}
+    gains = set(GAIN_KEYS) - {"p_gain"}  # the study centres its grid on that one
     values = {f"current.{k}" if k in gains else k: v for k, v in one.case.items()}
     return _shipped_study("tune", one, values)
 
