@@ -38,6 +38,12 @@ def digest(*parts: bytes | Array) -> str:
     return hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:16]
 
 
+def file_digest(path: Path) -> str:
+    """The `digest` of a file's bytes, of any number."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
 def read_object(path: Path) -> dict[str, Any]:
     """The JSON object in a file."""
     try:

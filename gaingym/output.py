@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 import filelock
 
 from gaingym.errors import InputError
-from gaingym.files import PARTIAL, check_version, digest, read_object
+from gaingym.files import PARTIAL, check_version, digest, file_digest, read_object
 from gaingym.progress import say
 
 RECORD, VERSION = ".gaingym-files.json", 1
@@ -31,7 +31,7 @@ class OutputFolder:
     """
 
     def __init__(self, path: Path, first: str) -> None:
-        self.path, self._record = path, _read_record(path)
+        self.path, self._record = path, read_record(path)
         # Earlier releases kept no record, so beside their first file any file may be ours.
         self._unrecorded = not self._record and (path / first).exists()
 
@@ -42,7 +42,7 @@ class OutputFolder:
 
     def _is_as_written(self, name: str) -> bool:
         path = self.path / name
-        return path.is_file() and digest(path.read_bytes()) == self._record.get(name)
+        return path.is_file() and file_digest(path) == self._record.get(name)
 
     @cached_property
     def _superseded(self) -> Path:
@@ -78,9 +78,8 @@ class OutputFolder:
         removed = [str(name) for name in outdated if self._is_as_written(str(name))]
         record = {k: v for k, v in self._record.items() if k not in (*removed, *keep)}
         record |= {name: digest(content) for name, content in files.items()}
-        listing = json.dumps({"version": VERSION, "files": record}, indent=1).encode()
         # The record goes first, so that no new file is ever taken for the user's.
-        drafts = {RECORD: listing, **files}
+        drafts = {RECORD: _listing(record), **files}
         with _scratch(self.path / PARTIAL, self.path) as scratch:
             for name, content in drafts.items():
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
@@ -203,7 +202,19 @@ def _move(source: Path, target: Path) -> None:
     source.replace(target)
 
 
-def _read_record(folder: Path) -> dict[str, str]:
+def record_files(folder: Path) -> None:
+    """Record every file in a folder as gaingym's."""
+    files = sorted(filter(Path.is_file, folder.rglob("*")))
+    record = {file.relative_to(folder).as_posix(): file_digest(file) for file in files}
+    (folder / RECORD).write_bytes(_listing(record))
+
+
+def _listing(record: Mapping[str, str]) -> bytes:
+    return json.dumps({"version": VERSION, "files": record}, indent=1).encode()
+
+
+def read_record(folder: Path) -> dict[str, str]:
+    """The hash of each file that gaingym wrote in a folder, by its path there."""
     if not (folder / RECORD).exists():
         return {}
     stored = read_object(folder / RECORD)

@@ -20,7 +20,7 @@ class Options(Output, Columns):
 
     # The first is apart, so that a list such as --episodes 0 2 does not swallow it.
     log: tyro.conf.Positional[Path]
-    """A LeRobot or Minari folder, an HDF5, NPZ or CSV file, or a folder of those."""
+    """A LeRobot or Minari folder, an HDF5, NPZ, Parquet or CSV file, or a folder of those."""
     more: tyro.conf.Positional[tuple[Path, ...]] = ()
     """Other logs of the same arm."""
     episodes: tuple[int, ...] = ()
@@ -36,7 +36,8 @@ def main(argv: list[str]) -> int:
     with report_folder(options) as folder:
         episodes = read([options.log, *options.more], options)
         result = identify(
-            episodes.select(options.episodes) if options.episodes else episodes,
+            episodes,
+            numbers=options.episodes,
             max_delay=options.max_delay,
             progress=partial(with_progress, "Fitting joints"),
         )

@@ -12,7 +12,8 @@ from gaingym.analysis.twin.twin import make_twin
 from gaingym.checks import Array, per_joint, positive
 from gaingym.cli.options import Output, command_line, parse
 from gaingym.cli.printing import Printout, print_json, print_notes
-from gaingym.data import Columns, read
+from gaingym.data import Columns
+from gaingym.data.reading import read_as_stored, units_for
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
 from gaingym.output import OutputFolder, claim
@@ -32,7 +33,7 @@ class Options(Output, Columns):
     """Fit a servo to logs of an arm, given its model and the gains that they were recorded at."""
 
     log: tyro.conf.Positional[Path]
-    """A LeRobot or Minari folder, an HDF5, NPZ or CSV file, or a folder of those."""
+    """A LeRobot or Minari folder, an HDF5, NPZ, Parquet or CSV file, or a folder of those."""
     more: tyro.conf.Positional[tuple[Path, ...]] = ()
     """Other logs of the same arm at the same rate, perhaps at other gains."""
     arm: str
@@ -40,8 +41,8 @@ class Options(Output, Columns):
     out: Path
     """The folder for servo.json, twin.xml and report.html."""
     p_gain: tuple[str, ...] = ()
-    """The P register: one number, one a joint, one a log, or one an episode. Within a log's,
-    commas part the joints."""
+    """The P register: one value, or one for each log or episode. A value is one number, or
+    comma-separated numbers per joint, as in 16,16,32."""
     kp: tuple[str, ...] = ()
     """Instead, gains in N·m/rad, given in the same way."""
     kd: tuple[str, ...] = ()
@@ -136,21 +137,16 @@ def _next_command(options: Options) -> Invocation:
 def _read(options: Options, arm: Arm) -> tuple[list[ServoLog], float, list[str]]:
     """Every log's episodes with their gains, their rate, and the notes on reading them."""
     logs, notes, rates = [], [], []
-    for path in (options.log, *options.more):
-        log = read(path, options)
-        if log.metadata.control_hz is None:
-            raise InputError(f"{path} has no timestamps and states no rate. Pass --control-hz.")
+    paths = (options.log, *options.more)
+    for path in paths:
+        log = read_as_stored(path, options)
         chosen = list(dict.fromkeys(options.episodes)) or range(len(log))
-        episodes, said = servo_logs(log.select(chosen), arm)
-        title = printable(path.resolve().name)
-        logs.append(
-            [
-                replace(one, name=f"{title}, episode {i}")
-                for i, one in zip(chosen, episodes, strict=True)
-            ]
-        )
+        episodes, said = servo_logs(log.select(chosen), arm, units_for(log, options))
+        names = [printable(other.resolve().name) for other in paths]
+        title = printable(path.resolve().name if len(set(names)) == len(names) else str(path))
+        logs.append([replace(e, log=title, number=chosen[e.number]) for e in episodes])
         notes += [note for note in said if note not in notes]
-        rates.append(log.metadata.control_hz)
+        rates.append(log.rate())
     if max(rates) > 1.02 * min(rates):
         raise InputError(
             f"The logs must share a rate, and have {min(rates):.4g} to {max(rates):.4g} Hz."
@@ -176,17 +172,24 @@ def _gains(flag: str, words: tuple[str, ...], sizes: list[int], n: int) -> Array
     rows = np.array([per_joint(flag, value, n) for value in values])
     if rows.min() < 0 or rows.max() > 1e6:
         raise InputError(f"{flag} must be from 0 to a million, got {' '.join(words)}.")
-    one_a_joint = len(words) == n and max(map(len, values)) == 1
-    if one_a_joint and len(sizes) == n and np.ptp(rows):
+    counts = (1, len(sizes), sum(sizes))
+    # Other commands take a number per joint after such a flag, so that must not pass for this.
+    if (
+        n > 1
+        and len(words) == n
+        and max(map(len, values)) == 1
+        and (np.ptp(rows) or n not in counts)
+    ):
+        advice = f"Separate per-joint gains by commas: {flag} {','.join(words)}"
+        if n in counts:
+            apart = " ".join(",".join([word] * n) for word in words)
+            advice += f". For one gain per log or episode, write {flag} {apart}"
+        raise InputError(f"{advice}.")
+    if len(words) not in counts:
         raise InputError(
-            f"{flag} may be one a log or one a joint. Give each log its own, with commas between "
-            "the joints."
+            f"{flag} takes one value, or one for each of the {len(sizes)} log(s) or {sum(sizes)} "
+            f"episode(s); got {len(words)}. Separate per-joint gains by commas."
         )
-    if one_a_joint or len(words) == 1:
-        return np.tile(rows[:, 0] if one_a_joint else rows[0], (sum(sizes), 1))
-    if len(words) not in (len(sizes), sum(sizes)):
-        raise InputError(
-            f"{flag} takes one number, or one for each of the {n} joints, {len(sizes)} logs or "
-            f"{sum(sizes)} episodes; got {len(words)}."
-        )
+    if len(words) == 1:
+        return np.tile(rows, (sum(sizes), 1))
     return np.repeat(rows, sizes, axis=0) if len(words) == len(sizes) else rows

@@ -1,6 +1,7 @@
 """From a log's timestamps to one rate, and to stretches that are even at that rate."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
@@ -13,6 +14,8 @@ DRIFT = 0.05  # of the rate, over a stretch
 SLOWED = 0.1  # a stretch that is off by more than this is resampled
 STRETCH = 25  # steps
 LONGEST_STEP = 4.5  # periods; nothing is known of the motion across a longer one
+SAME_RATE = 0.02
+_FARTHEST = 10  # times the nominal rate
 NOTES = {
     "repeated": "Dropped {} row(s) that repeat the row before, timestamp and all.",
     "coarse": "Took {} step(s) as even, since the clock ticks too coarsely to time them.",
@@ -22,26 +25,39 @@ NOTES = {
 
 
 def even_in_time(
-    runs: list[Rows], stated_hz: float | None, unit_known: bool, marked: bool, counts: Counter[str]
+    runs: list[Rows],
+    stated_hz: float | None,
+    nominal_hz: float | None,
+    unit_known: bool,
+    marked: bool,
+    counts: Counter[str],
 ) -> tuple[list[Rows], float | None]:
     """The runs, split and resampled until each is even, and their rate in Hz.
 
-    A lone late row splits a run, unless the source has `marked` it as one episode.
+    Args:
+        stated_hz: the user's word, with which the timestamps must agree.
+        nominal_hz: the rate in the file's metadata, which a real loop may not have kept.
+        marked: whether the source marks its episodes. If not, a lone late row splits a run.
     """
     runs = [_without_repeats(_without_ticks(run, counts), counts) for run in runs]
     steps = [np.diff(run.times) for run in runs if run.times is not None]
     if len(steps) < len(runs) or not any(step.size for step in steps):
-        return runs, stated_hz
+        return runs, stated_hz or nominal_hz
     every = np.concatenate(steps)
     if (every < 0).mean() >= 0.5:
         raise InputError("The timestamps run backwards. Sort the rows by time, oldest first.")
     period = _period(every[every > 0])
+    if stated_hz is None and nominal_hz is not None:
+        off = period * nominal_hz
+        # Further off than any loop, they are more likely in another unit, or count frames.
+        if abs(off - 1) <= SAME_RATE or not 1 / _FARTHEST < off < _FARTHEST or period == 1:
+            stated_hz = nominal_hz
     if stated_hz is None and period >= 1 and not unit_known:
         raise InputError(
             f"The timestamps are {period:.6g} apart, which is unlikely to be seconds. Pass "
             "--time-unit, or --time none and --control-hz if they count frames."
         )
-    if stated_hz is not None and abs(period * stated_hz - 1) > 0.02:
+    if stated_hz is not None and abs(period * stated_hz - 1) > SAME_RATE:
         raise InputError(
             f"The timestamps give {1 / period:.6g} Hz, not the stated {stated_hz:g} Hz. Pass "
             "--time-unit if they are not seconds, or --time none to ignore them."
@@ -107,7 +123,8 @@ def _resampled(run: Rows, period: float, counts: Counter[str]) -> Rows:
         halfway = np.append((times[:-1] + times[1:]) / 2, times[-1])
         rows = np.searchsorted(run.times, halfway, side="right") - 1
         commands = commands[rows[rows < len(commands)]]
-    return Rows(positions, commands, times)
+    frames = np.interp(times, run.times, np.arange(len(run.times)))
+    return Rows(positions, commands, times, run.origin.at(frames))
 
 
 def _without_ticks(run: Rows, counts: Counter[str]) -> Rows:
@@ -127,7 +144,7 @@ def _without_ticks(run: Rows, counts: Counter[str]) -> Rows:
     if (np.minimum(steps - steps.min(), steps.max() - steps) > 0.1 * tick).any():
         return run
     counts["coarse"] += len(steps)
-    return Rows(run.positions, run.commands, even)
+    return replace(run, times=even)
 
 
 def _without_repeats(run: Rows, counts: Counter[str]) -> Rows:

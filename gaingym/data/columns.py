@@ -40,6 +40,8 @@ class Columns:
     """One, or one a joint. normalised is -100 to 100 of a joint's range, and percent 0 to 100."""
     ticks_per_turn: int = 4096
     """The encoder's steps in one turn."""
+    calibration: str | None = None
+    """LeRobot's calibration file, for normalised joints whose readings do not show their range."""
     signs: tuple[float, ...] = ()
     """One, or one a joint: -1 where the joint turns the other way than the model's."""
     zeros: tuple[float, ...] = ()

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
 
+from gaingym.data.images import Images
+from gaingym.data.origin import Origin
 from gaingym.errors import InputError, unknown_name
 from gaingym.registry import TASKS
 from gaingym.sim.mjcf import BUILT_IN
@@ -104,8 +106,12 @@ class Episode:
     """(T, joints): the expert's clean command at the same frame. Defaults to `commands`."""
     observations: np.ndarray | None = None
     """(F, width): gaingym's whole observation."""
-    images: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    images: Mapping[str, np.ndarray | Images] = dataclasses.field(default_factory=dict)
     """Each camera's, (F or T, height, width, 3) of uint8."""
+    extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    """The other arrays of the log that it was made from, (F or T, ...) each."""
+    origin: Origin | None = None
+    """Its rows in someone else's log."""
     rewards: np.ndarray | None = None
     """(T,)."""
     terminated: bool = False
@@ -157,7 +163,9 @@ class Episode:
         """A log's episode with positions × `scale` + `offset`, and commands to match."""
         shift = offset if mode in (None, "absolute") else 0.0
         commands = None if self.commands is None else self.commands * scale + shift
-        return Episode(positions=self.positions * scale + offset, commands=commands)
+        return Episode(
+            positions=self.positions * scale + offset, commands=commands, origin=self.origin
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +180,8 @@ class Episodes:
     """If any joint was unwrapped: a whole turn of each such joint, and 0 for the others."""
     commanded: "Episodes | None" = None
     """If only some joints have commands: these episodes with those joints and their commands."""
+    conventions: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
+    """The sign and the zero of each joint, by name, whose file does not count it as models do."""
 
     def __post_init__(self) -> None:
         if not self.episodes:
@@ -223,17 +233,19 @@ class Episodes:
             Episode(
                 positions=one.positions[:, indices],
                 commands=None if one.commands is None else one.commands[:, indices],
+                origin=one.origin,
             )
             for one in self
         ]
         turns = tuple(self.turns[index] for index in indices if self.turns)
-        return Episodes(episodes, self.metadata.model_copy(update=picked), self.notes, turns)
+        metadata = self.metadata.model_copy(update=picked)
+        return replace(self, episodes=episodes, metadata=metadata, turns=turns, commanded=None)
 
     def with_commands_for(self, indices: Sequence[int]) -> "Episodes":
         """A log in which only the joints at `indices` have commands."""
         if len(indices) in (0, len(self.metadata.joint_names)):
             return self
-        bare = [Episode(positions=one.positions) for one in self]
+        bare = [Episode(positions=one.positions, origin=one.origin) for one in self]
         return replace(self, episodes=bare, commanded=self.joints(indices))
 
     def scaled(self, scale: np.ndarray, offset: np.ndarray, units: Sequence[str]) -> "Episodes":
@@ -250,6 +262,21 @@ class Episodes:
             tuple(np.abs(scale * self.turns)) if self.turns else (),
             commanded,
         )
+
+    def rate(self, flags: str = "--") -> float:
+        """Frames a second. `flags` is what the command's flags about the log begin with."""
+        if self.metadata.control_hz is None:
+            raise InputError(
+                f"The log has no timestamps and states no rate. Pass {flags}control-hz."
+            )
+        return self.metadata.control_hz
+
+    def targets(self, episode: Episode) -> np.ndarray:
+        """The target positions (T, joints) of one of these episodes, in absolute or delta mode."""
+        assert episode.commands is not None
+        relative = np.full(episode.positions.shape[1], self.metadata.action_mode == "delta")
+        relative[-1] &= not self.metadata.has_gripper
+        return episode.commands + relative * episode.positions[: episode.steps]
 
     def stacked(self, field: str) -> np.ndarray:
         """(steps, ...): one field of every episode end to end, a row for each step."""

@@ -1,13 +1,14 @@
 """A dataset's folder: read nothing outside it, and replace only one that gaingym wrote."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from gaingym.data.table import natural_order
 from gaingym.errors import InputError
-from gaingym.files import read_object
+from gaingym.files import file_digest, read_object
+from gaingym.output import RECORD, read_record
 from gaingym.sim.servo import FILE as SERVO_FILE
 
 SIDECAR = "gaingym.json"
@@ -22,7 +23,6 @@ _LAYOUTS = (
         "data/chunk-000/file-000.parquet",
     ),
 )
-LEROBOT_TABLES = "data/*/*.parquet"
 _MOST_NAMED = 10
 
 
@@ -50,6 +50,22 @@ def _cached(root: Path, file: Path) -> bool:
     )
 
 
+def unchanging(path: Path) -> Callable[[], Path]:
+    """Gives `path` for a later read, unless another file has taken its place by then."""
+
+    def identity() -> tuple[int, int] | None:
+        return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
+
+    def checked() -> Path:
+        if identity() != first:
+            raise InputError(f"{path} has changed since it was opened. Read the dataset again.")
+        return path
+
+    path = path.absolute()
+    first = identity()
+    return checked
+
+
 def read_json(root: Path, name: str) -> dict[str, Any]:
     """A JSON object in the dataset's folder."""
     return read_object(inside(root, root / name))
@@ -65,22 +81,14 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
     """Refuse a place that is taken. Even when asked, replace only files that gaingym wrote."""
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
-    sidecar = _json_or_nothing(path, SIDECAR)
-    if sidecar.get("version") != 1 or not isinstance(sidecar.get("endings"), list):
-        raise InputError(f"{path} exists and is not a dataset that gaingym wrote. Choose another.")
-    if others := _foreign(path):
-        more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
-        raise InputError(
-            f"{path} holds a dataset and also {others[:_MOST_NAMED]}{more}, which are no part "
-            "of it. Move them out, or choose another folder."
-        )
-    # Minari and LeRobot can add episodes to our files.
-    index, written = _layout(path)[0], len(sidecar["endings"])
-    if (count := _json_or_nothing(path, index).get("total_episodes", written)) != written:
-        raise InputError(
-            f"Another tool changed {path}: {index} counts {count!r} episodes, and gaingym wrote "
-            f"{written}. Choose another folder."
-        )
+    record = read_record(path) if path.is_dir() else {}
+    if "meta/info.json" in record:
+        _check_no_others(path, [RECORD, *record])
+        present = [name for name in record if (path / name).is_file()]
+        if edited := [name for name in present if file_digest(path / name) != record[name]]:
+            raise InputError(f"Another tool changed {path / edited[0]}. Choose another folder.")
+    else:
+        _check_sidecar(path)
     if not overwrite:
         raise InputError(f"{path} already holds a dataset. Pass --overwrite to replace it.")
 
@@ -97,11 +105,27 @@ def _layout(root: Path) -> tuple[str, ...]:
     return max(_LAYOUTS, key=lambda names: sum((root / name).is_file() for name in names))
 
 
-def _foreign(root: Path) -> list[str]:
-    """What a dataset's folder holds that gaingym does not write. It writes no links."""
-    about = _json_or_nothing(root, SIDECAR).get("metadata") or {}
-    servo = [SERVO_FILE] * ("servo" in about.get("env_kwargs", ()))
-    files = {root / name for name in (SIDECAR, *servo, *_layout(root))}
+def _check_sidecar(path: Path) -> None:
+    """Refuse a folder that is not just the dataset that its gaingym.json describes."""
+    sidecar = _json_or_nothing(path, SIDECAR)
+    if sidecar.get("version") != 1 or not isinstance(sidecar.get("endings"), list):
+        raise InputError(f"{path} exists and is not a dataset that gaingym wrote. Choose another.")
+    names = [SIDECAR, *_layout(path)]
+    if "servo" in (sidecar.get("metadata") or {}).get("env_kwargs", ()):
+        names.append(SERVO_FILE)
+    _check_no_others(path, names)
+    # Minari and LeRobot can add episodes to our files.
+    index, written = _layout(path)[0], len(sidecar["endings"])
+    if (count := _json_or_nothing(path, index).get("total_episodes", written)) != written:
+        raise InputError(
+            f"Another tool changed {path}: {index} counts {count!r} episodes, and gaingym wrote "
+            f"{written}. Choose another folder."
+        )
+
+
+def _check_no_others(root: Path, names: list[str]) -> None:
+    """Refuse a folder that holds anything but these files. gaingym writes no links."""
+    files = {root / name for name in names}
     folders = {parent for file in files for parent in file.parents}
 
     def search(folder: Path) -> Iterator[str]:
@@ -111,4 +135,9 @@ def _foreign(root: Path) -> list[str]:
             elif entry.is_dir():
                 yield from search(entry)
 
-    return list(search(root))
+    if others := list(search(root)):
+        more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
+        raise InputError(
+            f"{root} holds a dataset and also {others[:_MOST_NAMED]}{more}, which are no part "
+            "of it. Move them out, or choose another folder."
+        )

@@ -10,6 +10,7 @@ from gaingym.data import clock, joints, rows, units
 from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.jumps import find_jumps
+from gaingym.data.origin import Origin
 from gaingym.data.roles import Log, choose
 from gaingym.data.rows import Rows
 from gaingym.data.table import Table
@@ -35,25 +36,33 @@ def assemble(
     for table in tables:
         log = choose(table, columns)
         marks = np.zeros(len(log.positions)) if log.marks is None else log.marks
-        whole = Rows(log.positions, _in_the_positions_unit(log), log.times)
+        names = columns.joints or tuple(log.names)
+        if len(names) != len(log.names):
+            raise InputError(f"--joints needs a name for each of {log.names}, got {len(names)}.")
+        origin = _origin(table, log, names, columns.command_shift)
+        commands = log.commands
+        if commands is not None:
+            commands *= [
+                origin.commands[name].scale if name in origin.commands else 1 for name in names
+            ]
+        whole = Rows(log.positions, commands, log.times, origin)
         runs += rows.complete(whole, marks[1:] != marks[:-1], counts)
     if not runs:
         raise InputError("It holds no row with all of its values.")
-    if None not in (control_hz, columns.control_hz) and control_hz != columns.control_hz:
-        raise InputError(f"It states a rate of {control_hz} Hz, not {columns.control_hz} Hz.")
-    names, marked = columns.joints or tuple(log.names), log.marks is not None
-    if len(names) != len(log.names):
-        raise InputError(f"--joints needs a name for each of {log.names}, got {len(names)}.")
+    marked = log.marks is not None
     said = units.said(log.names, log.units, columns)
     turns = unwrap(runs, [units.turns(unit, columns) for unit in said], log.action_mode)
-    stated_hz = columns.control_hz or control_hz
-    runs, rate = clock.even_in_time(runs, stated_hz, bool(log.time_unit), marked, counts)
+    rates = columns.control_hz, control_hz
+    runs, rate = clock.even_in_time(runs, *rates, bool(log.time_unit), marked, counts)
     if not (marked or columns.keep_jumps):
         pieces = [
             part for run in runs for part in run.split(find_jumps(run.positions, run.commands))
         ]
         counts["jump"], runs = len(pieces) - len(runs), pieces
     notes = log.notes + [text.format(counts[kind]) for kind, text in NOTES.items() if counts[kind]]
+    if control_hz and rate and abs(rate / control_hz - 1) > clock.SAME_RATE:
+        by = "--control-hz" if columns.control_hz else "its timestamps"
+        notes.append(f"Read at {rate:.4g} Hz, by {by}. Its metadata says {control_hz:g} Hz.")
     if any(turns):
         notes.append(f"Unwrapped {[name for name, t in zip(names, turns, strict=True) if t]}.")
     metadata = Metadata(
@@ -67,23 +76,29 @@ def assemble(
         metadata,
         tuple(notes),
         turns=tuple(turns) if any(turns) else (),
-    ).with_commands_for(log.commanded)
+    ).with_commands_for(sorted(log.command_places))
 
 
-def _in_the_positions_unit(log: Log) -> np.ndarray | None:
-    for joint, (ours, theirs) in enumerate(zip(log.units, log.command_units, strict=True)):
-        if log.commands is not None and ours and theirs and ours != theirs:
+def _origin(table: Table, log: Log, names: Sequence[str], shift: int) -> Origin:
+    """That of all the table's rows, with the scale that puts a command in its position's unit."""
+    commands = {}
+    for joint, place in log.command_places.items():
+        ours, theirs = log.units[joint], log.command_units[joint]
+        if ours and theirs and ours != theirs:
             if "ticks" in (ours, theirs) or units.SCALES[ours][0] != units.SCALES[theirs][0]:
                 raise InputError(f"{log.names[joint]!r} is in {ours} and its command in {theirs}.")
-            log.commands[:, joint] *= units.SCALES[theirs][1] / units.SCALES[ours][1]
-    return log.commands
+            place = replace(place, scale=units.SCALES[theirs][1] / units.SCALES[ours][1])
+        commands[names[joint]] = place
+    length, positions = len(log.positions), dict(zip(names, log.position_places, strict=True))
+    return Origin(table, np.arange(length), length, positions, commands, shift, log.clocks)
 
 
 def _episodes(runs: list[Rows], shift: int) -> Iterator[Episode]:
     for run in runs:
         commands = None if run.commands is None else run.commands[shift:]
         frames = None if commands is None else len(commands) + 1
-        yield Episode(positions=run.positions[:frames], commands=commands)
+        origin = replace(run.origin, rows=run.origin.rows[:frames])
+        yield Episode(positions=run.positions[:frames], commands=commands, origin=origin)
 
 
 def join(parts: Sequence[Episodes], sources: Sequence[str]) -> Episodes:
@@ -111,6 +126,7 @@ def join(parts: Sequence[Episodes], sources: Sequence[str]) -> Episodes:
         first.metadata.model_copy(update={"control_hz": rate, "seed": seed}),
         (*shared, *notes),
         turns=max(part.turns for part in aligned),
+        conventions=first.conventions,
         commanded=join(commanded, sources) if len(commanded) == len(parts) else None,
     )
 
@@ -121,6 +137,8 @@ def _like(first: Episodes, part: Episodes) -> Episodes:
         raise InputError(f"It has {len(theirs.joint_names)} joints, not {len(ours.joint_names)}.")
     if ours.task is None and (order := joints.pair(ours.joint_names, theirs.joint_names)):
         part = replace(part.joints(order), commanded=part.commanded)
+    if bool(part.conventions) != bool(first.conventions):
+        raise InputError("Only one of them has LeRobot's old calibration.")
     a, b = ours.model_dump(exclude={"joint_names", "seed"}), part.metadata.model_dump()
     if ours.task is None and np.isclose(a["control_hz"] or 0, b["control_hz"] or 0, rtol=0.02):
         del a["control_hz"]

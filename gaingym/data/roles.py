@@ -11,7 +11,7 @@ from gaingym.data import joints
 from gaingym.data.columns import Columns
 from gaingym.data.episodes import JointMode
 from gaingym.data.joints import holds, words
-from gaingym.data.table import Table, in_order, not_numbers
+from gaingym.data.table import Block, Place, Table, in_order, not_numbers
 from gaingym.errors import InputError
 
 # Tried in order: as one array, as numbered columns such as q0 or qpos_1, and then beside the name
@@ -39,6 +39,7 @@ SECONDS = {
     **dict.fromkeys(("us", "\u00b5s", "\u03bcs", "usec", "micros", "microseconds"), 1e-6),
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
 }
+_JOINT = re.compile(r"(joint|j) [0-9]+")
 _NOT_JOINTS = {"x", "y", "z", "w", "index", "id", "count", "time", "mode"}
 
 
@@ -50,8 +51,12 @@ class Log:
     positions: np.ndarray
     """(rows, joints)."""
     commands: np.ndarray | None
-    """(rows or rows - 1, joints), and 0 for a joint that is not `commanded`."""
-    commanded: list[int]
+    """(rows or rows - 1, joints), and 0 for a joint that has no command."""
+    position_places: list[Place]
+    command_places: dict[int, Place]
+    """For each joint that has a command."""
+    clocks: tuple[str, ...]
+    """The arrays that the times and the marks come from."""
     action_mode: JointMode | None
     units: list[str]
     """What the header says of each position, or ""."""
@@ -67,11 +72,13 @@ class Log:
 def choose(table: Table, columns: Columns) -> Log:
     """The columns that `columns` names, and the usual ones for the rest."""
     notes: list[str] = []
-    positions, names = _positions(table, columns, notes)
+    measured = _positions(table, columns, notes)
+    positions, names = measured.values, measured.names
     rows = len(positions)
-    commands, pairs, mode, command_units = None, {}, columns.action_mode, [""] * len(names)
+    commands, places, mode, command_units = None, {}, columns.action_mode, [""] * len(names)
     if found := _commands(table, columns, notes):
-        values, labels, mode = found
+        sent, mode = found
+        values, labels = sent.values, sent.names
         if len(values) not in (rows, rows - 1):
             raise InputError(
                 f"The commands have shape {values.shape}, but the positions have {positions.shape}."
@@ -82,20 +89,24 @@ def choose(table: Table, columns: Columns) -> Log:
             commands[:, list(pairs)] = values[:, list(pairs.values())]
             for joint, index in pairs.items():
                 command_units[joint] = _unit(table, labels[index])
+                places[joint] = sent.places[index]
     times, time_unit, marks = None, None, np.zeros(rows) if table.one_episode else None
-    if name := _single(table, "time", columns.time):
-        said = [word for word in words(f"{name} {table.units.get(name, '')}") if word in SECONDS]
+    clock, marker = _single(table, "time", columns.time), _single(table, "episode", columns.episode)
+    if clock:
+        said = [word for word in words(f"{clock} {table.units.get(clock, '')}") if word in SECONDS]
         time_unit = columns.time_unit or (said[0] if said else None)
-        times = _seconds(name, _one_a_row(table, name, rows), SECONDS[time_unit or "s"])
-        _refuse_empty(times[:, None], [name])
-    if name := _single(table, "episode", columns.episode):
-        marks = _filled(_one_a_row(table, name, rows))
+        times = _seconds(clock, _one_a_row(table, clock, rows), SECONDS[time_unit or "s"])
+        _refuse_empty(times[:, None], [clock])
+    if marker:
+        marks = _filled(_one_a_row(table, marker, rows))
     return Log(
         names=_stored_names(table, names),
         positions=positions,
         commands=commands,
-        commanded=sorted(pairs),
-        action_mode=mode if pairs else columns.action_mode,
+        position_places=measured.places,
+        command_places=places,
+        clocks=tuple(filter(None, (clock, marker))),
+        action_mode=mode if places else columns.action_mode,
         units=[_unit(table, name) for name in names],
         command_units=command_units,
         times=times,
@@ -105,26 +116,33 @@ def choose(table: Table, columns: Columns) -> Log:
     )
 
 
-def _positions(table: Table, columns: Columns, notes: list[str]) -> tuple[np.ndarray, list[str]]:
-    usual = _usual(table, "positions")
+def _positions(table: Table, columns: Columns, notes: list[str]) -> Block:
+    usual = _usual(table, "positions") or _numbered_joints(table)
     if not (columns.positions or usual):
         raise InputError(
             f"No column looks like joint positions. Name them with --positions, from "
             f"{list(table.names)}."
         )
-    values, names = table.numbers(columns.positions or usual, next(iter(usual), ""))
-    if not values.size:
+    block = table.numbers(columns.positions or usual, next(iter(usual), ""))
+    names = block.names
+    if not block.values.size:
         raise InputError("It holds no rows.")
     kept = [i for i, name in enumerate(names) if not holds(name, joints.OTHER_QUANTITIES)]
     if not _listed(columns.positions, names) and 0 < len(kept) < len(names):
         notes.append(f"Left out {len(names) - len(kept)} column(s) that are not positions.")
-        values, names = values[:, kept], [names[index] for index in kept]
-    _refuse_empty(values, names)
-    if not columns.positions and not any(holds(name, {"gripper"}) for name in names):
+        block = block.take(kept)
+    _refuse_empty(block.values, block.names)
+    if not columns.positions and not any(holds(name, {"gripper"}) for name in block.names):
         grippers = [name for name in _candidates(table, "positions") if holds(name, {"gripper"})]
         if grippers:
             notes.append(f"Left out {grippers}. To read a gripper, list it in --positions too.")
-    return values, names
+    return block
+
+
+def _numbered_joints(table: Table) -> tuple[str, ...]:
+    """Columns such as joint_0 or J1, which name a joint and no quantity."""
+    names = [name for name in table.names if _JOINT.fullmatch(" ".join(_bare(name)))]
+    return tuple(in_order(names))
 
 
 def _stored_names(table: Table, names: list[str]) -> list[str]:
@@ -140,17 +158,18 @@ def _stored_names(table: Table, names: list[str]) -> list[str]:
 
 def _commands(
     table: Table, columns: Columns, notes: list[str]
-) -> tuple[np.ndarray, list[str], JointMode | None] | None:
+) -> tuple[Block, JointMode | None] | None:
     usual, mode = _usual(table, "commands"), columns.action_mode
     if columns.commands == ("none",) or not (columns.commands or usual):
         return None
-    values, names = table.numbers(columns.commands or usual, next(iter(usual), ""))
+    block = table.numbers(columns.commands or usual, next(iter(usual), ""))
+    names = block.names
     speeds = [i for i, name in enumerate(names) if holds(name, joints.VELOCITY)]
     deltas = [i for i, name in enumerate(names) if holds(name, {"delta"})]
     if _listed(columns.commands, names):
         if mode is None and len(names) in (len(speeds), len(deltas)):
             mode = "velocity" if speeds else "delta"
-        return values, names, mode
+        return block, mode
     kept = [i for i, name in enumerate(names) if not holds(name, joints.OTHER_QUANTITIES)]
     if speeds and (mode == "velocity" or not kept):
         kept, mode = speeds, mode or "velocity"
@@ -160,7 +179,7 @@ def _commands(
     # A gripper's target among deltas is not one of them.
     if deltas := [index for index in kept if index in deltas]:
         kept, mode = deltas, mode or "delta"
-    return values[:, kept], [names[index] for index in kept], mode
+    return block.take(kept), mode
 
 
 def _pairs(
@@ -276,6 +295,8 @@ def _filled(marks: np.ndarray) -> np.ndarray:
 
 
 def _seconds(name: str, values: np.ndarray, unit: float) -> np.ndarray:
+    if values.dtype.kind in "Mm":
+        return (values - values[0]) / np.timedelta64(1, "s")
     if values.dtype.kind in "iu":
         values = values.astype(np.int64)
         values = values - values[0]  # nanoseconds since 1970 do not fit a float

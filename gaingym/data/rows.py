@@ -6,6 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from gaingym.data.origin import Origin
+
 NOTES = {
     "held": "Held the last value in {} empty cell(s) of columns that are logged less often.",
     "missing": "Dropped {} row(s) with a missing value, and split the episode there.",
@@ -19,13 +21,15 @@ class Rows:
     positions: np.ndarray
     commands: np.ndarray | None
     times: np.ndarray | None
+    origin: Origin
 
     def __getitem__(self, chosen: slice | np.ndarray) -> "Rows":
         commands = self.commands
         if commands is not None:
             commands = commands[chosen if isinstance(chosen, slice) else chosen[: len(commands)]]
         times = None if self.times is None else self.times[chosen]
-        return Rows(self.positions[chosen], commands, times)
+        origin = replace(self.origin, rows=self.origin.rows[chosen])
+        return Rows(self.positions[chosen], commands, times, origin)
 
     def split(self, breaks: np.ndarray) -> list["Rows"]:
         """Cut between rows t and t + 1 wherever `breaks[t]`."""

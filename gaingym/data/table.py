@@ -1,18 +1,43 @@
 """A file's named arrays, and which of them a name, a pattern or a slice means."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import numpy as np
 
+from gaingym.data.images import Images
 from gaingym.data.joints import unnamed
 from gaingym.errors import InputError, unknown_name
 from gaingym.progress import printable
 
 
 @dataclass(frozen=True)
+class Place:
+    """A column of one of a table's arrays. Its numbers times `scale` are in the joint's unit."""
+
+    array: str
+    column: int
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Block:
+    """Columns side by side, (rows, width), with the name and the place of each."""
+
+    values: np.ndarray
+    names: list[str]
+    places: list[Place]
+
+    def take(self, columns: Sequence[int]) -> "Block":
+        """Only these columns."""
+        names = [self.names[column] for column in columns]
+        return Block(self.values[:, columns], names, [self.places[column] for column in columns])
+
+
+@dataclass(frozen=True, eq=False)
 class Table:
     """Named arrays with a row a frame, loaded only when chosen, so that images stay on disk."""
 
@@ -25,34 +50,43 @@ class Table:
     one_episode: bool = False
     """Whether the source says that these rows are one episode."""
     seed: int | None = None
+    cameras: Callable[[], Mapping[str, Images]] = dict
+    """Opens each camera's images, one a row."""
+    image_arrays: Collection[str] = ()
+    """Those of `names` that hold them."""
+    instructions: Callable[[], np.ndarray] | None = None
+    """Gives the task's text at each row."""
+    lerobot: Path | None = None
+    """The folder of the LeRobot dataset whose rows these are."""
 
     def column(self, name: str) -> np.ndarray:
         """One array as it is stored."""
         return self.load(self._match(name, self.names)[0])
 
-    def numbers(self, requests: Sequence[str], within: str = "") -> tuple[np.ndarray, list[str]]:
-        """The requested columns side by side, (rows, width), and a name for each.
-
-        A request may also mean columns of the array `within`, by their own names.
-        """
-        blocks, labels = [], []
+    def numbers(self, requests: Sequence[str], within: str = "") -> Block:
+        """The requested columns. A request may also name columns of the array `within`."""
+        blocks = []
         inner = self.elements.get(within, [])
         for request in requests:
             part = re.fullmatch(r"(.+)\[(\d*):(\d*)\]", request)
             for name in self._match(part[1] if part else request, self.names, inner):
-                block, names = self._block(name if name in self.names else within)
+                block = self._block(name if name in self.names else within)
                 if name not in self.names:
-                    block, names = block[:, [names.index(name)]], [name]
+                    block = block.take([block.names.index(name)])
                 if part:
-                    start, stop = int(part[2] or 0), int(part[3] or len(names))
-                    if not start < stop <= len(names):
-                        raise InputError(f"{request!r} does not fit {len(names)} columns.")
-                    block, names = block[:, start:stop], names[start:stop]
+                    width = len(block.names)
+                    start, stop = int(part[2] or 0), int(part[3] or width)
+                    if not start < stop <= width:
+                        raise InputError(f"{request!r} does not fit {width} columns.")
+                    block = block.take(range(start, stop))
                 blocks.append(block)
-                labels += names
-        if len({len(block) for block in blocks}) > 1:
+        if len({len(block.values) for block in blocks}) > 1:
             raise InputError(f"The columns {list(requests)} differ in length.")
-        return np.hstack(blocks), labels
+        return Block(
+            np.hstack([block.values for block in blocks]),
+            [name for block in blocks for name in block.names],
+            [place for block in blocks for place in block.places],
+        )
 
     def _match(self, request: str, *choices: Sequence[str]) -> list[str]:
         for names in choices:
@@ -66,7 +100,7 @@ class Table:
                 return found
         raise unknown_name("column", request, [printable(n) for names in choices for n in names])
 
-    def _block(self, name: str) -> tuple[np.ndarray, list[str]]:
+    def _block(self, name: str) -> Block:
         values = self.load(name)
         if values.dtype.kind not in "fiub":
             raise InputError(not_numbers(name, values))
@@ -74,10 +108,11 @@ class Table:
             raise InputError(f"Expected {name!r} to be (frames, joints), got {values.shape}.")
         names = self.elements.get(name, [])
         if values.ndim == 1:
-            return values[:, None].astype(float), names if len(names) == 1 else [name]
-        if len(names) != values.shape[1]:
+            values, names = values[:, None], names if len(names) == 1 else [name]
+        elif len(names) != values.shape[1]:
             names = [f"{name}[{index}]" for index in range(values.shape[1])]
-        return values.astype(float, copy=False), names
+        places = [Place(name, column) for column in range(len(names))]
+        return Block(values.astype(float, copy=False), names, places)
 
 
 def in_order(names: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Cameras as observations. An image is a function of the state, so it is drawn only when wanted."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import mujoco
@@ -43,11 +44,13 @@ class Cameras:
                 f"{MOST_BYTES // 2**30}. Use fewer episodes or a smaller image_size."
             )
 
-    def images(self, states: State) -> dict[str, Array]:
-        """Each camera's images (N, height, width, 3) of uint8, of N true states."""
+    def images(self, states: State, names: Sequence[str] = ()) -> dict[str, Array]:
+        """The images (N, height, width, 3) of uint8 of N true states, by each camera or `names`."""
         self.check_size(len(states))
         stage, renderer = self._studio = self._studio or self._open(self._usual)
-        images = {name: np.empty((len(states), *self.shape), np.uint8) for name in self.names}
+        images = {
+            name: np.empty((len(states), *self.shape), np.uint8) for name in names or self.names
+        }
         progress = SlowProgress()
         for row, scene in enumerate(states.scene):
             stage.pose(scene)

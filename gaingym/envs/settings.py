@@ -12,7 +12,7 @@ from gaingym.control.gains import DAMPING_KEYS, GAIN_KEYS, STIFFNESS_KEYS
 from gaingym.control.modes import MODES
 from gaingym.errors import InputError, unknown_name
 from gaingym.sim.mjcf import as_source
-from gaingym.sim.servo import Servo, load_servo
+from gaingym.sim.servo import MOST_HZ, Servo, load_servo
 from gaingym.tasks.loading import find_task, own_settings
 
 
@@ -127,7 +127,7 @@ class Shared(Model):
     """With a servo, its P register, one number or one a joint; as it was fitted if not given."""
     servo_draw: Annotated[int | str | None, checked(_draw, off="")] = None
     """One of the servos that a twin leaves possible, by number; or `episode`, for each its own."""
-    control_hz: Annotated[float, checked(checks.number, 1, 1000)] = 20.0
+    control_hz: Annotated[float, checked(checks.number, 1, MOST_HZ)] = 20.0
     """Rate of new commands, from 1 to 1000."""
     action_mode: Annotated[str, checked(checks.choice, MODES)] = "delta"
     """delta, absolute, velocity or tip."""

@@ -2,8 +2,11 @@
 
 from typing import Any, Literal
 
+import numpy as np
+
 from gaingym.checks import Array, whole
 from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.images import Images
 from gaingym.data.simulated import describe
 from gaingym.envs.core import Core
 from gaingym.envs.settings import Execution
@@ -11,6 +14,7 @@ from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import Runs, rollout, stream
 from gaingym.policies.operator import Operator
 from gaingym.progress import SlowProgress
+from gaingym.tasks import State
 
 Purpose = Literal["demos", "held-out", "runs"]
 
@@ -45,10 +49,9 @@ def record(
     name = "expert" if policy is None else "operator" if human else name
     metadata = describe(core, policy=name, seed=seed, operator=policy.traits if human else {})
     runs = rollout(setup, policy, source, whole("episodes", episodes, 1, 100_000))
-    core.cameras.check_size(int(runs.lengths.sum()) + episodes)
     kept, progress = [], SlowProgress()
     for row, steps in enumerate(runs.lengths):
-        progress("Labelling and drawing", row / episodes)
+        progress("Labelling", row / episodes)
         labels = runs.commands[row, :steps] if human else None
         if core.task.has_expert() and not human:
             labels = core.expert(runs.states[row, :steps])
@@ -65,9 +68,20 @@ def episode_of(core: Core, runs: Runs, row: int, commands: Array, **more: Any) -
         positions=observations[:, : core.mode.joints],
         commands=commands[row, :steps],
         observations=observations,
-        images=core.cameras.images(runs.states[row, : steps + 1]) if core.cameras.names else {},
+        images={
+            name: _drawn(core, runs.states[row, : steps + 1], name) for name in core.cameras.names
+        },
         rewards=runs.rewards[row, :steps],
         terminated=bool(ended and not core.settings.fixed_horizon),
         success=bool(runs.success[row]),
         **more,
     )
+
+
+def _drawn(core: Core, states: State, camera: str) -> Images:
+    """Images that are drawn when they are used."""
+
+    def draw(frame: int) -> Array:
+        return core.cameras.images(states[frame : frame + 1], [camera])[camera][0]
+
+    return Images(draw, np.arange(len(states)), core.cameras.shape[:2])

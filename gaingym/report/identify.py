@@ -5,7 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from gaingym.analysis.identify.figures import SCALINGS, Joint
-from gaingym.analysis.identify.identification import Identification
+from gaingym.analysis.identify.identification import MIXED, Identification
+from gaingym.analysis.log_checks import describe_offset
 from gaingym.measure.intervals import Estimate
 from gaingym.progress import printable
 from gaingym.report.figure import COLOURS, MOST_PANELS, PALE, bars, legend, panel, picture, styled
@@ -22,11 +23,16 @@ TITLES = {
 }
 _MOST_FRAMES = 2000  # in a plot
 _FINDINGS = {
-    "saturated": "meets a limit of speed or torque",
+    "saturated": "meets a limit of speed or torque, in the servo or in its driver",
     "falls short": "falls short of its targets",
     "stalls": "stalls",
     "copied": "has commands that only copy its positions",
+    "dead": "does not move",
+    "other unit": "is in another unit than its targets",
+    "swapped": "follows another joint's targets",
+    "reversed": "moves against its targets",
 }
+_MISREAD = {"dead", "other unit", "swapped", "reversed"}
 
 
 def answer(result: Identification) -> Answer:
@@ -42,8 +48,7 @@ def answer(result: Identification) -> Answer:
     odd = [
         f"{printable(joint.name)} {_FINDINGS[finding]}"
         for joint in result.joints
-        for finding in joint.findings[:1]
-        if finding in _FINDINGS
+        for finding in [finding for finding in joint.findings if finding in _FINDINGS][:1]
     ]
     why = f"A linear servo does not describe every joint: {listed(odd, 3)}." if odd else ""
     if not odd and (vague := sum(joint.damping_ratio is None for joint in result.joints)):
@@ -52,9 +57,26 @@ def answer(result: Identification) -> Answer:
         step += ", which has friction and limits, and needs your arm's model and gains."
     else:
         step = "record longer, with quick and varied moves of every joint."
+    if offsets := _offsets(result):
+        why = " ".join([*offsets[:3], why if odd else ""]).strip()
+        step = "calibrate the leader and the follower again, unless a steady load explains that."
+    if any(_MISREAD.intersection(joint.findings) for joint in result.joints):
+        step = "check those joints and their columns, as said below the table."
+    if not known and any(MIXED in joint.reasons.values() for joint in result.joints):
+        why, step = "The episodes do not share one servo.", "fit them apart, with `--episodes`."
+    if slow := [joint for joint in result.joints if "slow loop" in joint.findings]:
+        why, step = slow[0].reasons["lag"], "fit those alone, with `--episodes`."
     if all("copied" in joint.findings for joint in result.joints):
         step = "name the column that holds the real targets, with `--commands`."
     return Answer(found, why, step)
+
+
+def _offsets(result: Identification) -> list[str]:
+    return [
+        describe_offset(printable(joint.name), f"{abs(joint.offset):.3g} of the log's units")
+        for joint in result.joints
+        if joint.offset is not None
+    ]
 
 
 def summary(result: Identification) -> str:
@@ -99,9 +121,9 @@ def missing(result: Identification) -> list[str]:
             figures = ", ".join(TITLES[name].partition(" (")[0] for name in names)
             joints[figures, reason].append(printable(joint.name))
     return [
-        f"No {figures} for {', '.join(names)}. {reason}"
+        f"No {figures} for {', '.join(names)}. {printable(reason)}"
         for (figures, reason), names in joints.items()
-    ]
+    ] + _offsets(result)[3:]
 
 
 def page(result: Identification, log_name: str, command: str) -> Page:

@@ -1,16 +1,18 @@
 """What `gaingym rehearse` found: in words, as a table, and as a page."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from gaingym.analysis.pooling import describe
-from gaingym.analysis.rehearsal.runs import ENDINGS, FINISHES
-from gaingym.analysis.rehearsal.scores import Rehearsal, Rehearsed
+from gaingym.analysis.rehearsal.runs import ENDINGS, FINISHES, OTHER_GRIP, UNDECIDED
+from gaingym.analysis.rehearsal.scores import Entry, Rehearsal, Rehearsed
 from gaingym.measure.intervals import Estimate
 from gaingym.progress import printable
 from gaingym.report.figure import (
     COLOURS,
+    GREY,
     MOST_PANELS,
     bars,
     in_percent,
@@ -23,8 +25,13 @@ from gaingym.report.page import Answer, Page, Picture, Section, Table, listed, m
 
 MEANINGS = {
     "Validation loss": "The commands' squared error at the recorded frames, over their variance.",
-    "Pull-back": "The share of a sideways shove that is undone a second later.",
+    "Pull-back": "The share of a sideways shove that is undone a second later. Above 100%, the "
+    "arm overshoots to the other side of the path.",
 }
+UNRANKED = (
+    "A policy that reads images gets no score and no rank. The recorded images show the "
+    "demonstrator's arm and not the policy's, so one that only follows that arm would score well."
+)
 _LOW = 0.25
 
 
@@ -33,6 +40,8 @@ def _failure(done: Rehearsed) -> str:
     counts = np.bincount(done.endings[done.endings != FINISHES], minlength=len(ENDINGS))
     if not counts.any():
         return ""
+    if counts[:UNDECIDED].any():  # those say nothing of the policy
+        counts[UNDECIDED] = 0
     place = np.median(done.reached[done.endings == counts.argmax()])
     return (
         f"{ENDINGS[counts.argmax()]} in {counts.max()} of {done.endings.size} runs, "
@@ -42,7 +51,10 @@ def _failure(done: Rehearsed) -> str:
 
 def answer(found: Rehearsal) -> Answer:
     """Which is best, and how the worst fails."""
-    ranked, names = found.ranked, _labels(found)
+    ranked, names = found.ranked, _labels(entry for _, entry, _ in found.ranked)
+    if not ranked:
+        step = "try them on the robot. The validation loss below shows only how well each copies."
+        return Answer("gaingym cannot rank policies that read images.", UNRANKED, step)
     best, worst = ranked[0][2], ranked[-1][2]
     score = f"{best.score.text('.2f')} out of 1, which ranks policies but is not a success rate"
     said, why = f"{names[0]} scores {score}.", f"It {_failure(best)}." * bool(_failure(best))
@@ -58,12 +70,32 @@ def answer(found: Rehearsal) -> Answer:
             step = f"try each of these {tied} on the robot, or rehearse on more episodes."
         if tied == len(ranked):
             why = f"{names[0]} {_failure(best)}." if _failure(best) else ""
-    if best.marks.mean() <= _LOW:
+    if found.ceiling is not None and found.ceiling.marks.mean() <= _LOW:
         step = (
-            "that is low, as hardly a run gets to the end, so check that `--arm` and `--servo` are "
-            "your robot's, then train longer or on more episodes."
+            "even the recording's own commands hardly get to the end, so trust no rank until "
+            "`--arm`, `--servo`, `--gust` and `--tolerance` suit your robot."
         )
+    elif best.marks.mean() <= _LOW:
+        step = "hardly a run gets to the end, so train longer or on more episodes."
+    if found.ceiling is not None:
+        said += f" The recording's own commands score {found.ceiling.score.text('.2f')}."
+    if unranked := _unranked(found):
+        said += f" Not ranked, as they read images: {listed(_labels(unranked))}."
     return Answer(said, why, step)
+
+
+def _unranked(found: Rehearsal) -> list[Entry]:
+    return [entry for entry in found.entries if entry.open_loop_loss is not None]
+
+
+def unranked_table(found: Rehearsal) -> Table:
+    """A row for each policy that reads images, in the order given."""
+    entries = _unranked(found)
+    rows = [
+        [name, _cell(entry.open_loop_loss or Estimate(), ".3g")]
+        for name, entry in zip(_labels(entries), entries, strict=True)
+    ]
+    return ["Policy, not ranked", "Validation loss"], rows
 
 
 def _cell(estimate: Estimate, style: str) -> str:
@@ -77,6 +109,7 @@ def _cell(estimate: Estimate, style: str) -> str:
 def table(found: Rehearsal) -> Table:
     """A row for each policy that was scored, best first."""
     header = ["Rank", "Policy", "Score", "Commonest failure", "Validation loss", "Pull-back"]
+    names = _labels(entry for _, entry, _ in found.ranked)
     rows = [
         [
             str(place),
@@ -84,9 +117,9 @@ def table(found: Rehearsal) -> Table:
             _cell(done.score, ".2f"),
             _failure(done) or "none",
             _cell(done.validation_loss, ".3g"),
-            _cell(done.pull_back, "z.0%"),
+            _cell(done.pull_back, "z.0%") + ("\nit overshoots" if done.overshoots else ""),
         ]
-        for name, (place, _, done) in zip(_labels(found), found.ranked, strict=True)
+        for name, (place, _, done) in zip(names, found.ranked, strict=True)
     ]
     return header, rows
 
@@ -95,41 +128,53 @@ def footnotes(found: Rehearsal) -> list[str]:
     """The sample, and the settings that each policy ran with."""
     count = len(found.episodes)
     along = f"each of {count} episodes" if count > 1 else "one episode"
-    interval = "Brackets are 95% intervals over episodes."
-    said = [
-        f"Each policy ran {found.runs} times along {along}, "
-        f"with a tolerance of {found.tolerance * 1000:.0f} mm. "
-        + (interval if count > 1 else "One episode gives no interval.")
-    ]
+    sample = f"The validation loss is over {count} episode(s)."
+    if found.ranked:
+        tolerance = f"a tolerance of {found.tolerance * 1000:.0f} mm"
+        sample = f"Each policy ran {found.runs} times along {along}, with {tolerance}."
+    interval = (
+        "Brackets are 95% intervals over episodes."
+        if count > 1
+        else "One episode gives no interval."
+    )
+    said = [f"{sample} {interval}"]
+    if (ceiling := found.ceiling) is not None:
+        said.append(
+            f"The ceiling: replayed open loop, the recording's own commands get to the end in "
+            f"{(ceiling.endings == FINISHES).sum()} of {ceiling.endings.size} runs. Where they "
+            "fail too, a policy's failure is not put down to it."
+        )
+    if any((done.endings == OTHER_GRIP).any() for _, _, done in found.ranked):
+        said.append("A grip unlike the recording's may hold on the robot. A rehearsal cannot tell.")
+    if found.ranked and _unranked(found):
+        said.append(UNRANKED)
     groups: dict[str, list[str]] = {}
-    for _, entry, _ in found.ranked:
-        line = " ".join([f"{describe(entry.settings)}.", *entry.notes])
-        groups.setdefault(line, []).append(printable(entry.name))
+    for entry in found.entries:
+        if not entry.refusal:
+            ran = [f"{describe(entry.settings)}."] if entry.rehearsed else []
+            groups.setdefault(" ".join([*ran, *entry.notes]), []).append(printable(entry.name))
     for line, names in groups.items():
-        whose = f" of {', '.join(names)}" * (len(groups) > 1)
+        whose = f" of {', '.join(names)}" if len(groups) > 1 else ""
         said.append(f"Settings{whose}: {line}")
     return said
 
 
 def page(found: Rehearsal, command: str) -> Page:
     """The report."""
-    labelled = dict(zip(_labels(found), (done for _, _, done in found.ranked), strict=True))
-    shown = dict(list(labelled.items())[:MOST_PANELS])
-    with styled():
-        axes = bars({name: done.score for name, done in shown.items()}, "score, out of 1", ".2f")
-        axes.set(xlim=(0, 1.15), xticks=np.linspace(0, 1, 5))
-        lead = picture("scores", [axes], "The best scores, with 95% intervals over episodes.")
-        along = _along(shown, len(labelled))
-    how = (
-        "Each policy drove the simulated arm, and saw everything else as it was recorded. A run "
-        "that gets to the recording's end scores 1, and one that fails at most 0.25. Policies that "
-        "these episodes cannot tell apart share a rank."
-    )
     sample, *settings = footnotes(found)
-    sections = [
-        Section("Ranking", [how], [], [("", table(found))], [*settings, *found.notes]),
-        Section("Where the runs fail", pictures=[along]),
-    ]
+    lead, sections = None, []
+    if found.ranked:
+        lead, along = _pictures(found)
+        how = (
+            "Each policy drove the simulated arm, and saw everything else as it was recorded. A "
+            "run that gets to the recording's end scores 1, and one that fails at most 0.25. "
+            "Policies that these episodes cannot tell apart share a rank."
+        )
+        sections.append(Section("Ranking", [how], [], [("", table(found))]))
+        sections.append(Section("Where the runs fail", pictures=[along]))
+    if _unranked(found):
+        sections.append(Section("Policies that read images", tables=[("", unranked_table(found))]))
+    sections[0].notes = [*settings, *found.notes]
     if refused := [f"{printable(one.name)}: {one.refusal}" for one in found.entries if one.refusal]:
         sections.append(Section("Not scored", refused))
     method = f"We rehearsed the policies against recorded episodes with {made_with()}. {sample}"
@@ -138,9 +183,24 @@ def page(found: Rehearsal, command: str) -> Page:
     )
 
 
-def _labels(found: Rehearsal) -> list[str]:
-    """The names of the ranked policies, less the folders that they all begin or end with."""
-    parts = [Path(entry.name).parts for _, entry, _ in found.ranked]
+def _pictures(found: Rehearsal) -> tuple[Picture, Picture]:
+    """The scores, and where the runs fail."""
+    names = _labels(entry for _, entry, _ in found.ranked)
+    labelled = dict(zip(names, (done for _, _, done in found.ranked), strict=True))
+    shown = dict(list(labelled.items())[:MOST_PANELS])
+    scores = {name: done.score for name, done in shown.items()}
+    if found.ceiling is not None:
+        scores["the recorded commands"] = found.ceiling.score
+    with styled():
+        axes = bars(scores, "score, out of 1", ".2f")
+        axes.set(xlim=(0, 1.15), xticks=np.linspace(0, 1, 5))
+        lead = picture("scores", [axes], "The best scores, with 95% intervals over episodes.")
+        return lead, _along(shown, len(labelled))
+
+
+def _labels(entries: Iterable[Entry]) -> list[str]:
+    """The names of some policies, less the folders that they all begin or end with."""
+    parts = [Path(entry.name).parts for entry in entries]
     for end in (0, -1):
         while len(parts) > 1 and min(map(len, parts)) > 1 and len({one[end] for one in parts}) == 1:
             parts = [one[1:] if end == 0 else one[:-1] for one in parts]
@@ -149,7 +209,7 @@ def _labels(found: Rehearsal) -> list[str]:
 
 def _along(policies: dict[str, Rehearsed], count: int) -> Picture:
     shares, panels = np.linspace(0, 1, 101), []
-    colours = ("#dfe4ea", COLOURS[0], COLOURS[1], COLOURS[4], COLOURS[3])
+    colours = ("#dfe4ea", COLOURS[0], COLOURS[1], COLOURS[4], COLOURS[3], GREY)
     for name, done in policies.items():
         axes = panel(f"{name}: {done.marks.mean():.2f}", xlim=(0, 1), ylim=(0, 1))
         over = done.reached.ravel() <= shares[:, None] + 0.02  # so that the last failures show

@@ -52,6 +52,7 @@ def left_open(twin: Twin) -> dict[str, str]:
     for name, (_, motion) in _FIGURES.items():
         most = _OPEN_FACTOR if TERMS[name].logarithm else _OPEN_SHARE * TERMS[name].spread
         unreached = name.endswith("_limit") and name not in spread
+        unreached |= any(figure == name for figure, _ in twin.fit.unknowns.unfitted)
         # The weight never shows the zero of a joint that turns about the vertical.
         if unreached or (
             name in spread and (np.min if name == "zero" else np.max)(spread[name]) > most
@@ -135,17 +136,23 @@ def figure_table(twin: Twin) -> Table:
                 best[name][0], *np.quantile(drawn[name], (0.025, 0.975), axis=0), strict=True
             )
             lines = ["{:.3g} ({:.3g} to {:.3g})".format(*np.round(one, 8)) for one in ends]
+            for figure, joint in fit.unknowns.unfitted:
+                if figure == name:
+                    lines[joint] = "unknown"
             named = [
                 f"{joint}: {line}" for joint, line in zip(twin.arm.joint_names, lines, strict=True)
             ]
             text = lines[0] if len(set(lines)) == 1 else "\n".join(named)
         elif name == "stiffness":
             continue
+        elif name == "torque_limit" and fit.unknowns.stronger:
+            text = "unknown, but above the model's own"
+        elif name == "torque_limit" and np.isfinite(twin.arm.torque_limit).any():
+            text = "unknown: the log does not show one, so the model's own stays"
+        elif name.endswith("_limit"):
+            text = "unknown: the log does not show one"
         else:
             text = "left out: it does not lower the held-out error"
-            text += "; the model's own stays" * int(
-                name == "torque_limit" and np.isfinite(twin.arm.torque_limit).any()
-            )
         rows.append([title, text, f"Record {unsettled[name]}" if name in unsettled else ""])
     step = twin.servo.encoder_step
     rows.append(["Encoder step (rad)", f"{step:.3g}" if step else "none shows in the readings", ""])

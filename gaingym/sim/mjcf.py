@@ -18,6 +18,7 @@ from gaingym.checks import Array
 from gaingym.errors import InputError, unknown_name
 from gaingym.sim.actuators import Drives
 from gaingym.sim.chain import joint_name, moment_arms
+from gaingym.sim.ros_packages import find_ros_meshes
 from gaingym.sim.servo import stick
 
 BUILT_IN = ("planar2", "spatial7", "so101", "mass")
@@ -68,9 +69,11 @@ def _parse(path: Path) -> mujoco.MjSpec:
     content, alias = path.read_bytes(), f"{path.absolute()}.xml"
     text = content.decode(json.detect_encoding(content), errors="replace")
     try:
-        return mujoco.MjSpec.from_file(alias, include={alias: text.encode() or b" "})
+        spec = mujoco.MjSpec.from_file(alias, include={alias: text.encode() or b" "})
     except ValueError as error:
         raise ValueError(str(error).replace(alias, str(path))) from None
+    find_ros_meshes(spec, path)
+    return spec
 
 
 def to_archive(spec: mujoco.MjSpec) -> bytes:

@@ -16,6 +16,9 @@ from gaingym.errors import InputError, unknown_name
 from gaingym.files import check_version
 
 FORMAT, VERSION, FILE = "gaingym servo", 1, "servo.json"
+MOST_HZ = 1000
+UNLIMITED = 1e6
+"""In a list of limits, that of a joint which has none."""
 SHIPPED = ("sts3215", "sts3215-12v")
 IDEAL = "ideal"
 """In place of a servo's name: none."""
@@ -72,7 +75,7 @@ class Servo(Parameters):
     encoder_step: _Small = 0.0
     """Readings and targets are whole multiples of this, in rad."""
     gravity_compensation: Annotated[bool, Field(strict=True)] = False
-    control_hz: Annotated[float, Field(ge=1, le=1000, strict=True)] | None = None
+    control_hz: Annotated[float, Field(ge=1, le=MOST_HZ, strict=True)] | None = None
     """The rate of the log that it was fitted to."""
     sources: dict[str, str] = {}
     """Where its figures came from."""

@@ -31,11 +31,12 @@ _MODES = {
 
 def with_dataset(spec: PolicySpec, dataset: Path, given: Mapping[str, Any]) -> PolicySpec:
     """A LeRobot policy's spec, with what the dataset that it is trained on states."""
-    from gaingym.data.formats.lerobot import read_lerobot
+    from gaingym.data.formats.lerobot.folder import Folder
+    from gaingym.data.formats.lerobot.reading import read_lerobot
 
     episodes = None
     if (dataset / SIDECAR).exists():
-        episodes = read_lerobot(dataset, Columns(), images=False)
+        episodes = read_lerobot(dataset, Columns())
     if episodes is None or episodes.metadata.task is None:
         info = read_json(dataset, "meta/info.json")
         names = info.get("features", {}).get(ACTION, {}).get("names")
@@ -47,7 +48,8 @@ def with_dataset(spec: PolicySpec, dataset: Path, given: Mapping[str, Any]) -> P
     stated = recorded.settings_of(episodes.metadata, given, str(dataset))
     seen = recorded.seen(episodes)
     if spec.checkpoint is not None:
-        episodes = episodes.select(spec.checkpoint.trained_episodes(len(episodes)))
+        tasks = Folder(dataset).task_of_each_episode()
+        episodes = episodes.select(spec.checkpoint.trained_episodes(tasks))
     widths = episodes.metadata.bandwidths
     columns = np.array(list(widths))
     frames = episodes.stacked("observations")[:, columns]
@@ -99,7 +101,6 @@ def _cameras(checkpoint: Checkpoint, settings: Mapping[str, Any]) -> dict[str, A
     if arm is not None and checkpoint.cameras:
         known |= {camera.name for camera in mjcf.read_spec(arm)[0].cameras}
     sizes = {name: size for name, size in checkpoint.cameras.items() if name in known}
-    return {
-        "cameras": list(sizes) or None,
-        "image_size": list(next(iter(sizes.values()), (96, 96))),
-    }
+    # A fine-tuned checkpoint states no size, so that of its dataset or of the user stays.
+    size = next(iter(sizes.values()), (96, 96))
+    return {"cameras": list(sizes) or None} | ({"image_size": list(size)} if size else {})

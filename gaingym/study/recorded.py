@@ -23,7 +23,6 @@ from gaingym.sim.servo import IDEAL, load_servo
 
 _AS_DEMONSTRATED = ("demo_gust", *OperatorSettings.model_fields)
 _MUST_MATCH = ("task", "action_mode", "control_hz")
-_REPLAYED_STEPS, _SAME_MOTION = 20, 1e-5  # rad
 
 
 def read_demonstrations(path: Path) -> Episodes:
@@ -135,18 +134,9 @@ def _replays(episodes: Episodes, setup: Setup) -> bool:
     about, first = episodes.metadata, episodes[0]
     if first.stream is None or first.commands is None or about.env_kwargs.get("sensor_noise"):
         return True
-    # The commands already hold their noise.
-    gusts = [one for one in about.disturbances if one["kind"] != "action"]
-    arguments = about.environment(setup.arguments["arm"]) | {"disturbances": gusts}
-    core = replay.start(Setup(setup.task, arguments), episodes.select([0]))
-    for command, recorded in zip(
-        first.commands[:_REPLAYED_STEPS], first.positions[1:], strict=False
-    ):
-        core.step(command[None])
-        miss = np.abs(core.obs[0, : core.mode.joints] - recorded).max()
-        if miss > _SAME_MOTION + core.encoder_step:
-            return False
-    return True
+    return replay.repeats(
+        replay.as_recorded(episodes, setup.arguments["arm"], setup.task), episodes
+    )
 
 
 def frames_for(episodes: Episodes, setup: Setup) -> Frames:
@@ -156,9 +146,10 @@ def frames_for(episodes: Episodes, setup: Setup) -> Frames:
         episodes = retarget(episodes, **where, **_controller(setup.core())).episodes
     index = np.repeat(np.arange(len(episodes)), [one.steps for one in episodes])
     cameras = setup.core().cameras
+    cameras.check_size(episodes.steps)
     images = {}
     for name in cameras.names:
         if name not in episodes[0].images or episodes[0].images[name].shape[1:] != cameras.shape:
             raise InputError(f"The dataset has no images of {name!r} at this image_size.")
-        images[name] = np.concatenate([one.images[name][: one.steps] for one in episodes])
+        images[name] = np.concatenate([np.asarray(e.images[name][: e.steps]) for e in episodes])
     return Frames(episodes.stacked("observations"), episodes.stacked("labels"), index, None, images)

@@ -113,7 +113,7 @@ def test_degrees_and_radians_agree():
 @pytest.mark.parametrize(
     ("targets", "positions", "cause"),
     [
-        (steps(), np.full(1000, 0.3), "never moves"),
+        (steps(), np.full(1000, 0.3), "does not move"),
         (np.zeros(1000), respond(np.zeros(1000), 5, 1), "never changes"),
         (steps(), respond(np.zeros(1000), 5, 1), "does not follow"),
         (steps(), np.degrees(respond(steps(), 12, 0.7)), "units"),

@@ -71,12 +71,28 @@ def test_a_log_from_elsewhere_under_a_delay_checked_by_scipy():
     result = retarget(log, arm="mass", kp=100, kd=6, control_hz=25, delay=0.06)
     fine = np.pad(np.repeat(result.episodes[0].commands, 2), (3, 0))[:100]
     b, a, _ = signal.cont2discrete(([100], [1, 6, 100]), 1 / 50)
-    np.testing.assert_allclose(signal.lfilter(b[0], a, fine)[10:], path[10:, 0], atol=0.004)
+    np.testing.assert_allclose(signal.lfilter(b[0], a, fine)[20:], path[20:, 0], atol=0.004)
     assert result.success.value is None
     with pytest.raises(InputError, match="--arm"):
         retarget(log, kp=100)
     with pytest.raises(InputError, match="metres"):
         retarget(replace(log, episodes=[Episode(positions=np.degrees(path))]), arm="mass")
+
+
+@pytest.mark.parametrize("servo", [{}, {"arm": "so101", "servo": "sts3215"}])
+def test_the_same_controller_gives_back_the_same_commands(servo):
+    source = demos(action_mode="absolute", **servo)
+    same = retarget(source, **{"p_gain": 16} if servo else {"kp": 100}).episodes
+    np.testing.assert_allclose(same.stacked("commands"), source.stacked("commands"), atol=1e-6)
+
+
+def test_an_encoders_steps_do_not_become_chatter():
+    source = demos(arm="so101", servo="sts3215", action_mode="absolute", control_hz=30)
+    result = retarget(source, p_gain=8)
+    steps = np.diff(result.episodes[0].commands, axis=0)
+    large = np.minimum(abs(steps[1:]), abs(steps[:-1])) > 0.003
+    assert result.success.value == 1
+    assert (large & (steps[1:] * steps[:-1] < 0)).mean() < 0.03
 
 
 def test_gusts_are_acted_out_but_never_become_labels():

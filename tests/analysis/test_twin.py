@@ -142,6 +142,57 @@ def test_a_log_that_it_cannot_follow_gets_no_twin_and_the_cause(command, cause):
     assert cause in refused.err
 
 
+def first_order(targets, rate, top_speed=np.inf):
+    """Positions (E, T, n) that trail by 0.08 s, as in a simulator with other physics than ours."""
+    positions, ramp, reach = targets.copy(), targets[:, 0], top_speed / rate
+    for frame in range(1, targets.shape[1]):
+        ramp = targets[:, frame - 1].clip(ramp - reach, ramp + reach)
+        positions[:, frame] = ramp + np.exp(-1 / rate / 0.08) * (positions[:, frame - 1] - ramp)
+    return positions
+
+
+def test_a_limit_is_given_only_for_a_joint_that_shows_it(command):
+    Path("arm.xml").write_text(ARM.format(0.25))
+    # The targets of both joints jump, and only the first has a limit.
+    jumps = np.random.default_rng(0).uniform(-1, 1, (4, 4, 2)) * [1, 0.02]
+    targets = jumps.repeat(RATE, axis=1)
+    save(first_order(targets, RATE, np.array([1.5, np.inf])), targets)
+    flags = "--arm arm.xml --kp 50 --kd 4 --gravity-compensation true --out twin"
+    said = command("twin log.csv", flags).out
+    assert load_servo("twin").speed_limit == [pytest.approx(1.5, rel=0.15), 1e6]
+    assert "elbow: unknown" in said
+
+
+def test_a_fast_log_with_an_idle_joint_shows_no_limit_and_keeps_the_models_figures(command):
+    Path("arm.xml").write_text(ARM.format(0.25).replace('"elbow"', '"elbow" damping="0.07"'))
+    time = np.arange(8000) / 2000
+    targets = np.column_stack([0.2 * np.sin(1.5 * time) + 0.03 * np.sin(7 * time), 0 * time])
+    np.savez("log.npz", q=first_order(targets[None], 2000)[0], target=targets, time=time)
+    done = command(
+        "twin log.npz --arm arm.xml --kp 50 --kd 4 --gravity-compensation true --out twin"
+    )
+    servo = load_servo("twin")
+    assert (servo.speed_limit, servo.torque_limit, servo.control_hz) == (None, None, 1000)
+    assert servo.damping[1] == 0.07
+    assert "['elbow'] hardly move" in done.err
+
+
+@pytest.mark.parametrize(
+    ("gains", "advice"),
+    [
+        (
+            "16 8 --episodes 0 1",
+            "--p-gain 16,8. For one gain per log or episode, write --p-gain 16,16 8,8",
+        ),
+        ("16 8", "by commas: --p-gain 16,8."),
+        ("16 8 4", "one for each of the 1 log(s) or 4 episode(s); got 3"),
+    ],
+)
+def test_gains_that_could_be_per_joint_are_refused_with_the_forms_to_write(command, gains, advice):
+    save(*hidden_log()[1:])
+    assert advice in command("twin log.csv --arm arm.xml --out twin --p-gain", gains).err
+
+
 @pytest.fixture
 def data():
     if not (folder := os.environ.get("GAINGYM_TEST_DATA")):

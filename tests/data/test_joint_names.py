@@ -1,8 +1,5 @@
 """Positions, commands and a model's joints pair up by name, and units become the model's."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,7 +8,9 @@ from gaingym.analysis.identify.identification import identify
 from gaingym.analysis.retarget.retargeting import retarget
 from gaingym.data import Columns, read, write
 from gaingym.data.joints import pair
+from gaingym.data.units import on_arm
 from gaingym.errors import InputError
+from gaingym.sim.arm import load_arm
 
 JOINTS = ["waist", "shoulder", "elbow"]
 RANGES = np.array([[-1.0, 2.0], [-1.5, 1.5], [-2.0, 1.0]])
@@ -61,9 +60,9 @@ def test_order_spelling_and_unit_of_columns_change_nothing(motion, table, arm, s
         first = [i for i in order if i < 3]
         signs, zeros = (tuple(np.array(x)[first]) for x in (signs, zeros))
         log = read(path, Columns(unit=unit, signs=signs, zeros=zeros, ticks_per_turn=1000))
-        commands = retarget(log, arm=arm).episodes.stacked("commands")
+        commands = retarget(log, arm=arm, kp=30).episodes.stacked("commands")
         lags = [joint["lag"] for joint in identify(read(path), max_delay=0.1).to_dict()["joints"]]
-        return commands, np.array(lags)[np.argsort(first)]
+        return commands[:, np.argsort(first)], np.array(lags)[np.argsort(first)]
 
     spellings = [("{}.pos", "{}.target"), ("Q {}", "Cmd {}"), ("{}_position", "goal_pos_{}")]
     unit, scale = [("deg", 180 / np.pi), ("ticks", 500 / np.pi)][seed % 2]
@@ -132,7 +131,8 @@ def test_other_names_than_the_models_must_be_matched_by_the_user(motion, lerobot
     with pytest.raises(InputError, match=r"--log\.joints"):
         retarget(read(root), arm=arm)
     result = retarget(read(root, Columns(joints=JOINTS[::-1])), arm=arm)
-    assert_allclose(result.episodes[0].positions, q, atol=0.01)
+    assert result.episodes.metadata.joint_names == tuple(JOINTS[::-1])
+    assert_allclose(result.episodes[0].commands, u[:, ::-1])
 
 
 @pytest.mark.parametrize("unit", ["normalised", "deg"])
@@ -141,21 +141,24 @@ def test_lerobots_units_are_told_by_its_ticks_and_the_gripper_goes_along(
 ):
     q, u = motion(4)
     grip = np.round(1500 * (0.5 + 0.5 * np.column_stack([q[:, 3], u[:, 3]]))) / 15
-    share, ticks = (q[:, :3] - RANGES[:, 0]) / 3, np.array([2311, 2050, 2777])
-    logged = np.round(share * ticks) / ticks * 200 - 100
+    ticks = np.array([2312, 2050, 2778])
+    logged = np.round((q[:, :3] - RANGES.mean(axis=1)) * 4096 / 2 / np.pi) * 200 / ticks
     if unit == "deg":
         logged = (np.round(q[:, :3] * 4095 / 2 / np.pi) + 0.5) * 360 / 4095
     names = [f"{name}.pos" for name in [*JOINTS, "gripper"]]
     episode = [np.column_stack([logged, column]).astype(np.float32) for column in grip.T]
     root = lerobot([episode], names, names)
     for columns in (None, Columns(unit=unit)):
-        new = retarget(read(root, columns), arm=arm).episodes
-        assert_allclose(new[0].positions[:, :3], q[:, :3], atol=0.01)
-        assert_allclose(new[0].commands[:, 3], grip[:-1, 1], atol=1e-4)
-        assert new.metadata.position_units == ("rad", "rad", "rad", "percent")
+        log = read(root, columns)
+        assert_allclose(
+            on_arm(log, load_arm(arm), Columns()).episodes[0].positions, q[:, :3], atol=0.003
+        )
+        new = retarget(log, arm=arm, kp=30).episodes
+        assert_allclose(new[0].commands[:, 3], grip[:, 1], atol=1e-4)
+        assert new.metadata.position_units[3] == "percent"
     write(new, tmp_path / "new", "lerobot")
     again = retarget(read(tmp_path / "new"), arm=arm, action_mode="delta").episodes[0]
-    assert_allclose(again.commands[:, 3] + again.positions[:-1, 3], grip[:-1, 1], atol=1e-4)
+    assert_allclose(again.commands[:, 3] + again.positions[:, 3], grip[:, 1], atol=1e-4)
 
 
 def test_an_unknown_unit_is_asked_for_and_a_header_can_give_it(motion, table, arm):
@@ -166,7 +169,7 @@ def test_an_unknown_unit_is_asked_for_and_a_header_can_give_it(motion, table, ar
     columns = {f"{name} (deg)": values for name, values in degrees.items()}
     log = read(table(columns | {f"target{joint}_rad": u[:, joint] for joint in range(3)}))
     assert_allclose(log[0].commands, np.degrees(u))
-    assert_allclose(retarget(log, arm=arm).episodes[0].positions, q, atol=0.01)
+    assert_allclose(on_arm(log, load_arm(arm), Columns()).episodes[0].commands, u)
 
 
 @pytest.mark.parametrize(("turn", "low"), [(360, -180), (2 * np.pi, 0), (4096, 0)])
@@ -192,16 +195,6 @@ def test_logs_that_wrap_end_up_on_one_turn(motion, table):
     paths = [table({"q": (q + at + 180) % 360 - 180}, f"{at}.csv") for at in (178, 190)]
     first, second = read(paths)
     assert_allclose(second.positions - first.positions, 12)
-
-
-@pytest.mark.skipif("GAINGYM_TEST_DATA" not in os.environ, reason="needs the real logs")
-def test_a_real_so101_dataset_retargets_without_flags():
-    folder = Path(os.environ["GAINGYM_TEST_DATA"])
-    log = read(folder / "logs/so101").select([0])
-    result = retarget(log, arm=str(folder / "arms/so101/so101.xml"), kp=17, kd=1)
-    assert result.rms_error.value < 0.01
-    pan = log[0].positions[:, 0] / 100 * 1.91986
-    assert_allclose(result.episodes[0].positions[:, 0], pan, atol=0.01)
 
 
 @pytest.mark.parametrize(

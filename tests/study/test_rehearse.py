@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,9 @@ from gaingym.analysis.rehearsal.runs import (
     FINISHES,
     LEAVES,
     OSCILLATES,
+    OTHER_GRIP,
     STALLS,
-    WRONG_GRIP,
+    UNDECIDED,
 )
 from gaingym.analysis.rehearsal.scores import rehearse
 from gaingym.analysis.rehearsal.stage import Staging
@@ -90,7 +92,7 @@ def test_a_grasp_counts_only_where_the_recording_made_it(task):
         return np.column_stack([core.expert(obs)[:, :-1], np.ones(len(obs))])
 
     assert rehearsed(setup, core.expert).score.value > 0.9
-    for policy, ending in ((beside, WRONG_GRIP), (never_closes, STALLS)):
+    for policy, ending in ((beside, OTHER_GRIP), (never_closes, STALLS)):
         assert not rollout(setup, policy, 0, 4).success.any()
         done = rehearsed(setup, policy, runs=2)
         assert (done.endings == ending).mean() > 0.8
@@ -173,6 +175,58 @@ def test_a_policy_that_does_not_fit_is_refused_and_the_others_are_scored(clones,
     assert "no posts" in command("rehearse", clones[1], "--dataset demos --set posts=3").err
 
 
+def test_a_policy_that_reads_images_gets_a_loss_and_no_rank(command, monkeypatch):
+    demos = record(Setup("slalom", {"posts": 2}), 2)
+    # The picture gives the demonstrator's command away.
+    filmed = [
+        replace(e, images={"front": np.uint8(128 + 200 * e.commands[:, None, [[0, 1, 1]]])})
+        for e in demos
+    ]
+    data.write(replace(demos, episodes=filmed), "demos", "lerobot")
+    Path("blind.py").write_text(
+        "def act(obs): return (obs['pixels']['front'][0, 0, :2] - 127.5) / 200\n"
+        "act.output = 'commands'"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    words = "rehearse blind:act --dataset demos --cameras front"
+    done = command(words, "--json")
+    assert done.status == 0, done.err
+    (policy,) = json.loads(done.out)["policies"]
+    assert policy["score"] is policy["rank"] is policy["pull_back"] is None
+    assert policy["validation_loss"]["value"] < 0.01
+    assert "cannot rank policies that read images" in command(words, "--out page").out
+
+
+def test_a_pull_back_beyond_the_path_is_called_an_overshoot(command, monkeypatch):
+    command("record --task track --arm mass --kp 12 --kd 1 --action-mode absolute --out demos")
+    Path("home.py").write_text("def act(obs): return 0 * obs[:1]\nact.output = 'commands'")
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert "it overshoots" in command("rehearse home:act --dataset demos --runs 2").out
+
+
+def test_each_policy_keeps_its_own_execution_unless_another_is_given(command, results):
+    command(TRAIN, "--chunk 8 --execute 2 --latency 0.05 --demos 2 --out short")
+    command(TRAIN, "--chunk 8 --demos 2 --out whole")
+    command("record --posts 2 --episodes 3 --out demos")
+    paths = [Path(name, results(name)[0]["policy"]) for name in ("short", "whole")]
+
+    def execution(flags=""):
+        done = command("rehearse", *paths, "--dataset demos --runs 2 --json", flags)
+        return [
+            (policy["settings"].get("execute"), policy["notes"][0].removeprefix("Execution: "))
+            for policy in json.loads(done.out)["policies"]
+        ]
+
+    assert execution() == [
+        (2, "execute 2 (its own), latency 0.05 (its own)."),
+        (None, "whole chunks (its own)."),
+    ]
+    assert execution("--execute 4") == [
+        (4, "execute 4 (given), latency 0.05 (its own)."),
+        (4, "execute 4 (given)."),
+    ]
+
+
 REPLAY = """
 import numpy as np
 from gaingym.data import read
@@ -199,9 +253,10 @@ def test_a_real_arms_own_commands_get_through_its_log(command, monkeypatch):
     Path("replays.py").write_text(REPLAY.format(path=(log := f"{folder}/logs/so101")))
     monkeypatch.syspath_prepend(Path.cwd())
     names, arm = [f"replays:{name}" for name in ("Replay", "Open")], {"arm": "so101"}
-    replay, never_closes = rehearse_all(
-        names, log, arm | {"servo": "sts3215"}, episodes=[0], runs=6
-    ).entries
+    found = rehearse_all(names, log, arm | {"servo": "sts3215"}, episodes=[0], runs=6)
+    replay, never_closes = found.entries
+    np.testing.assert_array_equal(found.ceiling.marks, replay.rehearsed.marks)
+    assert set(replay.rehearsed.endings.ravel()) == {FINISHES, UNDECIDED}
     assert replay.rehearsed.score.value > 0.6
     assert replay.rehearsed.score.low is None
     assert never_closes.rehearsed.score.value < 0.2

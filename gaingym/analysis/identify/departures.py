@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gaingym.analysis.identify.fit import Fit
-from gaingym.analysis.identify.model import Run, ServoModel
+from gaingym.analysis.identify.model import ServoModel
 from gaingym.analysis.identify.nonlinear import NonlinearServo, Pieces
 from gaingym.analysis.identify.signals import between_readings, peak_speeds, stalled_share
+from gaingym.analysis.log_checks import Run
 
 _NEEDED = 0.5  # a term is needed if it leaves less than this share of the squared error
 _REACH = 0.1  # a static gain within this of 1 passes

@@ -33,7 +33,9 @@ class Joint:
     error_ratio: float | None = None
     """Held-out RMS error of the free run, over that of taking the position to be the target."""
     findings: list[str] = field(default_factory=list)
-    """Any of "copied", "saturated", "stalls", "falls short" and "slow sensor"."""
+    """The ways in which it is not a linear servo; see docs/identify.md."""
+    offset: float | None = None
+    """Position less target, in the log's unit, of a joint that keeps far from its target."""
     top_speed: float | None = None
     """Of a joint that saturates at one, in the log's unit a second."""
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)

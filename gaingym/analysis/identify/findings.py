@@ -2,17 +2,7 @@
 
 from gaingym.analysis.identify.departures import Departures
 from gaingym.analysis.identify.figures import Joint
-
-
-def describe_copy(shift: int) -> str:
-    """Why commands that are the positions `shift` frames later give no figures."""
-    when = {0: "the positions", 1: "the next frame's positions"}.get(
-        shift, f"the positions {abs(shift)} frame(s) {'later' if shift > 0 else 'earlier'}"
-    )
-    return (
-        f"The commands are a copy of {when}, so they say nothing about the servo. Log the targets "
-        "that were sent to it, and name them with --commands."
-    )
+from gaingym.analysis.log_checks import DRIVER_CLIP
 
 
 def record(joint: Joint, found: Departures, numbers: list[int], speed_unit: float) -> str | None:
@@ -26,13 +16,14 @@ def record(joint: Joint, found: Departures, numbers: list[int], speed_unit: floa
     if found.saturated:
         joint.findings.append("saturated")
         if found.top_speed is None:
-            causes.append("The servo saturated: its largest moves ran into a limit on torque.")
+            causes.append("The joint saturated: its largest moves ran into a limit on torque.")
         else:
             joint.top_speed = found.top_speed * speed_unit
             causes.append(
-                f"The servo saturated, at a top speed of {joint.top_speed:.3g} of the log's units "
-                "a second under this load. That speed can be trusted, and a lag cannot."
+                f"The joint saturated, at a top speed of {joint.top_speed:.3g} of the log's units "
+                "a second under this load."
             )
+        causes.append(DRIVER_CLIP)
         if gentle := " ".join(str(numbers[run]) for run in found.gentle_runs[:12]):
             causes.append(f"Of the episodes used, these move more gently: try --episodes {gentle}.")
         else:

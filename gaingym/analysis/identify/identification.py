@@ -1,19 +1,21 @@
 """Identify each joint's servo from a log, and say which of its figures the log determines."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gaingym.analysis import log_checks
 from gaingym.analysis.identify.departures import departures
 from gaingym.analysis.identify.figures import FIGURES, Joint, fill
-from gaingym.analysis.identify.findings import describe_copy, record
+from gaingym.analysis.identify.findings import record
 from gaingym.analysis.identify.fit import Fit, covering, fit_servo, shared_error_ratio
-from gaingym.analysis.identify.model import Run, Trace
-from gaingym.analysis.identify.signals import copied_shift, refresh_interval
+from gaingym.analysis.identify.model import Trace
+from gaingym.analysis.identify.signals import refresh_interval
+from gaingym.analysis.log_checks import Run
 from gaingym.checks import number
 from gaingym.data.episodes import Episodes
 from gaingym.errors import InputError
@@ -50,31 +52,33 @@ def identify(
     episodes: Episodes,
     *,
     max_delay: float = 0.3,
+    numbers: Sequence[int] = (),
     progress: Callable[[range], Iterable[int]] = iter,
 ) -> Identification:
     """Fit every joint on about three quarters of the log, and check it on the rest.
 
     Args:
         max_delay: the longest delay to consider, in seconds.
+        numbers: those of the episodes to use; all if there are none.
         progress: wraps the loop over joints.
     """
-    episodes = episodes.commanded or episodes
-    rate = episodes.metadata.control_hz
-    if rate is None:
-        raise InputError("The log has no timestamps and states no rate. Pass --control-hz.")
+    numbers = list(dict.fromkeys(numbers)) or range(len(episodes))
+    episodes = (episodes.commanded or episodes).select(numbers)
+    rate, names = episodes.rate(), episodes.metadata.joint_names
     longest = number("max_delay", max_delay, 0, 10) * rate
     lead = _lead(longest)
-    numbered, notes = _runs(episodes, lead)
+    numbered, notes = _runs(episodes, numbers, lead)
     runs = list(numbered.values())
     fitted, held = _hold_out(runs, lead)
-    joints = []
+    joints, checked = _checked(numbered, names, rate)
     # On a busy machine, threads make this small algebra several times slower.
     with threadpool_limits(1):
-        for index in progress(range(len(episodes.metadata.joint_names))):
+        for index in progress(range(len(names))):
+            if index not in checked:
+                continue
             parts = [[(u[:, index], q[:, index]) for u, q in part] for part in (fitted, held, runs)]
-            name = episodes.metadata.joint_names[index]
             whole = dict(zip(numbered, parts[2], strict=True))
-            joints.append(_joint(Joint(name), parts[0], parts[1], whole, rate, longest))
+            _fit(joints[index], parts[0], parts[1], whole, rate, longest)
     if slow := [joint.name for joint in joints if "slow sensor" in joint.findings]:
         notes.append(
             f"The readings of {slow} are refreshed less often than they are logged, so only the "
@@ -89,28 +93,37 @@ def identify(
     return Identification(rate, frames[0], frames[1], joints, (*episodes.notes, *notes))
 
 
+def _checked(
+    runs: dict[int, Run], names: Sequence[str], rate: float
+) -> tuple[list[Joint], set[int]]:
+    """The joints with what the checks of a log found, and the columns of those that passed."""
+    every = list(runs.values())
+    faults, slow = log_checks.joint_faults(every, names, rate), log_checks.slow_loop(runs, rate)
+    joints = [Joint(name) for name in names]
+    for index, (joint, offset) in enumerate(zip(joints, log_checks.offsets(every), strict=True)):
+        if fault := faults.get(index, slow):
+            joint.findings.append(fault.kind)
+            joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), fault.message)
+        elif offset:
+            joint.findings.append("offset")
+            joint.offset = float(offset)
+    return joints, {index for index, joint in enumerate(joints) if not joint.reasons}
+
+
 def _lead(longest: float) -> int:
     """Frames at the start of a run on which a target from before the log could still act."""
     return math.ceil(longest - 1e-9) + 1
 
 
-def _runs(episodes: Episodes, lead: int) -> tuple[dict[int, Run], list[str]]:
+def _runs(
+    episodes: Episodes, numbers: Sequence[int], lead: int
+) -> tuple[dict[int, Run], list[str]]:
     """The usable episodes by their number, and notes on the others."""
-    mode = episodes.metadata.action_mode
-    if mode in ("velocity", "tip"):
-        kind = "velocities" if mode == "velocity" else "steps of the tip"
-        raise InputError(f"These commands are {kind}, and identify needs position targets.")
-    relative = np.full(len(episodes.metadata.joint_names), mode == "delta")
-    relative[-1] &= not episodes.metadata.has_gripper
     runs, notes, room = {}, [], MOST_FRAMES
-    for index, episode in enumerate(episodes):
-        if episode.commands is None:
-            cause = "The log has no joint targets. Name a column for each joint with --commands."
-            raise InputError(" ".join([cause, *episodes.notes]))
-        steps = min(episode.steps, lead + room)
+    for index, (targets, positions) in zip(numbers, log_checks.target_runs(episodes), strict=True):
+        steps = min(len(targets), lead + room)
         if steps >= lead + FEWEST_FRAMES:
-            positions = episode.positions[:steps].astype(float)
-            runs[index] = (episode.commands[:steps] + positions * relative, positions)
+            runs[index] = (targets[:steps], positions[:steps])
             room -= steps - lead
     if MOST_FRAMES - room < FEWEST_IN_ALL:
         raise InputError(
@@ -138,24 +151,21 @@ def _hold_out(runs: list[Run], lead: int) -> tuple[list[Run], list[Run]]:
     return fitted, held
 
 
-def _joint(
+def _fit(
     joint: Joint,
     fitted: list[Run],
     held: list[Run],
     numbered: dict[int, Run],
     rate: float,
     longest: float,
-) -> Joint:
+) -> None:
+    """Give `joint` its figures, or the reasons for their absence."""
     lead, runs = _lead(longest), list(numbered.values())
     fitted = [_from_rest(run, lead) for run in fitted]
     for side, skip, what in ((1, lead, "joint never moves"), (0, 0, "target never changes")):
         if all(np.ptp(run[side][skip:]) <= 1e-9 * np.abs(run[side]).max() for run in fitted):
             joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), f"The {what} while fitted.")
-            return joint
-    if (shift := copied_shift(runs, lead)) is not None:
-        joint.findings.append("copied")
-        joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), describe_copy(shift))
-        return joint
+            return
     refresh = refresh_interval(runs, rate)
     if refresh:
         joint.findings.append("slow sensor")
@@ -188,7 +198,6 @@ def _joint(
         joint.reasons |= dict.fromkeys(FIGURES, objection)
     else:
         fill(joint, covering(fit, found.rivals), rate)
-    return joint
 
 
 def _from_rest(run: Run, lead: int) -> Run:

@@ -12,8 +12,7 @@ import numpy as np
 from scipy.linalg import expm, solve_discrete_lyapunov
 from scipy.signal import lfilter
 
-Run = tuple[np.ndarray, np.ndarray]
-"""Targets and positions, of the same shape."""
+from gaingym.analysis.log_checks import Run
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import expm
 from scipy.optimize import least_squares
 
-from gaingym.analysis.identify.model import Run
+from gaingym.analysis.log_checks import Run
 
 _BOUNDS = {
     "lag": (0.05, np.inf),

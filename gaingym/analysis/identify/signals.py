@@ -5,26 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from gaingym.analysis.identify.model import Run
+from gaingym.analysis.log_checks import Run
 
 _STALL = 0.15  # of the target's range
-
-
-def copied_shift(runs: Sequence[Run], farthest: int) -> int | None:
-    """The k for which target[t] is position[t + k] on nine moving frames in ten, if any."""
-    size = max(np.abs(q).max() for _, q in runs)
-    for shift in sorted(range(-2, farthest + 1), key=abs):
-        gaps, moves = [], []
-        for u, q in runs:
-            rows = np.arange(3, len(q) - farthest)
-            gaps.append(np.abs(u[rows] - q[rows + shift]))
-            moves.append(np.abs(q[rows + shift] - q[rows + shift - 1]))
-        gap, move = np.concatenate(gaps), np.concatenate(moves)
-        rounding = 2e-7 * size  # one of the two may have passed through float32
-        moving = move > 100 * rounding
-        if moving.any() and np.mean((gap <= 1e-3 * move + rounding)[moving]) >= 0.9:
-            return shift
-    return None
 
 
 def refresh_interval(runs: Sequence[Run], rate: float) -> float | None:

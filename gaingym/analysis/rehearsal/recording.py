@@ -1,7 +1,7 @@
 """Recorded episodes, laid end to end, as a policy saw them and as the arm's model does."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,12 +10,11 @@ from gaingym.checks import Array
 from gaingym.data import grippers
 from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
-from gaingym.data.formats.films import Film
-from gaingym.data.units import calibrated, on_arm, said
+from gaingym.data.images import Images
+from gaingym.data.units import on_arm
 from gaingym.errors import InputError
+from gaingym.policies.lerobot.keys import REST
 from gaingym.sim.arm import Arm
-
-_NUDGE = 1e-3  # in the log's units
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +29,8 @@ class Recording:
         columns, scale, offset: the model's n joints are `values[:, columns] × scale + offset`.
         velocities: the columns that hold those joints' velocities, or none.
         gripper: the column of the gripper's position, if there is one.
+        cameras: for each episode, each camera's images.
+        instructions: the task's text at each frame, (M,).
     """
 
     rate: float
@@ -45,7 +46,8 @@ class Recording:
     offset: Array
     velocities: Array
     gripper: int | None
-    films: Mapping[str, Film] = field(default_factory=dict)
+    cameras: Sequence[Mapping[str, Images | Array]]
+    instructions: Array
 
     @property
     def as_simulated(self) -> bool:
@@ -80,9 +82,13 @@ class Recording:
 
     def images(self, frames: Array, cameras: Sequence[str]) -> dict[str, Array]:
         """Each camera's (N, height, width, 3), at frames (N,)."""
-        episodes = self.episode[frames]
-        places = list(zip(self.numbers[episodes], frames - self.first[episodes], strict=True))
-        return {name: np.stack([self.films[name].frame(*at) for at in places]) for name in cameras}
+        images: dict[str, list[Array]] = {name: [] for name in cameras}
+        for frame, episode in zip(frames, self.episode[frames], strict=True):
+            for name in cameras:
+                own = self.cameras[episode][name]
+                # LeRobot has no row for the frame after the last command.
+                images[name].append(own[min(int(frame - self.first[episode]), len(own) - 1)])
+        return {name: np.stack(found) for name, found in images.items()}
 
 
 def of_our_own(log: Episodes, numbers: Sequence[int], arm: Arm) -> Recording:
@@ -97,33 +103,31 @@ def of_our_own(log: Episodes, numbers: Sequence[int], arm: Arm) -> Recording:
 
 
 def from_elsewhere(
-    log: Episodes, numbers: Sequence[int], arm: Arm, columns: Columns, rest: Sequence[Array] | None
+    log: Episodes, numbers: Sequence[int], arm: Arm, columns: Columns
 ) -> tuple[Recording, tuple[str, ...]]:
     """These episodes of a log, and the notes on how it was put on the arm.
 
-    Args:
-        log: in the units of its file, which `columns` describes.
-        rest: for each of its episodes, what else a policy saw, (frames, k).
+    `log` is in the units of its file, which `columns` describes.
     """
     if any(log.turns):
         raise InputError("A joint of the log wraps around, which a rehearsal cannot follow.")
     if log.metadata.action_mode == "velocity":
         raise InputError("A rehearsal needs a log whose commands are targets or deltas.")
-    # Two frames a nudge apart show the scale of every joint, even one that never moves.
-    probe = Episode(positions=log[0].positions[:1] + np.array([[0.0], [_NUDGE]]))
-    names, about = log.metadata.joint_names, log.metadata
-    if columns.unit:
-        about = about.model_copy(update={"position_units": tuple(said(names, (), columns))})
-    probed = replace(log, episodes=[*log, probe], metadata=about, commanded=None)
-    ours = on_arm(calibrated(probed, columns), arm, "--log.")
-    where = np.array([names.index(name) for name in ours.metadata.joint_names])
-    scale = np.diff(ours[-1].positions, axis=0)[0] / _NUDGE
-    offset = ours[0].positions[0] - scale * log[0].positions[0, where]
+    placed, names = on_arm(log, arm, columns), log.metadata.joint_names
+    where, scale, offset = placed.columns, placed.scale, placed.offsets[0]
     fingers = [i for i, name in enumerate(names) if grippers.is_gripper(name) and i not in where]
-    values = [np.hstack([log[i].positions, *([] if rest is None else [rest[i]])]) for i in numbers]
+    values = [_observed(log[number]) for number in numbers]
     gripper = fingers[0] if fingers else None
     made = _joined(log, numbers, values, (where, scale, offset), np.arange(0), gripper)
-    return made, ours.notes
+    return made, placed.episodes.notes
+
+
+def _observed(episode: Episode) -> Array:
+    """A log's positions, and the rest of what a LeRobot policy saw as numbers; (F, d)."""
+    origin = episode.origin
+    if origin is None or origin.table.lerobot is None or REST not in origin.table.names:
+        return episode.positions
+    return np.hstack([episode.positions, origin.table.numbers([REST]).values[origin.nearest_rows]])
 
 
 def in_our_form(recording: Recording, width: int) -> Recording:
@@ -151,8 +155,6 @@ def _joined(
     gripper: int | None,
 ) -> Recording:
     about, lengths = log.metadata, np.array([len(one) for one in values])
-    if about.control_hz is None:
-        raise InputError("The log has no timestamps and states no rate. Pass --log.control-hz.")
     last = np.cumsum(lengths) - 1
     first = last - lengths + 1
     commands = np.full((lengths.sum(), len(about.command_names())), np.nan)
@@ -160,7 +162,7 @@ def _joined(
         if (labels := log[number].labels) is not None:
             commands[at : at + len(labels)] = labels
     return Recording(
-        about.control_hz,
+        log.rate("--log."),
         about.action_mode or "absolute",
         np.array(numbers),
         first,
@@ -171,4 +173,13 @@ def _joined(
         *mapping,
         velocities,
         gripper,
+        [e.origin.images() if e.origin else e.images for e in (log[number] for number in numbers)],
+        np.concatenate([_instructions(log, log[number]) for number in numbers]),
     )
+
+
+def _instructions(log: Episodes, episode: Episode) -> Array:
+    origin = episode.origin
+    if origin is None or origin.table.instructions is None:
+        return np.full(len(episode.positions), log.metadata.task or "", dtype=object)
+    return origin.table.instructions()[origin.nearest_rows]

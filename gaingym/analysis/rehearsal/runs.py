@@ -19,14 +19,15 @@ ENDINGS = (
     "leaves the data",
     "stalls",
     "oscillates",
-    "grips or lets go wrongly",
+    "grips or lets go unlike the recording",
+    "stops where the recorded commands do",
 )
-FINISHES, LEAVES, STALLS, OSCILLATES, WRONG_GRIP = range(len(ENDINGS))
+FINISHES, LEAVES, STALLS, OSCILLATES, OTHER_GRIP, UNDECIDED = range(len(ENDINGS))
 SEED = stream(0, "rehearsal")
 _CORRIDOR = 2.0  # tolerances
 _SLOWEST, _PATIENCE = 2.5, 3.0  # times the episode's length; and s without getting further
 _WAIT = 0.5  # s
-_MOST_ROWS, _MOST_ROWS_WITH_IMAGES = 1024, 32
+_MOST_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,8 @@ class Ended:
 
 
 def groups(staging: Staging, actor: Actor, count: int) -> Iterator[slice]:
-    """The runs that can go side by side."""
-    size = _MOST_ROWS_WITH_IMAGES if staging.cameras else _MOST_ROWS
-    size = size if actor.batches else 1
+    """The runs that can go side by side. Images are read fastest one episode after another."""
+    size = _MOST_ROWS if actor.batches and not staging.cameras else 1
     return (slice(at, at + size) for at in range(0, count, size))
 
 
@@ -126,7 +126,7 @@ class _Judge:
         late = (self.time > self._limit) | (self.time > self._advanced + _PATIENCE)
         if (left | late).any():
             causes = [self._oscillates(), self._missed, left]
-            self._end(left | late, np.select(causes, [OSCILLATES, WRONG_GRIP, LEAVES], STALLS))
+            self._end(left | late, np.select(causes, [OSCILLATES, OTHER_GRIP, LEAVES], STALLS))
 
     def _next(self, before: Array, due: int) -> Array:
         """The frames that the runs have come to, when `due` frames have passed."""
@@ -161,10 +161,10 @@ class _Judge:
         opens = holds & gripper.lets_go(stage.opening, frames)
         at_rails_end = (course.rails is not None) & (frames == course.gate[frames])
         releases = opens & ~course.holds[after] & ((off < self._tolerances) | at_rails_end)
-        self._end(opens & ~releases, WRONG_GRIP)
+        self._end(opens & ~releases, OTHER_GRIP)
 
         # Where nothing stops the recorded gripper, a run's need only move much as that did.
         recorded = course.recording.values[course.around(frames), course.recording.gripper]
         apart = np.abs(recorded - stage.opening[:, None]).min(axis=1) > gripper.travel / 2
-        self._end(apart & (gripper.closing[frames] == 0), WRONG_GRIP)
+        self._end(apart & (gripper.closing[frames] == 0), OTHER_GRIP)
         return np.where(takes | releases, after, frames)

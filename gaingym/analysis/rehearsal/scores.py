@@ -7,35 +7,33 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from gaingym.analysis.rehearsal.runs import FINISHES, SEED, groups, run
+from gaingym.analysis.rehearsal.ceiling import Replay
+from gaingym.analysis.rehearsal.runs import FINISHES, SEED, UNDECIDED, groups, run
 from gaingym.analysis.rehearsal.stage import Stage, Staging
 from gaingym.checks import Array
 from gaingym.measure.intervals import Estimate, ratio, wilson
 from gaingym.policies.actor import Actor
 from gaingym.policies.executor import Executor
+from gaingym.progress import SlowProgress
 from gaingym.sim.kinematics import apply
 
 PARTIAL = 0.25
 """The mark of a run that fails at the very end. One that fails sooner gets its share of that."""
+_SAME_PLACE = 0.05  # of an episode
 SHOVED_AT = np.array([0.125, 0.375, 0.625, 0.875])  # shares of an episode, less its last second
 
 
 @dataclass(frozen=True)
-class Rehearsed:
-    """One policy on E episodes, R runs each.
+class Attempts:
+    """R runs along each of E episodes.
 
     Attributes:
         reached: the share of its episode that each run got through, (E, R).
         endings: each run's index in `ENDINGS`, (E, R).
-        validation_loss: the mean squared error of its commands at the recorded frames, each as a
-            share of the variance of the motion that the demonstrator asked for.
-        pull_back: the share of a sideways shove that is undone a second later.
     """
 
     reached: Array
     endings: Array
-    validation_loss: Estimate
-    pull_back: Estimate
 
     @property
     def marks(self) -> Array:
@@ -55,12 +53,33 @@ class Rehearsed:
 
 
 @dataclass(frozen=True)
+class Rehearsed(Attempts):
+    """One policy's runs.
+
+    Attributes:
+        validation_loss: the mean squared error of its commands at the recorded frames, each as a
+            share of the variance of the motion that the demonstrator asked for.
+        pull_back: the share of a sideways shove that is undone a second later.
+    """
+
+    validation_loss: Estimate
+    pull_back: Estimate
+
+    @property
+    def overshoots(self) -> bool:
+        """Whether a second after a shove the arm is, on average, on the path's other side."""
+        return round(self.pull_back.value or 0.0, 2) > 1
+
+
+@dataclass(frozen=True)
 class Entry:
-    """One policy of several: `rehearsed`, or else its `refusal`.
+    """One policy of several: `rehearsed`, or its `open_loop_loss`, or else its `refusal`.
 
     Attributes:
         settings: the gains, gust and executor that it ran with.
         seen: how many of the episodes it was trained on, or None if nothing tells.
+        open_loop_loss: the validation loss of a policy that reads images. It cannot be run in
+            closed loop, as the recorded images do not show what its own arm does.
     """
 
     name: str
@@ -68,18 +87,23 @@ class Entry:
     seen: int | None = None
     notes: Sequence[str] = ()
     rehearsed: Rehearsed | None = None
+    open_loop_loss: Estimate | None = None
     refusal: str = ""
 
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """Policies in the order given, on the same `episodes`, with `runs` runs of each."""
+    """Policies in the order given, on the same `episodes`, with `runs` runs of each.
+
+    `ceiling` is what the recording's own commands get, if it has any and a policy was scored.
+    """
 
     entries: Sequence[Entry]
     episodes: Sequence[int]
     runs: int
     tolerance: float
     notes: Sequence[str]
+    ceiling: Attempts | None
 
     @property
     def ranked(self) -> list[tuple[int, Entry, Rehearsed]]:
@@ -104,12 +128,39 @@ def _mean(values: Array) -> Estimate:
 
 
 def rehearse(
-    staging: Staging, actor: Actor, episodes: Array, runs: int, incomparable: str = ""
+    staging: Staging,
+    actor: Actor,
+    episodes: Array,
+    runs: int,
+    incomparable: str = "",
+    ceiling: Attempts | None = None,
 ) -> Rehearsed:
     """Run each of the recording's `episodes` (E,) `runs` times.
 
-    `incomparable` says why its commands cannot be held against the recorded ones, if they cannot.
+    Args:
+        incomparable: why its commands cannot be held against the recorded ones, if they cannot.
+        ceiling: the same runs of the recorded commands. Where those fail too, no fault is named.
     """
+    done = _attempts(staging, actor, episodes, runs)
+    endings = done.endings
+    if ceiling is not None:
+        both = (endings != FINISHES) & (ceiling.endings != FINISHES)
+        same_place = np.abs(done.reached - ceiling.reached) <= _SAME_PLACE
+        endings = np.where(both & same_place, UNDECIDED, endings)
+    loss = validation_loss(staging, actor, episodes, incomparable)
+    return Rehearsed(done.reached, endings, loss, _pull_back(staging, actor, episodes))
+
+
+def replay(staging: Staging, episodes: Array, runs: int) -> Attempts | None:
+    """The same runs of the recording's own commands, if it has any."""
+    recording = staging.course.recording
+    if np.isnan(recording.commands[recording.first]).any():
+        return None
+    mode = Stage(staging, recording.first[:1], SEED, recording.numbers[:1]).mode
+    return _attempts(staging, Actor(Replay(recording, mode), mode.size), episodes, runs)
+
+
+def _attempts(staging: Staging, actor: Actor, episodes: Array, runs: int) -> Attempts:
     course, recording = staging.course, staging.course.recording
     first, last = (np.repeat(ends[episodes], runs) for ends in (recording.first, recording.last))
     # How exact the task needs the hand to be is unknown, so each episode is tried from half the
@@ -118,13 +169,7 @@ def rehearse(
     numbers = (recording.numbers[episodes, None] * runs + np.arange(runs)).ravel()
     ended = run(staging, actor, first, numbers, factors * course.tolerance)
     reached = (ended.frames - first) / (last - first)
-    loss = Estimate(reason=incomparable) if incomparable else _loss(staging, actor, episodes)
-    return Rehearsed(
-        reached.reshape(-1, runs),
-        ended.endings.reshape(-1, runs),
-        loss,
-        _pull_back(staging, actor, episodes),
-    )
+    return Attempts(reached.reshape(-1, runs), ended.endings.reshape(-1, runs))
 
 
 def _beats(one: Rehearsed, other: Rehearsed) -> bool:
@@ -150,7 +195,10 @@ def _commands(staging: Staging, actor: Actor, episodes: Array, steps: int) -> Ar
     return np.stack(sent, axis=1)
 
 
-def _loss(staging: Staging, actor: Actor, episodes: Array) -> Estimate:
+def validation_loss(staging: Staging, actor: Actor, episodes: Array, incomparable: str) -> Estimate:
+    """That of `Rehearsed`, unless its commands are `incomparable` with the recorded ones."""
+    if incomparable:
+        return Estimate(reason=incomparable)
     recording = staging.course.recording
     known = np.isfinite(recording.commands[:, 0])
     if not known.any():
@@ -163,7 +211,7 @@ def _loss(staging: Staging, actor: Actor, episodes: Array) -> Estimate:
     variance = np.maximum(variance, 0.01 * np.median(variance))
     if not variance.all():
         return Estimate(reason="the recorded commands never change")
-    errors, counts = [], []
+    errors, counts, progress = [], [], SlowProgress()
     for rows in groups(staging, actor, len(episodes)):
         spans = [recording.spans[episode] for episode in episodes[rows]]
         sent = _commands(staging, actor, episodes[rows], max(s.stop - s.start for s in spans))
@@ -171,6 +219,7 @@ def _loss(staging: Staging, actor: Actor, episodes: Array) -> Estimate:
             misses = (own[: span.stop - span.start] - recording.commands[span])[known[span]]
             errors.append((misses**2 / variance).mean(axis=1).sum())
             counts.append(len(misses))
+        progress("Validation loss", len(counts) / len(episodes))
     return ratio([np.array(errors)], [np.array(counts)], (0, np.inf))
 
 

@@ -22,12 +22,14 @@ class Staging:
         setup: the arm in free space, with its controller, gust and executor.
         cameras: those whose images the policy reads.
         as_dict: whether it reads a dict with LeRobot's keys, and not a vector.
+        instructed: whether that dict also has the task's text, as `task`.
     """
 
     course: Course
     setup: Setup
     cameras: Sequence[str] = ()
     as_dict: bool = False
+    instructed: bool = False
 
 
 class Stage:
@@ -84,6 +86,8 @@ class Stage:
         }
         if cameras:
             shown["pixels"] = self._recording.images(state.frame.astype(int), cameras)
+        if self._staging.instructed:
+            shown["task"] = self._recording.instructions[state.frame.astype(int)]
         return shown
 
     def step(self, commands: Array, state: State, active: Array) -> None:

@@ -1,4 +1,6 @@
-"""Put the simulator in the states in which recorded episodes began."""
+"""Put the simulator in the states in which recorded episodes began, and run them again."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,6 +8,8 @@ from gaingym.data.episodes import Episodes
 from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
+
+_REPLAYED_STEPS, _SAME_MOTION = 20, 1e-5  # rad
 
 
 def start(setup: Setup, source: Episodes) -> Core:
@@ -16,22 +20,46 @@ def start(setup: Setup, source: Episodes) -> Core:
         raise InputError(f"The arm has {core.mode.joints} joints and the data {joints}.")
     seeds, indices = np.array([e.stream or (0, 0) for e in source], dtype=np.uint64).T
     velocity = first[:, core.observer.layout["qd"]]
-    if source.metadata.task is None:
-        velocity = np.array([e.positions[1] - e.positions[0] for e in source])
-        velocity *= source.metadata.control_hz
     # An encoder's readings are not quite where the arm was, but the episode's own draw is.
     step = (source.metadata.env_kwargs.get("servo") or {}).get("encoder_step", 0.0)
     drawn = step and all(episode.stream is not None for episode in source)
     observed = core.reset(seeds, indices, qpos=None if drawn else first[:, :n], qvel=velocity)
     width = core.observer.width - 2 * n * core.settings.observe_gains
-    if source.metadata.task is not None and (
-        observed.shape != first.shape
-        or not np.allclose(
-            observed[:, :width], first[:, :width], atol=1e-5 + core.encoder_step + step
-        )
+    if observed.shape != first.shape or not np.allclose(
+        observed[:, :width], first[:, :width], atol=1e-5 + core.encoder_step + step
     ):
         raise InputError(
             "The episodes' first frames cannot be reproduced: the arm or the task has changed, or "
             "their goals are unknown because `gaingym record` did not make them."
         )
     return core
+
+
+def as_recorded(source: Episodes, arm: Any, task: Any) -> Setup:
+    """The recording's environment, but for its action noise, which the commands already hold."""
+    about = source.metadata
+    gusts = [one for one in about.disturbances if one["kind"] != "action"]
+    return Setup(about.named_task(task), about.environment(arm) | {"disturbances": gusts})
+
+
+def true_paths(setup: Setup, source: Episodes) -> list[np.ndarray]:
+    """Where the joints were in each episode, (F, n), and not where an encoder read them."""
+    core, paths = start(setup, source), []
+    commands = [np.asarray(episode.commands) for episode in source]
+    for step in range(max(map(len, commands)) + 1):
+        paths.append(core.state.q)
+        core.step(np.array([own[min(step, len(own) - 1)] for own in commands]))
+    by_episode = np.stack(paths, axis=1)
+    return [path[: len(e.positions)] for path, e in zip(by_episode, source, strict=True)]
+
+
+def repeats(setup: Setup, source: Episodes) -> bool:
+    """Whether the first commands of the first episode repeat their motion in `setup`."""
+    first, core = source[0], start(setup, source.select([0]))
+    commands = np.asarray(first.commands)[:_REPLAYED_STEPS]
+    for command, recorded in zip(commands, first.positions[1:], strict=False):
+        core.step(command[None])
+        miss = np.abs(core.obs[0, : core.mode.joints] - recorded).max()
+        if miss > _SAME_MOTION + core.encoder_step:
+            return False
+    return True

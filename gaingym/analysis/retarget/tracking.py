@@ -54,7 +54,7 @@ class HeldStep:
         gain = core.controller.mode.gain(sim.kp, sim.kd)
         arrival = (step + 1) * sim.dt + delay
         # Viscous drag is in the linear model; every other load is taken as constant over the step.
-        load = _torques(arm, q, velocity, np.zeros_like(q)) - arm.damping * velocity
+        load = torques(arm, q, velocity, np.zeros_like(q)) - arm.damping * velocity
         load += core.controller.friction(q, self._paths.velocity(arrival - sim.dt / 2, sim.dt / 2))
         load += core.controller.weight(q + velocity * (delay + sim.dt / 2))
         state = np.hstack([q, velocity])
@@ -65,7 +65,7 @@ class HeldStep:
             target = self._sent[max(0, len(self._sent) - age)]
             state = apply(a, state) + apply(b, gain * target - load)
         a, b = held_step(inertia, stiffness, damping, sim.dt)
-        speed = _at_frames(a, b, self._paths.velocity(arrival, sim.dt) * sim.dt)
+        speed = apply(steady_motion(a, b)[0], self._paths.velocity(arrival, sim.dt) * sim.dt)
         wanted = np.hstack([self._paths.at(arrival), speed])
         span = (_VELOCITY_WEIGHT * sim.dt) ** 2
         weights = np.kron(np.diag([1, span])[None], inertia)
@@ -95,7 +95,7 @@ class TorqueRule:
         core, sim, arm = self._core, self._core.sim, self._core.arm
         now, frame = step * sim.dt, 1 / self._paths.rate
         q, velocity = self._paths.at(now), self._velocity(now)
-        torque = _torques(arm, q, velocity, (self._velocity(now + frame) - velocity) / frame)
+        torque = torques(arm, q, velocity, (self._velocity(now + frame) - velocity) / frame)
         torque += core.controller.friction(q, velocity) + core.controller.weight(q)
         if not core.controller.mode.holds_position:
             return velocity + torque / sim.kd
@@ -110,15 +110,18 @@ class TorqueRule:
         return self._velocities.at(seconds)
 
 
-def _at_frames(a: np.ndarray, b: np.ndarray, travel: np.ndarray) -> np.ndarray:
-    """The velocity (N, n) at each frame of a steady motion that covers `travel` (N, n) a step.
+def steady_motion(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each unit of travel a step, the velocity at each frame and the held torque; (N, n, n).
 
-    A held target moves a stiff joint in spurts, so this is not the mean velocity.
+    `a` and `b` are those of `held_step`. A held target moves a stiff joint in spurts, so that
+    velocity is not the mean one.
     """
-    n = travel.shape[1]
+    n = b.shape[-1]
     balance = np.concatenate([a[..., n:] - np.eye(2 * n, n, -n), b], axis=-1)
-    return apply(np.linalg.pinv(balance)[:, :n, :n], travel)
+    solution = np.linalg.pinv(balance)
+    return solution[:, :n, :n], solution[:, n:, :n]
 
 
-def _torques(arm: Arm, q: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray) -> np.ndarray:
+def torques(arm: Arm, q: np.ndarray, velocity: np.ndarray, acceleration: np.ndarray) -> np.ndarray:
+    """Those (N, n) that N states need, beyond the weight and dry friction."""
     return np.array([arm.torque_for(*row) for row in zip(q, velocity, acceleration, strict=True)])

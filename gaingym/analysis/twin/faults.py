@@ -1,4 +1,4 @@
-"""Why a log does not fit an arm: a wrong unit, sign, joint order or model."""
+"""Why a log does not fit an arm: a fault of its own, or a wrong unit, sign or joint order."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -6,39 +6,56 @@ from itertools import combinations
 import numpy as np
 from scipy.signal import savgol_filter
 
+from gaingym.analysis import log_checks
+from gaingym.analysis.thinning import evenly
 from gaingym.analysis.twin.stretches import ServoLog
 from gaingym.checks import Array
 from gaingym.sim.arm import Arm
 
 _MOST_FRAMES = 3000
 _BETTER = 0.75  # of the misfit, which another reading of the log must get below
-_STILL = 0.02  # rad of spread, below which a joint says nothing
+_LEAST_OFFSET = 0.1  # rad
 
 
-def mismatched_targets(episodes: Sequence[ServoLog], arm: Arm, lag: int) -> str:
-    """What is wrong if some joint plainly does not follow its targets, `lag` frames later."""
-    targets = np.concatenate([one.targets[: len(one) - lag] for one in episodes])
-    positions = np.concatenate([one.positions[lag:] for one in episodes])
-    asked, moved = targets.std(axis=0), positions.std(axis=0)
-    scaled = [(one - one.mean(axis=0)) / (one.std(axis=0) + 1e-12) for one in (positions, targets)]
-    alike = scaled[0].T @ scaled[1] / len(targets)
-    for joint, name in enumerate(arm.joint_names):
-        if max(asked[joint], moved[joint]) < _STILL:
-            continue
-        other = int(alike[joint].argmax())
-        if alike[joint, joint] < -0.7:
-            return f"{name} moves against its targets, so one of the two has the wrong sign."
-        if alike[joint, joint] < 0.7 and alike[joint, other] > 0.9:
-            return (
-                f"{name} follows the targets of {arm.joint_names[other]}, so positions and targets "
-                "have their joints in another order."
-            )
-        if alike[joint, joint] > 0.7 and not 1 / 5 < moved[joint] / asked[joint] < 1.5:
-            return (
-                f"{name} moves {moved[joint] / asked[joint]:.3g} times as far as its targets, so "
-                "the two are in different units."
-            )
+def fault_of(episodes: Sequence[ServoLog], arm: Arm, dt: float, has_register: bool) -> str:
+    """What the checks of a log find wrong with these episodes, if anything."""
+    logs = [
+        [e for e in episodes if e.log == name] for name in dict.fromkeys(e.log for e in episodes)
+    ]
+    for log in logs:
+        runs = [(episode.targets, episode.positions) for episode in log]
+        faults = log_checks.joint_faults(runs, arm.joint_names, 1 / dt).values()
+        messages = list(dict.fromkeys(fault.message for fault in faults))
+        messages = messages or _offsets(log, arm, has_register)
+        for gains in dict.fromkeys((*episode.p, *episode.kd) for episode in log):
+            alike = {e.number: (e.targets, e.positions) for e in log if (*e.p, *e.kd) == gains}
+            if not messages and (slow := log_checks.slow_loop(alike, 1 / dt)):
+                messages = [slow.message, "Choose those with --episodes."]
+        if messages:
+            return " ".join([f"In {log[0].log}:", *messages] if logs[1:] else messages)
     return ""
+
+
+def _offsets(log: Sequence[ServoLog], arm: Arm, has_register: bool) -> list[str]:
+    """A message for each joint that keeps far from its target, and not by sagging."""
+    offsets = log_checks.offsets([(episode.targets, episode.positions) for episode in log])
+    gaps = np.concatenate([episode.positions - episode.targets for episode in log]).mean(axis=0)
+    sags = np.mean(
+        [-arm.gravity(e.positions[evenly(len(e), 50)]).mean(axis=0) / e.p for e in log], axis=0
+    )
+    messages = []
+    for joint in np.flatnonzero(np.abs(offsets) > _LEAST_OFFSET):
+        sag, others = sags[joint], np.delete(sags, joint)
+        if has_register and np.abs(others).max(initial=0) > 0.3 * abs(sag):
+            # The other joints show how far a servo gives way under a torque.
+            sag *= max(0.0, np.delete(gaps, joint) @ others / (others @ others))
+        elif has_register and np.abs(sags).max() > 1e-9 and sag * offsets[joint] > 0:
+            continue  # it bears nearly all the weight, and its stiffness is unknown
+        if sag / offsets[joint] < 0.3:
+            size = f"{np.degrees(abs(offsets[joint])):.3g}°"
+            size = size if arm.hinges[joint] else f"{abs(offsets[joint]):.3g} m"
+            messages.append(log_checks.describe_offset(arm.joint_names[joint], size))
+    return messages
 
 
 def misread_joints(episodes: Sequence[ServoLog], arm: Arm, dt: float) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.ndimage import binary_dilation, binary_opening
 from scipy.optimize import least_squares
 
+from gaingym.analysis.twin import limits
 from gaingym.analysis.twin.free_runs import FreeRuns
 from gaingym.analysis.twin.stretches import Stretches
 from gaingym.analysis.twin.unknowns import OPTIONAL, Unknowns
@@ -234,4 +235,29 @@ def pruned(fit: Fit, stretches: Stretches, advance: Callable[[], None]) -> Fit:
         advance()
     # What seemed a touch may have been a term that was still missing.
     whole = replace(fit, stretches=stretches, sceptical=True)
-    return whole.rescaled().untouched().improved(6)
+    return _without_unreached_limits(whole.rescaled().untouched().improved(6))
+
+
+def _without_unreached_limits(fit: Fit) -> Fit:
+    """Fitted again without each limit at the joints where the log does not show it."""
+    while True:
+        unknowns = fit.unknowns
+        left_out, unreached = set(unknowns.left_out), set(unknowns.unreached)
+        figures = dict(unknowns.figures(fit.point[None]))
+        shown = limits.shown(figures, fit.stretches)
+        for name, joints in shown.items():
+            if not joints.any():
+                left_out.add(name)
+            elif unknowns.per_joint:
+                unreached |= {(name, int(joint)) for joint in np.flatnonzero(~joints)}
+        if (left_out, unreached) == (unknowns.left_out, unknowns.unreached):
+            return fit
+        own = figures | {"torque_limit": unknowns.arm.torque_limit[None]}
+        exceeded = limits.shown(own, fit.stretches)["torque_limit"] & ~shown["torque_limit"]
+        fewer = replace(
+            unknowns,
+            left_out=frozenset(left_out),
+            unreached=frozenset(unreached),
+            stronger=unknowns.stronger or bool(exceeded.any()),
+        )
+        fit = fit.under(fewer).improved(6)

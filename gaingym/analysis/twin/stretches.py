@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import binary_dilation
 
+from gaingym.analysis.log_checks import target_runs
 from gaingym.analysis.thinning import evenly
 from gaingym.checks import Array
 from gaingym.data import grippers
-from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.columns import Columns
+from gaingym.data.episodes import Episodes
 from gaingym.data.units import on_arm
-from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 
 LEAD = 0.6  # s of targets before a stretch, which cover the delay and a limited speed
-_TICKS = (1024, 2048, 4096, 8192, 16384, 32768)  # to a turn
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,14 @@ class ServoLog:
     """One episode on the arm's n joints, in radians.
 
     Attributes:
+        log, number: the name of its log, and its number there.
         positions, targets: (T, n). Row t's target is sent as row t's position is read.
         p, kd: the P register or else Kp, and Kd; (n,).
         free: whether the gripper holds nothing, (T,).
     """
 
-    name: str
+    log: str
+    number: int
     positions: Array
     targets: Array
     p: Array
@@ -37,6 +39,11 @@ class ServoLog:
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    def thinned(self, stride: int) -> "ServoLog":
+        """With every `stride`-th frame."""
+        kept = {name: getattr(self, name)[::stride] for name in ("positions", "targets", "free")}
+        return replace(self, **kept)
 
 
 @dataclass(frozen=True)
@@ -100,53 +107,23 @@ def cut(pieces: Sequence[tuple[ServoLog, int, int]], dt: float) -> Stretches:
     return Stretches(dt, *map(np.array, zip(*rows, strict=True)))
 
 
-def servo_logs(log: Episodes, arm: Arm) -> tuple[list[ServoLog], tuple[str, ...]]:
+def servo_logs(log: Episodes, arm: Arm, columns: Columns) -> tuple[list[ServoLog], tuple[str, ...]]:
     """A log's episodes on the arm, with gains of 1 and 0, and the notes on how it was read."""
-    mode, commanded = log.metadata.action_mode, log.commanded or log
-    if mode in ("velocity", "tip") or any(one.commands is None for one in commanded):
-        raise InputError(
-            "The log holds no target positions for the joints, which a twin needs. If it does, "
-            "name their columns with --commands."
-        )
-    ours, made = on_arm(commanded, arm, "--"), []
+    commanded, rate = log.commanded or log, log.rate()
+    whole_runs = target_runs(log)
+    conventions = replace(commanded, conventions=log.conventions)
+    placed, made = on_arm(conventions, arm, columns, "--"), []
     fingers = [
-        i
-        for i, joint in enumerate(commanded.metadata.joint_names)
-        if grippers.is_gripper(joint) and joint not in ours.metadata.joint_names
+        column
+        for column, joint in enumerate(commanded.metadata.joint_names)
+        if grippers.is_gripper(joint) and column not in placed.columns
     ]
-    rate = log.metadata.control_hz or 1.0
-    margin = max(2, round(grippers.STALL * rate))
-    for index, (whole, one) in enumerate(zip(commanded, ours, strict=True)):
-        positions, targets = _positions_and_targets(one, mode)
+    margin, ones, zeros = max(2, round(grippers.STALL * rate)), np.ones(arm.n), np.zeros(arm.n)
+    runs = zip(whole_runs, target_runs(placed.episodes), strict=True)
+    for number, ((aims, openings), (targets, positions)) in enumerate(runs):
         held = np.zeros(len(positions), dtype=bool)
         for finger in fingers:
-            opening, aim = (part[:, finger] for part in _positions_and_targets(whole, mode))
-            held |= binary_dilation(grippers.holding(opening, aim, rate), iterations=margin)
-        made.append(
-            ServoLog(f"episode {index}", positions, targets, np.ones(arm.n), np.zeros(arm.n), ~held)
-        )
-    return made, tuple(dict.fromkeys((*log.notes, *ours.notes)))
-
-
-def _positions_and_targets(episode: Episode, mode: str | None) -> tuple[Array, Array]:
-    assert episode.commands is not None
-    positions = episode.positions[: episode.steps]
-    return positions, episode.commands + (mode == "delta") * positions
-
-
-def encoder_step(episodes: Sequence[ServoLog]) -> float:
-    """The spacing of the readings in rad, if they lie on a grid; or else 0."""
-    steps = []
-    for readings in np.concatenate([one.positions for one in episodes]).T:
-        gaps = np.diff(np.unique(readings.round(7)))
-        if len(gaps) >= 10:
-            smallest = np.quantile(gaps, 0.1)
-            step = gaps[gaps < 1.5 * smallest].mean()
-            ticks = gaps[gaps < 6 * step] / step
-            steps.append(step * (np.quantile(np.abs(ticks - ticks.round()), 0.95) < 0.05))
-    step = float(np.median(steps)) if steps else 0.0
-    if not 2e-5 < step < 0.05:  # finer than that, it is the file's rounding
-        return 0.0
-    # Normalised readings stretch an encoder's steps a little.
-    nearest = min((2 * np.pi / ticks for ticks in _TICKS), key=lambda one: abs(np.log(one / step)))
-    return nearest if abs(nearest / step - 1) < 0.1 else step
+            holds = grippers.holding(openings[:, finger], aims[:, finger], rate)
+            held |= binary_dilation(holds, iterations=margin)
+        made.append(ServoLog("", number, positions, targets, ones, zeros, ~held))
+    return made, tuple(dict.fromkeys((*log.notes, *placed.episodes.notes)))

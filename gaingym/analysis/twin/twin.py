@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from gaingym.analysis.log_checks import DRIVER_CLIP, encoder_step
 from gaingym.analysis.thinning import evenly
 from gaingym.analysis.twin import faults
 from gaingym.analysis.twin.fit import STAGES, Fit, first_fit, pruned
 from gaingym.analysis.twin.free_runs import Figures, FreeRuns
-from gaingym.analysis.twin.stretches import ServoLog, Stretches, cut, encoder_step
+from gaingym.analysis.twin.stretches import ServoLog, Stretches, cut
 from gaingym.analysis.twin.unknowns import Unknowns, lag_of
 from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.progress import progress
 from gaingym.sim.arm import Arm
-from gaingym.sim.servo import Parameters, Servo
+from gaingym.sim.servo import MOST_HZ, UNLIMITED, Parameters, Servo
 from gaingym.sim.servo_drive import NO_LIMIT
 from gaingym.sim.substeps import choose_substeps
 
@@ -111,18 +112,22 @@ def make_twin(
         trust_log: do not refuse it because another sign, order or unit would fit better.
         about: more fields of the servo.
     """
-    episodes = [one for one in episodes if len(one) * dt > 0.5]
+    if dt > 1:
+        raise InputError(f"A twin takes a frame a second or more, and the log has {1 / dt:.2g}.")
+    stride = math.ceil(1 / dt / MOST_HZ - 1e-6)
+    episodes = [episode.thinned(stride) for episode in episodes if len(episode) * dt > 0.5]
+    dt *= stride
     if (seconds := sum(map(len, episodes)) * dt) < FEWEST_SECONDS:
         raise InputError(
             f"A twin takes {FEWEST_SECONDS:g} s of motion, and the log has {seconds:.1f}."
         )
     everything = [(one, 0, len(one)) for one in episodes]
-    lag = lag_of(_stretches(everything, dt, _MOST_STRETCHES))
-    fault = faults.mismatched_targets(
-        episodes, arm, min(int(lag / dt), min(map(len, episodes)) // 2)
-    )
+    fault = faults.fault_of(episodes, arm, dt, has_register)
     if fault := fault or ("" if trust_log else faults.misread_joints(episodes, arm, dt)):
         raise InputError(f"The log gets no twin. {fault}")
+    lag = lag_of(_stretches(everything, dt, _MOST_STRETCHES))
+    moves = np.max([np.ptp(episode.positions, axis=0) for episode in episodes], axis=0)
+    idle = tuple(np.flatnonzero(moves <= _LEAST_MOTION).tolist())
     p, kd = (np.max([getattr(one, name) for one in episodes], axis=0) for name in ("p", "kd"))
     step = np.clip(min(lag / 6, *(arm.least_inertia / (kd + 1e-12))), _SHORTEST_STEP, _LONGEST_STEP)
     runs = FreeRuns(arm, dt, math.ceil(dt / step - 0.01))
@@ -130,7 +135,7 @@ def make_twin(
     kinds = [False, True][: 1 + (arm.n > 1)] if has_register else [True]
     with threadpool_limits(1):  # the cores are for the physics
         for own in kinds if per_joint is None else [per_joint]:
-            unknowns = Unknowns(arm, p, has_register, own)
+            unknowns = Unknowns(arm, p, has_register, own, idle=idle)
             fit = _fit("Fitting", runs, fitted, unknowns, compensated)
             if (check := _check(fit, held_out)).follows:
                 break
@@ -149,7 +154,7 @@ def make_twin(
     servo = Servo(
         **dict(_parameters(fit.unknowns, figures, 0)),
         **gains,
-        encoder_step=encoder_step(episodes),
+        encoder_step=encoder_step([episode.positions for episode in episodes]),
         gravity_compensation=fit.unknowns.compensated,
         control_hz=float(f"{1 / dt:.3g}"),
         draws=_draws(fit),
@@ -213,7 +218,10 @@ def _check(fit: Fit, pieces: Sequence[Piece]) -> Check:
         stretches = cut(
             [(replace(one, free=np.ones_like(one.free)), a, b) for one, a, b in pieces], dt
         )
-    names = [one.name + f", from {first * dt:.1f} s" * bool(first) for one, first, _ in pieces]
+    names = [
+        f"{episode.log}, episode {episode.number}" + (f", from {first * dt:.1f} s" if first else "")
+        for episode, first, _ in pieces
+    ]
     return Check(names, stretches, fit.runs(figures, stretches)[0], _published(fit, stretches))
 
 
@@ -260,8 +268,10 @@ def _short(values: Array) -> Any:
 
 
 def _parameters(unknowns: Unknowns, figures: Figures, row: int) -> Parameters:
-    fitted = {name: _short(figures[name][row]) for name in unknowns.columns if name != "zero"}
-    return Parameters(**fitted)
+    names = [name for name in unknowns.columns if name != "zero"]
+    if unknowns.stronger:  # or else the model's own limits would stay
+        names.append("torque_limit")
+    return Parameters(**{name: _short(figures[name][row].clip(max=UNLIMITED)) for name in names})
 
 
 def _draws(fit: Fit) -> list[Parameters]:
@@ -285,4 +295,10 @@ def _notes(episodes: Sequence[ServoLog], fit: Fit) -> tuple[str, ...]:
         notes.append(
             f"The gripper holds something in {1 - free:.0%} of the frames, which are left out."
         )
+    unknowns = fit.unknowns
+    if idle := [unknowns.arm.joint_names[joint] for joint in unknowns.idle]:
+        whose = "the other joints'" if unknowns.has_register else "the model's own"
+        notes.append(f"{idle} hardly move in the log, so their figures are {whose}.")
+    if "torque_limit" in unknowns.columns:
+        notes.append(f"The log shows a limit on the torque. {DRIVER_CLIP}")
     return tuple(notes)

@@ -10,7 +10,7 @@ from gaingym.analysis.twin.free_runs import Figures
 from gaingym.analysis.twin.stretches import LEAD, Stretches
 from gaingym.checks import Array
 from gaingym.sim.arm import Arm
-from gaingym.sim.servo_drive import NO_LIMIT
+from gaingym.sim.servo import UNLIMITED
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ TERMS = {
     "backlash": Term(False, False, 0.02, 0.0, 0.2, off=0.0),
     "zero": Term(False, False, 0.2, -0.6, 0.6, off=0.0),
     "load_friction": Term(False, False, 0.3, 0.0, 1.0, off=0.0),
-    "speed_limit": Term(True, False, 1.0, 1e-3, 1e3, off=NO_LIMIT),
-    "torque_limit": Term(True, True, 1.0, 1e-4, 100.0, off=NO_LIMIT),
+    "speed_limit": Term(True, False, 1.0, 1e-3, 1e3, off=UNLIMITED),
+    "torque_limit": Term(True, True, 1.0, 1e-4, 100.0, off=UNLIMITED),
 }
 OPTIONAL = [name for name, term in TERMS.items() if term.off is not None]
 _SHARED = ("delay", "backlash", "load_friction")
@@ -56,6 +56,9 @@ class Unknowns:
         p: the largest P register of each joint, or else its largest Kp; (n,).
         per_joint: whether each joint has a servo of its own.
         compensated: whether the controller holds the arm's weight.
+        idle: the joints that hardly move, and so get no figures of their own.
+        unreached: pairs of a limit and a joint at which the log does not show it.
+        stronger: whether the joints give more torque than the model's own limits allow.
     """
 
     arm: Arm
@@ -64,6 +67,9 @@ class Unknowns:
     per_joint: bool
     compensated: bool = False
     left_out: frozenset[str] = frozenset()
+    idle: tuple[int, ...] = ()
+    unreached: frozenset[tuple[str, int]] = frozenset()
+    stronger: bool = False
 
     @cached_property
     def columns(self) -> dict[str, slice]:
@@ -110,10 +116,33 @@ class Unknowns:
             self.p if self.per_joint else self.p.max()
         )
         found = {name: one * kp if TERMS[name].per_kp else one for name, one in found.items()}
-        off = {name: np.full(shape, TERMS[name].off) for name in self.left_out}
-        if "torque_limit" in off:
-            off["torque_limit"] = np.minimum(off["torque_limit"], self.arm.torque_limit)
+        found = {name: np.array(values) for name, values in found.items()}
+        for name, joint in self.unfitted:
+            found[name][:, joint] = self._stand_in(name, found[name])[..., joint]
+        off = {name: np.full(shape, self._stand_in(name)) for name in self.left_out}
         return found | off | {"compensated": np.full(shape, float(self.compensated))}
+
+    @cached_property
+    def unfitted(self) -> set[tuple[str, int]]:
+        """Pairs of a figure and a joint at which it has a stand-in, though fitted at others."""
+        own = [name for name in self.columns if name not in (*_SHARED, "zero") and self.per_joint]
+        idle = {(name, joint) for name in own for joint in self.idle}
+        return idle | {(name, joint) for name, joint in self.unreached if name in own}
+
+    def _stand_in(self, name: str, fitted: Array | None = None) -> Array:
+        """A figure (n,) or (S, n) where the log does not show it: none, or the model's own."""
+        arm = self.arm
+        if name == "torque_limit" and not self.stronger:
+            return np.minimum(arm.torque_limit, UNLIMITED)
+        if (off := TERMS[name].off) is not None:
+            return np.full(arm.n, off)
+        if self.has_register and fitted is not None:  # the model's own are those of another servo
+            return np.median(np.delete(fitted, self.idle, axis=1), axis=1)[:, None] * np.ones(arm.n)
+        return {
+            "damping": arm.damping,
+            "armature": arm.model.dof_armature,
+            "friction": arm.friction,
+        }[name]
 
     def guesses(self, stretches: Stretches, count: int) -> Array:
         """Points (count, K) spread over all that the log's lag and errors make plausible."""

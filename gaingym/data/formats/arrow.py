@@ -32,23 +32,36 @@ def _leaves(fields: Iterable[pa.Field], path: tuple[str, ...]) -> Iterator[tuple
 
 
 def to_numpy(column: pa.ChunkedArray, name: str) -> np.ndarray:
-    """(rows,) or, for a column of lists, (rows, width). A null becomes NaN."""
+    """(rows,) or, for a column of lists, (rows, width, ...). A null becomes NaN."""
     if not hasattr(column.type, "value_field"):
         return column.to_numpy()
     widths = pc.unique(pc.list_value_length(column)).drop_null().to_pylist()
     if len(widths) > 1:
         raise InputError(f"The rows of {name!r} differ in length: {sorted(widths)}.")
-    flat = pc.list_flatten(column).to_numpy()
+    flat = to_numpy(pc.list_flatten(column), name)
     if flat.dtype.kind not in "fiub":
-        raise InputError(f"Expected {name!r} to hold one list of numbers a row.")
-    values = np.full((len(column), *widths), np.nan)
-    values[column.is_valid().to_numpy()] = flat.reshape(-1, *widths)
+        raise InputError(f"Expected {name!r} to hold lists of numbers.")
+    values = np.full((len(column), *widths, *flat.shape[1:]), np.nan)
+    values[column.is_valid().to_numpy()] = flat.reshape(-1, *values.shape[1:])
     return values
 
 
-def from_numpy(values: np.ndarray) -> pa.Array:
-    """A column of (rows, width) values: lists, or plain numbers where the width is 1."""
-    flat = pa.array(values.ravel())
-    return (
-        flat if values.shape[1] == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
-    )
+def from_numpy(values: np.ndarray, kind: pa.DataType | None = None) -> pa.Array:
+    """A column of (rows, ...) values: lists, or plain cells where a row has one value.
+
+    If given, `kind` is the type that the column must have.
+    """
+    cell = getattr(kind, "value_type", kind)
+    whole = cell is not None and pa.types.is_integer(cell)
+    column = pa.array((values.round() if whole else values).ravel(), from_pandas=whole)
+    if values.shape[1:] != (1,) or cell is not kind:
+        for width in reversed(values.shape[1:]):
+            column = pa.FixedSizeListArray.from_arrays(column, width)
+    return column if kind is None else column.cast(kind)
+
+
+def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    """With a column in the place of the one of that name, or else at the end."""
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, column)
+    return table.append_column(name, column)

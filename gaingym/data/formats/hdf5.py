@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 
 from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episodes
+from gaingym.data.folders import unchanging
+from gaingym.data.images import Images
 from gaingym.data.logs import assemble
 from gaingym.data.table import Table, natural_order
 from gaingym.errors import InputError
@@ -29,21 +32,50 @@ def subgroups(group: h5py.Group) -> dict[str, h5py.Group]:
 
 
 def group_table(group: h5py.Group, one_episode: bool = True) -> Table:
-    """Every array under `group`, named by its path, such as 'obs/joint_pos'."""
-    names: list[str] = []
-    # The visit goes along hard links only, and to each object once.
-    group.visit(names.append)
-    names = [name for name in names if isinstance(group[name], h5py.Dataset)]
+    """Every array under `group`, named by its path, such as 'obs/joint_pos'.
 
-    def load(name: str) -> np.ndarray:
-        dataset = group[name]
-        if dataset.is_virtual or dataset.external:
-            raise InputError(f"The array {name!r} is stored in another file, which is not read.")
-        return np.asarray(dataset[()])
+    It can be read after the file is closed.
+    """
+    shapes, pictures = {}, []
+
+    def visit(name: str, member: Any) -> None:
+        if isinstance(member, h5py.Dataset):
+            shapes[name] = member.shape
+            if member.ndim == 4 and member.shape[3] == 3 and member.dtype == np.uint8:
+                pictures.append(name)
+
+    group.visititems(visit)  # along hard links only, and to each object once
+    path, inner = unchanging(Path(group.file.filename)), group.name
+
+    def load(name: str, index: Any = ()) -> np.ndarray:
+        with h5py.File(path(), "r") as file:
+            dataset = file[inner][name]
+            if dataset.is_virtual or dataset.external:
+                raise InputError(
+                    f"The array {name!r} is stored in another file, which is not read."
+                )
+            if h5py.check_string_dtype(dataset.dtype):
+                return np.asarray(dataset.asstr(errors="replace")[index])
+            return np.asarray(dataset[index])
+
+    def cameras() -> dict[str, Images]:
+        short = [name.rpartition("/")[2] for name in pictures]
+        labels = short if len(set(short)) == len(short) else [n.replace("/", ".") for n in pictures]
+        return {
+            label: Images(partial(load, name), np.arange(shapes[name][0]), shapes[name][1:3])
+            for label, name in zip(labels, pictures, strict=True)
+        }
 
     seed = group.attrs.get("seed")
     seed = int(seed) if isinstance(seed, np.integer) else None
-    return Table(names, load, one_episode=one_episode, seed=seed)
+    return Table(
+        list(shapes),
+        load,
+        one_episode=one_episode,
+        seed=seed,
+        cameras=cameras,
+        image_arrays=pictures,
+    )
 
 
 def _members(group: h5py.Group) -> Iterator[tuple[str, Any]]:

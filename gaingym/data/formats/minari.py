@@ -10,7 +10,7 @@ import pickle
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -25,9 +25,11 @@ from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import inside, read_json
 from gaingym.data.formats.collected import observations_of, read_collected
 from gaingym.data.logs import assemble
+from gaingym.data.origin import EXTRA
 from gaingym.data.sidecar import Ending, Sidecar
 from gaingym.data.table import Table
 from gaingym.errors import InputError
+from gaingym.progress import SlowProgress
 from gaingym.registry import ENVIRONMENTS
 
 VERSIONS = ("0.4", "0.5", "0.6")
@@ -45,15 +47,28 @@ sys.excepthook = stop
 sys.unraisablehook = lambda event: stop(event.exc_type, event.exc_value, None)
 sys.path[:] = pickle.load(sys.stdin.buffer)
 
+import h5py
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
-buffers = iter(lambda: pickle.load(sys.stdin.buffer), None)
-MinariStorage.read(sys.argv[1]).update_episodes(EpisodeBuffer(**buffer) for buffer in buffers)
+def messages():
+    return iter(lambda: pickle.load(sys.stdin.buffer), None)
+
+storage = MinariStorage.read(sys.argv[1])
+storage.update_episodes(EpisodeBuffer(**buffer) for buffer in messages())
+# Minari takes an episode's images only all at once.
+with h5py.File(os.path.join(sys.argv[1], "main_data.hdf5"), "a") as file:
+    for name, shape in messages():
+        frames = file.create_dataset(
+            name, shape, "uint8", chunks=(1, *shape[1:]), maxshape=(None, *shape[1:])
+        )
+        for index in range(shape[0]):
+            frames[index] = pickle.load(sys.stdin.buffer)
+storage.update_metadata({"dataset_size": storage.get_size()})
 """
 
 
-def read_minari(root: Path, columns: Columns, images: bool = True) -> Episodes:
+def read_minari(root: Path, columns: Columns) -> Episodes:
     """The dataset in folder `root`, stored as HDF5, Arrow or Parquet."""
     info = read_json(root, "data/metadata.json")
     sidecar = Sidecar.read(root)
@@ -74,7 +89,7 @@ def read_minari(root: Path, columns: Columns, images: bool = True) -> Episodes:
         return assemble(tables, columns)
     joints = len(sidecar.metadata.joint_names)
     pairs = zip(tables, sidecar.endings, strict=True)
-    return Episodes([_own_episode(*pair, joints, images) for pair in pairs], sidecar.metadata)
+    return Episodes([_own_episode(*pair, joints) for pair in pairs], sidecar.metadata)
 
 
 def _tables(root: Path, storage: str, count: int) -> Iterator[Table]:
@@ -113,11 +128,12 @@ def _unpadded(table: Table) -> Table:
     return Table(table.names, load, one_episode=True)
 
 
-def _own_episode(table: Table, ending: Ending, joints: int, images: bool) -> Episode:
-    states, prefix = observations_of(table), "observations/pixels/"
-    cameras = [name for name in table.names if images and name.startswith(prefix)]
+def _own_episode(table: Table, ending: Ending, joints: int) -> Episode:
+    states = observations_of(table)
+    extras = [name for name in table.names if name.startswith(f"infos/{EXTRA}")]
     return Episode(
-        images={name.removeprefix(prefix): table.load(name) for name in cameras},
+        images=table.cameras(),
+        extras={name.removeprefix("infos/"): table.load(name) for name in extras},
         positions=states[:, :joints],
         commands=table.load("infos/command")[:-1],
         labels=table.load("infos/label")[:-1],
@@ -154,10 +170,30 @@ def write_minari(episodes: Episodes, root: Path, name: str, env: gymnasium.Env |
             "gaingym": episodes.metadata.model_dump(mode="json"),
         }
     )
-    _store(root / "data", (_buffer(episode, env) for episode in episodes))
+    buffers = (_buffer(episode, env) for episode in episodes)
+    _store(root / "data", chain(buffers, [None], _frames(episodes, env is not None), [None]))
 
 
-def _store(folder: Path, buffers: Iterable[dict[str, Any]]) -> None:
+def _frames(episodes: Episodes, observed: bool) -> Iterator[Any]:
+    """For each episode and camera, its array's name and shape, and then each image."""
+    progress = SlowProgress()
+    for number, episode in enumerate(episodes):
+        for name, images in episode.images.items():
+            images = images[_every_frame(episode, images)]
+            yield (
+                f"episode_{number}/{'observations' if observed else 'infos'}/pixels/{name}",
+                images.shape,
+            )
+            yield from images
+        progress("Writing images", (number + 1) / len(episodes))
+
+
+def _every_frame(episode: Episode, values: Sized) -> np.ndarray:
+    """The row of `values` for each frame. If the last frame has none, the one before repeats."""
+    return np.arange(len(episode.positions)).clip(max=len(values) - 1)
+
+
+def _store(folder: Path, messages: Iterable[Any]) -> None:
     """Have Minari add episodes in another process, since a failed write takes HDF5's with it."""
     # Not multiprocessing, which would run a caller's script again or fork its threads.
     command = [sys.executable, "-BP", "-Wignore", "-c", _STORE, str(folder)]
@@ -166,7 +202,7 @@ def _store(folder: Path, buffers: Iterable[dict[str, Any]]) -> None:
         assert child.stdin is not None
         try:
             with suppress(BrokenPipeError):  # it has stopped, and says why below
-                for message in chain([sys.path], buffers, [None]):
+                for message in chain([sys.path], messages):
                     pickle.dump(message, child.stdin)
         finally:
             said = " ".join(child.communicate()[0].decode(errors="replace").split())
@@ -200,14 +236,14 @@ def _buffer(episode: Episode, env: Any) -> dict[str, Any]:
         layout = core.observer.layout
         buffer["options"] = {"qpos": start[layout["q"]], "qvel": start[layout["qd"]]}
         if core.cameras.names:
-            # LeRobot has no row for the last frame, so its image may be missing.
-            rows = np.arange(steps + 1)
-            pixels = {k: v[rows.clip(max=len(v) - 1)] for k, v in episode.images.items()}
-            buffer["observations"] = core.observer.present(episode.states) | {"pixels": pixels}
+            buffer["observations"] = core.observer.present(episode.states)
         if episode.stream is not None and episode.stream[1] == 0:
             buffer["seed"] = episode.stream[0]
     # Minari has an info for each frame. Nothing is commanded from the last, so it repeats.
     infos = {key: np.vstack([values, values[-1:]]) for key, values in infos.items()}
+    for name, values in episode.extras.items():
+        values = values[_every_frame(episode, values)]
+        infos[name] = values.tolist() if values.dtype.kind in "UO" else values
     if episode.success is not None:
         infos["is_success"] = np.append(False, last & episode.success)
     return {**buffer, "infos": infos}

@@ -1,9 +1,9 @@
 """What the files of a LeRobot checkpoint say. Reading them runs nothing, and needs no torch."""
 
 import math
-import os
 import sys
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -15,6 +15,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.errors import InputError, MissingDependencyError, missing_extra
 from gaingym.files import check_version, read_object
+from gaingym.policies.lerobot import hub
 from gaingym.policies.lerobot.keys import ACTION, IMAGES
 
 SETTINGS = "gaingym_settings.json"
@@ -35,12 +36,11 @@ def require_lerobot(need: str) -> None:
 
 def dataset_folders(dataset: Mapping[str, Any], near: Path) -> list[Path]:
     """Where a training's `dataset` may lie, if the training wrote the folder `near`."""
+    places = hub.cached_folders(dataset.get("repo_id") or "")
     if (root := dataset.get("root")) is not None:
         # A relative path counts from wherever the training ran, which is likely above there.
-        return [Path(root), *(above / root for above in near.resolve().parents)]
-    hub = os.environ.get("HF_HOME", Path.home() / ".cache/huggingface")
-    cache = os.environ.get("HF_LEROBOT_HOME", Path(hub, "lerobot"))
-    return [Path(cache, dataset["repo_id"])] if dataset.get("repo_id") else []
+        places = [Path(root), *(above / root for above in near.resolve().parents)]
+    return [place / (dataset.get("subfolder") or "") for place in places]
 
 
 @dataclass(frozen=True)
@@ -79,19 +79,42 @@ class Checkpoint:
 
     @cached_property
     def features(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each input, under the name that its dataset gave it, and of the action."""
+        """The shape of each input, under the name that its dataset gave it, and of the action.
+
+        An image of any size has the shape (3,).
+        """
         renamed = self._step("rename_observations_processor").get("config", {}).get("rename_map")
         original = {new: old for old, new in (renamed or {}).items()}
-        both = self.config["input_features"] | self.config["output_features"]
+        inputs, outputs = (
+            {name: tuple(feature["shape"]) for name, feature in self.config[part].items()}
+            for part in ("input_features", "output_features")
+        )
+        if self.config.get("pretrained_path") and self.statistics:
+            inputs = self._fine_tuned_on(inputs)
         return {
-            original.get(name, name): tuple(one["shape"])
-            for name, one in both.items()
+            original.get(name, name): shape
+            for name, shape in (inputs | outputs).items()
             if not name.startswith(f"{IMAGES}empty_camera_")
         }
 
+    def _fine_tuned_on(self, inputs: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+        """Its `inputs` are still those of its base, but its statistics are its own dataset's."""
+        means = {name: self.statistics.get(f"{name}.mean") for name in inputs}
+        cameras = [name for name in inputs if name.startswith(IMAGES)]
+        seen = [name for name in cameras if means[name] is not None] or cameras
+        vectors = {
+            k: mean.shape for k, mean in means.items() if mean is not None and k not in cameras
+        }
+        return vectors | {name: inputs[name][:1] for name in seen}
+
+    def lacking(self, offered: Mapping[str, tuple[int, ...]]) -> list[str]:
+        """Those of its features that are not among the `offered` ones, with the same shape."""
+        wanted = self.features.items()
+        return [name for name, shape in wanted if offered.get(name, ())[: len(shape)] != shape]
+
     @property
     def cameras(self) -> dict[str, tuple[int, ...]]:
-        """The height and width of each camera that it reads."""
+        """The height and width of each camera that it reads; nothing if any size will do."""
         images = {k: shape for k, shape in self.features.items() if k.startswith(IMAGES)}
         return {name.removeprefix(IMAGES): shape[1:] for name, shape in images.items()}
 
@@ -140,9 +163,14 @@ class Checkpoint:
         check_version(self.folder / SETTINGS, stored.get("version"), 1)
         return stored["settings"]
 
-    def trained_episodes(self, count: int) -> list[int]:
-        """Which of the `count` episodes of a dataset of one task it was trained on."""
+    def trained_episodes(self, tasks: Sequence[str]) -> list[int]:
+        """Which episodes it was trained on, given the first task of each episode of its dataset."""
         dataset = self._training.get("dataset") or {}
-        chosen = dataset.get("episodes") or range(count)
-        kept = [i for i in chosen if i < count and i not in (dataset.get("exclude_episodes") or ())]
-        return kept[: len(kept) - math.ceil(len(kept) * (dataset.get("eval_split") or 0.0))]
+        excluded, by_task = set(dataset.get("exclude_episodes") or ()), defaultdict(list)
+        for episode in dataset.get("episodes") or range(len(tasks)):
+            if 0 <= episode < len(tasks) and episode not in excluded:
+                by_task[tasks[episode]].append(episode)
+        # LeRobot holds out the last episodes of each task.
+        share = dataset.get("eval_split") or 0.0
+        kept = [own[: len(own) - math.ceil(len(own) * share)] for own in by_task.values()]
+        return sorted(episode for own in kept for episode in own)

@@ -28,7 +28,7 @@ def listed(features: Features) -> str:
 def check_fit(checkpoint: Checkpoint, core: Core) -> None:
     """Refuse a checkpoint with other features, units or action mode than the environment's."""
     wanted, offered = checkpoint.features, features_of(core)
-    if wrong := [name for name, shape in wanted.items() if offered.get(name) != shape]:
+    if wrong := checkpoint.lacking(offered):
         raise InputError(
             f"{checkpoint.folder} does not fit this environment in {', '.join(wrong)}.\n"
             f"  The checkpoint has:  {listed(wanted)}\n"

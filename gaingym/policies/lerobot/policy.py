@@ -60,12 +60,16 @@ class Loaded:
         self.config = self.network.config
 
     def prepared(self, obs: Any) -> dict[str, Any]:
-        """One frame of N observations, vectors or our dict, as the network takes it."""
+        """One frame of N observations, vectors or our dict, as the network takes it.
+
+        The dict may have each one's instruction as `task`.
+        """
         if not isinstance(obs, Mapping):
             split = -self.features[REST][0] if REST in self.features else self.features[STATE][0]
             obs = {"agent_pos": obs[:, :split], "environment_state": obs[:, split:]}
-        batch = {k: v for k, v in preprocess_observation(obs).items() if k in self.features}
-        return self._before(batch | {"task": [self._task] * count(obs)})
+        numbers = {key: part for key, part in obs.items() if key != "task"}
+        batch = {k: v for k, v in preprocess_observation(numbers).items() if k in self.features}
+        return self._before(batch | {"task": list(obs.get("task", [self._task] * count(obs)))})
 
     def inference(self) -> Any:
         """The context in which `lerobot-eval` would call the network."""

@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from gaingym.analysis.rehearsal.scores import Entry, Rehearsal, rehearse
+from gaingym.analysis.rehearsal.course import Course
+from gaingym.analysis.rehearsal.scores import (
+    Attempts,
+    Entry,
+    Rehearsal,
+    rehearse,
+    replay,
+    validation_loss,
+)
 from gaingym.analysis.thinning import evenly
 from gaingym.checks import positive, whole
 from gaingym.data.columns import Columns
@@ -20,7 +28,7 @@ from gaingym.study.rehearsal.candidates import Candidate, candidate, under_one_g
 from gaingym.study.rehearsal.demonstrations import Demonstrations
 
 MOST_EPISODES = 20
-RUNS, RUNS_WITH_IMAGES = 200, 12
+RUNS = 200
 """For all episodes together, but at least two of each."""
 
 
@@ -34,6 +42,7 @@ def rehearse_all(
     runs: int | None = None,
     tolerance: float | None = None,
     stated: Stated | None = None,
+    trained_unit: str | None = None,
 ) -> Rehearsal:
     """Score `policies`, which are anything that `gaingym evaluate` takes.
 
@@ -44,6 +53,7 @@ def rehearse_all(
         runs: of each episode.
         tolerance: how exactly the hand must be placed, in metres.
         stated: what the user says of the policies.
+        trained_unit: that of the positions on which the LeRobot checkpoints were trained.
     """
     runs = None if runs is None else whole("runs", runs, 1, 1000)
     tolerance = None if tolerance is None else positive("tolerance", tolerance, 10)
@@ -54,7 +64,7 @@ def rehearse_all(
     opened, refusals = {}, {}
     for source in dict.fromkeys(policies):
         try:
-            opened[source] = candidate(demos, source, stated or Stated())
+            opened[source] = candidate(demos, source, stated or Stated(), trained_unit)
         except GaingymError as error:
             refusals[source] = str(error)
     fitting = under_one_gust(list(opened.values()), given or {})
@@ -62,26 +72,36 @@ def rehearse_all(
     chosen, said = _choose(demos, fitting, episodes)
     # The others only show how far the demonstrations agree.
     numbers = list(dict.fromkeys([*chosen, *_spread(demos.usable)]))
-    usual = RUNS_WITH_IMAGES if any(one.cameras for one in fitting) else RUNS
-    runs, entries = runs or max(2, -(-usual // len(chosen))), []
-    course = demos.course(numbers, tolerance)
+    runs, entries = runs or max(2, -(-RUNS // len(chosen))), []
+    course, ceiling = demos.course(numbers, tolerance), None
     with progress("Policies", len(policies)) as advance, threadpool_limits(1, "blas"):
+        if scored := [one for one in fitting if not one.cameras]:
+            staging = demos.replay_staging(course, scored[0].settings)
+            ceiling = replay(staging, np.arange(len(chosen)), runs)
         for source in policies:
-            if (one := opened.get(source)) is None:
-                entries.append(Entry(source, refusal=refusals[source]))
+            if source in opened:
+                entries.append(_entry(opened[source], course, chosen, runs, ceiling))
             else:
-                entry = Entry(source, one.described, one.seen_of(chosen), notes=one.notes)
-                try:
-                    staging, rows = one.staging(course), np.arange(len(chosen))
-                    done = rehearse(staging, one.policy.actor, rows, runs, one.incomparable)
-                    entries.append(replace(entry, rehearsed=done))
-                except GaingymError as error:
-                    entries.append(replace(entry, refusal=str(error)))
+                entries.append(Entry(source, refusal=refusals[source]))
             advance()
-    notes = [*demos.notes, said]
-    if any(one.cameras for one in fitting):
-        notes.append("Images are replayed, so they do not show a policy where its arm has gone.")
-    return Rehearsal(entries, chosen, runs, course.tolerance, tuple(dict.fromkeys(notes)))
+    notes = tuple(dict.fromkeys([*demos.notes, said]))
+    return Rehearsal(entries, chosen, runs, course.tolerance, notes, ceiling)
+
+
+def _entry(
+    candidate: Candidate, course: Course, chosen: Sequence[int], runs: int, ceiling: Attempts | None
+) -> Entry:
+    entry = Entry(candidate.source, candidate.described, candidate.seen_of(chosen), candidate.notes)
+    episodes, incomparable = np.arange(len(chosen)), candidate.incomparable
+    try:
+        staging, actor = candidate.staging(course), candidate.policy.actor
+        if candidate.cameras:
+            loss = validation_loss(staging, actor, episodes, incomparable)
+            return replace(entry, open_loop_loss=loss)
+        done = rehearse(staging, actor, episodes, runs, incomparable, ceiling)
+    except GaingymError as error:
+        return replace(entry, refusal=str(error))
+    return replace(entry, rehearsed=done)
 
 
 def _checkpoints(source: str) -> list[str]:

@@ -11,17 +11,18 @@ from gaingym.analysis.pooling import describe
 from gaingym.analysis.rehearsal import recording as recordings
 from gaingym.analysis.rehearsal.course import Course
 from gaingym.analysis.rehearsal.stage import Staging
-from gaingym.envs.settings import overlay
+from gaingym.envs.settings import Execution, overlay
 from gaingym.errors import InputError
 from gaingym.policies import TrainedPolicy
 from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.lerobot.fit import listed
-from gaingym.policies.lerobot.keys import ACTION, IMAGES, STATE
+from gaingym.policies.lerobot.keys import ACTION, IMAGES
 from gaingym.policies.loading import read_spec, unbounded
 from gaingym.policies.spec import PolicySpec, controller_of
 from gaingym.study.checkpoints import was_trained_on, with_its_dataset
 from gaingym.study.deployment import Stated, cell_for, check_executor, deploy_spec
 from gaingym.study.rehearsal.demonstrations import GUST, Demonstrations
+from gaingym.study.rehearsal.units import check_units
 from gaingym.study.settings import RunSettings
 
 _COMPARED = np.linspace(0, 1, 5)  # shares of an episode
@@ -36,6 +37,7 @@ class Candidate:
         trained_on: the numbers of the episodes that it learned from, or None if nothing tells.
         incomparable: why its commands cannot be held against the recorded ones, if they cannot.
         width: that of its observation, if it is one of ours that reads only the arm of a log.
+        instructed: whether it is given the task's text.
     """
 
     source: str
@@ -46,6 +48,7 @@ class Candidate:
     incomparable: str
     notes: tuple[str, ...]
     width: int | None = None
+    instructed: bool = False
 
     @property
     def described(self) -> dict[str, Any]:
@@ -69,20 +72,22 @@ class Candidate:
             course = Course(ours, course.arm, course.tolerance)
         as_dict = self.settings.observation == "dict"
         setup = self.settings.setup().changed(observation="state", threads=1)
-        return Staging(course, setup, self.cameras, as_dict)
+        return Staging(course, setup, self.cameras, as_dict, self.instructed)
 
 
-def candidate(demos: Demonstrations, source: str, stated: Stated) -> Candidate:
+def candidate(
+    demos: Demonstrations, source: str, stated: Stated, trained_unit: str | None = None
+) -> Candidate:
     """Open a policy, unless the recording lacks its inputs."""
     # The flags are for those of the policies that they can concern.
     spec = read_spec(source, stated.vec_normalize, stated.frame_padding)
     spec = with_its_dataset(spec, demos.given, stated.trained_on if spec.checkpoint else None)
     if spec.checkpoint is not None:
-        return _checkpoint(demos, spec, spec.checkpoint)
+        return _checkpoint(demos, spec, spec.checkpoint, trained_unit)
     if spec.is_ours:
         return _one_of_ours(demos, spec)
     cameras = demos.cameras
-    if not demos.films.keys() >= set(cameras):
+    if not demos.sample.cameras[0].keys() >= set(cameras):
         raise demos.lacks(source, ", ".join(IMAGES + name for name in cameras))
     if demos.ours:
         recorded = {k: v for k, v in demos.recorded.items() if k in RunSettings.model_fields}
@@ -90,7 +95,8 @@ def candidate(demos: Demonstrations, source: str, stated: Stated) -> Candidate:
         remembered = overlay(recorded, own)
         # What neither its file nor the user says of its training is as in the demonstrations.
         taught = replace(spec, settings=remembered)
-        deployed = deploy_spec(taught, demos.given, stated.trained)
+        given = {k: v for k, v in demos.given.items() if k != "cameras"}  # those are the dataset's
+        deployed = deploy_spec(taught, given, stated.trained)
         remembered = overlay(remembered, {k: v for k, v in stated.trained.items() if k != "servo"})
         note = f"Its actions are scaled for {describe(deployed.trained)}."
         return _candidate(demos, spec, deployed.policy, remembered, cameras, note)
@@ -102,36 +108,25 @@ def candidate(demos: Demonstrations, source: str, stated: Stated) -> Candidate:
     return _candidate(demos, spec, policy, demos.recorded, cameras, note)
 
 
-def _checkpoint(demos: Demonstrations, spec: PolicySpec, checkpoint: Checkpoint) -> Candidate:
-    offered, source = demos.offered, spec.source
-    if any(offered.get(name) != shape for name, shape in checkpoint.features.items()):
+def _checkpoint(
+    demos: Demonstrations, spec: PolicySpec, checkpoint: Checkpoint, unit: str | None
+) -> Candidate:
+    source = spec.source
+    if checkpoint.lacking(demos.offered):
         raise demos.lacks(source, listed(checkpoint.features))
     known = {k: v for k, v in spec.settings.items() if v is not None}
     if known.get("task", demos.log.metadata.task) != demos.log.metadata.task and demos.ours:
         raise demos.lacks(source, f"{listed(checkpoint.features)} of the task {known['task']}")
-    _check_units(demos, source, checkpoint)
+    same_dataset = demos.lerobot is not None and was_trained_on(checkpoint, demos.root)
+    if not same_dataset:
+        check_units(demos.log, source, checkpoint, unit)
     policy = replace(spec.load(unbounded(*checkpoint.features[ACTION]), None), data=spec.data)
     check_executor(spec, policy, demos.given)
     remembered = known if "task" in known else demos.recorded | known
     made = _candidate(demos, spec, policy, remembered, tuple(checkpoint.cameras))
-    made = replace(made, settings=made.settings.model_copy(update={"observation": "dict"}))
-    if demos.as_stored and was_trained_on(checkpoint, demos.root):
-        return replace(made, trained_on=frozenset(checkpoint.trained_episodes(len(demos.log))))
-    return made
-
-
-def _check_units(demos: Demonstrations, source: str, checkpoint: Checkpoint) -> None:
-    """Refuse a checkpoint whose positions are on another scale than the recording's."""
-    ends = [checkpoint.statistics.get(f"{STATE}.{end}") for end in ("min", "max")]
-    if ends[0] is None or ends[1] is None:
-        return
-    theirs = np.abs(np.r_[ends[0], ends[1]]).max()
-    ours = np.abs(demos.log.stacked("positions")).max()
-    if not 0.1 * ours < theirs < 10 * ours:
-        raise InputError(
-            f"{source} was trained on positions of up to {theirs:.3g}, and the recording's "
-            f"go up to {ours:.3g}, so their units differ."
-        )
+    settings = made.settings.model_copy(update={"observation": "dict"})
+    trained_on = demos.trained_on(checkpoint) if same_dataset else made.trained_on
+    return replace(made, settings=settings, trained_on=trained_on, instructed=True)
 
 
 def _one_of_ours(demos: Demonstrations, spec: PolicySpec) -> Candidate:
@@ -178,7 +173,27 @@ def _candidate(
     why = f"it learned commands for {describe({k: own[k] for k in other})}" * bool(other)
     if _differs(settings.control_hz, recorded["control_hz"]):
         why = why or "it runs at another rate than the recording"
+    notes = (_execution(settings, demos.given), *notes)
     return Candidate(source, policy, settings, cameras, _trained_on(demos, policy), why, notes)
+
+
+def _execution(settings: RunSettings, given: Mapping[str, Any]) -> str:
+    """In words: how its chunks are executed, and who says so."""
+    execution = settings.setup().execution
+    names = [
+        *execution.model_dump(exclude_defaults=True),
+        *given.keys() & Execution.model_fields.keys(),
+    ]
+    said = [
+        f"{describe({name: getattr(execution, name)})} ({'given' if name in given else 'its own'})"
+        for name in Execution.model_fields
+        if name in names and getattr(execution, name) is not None
+    ]
+    if execution.execute is None and execution.ensemble is None:
+        said.insert(
+            0, f"whole chunks ({'given' if given.keys() & {'execute', 'ensemble'} else 'its own'})"
+        )
+    return f"Execution: {', '.join(said)}."
 
 
 def _trained_on(demos: Demonstrations, policy: TrainedPolicy) -> frozenset[int] | None:

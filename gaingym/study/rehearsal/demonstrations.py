@@ -1,21 +1,22 @@
 """A dataset or a log on the model of its arm, and what it can show a policy."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from gaingym.analysis.rehearsal import recording as recordings
 from gaingym.analysis.rehearsal.course import Course
-from gaingym.checks import Array
+from gaingym.analysis.rehearsal.stage import Staging
+from gaingym.control.gains import GAINS
 from gaingym.data.columns import Columns
 from gaingym.data.folders import SIDECAR
-from gaingym.data.formats.films import open_films
-from gaingym.data.reading import read, sources
+from gaingym.data.reading import read_as_stored, sources, units_for
 from gaingym.envs.settings import Execution, Shared
 from gaingym.errors import InputError
+from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.lerobot.fit import listed
 from gaingym.policies.lerobot.keys import ACTION, IMAGES, REST, STATE
+from gaingym.policies.spec import CONTROLLER
 from gaingym.sim.arm import load_arm
 from gaingym.study.recorded import settings_of, without_frozen_frames
 from gaingym.study.settings import RunSettings, as_trained
@@ -36,6 +37,7 @@ class Demonstrations:
         ours: whether gaingym recorded it, with a task's observations.
         recorded, given, model: the settings that it states, the user's, and those of the arm.
         sample: one episode, which shows the layout of all.
+        lerobot: its `Folder`, if it is a LeRobot dataset.
     """
 
     def __init__(self, dataset: Path, columns: Columns, given: Mapping[str, Any]) -> None:
@@ -43,10 +45,11 @@ class Demonstrations:
             raise InputError(f"A rehearsal has no task, so it takes no {min(others)}.")
         if "action_mode" in given:
             raise InputError("Each policy keeps its action mode. A log's is --log.action-mode.")
-        self.given, self._columns = dict(given), columns
+        self.given = dict(given)
         named = RunSettings.parse({"task": FreeSpace, "cameras": given.get("cameras")})
         self.cameras = named.cameras or ()
-        self.log = log = read(dataset, replace(columns, unit=(), signs=(), zeros=()), images=False)
+        self.log = log = read_as_stored(dataset, columns)
+        self._columns = units_for(log, columns)
         about, self.root = log.metadata, sources(dataset)[0]
         self.ours = about.task is not None and log[0].observations is not None
         self.recorded: dict[str, Any] = {"control_hz": about.control_hz}
@@ -68,14 +71,11 @@ class Demonstrations:
         if not self.usable:
             raise InputError(f"Every episode of {dataset} failed, or is too short to rehearse.")
         self.notes = list(log.notes)
-        self.films, self._gone = open_films(self.root)
-        self._rest: list[Array] | None = None
-        if not self.ours and (self.root / "meta/info.json").is_file():
-            from gaingym.data.formats.lerobot import environment_states
+        self.lerobot: Any = None
+        if (self.root / "meta/info.json").is_file():
+            from gaingym.data.formats.lerobot.folder import Folder
 
-            if (rest := environment_states(self.root, log)) is None:
-                self.films, self._gone = {}, [*self._gone, *self.films]
-            self._rest = rest
+            self.lerobot = Folder(self.root)
         self.sample = self._recording(self.usable[:1])
         if not self.ours and not given.keys() & {"servo", "kp"}:
             self.notes.append(
@@ -88,20 +88,29 @@ class Demonstrations:
         if self.ours:
             made = recordings.of_our_own(self.log, numbers, self.arm)
         else:
-            made, notes = recordings.from_elsewhere(
-                self.log, numbers, self.arm, self._columns, self._rest
-            )
+            made, notes = recordings.from_elsewhere(self.log, numbers, self.arm, self._columns)
             self.notes += notes
-        return replace(made, films=self.films)
+        return made
 
     def course(self, numbers: Sequence[int], tolerance: float | None) -> Course:
         """Of the episodes with these numbers."""
         return Course(self._recording(numbers), self.arm, tolerance)
 
-    def settings_for(self, remembered: Mapping[str, Any]) -> RunSettings:
-        """Those of the arm in free space, for a policy that remembers these."""
+    def replay_staging(self, course: Course, like: RunSettings) -> Staging:
+        """For the recorded commands: their own controller, and the gust of `like`."""
+        ignored = {*Execution.model_fields, "control_hz"}
+        if self.ours:  # it states its controller
+            ignored |= {*CONTROLLER, *GAINS, "servo_draw"}
+        gust = like.plain(GUST) | {"gust": like.gust_size()}
+        settings = self.settings_for(self.recorded, ignored).model_copy(update=gust)
+        return Staging(course, settings.setup().changed(observation="state", threads=1))
+
+    def settings_for(
+        self, remembered: Mapping[str, Any], ignored: Collection[str] = ()
+    ) -> RunSettings:
+        """Those of the arm in free space for a policy that remembers these, and the user's."""
         sample = self.sample
-        given = {k: v for k, v in self.given.items() if k != "cameras"}
+        given = {k: v for k, v in self.given.items() if k not in ("cameras", *ignored)}
         values = as_trained({**remembered, "cameras": None}, given)
         kept = {k: v for k, v in values.items() if k in SETTINGS and k not in _ARM}
         kept |= {"task": FreeSpace, "pose": sample.q[0].tolist(), **self.model}
@@ -115,21 +124,31 @@ class Demonstrations:
         sample = self.sample
         rest = sample.values.shape[1] - sample.joints
         offered = {STATE: (sample.joints,), **({REST: (rest,)} if rest else {})}
-        images = {IMAGES + name: (3, *film.size) for name, film in self.films.items()}
+        images = {IMAGES + name: (3, *one.shape[1:3]) for name, one in sample.cameras[0].items()}
         return offered | images | {ACTION: sample.commands.shape[1:]}
 
     def lacks(self, source: str, reads: str) -> InputError:
         """The refusal of a policy that `reads` something else."""
         task = f" of the task {self.log.metadata.task}" * self.ours
-        gone = f"\n  Its images of {', '.join(self._gone)} are missing, or do not match its frames."
+        videos = self.lerobot.video_keys if self.lerobot else []
+        missing = ", ".join(
+            key for key in videos if key.startswith(IMAGES) and key not in self.offered
+        )
+        gone = f"\n  Its videos of {missing} are missing." if missing else ""
         return InputError(
             f"The recording lacks what {source} needs.\n"
             f"  The policy has:    {reads}\n"
-            f"  The recording has: {listed(self.offered)}{task}{gone * bool(self._gone)}"
+            f"  The recording has: {listed(self.offered)}{task}{gone}"
             + "".join(f"\n  {note}" for note in self.log.notes if SIDECAR in note)
         )
 
-    @property
-    def as_stored(self) -> bool:
-        """Whether its episodes are those of its files, and none was split or resampled."""
-        return self.ours or self._rest is not None
+    def trained_on(self, checkpoint: Checkpoint) -> frozenset[int]:
+        """The episodes that a checkpoint learned from, if this is the dataset of its training."""
+        trained = set(checkpoint.trained_episodes(self.lerobot.task_of_each_episode()))
+        # Reading may have split an episode of the dataset, or some may have been deleted.
+        stored = list(self.lerobot.spans)
+        if self.log[0].origin is not None:
+            stored = [
+                self.lerobot.episode_index[e.origin.nearest_rows[0]] for e in self.log if e.origin
+            ]
+        return frozenset(index for index, number in enumerate(stored) if number in trained)

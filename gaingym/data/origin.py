@@ -1,0 +1,77 @@
+"""Where in its file each frame of a log lies, so that the rest of its row can be found again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gaingym.data.images import Images
+from gaingym.data.table import Place, Table
+from gaingym.errors import InputError
+
+EXTRA = "log."
+"""What the name of a log's other array begins with in a dataset that gaingym writes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """One episode's place in a table.
+
+    Attributes:
+        rows: the table's row for each frame, (F,); a fraction where frames were resampled.
+        length: the rows of the whole table.
+        positions, commands: the column of each joint, by the joint's name.
+        command_shift: the rows by which a command is stored after the frame that it is sent from.
+        clocks: the arrays of timestamps and of episode marks.
+    """
+
+    table: Table
+    rows: np.ndarray
+    length: int
+    positions: Mapping[str, Place]
+    commands: Mapping[str, Place]
+    command_shift: int
+    clocks: tuple[str, ...]
+
+    def at(self, frames: np.ndarray) -> "Origin":
+        """That of the episode's `frames` (K,), which may be fractions."""
+        return replace(self, rows=np.interp(frames, np.arange(len(self.rows)), self.rows))
+
+    @property
+    def nearest_rows(self) -> np.ndarray:
+        """Whole row numbers, (F,)."""
+        return self.rows.round().astype(int)
+
+    def images(self) -> dict[str, Images]:
+        """Each camera's image at each frame."""
+        return {name: whole[self.nearest_rows] for name, whole in self.table.cameras().items()}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy in another process cannot reach the table.
+        return type(None), ()
+
+
+def other_arrays(origin: Origin) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The table's other arrays of numbers or text with a row a frame, and the names of the rest."""
+    table, places = origin.table, [*origin.positions.values(), *origin.commands.values()]
+    arrays, left_out = {}, []
+    for name in table.names:
+        if name in origin.clocks or name in table.image_arrays:
+            continue
+        try:
+            values = table.load(name)
+        except InputError:
+            left_out.append(name)
+            continue
+        used = {place.column for place in places if place.array == name}
+        if used and len(used) == values[0].size:
+            continue
+        per_row = values.ndim > 0 and len(values) in (origin.length, origin.length - 1)
+        if per_row and values.dtype.kind in "fiub":
+            arrays[EXTRA + name.replace("/", ".")] = values
+        elif per_row and values.ndim == 1 and any(isinstance(cell, str) for cell in values):
+            arrays[EXTRA + name.replace("/", ".")] = values.astype(str)
+        else:
+            left_out.append(name)
+    return arrays, left_out
