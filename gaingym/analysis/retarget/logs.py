@@ -187,18 +187,20 @@ def _is_known(
 
 
 def _relative_lag(setup: Setup, log: Episodes, targets: list[Array]) -> float:
-    """The recorded gaps between targets and positions, over those of a replay under `setup`."""
+    """How far the recorded joints trail their targets, over how far they do under `setup`."""
     sent, paths, stride = [], [], log.rate() / setup.arguments["control_hz"]
     for index in evenly(len(log), _CHECKED_EPISODES):
         frames = np.arange(0, len(targets[index]), stride)
         sent.append(_held(targets[index], frames))
         paths.append(_at(log[index].positions, frames))
-    real, simulated = (
-        np.concatenate([u - q for u, q in zip(sent, positions, strict=True)])
-        for positions in (paths, _replayed(setup, paths, sent))
-    )
-    real, simulated = real - real.mean(axis=0), simulated - simulated.mean(axis=0)
-    return float((real * simulated).sum() / max((simulated**2).sum(), 1e-300))
+    return _trailing(sent, paths) / _trailing(sent, _replayed(setup, paths, sent))
+
+
+def _trailing(targets: Sequence[Array], paths: Sequence[Array]) -> float:
+    """By how many frames all joints together trail their targets."""
+    gaps = np.concatenate([(u - q)[:-1] for u, q in zip(targets, paths, strict=True)])
+    moves = np.concatenate([np.diff(q, axis=0) for q in paths])
+    return max(float(((gaps - gaps.mean(axis=0)) * moves).sum() / ((moves**2).sum() + 1e-300)), 0.1)
 
 
 def _described(core: Core) -> str:
