@@ -57,9 +57,8 @@ def retarget_simulated(
     same = repeats and not source.metadata.disturbances and _same(old, core)
     planner = partial(_planner, method, same)
     paths = [episode.positions[:, : core.arm.n] for episode in source]
-    if (
-        repeats and old.encoder_step
-    ):  # inverting the encoder's steps would make the commands chatter
+    if repeats and old.encoder_step:
+        # Inverting the encoder's steps would make the commands chatter.
         paths = replay.true_paths(recorded, source)
     steps = iter(progress(range(int(sum(limits[batch].max() for batch in batches)))))
     done: dict[int, tuple[Episode, np.ndarray, bool]] = {}

@@ -73,6 +73,11 @@ def copy_lerobot(old: Episodes, new: Episodes, root: Path) -> list[str]:
     for path in files_in(first.root, "meta/*") + files_in(first.root, "README.md"):
         if path.is_file() and path.stem not in _REWRITTEN:
             shutil.copyfile(path, root / path.relative_to(first.root))
+    places = _origin(new[0]).commands.values()
+    for array in {place.array for place in places}:
+        width = first.table.numbers([array]).values.shape[1]
+        if unread := width - sum(place.array == array for place in places):
+            notes.append(f"{unread} column(s) of {array} were not read, and are as they were.")
     return notes
 
 
