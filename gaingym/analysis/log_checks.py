@@ -12,18 +12,21 @@ from scipy.ndimage import uniform_filter1d
 
 from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
+from gaingym.data.grippers import is_gripper
 from gaingym.errors import InputError
 
 Run = tuple[Array, Array]
 """One episode's targets and positions, of the same shape: (T, joints), or (T,) for one joint."""
 
+IDLE = "idle"
+"""The one kind of fault that spoils nothing else in a log."""
 DRIVER_CLIP = (
     "That limit may be the servo's, or a clip in the driver, such as LeRobot's "
     "max_relative_target: the log has the target before the clip, so it cannot tell."
 )
 _LONGEST_LAG = 0.6  # s
 _MOST_FRAMES = 20_000
-_MOVES = 0.1  # of the spread of the joint that moves most
+_MOVES = 0.1  # of the usual spread of a target
 _OTHER_UNIT = 6.0  # times as far; a resonance or a load changes a motion less
 _DEAD = 0.03  # of the target's spread
 _FEWEST_MOVES = 20  # frames, for one episode to show that it is a copy
@@ -51,40 +54,52 @@ def target_runs(log: Episodes) -> list[Run]:
     return [(log.targets(e), e.positions[: e.steps].astype(float)) for e in log]
 
 
-def joint_faults(runs: Sequence[Run], names: Sequence[str], rate: float) -> dict[int, Fault]:
-    """The joints, by their column, whose positions plainly do not answer to their targets."""
-    farthest = min(round(_LONGEST_LAG * rate), max(len(q) for _, q in runs) // 4)
-    runs = [run for run in runs if len(run[1]) > farthest + 3]
+def joint_faults(
+    numbered: Mapping[int, Run], names: Sequence[str], rate: float
+) -> dict[int, Fault]:
+    """The joints, by their column, whose positions plainly do not answer to their targets.
+
+    `numbered` has each episode by its number.
+    """
+    farthest = min(round(_LONGEST_LAG * rate), max(len(q) for _, q in numbered.values()) // 4)
+    numbers = np.array([number for number, (_, q) in numbered.items() if len(q) > farthest + 3])
+    runs = [numbered[number] for number in numbers]
     if not runs:
         return {}
-    asked, moved = (np.concatenate(side).std(axis=0) for side in zip(*runs, strict=True))
+    # The spreads within each episode, (episodes, joints).
+    asked, moved = (np.array([x.std(axis=0) for x in side]) for side in zip(*runs, strict=True))
     lags = np.unique(np.linspace(0, farthest, 13).round().astype(int))
     alike = np.array([_correlations(runs, lag) for lag in lags])
-    best, worst, faults = alike.max(axis=0), alike.min(axis=0).diagonal(), {}
+    best, worst = alike.max(axis=0), alike.min(axis=0).diagonal()
+    # A gripper often has a unit of its own.
+    working = [j for j, name in enumerate(names) if best[j, j] > 0.7 and not is_gripper(name)]
+    usual = np.quantile(asked.mean(axis=0)[working], 0.5, method="lower") if working else 0.0
+    long, faults = np.array([len(q) >= _FEWEST_MOVES for _, q in runs]), {}
     for joint, name in enumerate(names):
-        other, ratio = int(best[joint].argmax()), moved[joint] / max(asked[joint], 1e-300)
+        own, other = best[joint, joint], int(best[joint].argmax())
+        ratio = moved[:, joint].sum() / max(asked[:, joint].sum(), 1e-300)
+        urged = long & (asked[:, joint] > max(_MOVES * usual, 0.3 * asked[:, joint].max()))
+        frozen = urged & (moved[:, joint] < _DEAD * asked[:, joint])
         off = f"{name} does not follow its target: it moves"
-        if copy := _copy([(u[:, joint], q[:, joint]) for u, q in runs], farthest):
+        if copy := _copy([(u[:, joint], q[:, joint]) for u, q in runs], numbers, farthest):
             faults[joint] = copy
-        elif (
-            not asked[joint]
-            or max(asked[joint] / asked.max(), moved[joint] / max(moved.max(), 1e-300)) < _MOVES
-        ):
-            continue
-        elif best[joint, joint] > 0.9 and not 1 / _OTHER_UNIT < ratio < _OTHER_UNIT:
+        elif own > 0.9 and (ratio > _OTHER_UNIT or (ratio < 1 / _OTHER_UNIT and urged.any())):
             cause = "so the two are in different units, or --action-mode is wrong"
             faults[joint] = Fault("other unit", f"{off} {ratio:.3g} times as far, {cause}.")
-        elif ratio < _DEAD:
-            cause = "Its motor may be off or unplugged, or its sensor frozen."
+        elif frozen.any():
+            when = "" if frozen[urged].all() else f" in {_numbered(numbers[frozen].tolist())}"
             faults[joint] = Fault(
-                "dead", f"{name} does not move, so it does not follow its target. {cause}"
+                "dead",
+                f"{name} does not move{when}, so it does not follow its target. Its motor may be "
+                "off or unplugged, or its sensor frozen.",
             )
-        elif best[joint, joint] < 0.5 and best[joint, other] > 0.9:
+        elif own < 0.7 and moved[:, joint].max() < _DEAD * usual:
+            faults[joint] = Fault(IDLE, "The joint hardly moves in this log.")
+        elif own < 0.5 and best[joint, other] > 0.9:
             cause = "so positions and targets have their joints in another order"
-            faults[joint] = Fault(
-                "swapped", f"{name} follows the targets of {names[other]}, {cause}."
-            )
-        elif worst[joint] < -0.9 and best[joint, joint] < -worst[joint] - 0.3:
+            message = f"{name} follows the targets of {names[other]}, {cause}."
+            faults[joint] = Fault("swapped", message)
+        elif worst[joint] < -0.9 and own < -worst[joint] - 0.3:
             cause = "so one of the two has the wrong sign"
             faults[joint] = Fault("reversed", f"{off} {-ratio:.1g} times as far, {cause}.")
     return faults
@@ -99,24 +114,26 @@ def _correlations(runs: Sequence[Run], lag: int) -> Array:
     return q.T @ u / len(u)
 
 
-def _copy(runs: Sequence[Run], farthest: int) -> Fault | None:
+def _copy(runs: Sequence[Run], numbers: Array, farthest: int) -> Fault | None:
     """Whether target[t] is position[t + k] on nine moving frames in ten, in any episode."""
     targets, positions = (np.concatenate(side) for side in zip(*runs, strict=True))
     episode = np.repeat(np.arange(len(runs)), [len(q) for _, q in runs])
     rounding = 2e-7 * np.abs(positions).max()  # one of the two may have passed through float32
+    places = _last_decimal(targets), _last_decimal(positions)
+    rounding += 0.5 * max(places) if places[0] != places[1] else 0.0
     rows = np.arange(3, len(positions) - farthest, 1 + len(positions) // (10 * _MOST_FRAMES))
     rows = rows[episode[rows - 3] == episode[rows + farthest]]
     for shift in sorted(range(-2, farthest + 1), key=abs):
         move = np.abs(positions[rows + shift] - positions[rows + shift - 1])
         same = np.abs(targets[rows] - positions[rows + shift]) <= 1e-3 * move + rounding
-        moving = move > 100 * rounding
-        moves, copies = (np.bincount(episode[rows], x) for x in (moving, moving & same))
+        moving = move > 30 * rounding
+        moves, copies = (np.bincount(episode[rows], x, len(runs)) for x in (moving, moving & same))
         everywhere = moves.any() and copies.sum() >= 0.9 * moves.sum()
-        episodes = np.count_nonzero((moves >= _FEWEST_MOVES) & (copies >= 0.9 * moves))
+        episodes = numbers[(moves >= _FEWEST_MOVES) & (copies >= 0.9 * moves)].tolist()
         if everywhere or episodes:
             when = f"the positions {abs(shift)} frame(s) {'later' if shift > 0 else 'earlier'}"
             when = {0: "the positions", 1: "the next frame's positions"}.get(shift, when)
-            whose = "The commands" if everywhere else f"In {episodes} episode(s) the commands"
+            whose = "The commands" if everywhere else f"In {_numbered(episodes)} the commands"
             return Fault(
                 "copied",
                 f"{whose} are a copy of {when}, so they say nothing about the servo. Log the "
@@ -125,21 +142,34 @@ def _copy(runs: Sequence[Run], farthest: int) -> Fault | None:
     return None
 
 
-def offsets(runs: Sequence[Run]) -> Array:
-    """Position less target (joints,), where that is steady and large; and otherwise 0."""
+def _last_decimal(values: Array) -> float:
+    """The place, such as 0.001, to which these were rounded; or 0."""
+    places = 10.0 ** -np.arange(1, 8)[:, None]
+    steps = values[:: 1 + len(values) // 500] / places
+    return float(places[(np.abs(steps - steps.round()) < 1e-4).all(axis=1)].max(initial=0))
+
+
+def offsets(runs: Sequence[Run], least: float | None = None) -> Array:
+    """Position less target (joints,), where that is steady and above `least`; and otherwise 0.
+
+    By default `least` is a quarter of the usual spread of a target.
+    """
     parts = [_gaps_and_terms(run) for run in runs if len(run[1]) > 10]
     found = np.zeros(runs[0][1].shape[1])
     if not parts:
         return found
     gaps, terms = (np.concatenate(side) for side in zip(*parts, strict=True))
-    positions = np.concatenate([q[2:-3] for _, q in runs if len(q) > 10])
-    motion = np.median(np.concatenate([u for u, _ in runs]).std(axis=0))
-    for joint, gap in enumerate(gaps.T):
-        weights = np.linalg.lstsq(terms[:, joint], gap, rcond=None)[0]
-        rest, q = gap - terms[:, joint] @ weights, positions[:, joint]
+    targets = np.concatenate([u[2:-3] for u, _ in runs if len(u) > 10])
+    motion = np.median(targets.std(axis=0))
+    for joint, (gap, target) in enumerate(zip(gaps.T, targets.T, strict=True)):
+        moves = target.std() > _MOVES * motion
+        columns = np.column_stack([(target - target.mean()) * moves, terms[:, joint]])
+        share, *weights = np.linalg.lstsq(columns, gap, rcond=None)[0]
+        spread = np.std(gap - terms[:, joint] @ weights)
         # A joint that makes only a share of each move is far from a target that is far from 0.
-        by_scale = abs(q.mean() * (rest @ (q - q.mean())) / (len(q) * q.var() + 1e-300))
-        if abs(weights[-1]) > max(0.25 * motion, 2 * rest.std(), 2 * by_scale):
+        if abs(weights[-1]) > max(
+            least or 0.25 * motion, 2 * spread, 2 * abs(share * target.mean())
+        ):
             found[joint] = -weights[-1]
     return found
 
@@ -203,7 +233,7 @@ def _trailing_frames(run: Run) -> Array:
 def _numbered(numbers: Sequence[int]) -> str:
     """Such as "episodes 0, 3 to 5"."""
     spans = []
-    for _, pairs in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
+    for _, pairs in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
         first, *rest = (number for _, number in pairs)
         spans.append(f"{first} to {rest[-1]}" if rest else str(first))
     return f"{'episodes' if len(numbers) > 1 else 'episode'} {', '.join(spans)}"

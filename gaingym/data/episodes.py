@@ -39,7 +39,7 @@ class Metadata(BaseModel):
     task: str | None = None
     """The gaingym task, such as "slalom"; None for data from elsewhere."""
     env_kwargs: dict[str, Any] = {}
-    """The environment's arguments, without the disturbances."""
+    """The environment's arguments, without the disturbances. Of a log, any controller's."""
     disturbances: tuple[dict[str, Any], ...] = ()
     """Those in force while recording, as the environment's `disturbances` argument."""
     bandwidths: dict[NonNegativeInt, PositiveFloat] = {}
@@ -49,6 +49,8 @@ class Metadata(BaseModel):
     seed: int | None = None
     operator: dict[str, Any] = {}
     """The settings of the human operator who demonstrated, if one did."""
+    conventions: dict[str, tuple[float, float]] = {}
+    """The sign and the zero of each joint, by name, whose file does not count it as models do."""
 
     @property
     def has_gripper(self) -> bool:
@@ -180,8 +182,6 @@ class Episodes:
     """If any joint was unwrapped: a whole turn of each such joint, and 0 for the others."""
     commanded: "Episodes | None" = None
     """If only some joints have commands: these episodes with those joints and their commands."""
-    conventions: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=dict)
-    """The sign and the zero of each joint, by name, whose file does not count it as models do."""
 
     def __post_init__(self) -> None:
         if not self.episodes:
@@ -254,7 +254,10 @@ class Episodes:
         if commanded:
             part = [names.index(name) for name in commanded.metadata.joint_names]
             commanded = commanded.scaled(scale[part], offset[part], [units[i] for i in part])
-        said = {"position_units": tuple(units) if any(units) else None}
+        said: dict[str, Any] = {
+            "position_units": tuple(units) if any(units) else None,
+            "conventions": {},
+        }
         return Episodes(
             [one.scaled(scale, offset, self.metadata.action_mode) for one in self],
             self.metadata.model_copy(update=said),
@@ -262,6 +265,15 @@ class Episodes:
             tuple(np.abs(scale * self.turns)) if self.turns else (),
             commanded,
         )
+
+    def described(self, **known: Any) -> "Episodes":
+        """With these fields of the metadata. Any `position_units` are those of all joints."""
+        commanded, own = self.commanded, dict(known)
+        if commanded and (units := known.get("position_units")):
+            unit_of = dict(zip(self.metadata.joint_names, units, strict=True))
+            own["position_units"] = tuple(unit_of[name] for name in commanded.metadata.joint_names)
+        metadata = self.metadata.model_copy(update=known)
+        return replace(self, metadata=metadata, commanded=commanded and commanded.described(**own))
 
     def rate(self, flags: str = "--") -> float:
         """Frames a second. `flags` is what the command's flags about the log begin with."""

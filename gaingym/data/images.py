@@ -4,17 +4,21 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 
-class Images:
-    """Stands for an array (frames, height, width, 3) of uint8, which `np.asarray` loads.
+class Images(NDArrayOperatorsMixin):
+    """Stands for an array (frames, height, width, 3) of uint8.
 
-    A slice or a list of frames gives `Images` again, and loads nothing.
+    An index loads one frame. A slice or a list of frames gives `Images` again, and loads nothing.
+    Any other use as an array loads all of them.
 
     Args:
         read: from one of `rows` to its image.
         size: height and width.
     """
+
+    dtype, ndim = np.dtype(np.uint8), 4
 
     def __init__(
         self, read: Callable[[int], np.ndarray], rows: np.ndarray, size: Sequence[int]
@@ -25,7 +29,9 @@ class Images:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def __getitem__(self, index: int | slice | np.ndarray) -> Any:
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            return np.asarray(self)[index]
         rows = self._rows[index]
         if rows.ndim == 0:
             return self._read(int(rows))
@@ -39,6 +45,15 @@ class Images:
         for index, image in enumerate(self):
             frames[index] = image
         return frames
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        arrays = [np.asarray(one) if isinstance(one, Images) else one for one in inputs]
+        return getattr(ufunc, method)(*arrays, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # NumPy asks for such protocols before it calls `__array__`
+            raise AttributeError(name)
+        return getattr(np.asarray(self), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Whoever unpickles it may not have the files.

@@ -126,7 +126,6 @@ def join(parts: Sequence[Episodes], sources: Sequence[str]) -> Episodes:
         first.metadata.model_copy(update={"control_hz": rate, "seed": seed}),
         (*shared, *notes),
         turns=max(part.turns for part in aligned),
-        conventions=first.conventions,
         commanded=join(commanded, sources) if len(commanded) == len(parts) else None,
     )
 
@@ -137,8 +136,6 @@ def _like(first: Episodes, part: Episodes) -> Episodes:
         raise InputError(f"It has {len(theirs.joint_names)} joints, not {len(ours.joint_names)}.")
     if ours.task is None and (order := joints.pair(ours.joint_names, theirs.joint_names)):
         part = replace(part.joints(order), commanded=part.commanded)
-    if bool(part.conventions) != bool(first.conventions):
-        raise InputError("Only one of them has LeRobot's old calibration.")
     a, b = ours.model_dump(exclude={"joint_names", "seed"}), part.metadata.model_dump()
     if ours.task is None and np.isclose(a["control_hz"] or 0, b["control_hz"] or 0, rtol=0.02):
         del a["control_hz"]

@@ -107,6 +107,25 @@ def range_ticks(readings: np.ndarray, span: float, ticks_per_turn: int = 4096) -
     return int(np.median(fitting[fitting < 1.1 * fitting[0]]))
 
 
+def one_range(
+    name: str, paths: Sequence[np.ndarray], span: float, ticks_per_turn: int
+) -> int | None:
+    """`range_ticks` of a joint over all episodes, which must share one calibration."""
+    ticks = range_ticks(np.concatenate(paths), span, ticks_per_turn)
+    for number, path in enumerate(paths):
+        if ticks and _share_on_grid(_distinct(path), span / ticks) >= _ON_GRID:
+            continue
+        own = range_ticks(path, span, ticks_per_turn)
+        if own and ticks and abs(own / ticks - 1) > 0.01:
+            raise InputError(
+                f"The robot was calibrated anew: the range of {name!r} has {own} ticks in episode "
+                f"{number}, and {ticks} in others. The same reading is then another angle, so use "
+                "the episodes of each calibration apart."
+            )
+        ticks = ticks or own
+    return ticks
+
+
 def read_calibration(path: Path, names: Sequence[str]) -> list[float]:
     """The ticks in the calibrated range of each of these joints, from LeRobot's JSON file."""
     if not path.is_file():

@@ -119,8 +119,7 @@ def _read_one(path: Path, columns: Columns) -> Episodes:
         ignored += _UNITS
     elif columns.unit:
         units = said(episodes.metadata.joint_names, (), columns)
-        metadata = episodes.metadata.model_copy(update={"position_units": tuple(units)})
-        episodes = replace(episodes, metadata=metadata)
+        episodes = episodes.described(position_units=tuple(units))
     if given := [name for name in ignored if getattr(columns, name) != getattr(Columns(), name)]:
         note = f"gaingym wrote this dataset, so these options do not apply: {', '.join(given)}."
         return replace(episodes, notes=(*episodes.notes, note))

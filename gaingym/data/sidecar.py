@@ -1,5 +1,6 @@
 """gaingym.json: what a dataset of ours says beyond its host format."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,12 @@ from gaingym.data.episodes import Episodes, Metadata
 from gaingym.data.folders import SIDECAR, read_json, write_json
 from gaingym.errors import InputError
 from gaingym.files import check_version
+from gaingym.policies.spec import controller_of
 from gaingym.sim import servo as servo_file
 
 VERSION = 1
+CONTROLLER_FILE = "gaingym_controller.json"
+"""In a copy of someone else's dataset: the controller that its commands were retargeted to."""
 
 
 class Ending(BaseModel):
@@ -51,10 +55,9 @@ class Sidecar(BaseModel):
 
     def write(self, root: Path) -> None:
         """Store it in a dataset's folder."""
-        unused = None if self.metadata.operator else {"metadata": {"operator"}}
-        write_json(root / SIDECAR, self.model_dump(mode="json", exclude=unused))
-        if servo := self.metadata.env_kwargs.get("servo"):
-            write_json(root / servo_file.FILE, servo)  # so that the folder can be named as a servo
+        unused = {name for name in ("operator", "conventions") if not getattr(self.metadata, name)}
+        write_json(root / SIDECAR, self.model_dump(mode="json", exclude={"metadata": unused}))
+        _write_servo(root, self.metadata.env_kwargs)
 
     @classmethod
     def read(cls, root: Path) -> "Sidecar | None":
@@ -68,3 +71,30 @@ class Sidecar(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{SIDECAR} is wrong at {first['loc']}: {first['msg']}.") from error
+
+
+def _write_servo(root: Path, settings: Mapping[str, Any]) -> None:
+    if servo := settings.get("servo"):
+        write_json(root / servo_file.FILE, servo)  # so that the folder can be named as a servo
+
+
+def write_controller(root: Path, controller: Mapping[str, Any]) -> None:
+    """Store a controller's settings, with its servo's content, in a dataset's folder."""
+    write_json(root / CONTROLLER_FILE, {"version": VERSION, "controller": controller})
+    _write_servo(root, controller)
+
+
+def read_controller(root: Path) -> dict[str, Any]:
+    """What `write_controller` stored there, if anything."""
+    if not (root / CONTROLLER_FILE).exists():
+        return {}
+    stored = read_json(root, CONTROLLER_FILE)
+    check_version(CONTROLLER_FILE, stored.get("version"), VERSION)
+    if not isinstance(controller := stored.get("controller"), dict):
+        raise InputError(f"{CONTROLLER_FILE} holds no controller.")
+    return controller_of(controller)
+
+
+def controller_settings(controller: Mapping[str, Any], root: Path) -> dict[str, Any]:
+    """A log's controller as settings, in which the dataset's folder stands for its servo."""
+    return controller_of(controller) | ({"servo": str(root)} if controller.get("servo") else {})

@@ -73,8 +73,8 @@ def _stated(
     units = list(episodes.metadata.position_units or [""] * len(names))
     scale = np.array(each("--signs", columns.signs or [1], names), dtype=float)
     zeros = np.array(each("--zeros", columns.zeros or [0], names), dtype=float)
-    if episodes.conventions and not (columns.signs or columns.zeros):
-        scale, zeros = np.array([episodes.conventions.get(name, (1.0, 0.0)) for name in names]).T
+    if (conventions := episodes.metadata.conventions) and not (columns.signs or columns.zeros):
+        scale, zeros = np.array([conventions.get(name, (1.0, 0.0)) for name in names]).T
         notes.append("Converted the joints from LeRobot's calibration of before June 2025.")
     offset = np.zeros(len(names))
     for joint, unit in enumerate(units):
@@ -155,7 +155,8 @@ def _travel(
     name, readings = arm.joint_names[joint], log.stacked("positions")[:, joint]
     span, tick = float(np.ptp(SHARES[unit])), 2 * np.pi / columns.ticks_per_turn
     if columns.calibration != MODEL and arm.hinges[joint]:
-        shown = motors.range_ticks(readings, span, columns.ticks_per_turn)
+        paths = [episode.positions[:, joint] for episode in log]
+        shown = motors.one_range(name, paths, span, columns.ticks_per_turn)
         if columns.calibration is not None:
             path = Path(columns.calibration).expanduser()
             ticks = motors.read_calibration(path, log.metadata.joint_names)[joint]
@@ -189,7 +190,10 @@ def _arms_order(log: Episodes, arm: Arm, flags: str) -> tuple[list[int], list[st
             f"log's with {flags}joints, or choose columns with {flags}positions."
         ) from None
     if order is None and len(names) != arm.n:
-        raise InputError(f"The arm has {arm.n} joints and the data {len(names)}.")
+        raise InputError(
+            f"The arm has {arm.n} joints and the data {len(names)}. Name each of the log's with "
+            f"{flags}joints, or choose columns with {flags}positions."
+        )
     notes = []
     if order is None and arm.n > 1 and not joints.unnamed(names):
         notes.append(f"Took {list(names)} for the model's {list(arm.joint_names)}, in that order.")

@@ -59,7 +59,7 @@ def answer(result: Identification) -> Answer:
         step = "record longer, with quick and varied moves of every joint."
     if offsets := _offsets(result):
         why = " ".join([*offsets[:3], why if odd else ""]).strip()
-        step = "calibrate the leader and the follower again, unless a steady load explains that."
+        step = "unless that joint bears a load, calibrate the leader and the follower again."
     if any(_MISREAD.intersection(joint.findings) for joint in result.joints):
         step = "check those joints and their columns, as said below the table."
     if not known and any(MIXED in joint.reasons.values() for joint in result.joints):
@@ -74,6 +74,7 @@ def answer(result: Identification) -> Answer:
 def _offsets(result: Identification) -> list[str]:
     return [
         describe_offset(printable(joint.name), f"{abs(joint.offset):.3g} of the log's units")
+        + " A joint that sags under a steady load looks the same."
         for joint in result.joints
         if joint.offset is not None
     ]

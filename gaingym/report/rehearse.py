@@ -73,7 +73,7 @@ def answer(found: Rehearsal) -> Answer:
     if found.ceiling is not None and found.ceiling.marks.mean() <= _LOW:
         step = (
             "even the recording's own commands hardly get to the end, so trust no rank until "
-            "`--arm`, `--servo`, `--gust` and `--tolerance` suit your robot."
+            "`--arm`, `--servo`, its gains, `--gust` and `--tolerance` suit your robot."
         )
     elif best.marks.mean() <= _LOW:
         step = "hardly a run gets to the end, so train longer or on more episodes."

@@ -10,6 +10,7 @@ import numpy as np
 
 from gaingym.data.columns import Columns
 from gaingym.data.folders import SIDECAR, read_json
+from gaingym.data.sidecar import controller_settings, read_controller
 from gaingym.envs.cameras import OURS
 from gaingym.errors import InputError
 from gaingym.policies.lerobot.checkpoint import Checkpoint
@@ -41,7 +42,8 @@ def with_dataset(spec: PolicySpec, dataset: Path, given: Mapping[str, Any]) -> P
         info = read_json(dataset, "meta/info.json")
         names = info.get("features", {}).get(ACTION, {}).get("names")
         first = str(names[0]) if isinstance(names, list) and names else ""
-        stated = {"control_hz": info.get("fps")}
+        controller = read_controller(dataset) if episodes is None else episodes.metadata.env_kwargs
+        stated = controller_settings(controller, dataset) | {"control_hz": info.get("fps")}
         if modes := [mode for ending, mode in _MODES.items() if first.endswith(ending)]:
             stated["action_mode"] = modes[0]
         return replace(spec, settings={**stated, **spec.settings}, dataset=dataset)

@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gaingym.analysis.log_checks import joint_faults
+from gaingym.analysis.twin.faults import checked
+from gaingym.analysis.twin.stretches import servo_logs
 from gaingym.data import Columns, read
 from gaingym.data.units import on_arm
 from gaingym.errors import InputError
@@ -51,7 +54,24 @@ def test_both_commands_find_the_same_faults(robot, command, finding, spoil, caus
 def test_one_hand_guided_episode_is_found_among_others(robot, command):
     *driven, (guided, _) = robot.episodes
     robot.save("log", [*driven, (guided, guided)])
-    assert "In 1 episode(s) the commands are a copy" in command(TWIN).err
+    assert "In episode 3 the commands are a copy" in command(TWIN).err
+
+
+def test_faults_show_in_one_episode_through_rounding_and_beside_another_unit(robot):
+    def kinds(episodes, joints=robot.joints):
+        runs = {number: (u, q) for number, (q, u) in enumerate(episodes)}
+        return {joints[j]: fault.kind for j, fault in joint_faults(runs, joints, 30).items()}
+
+    *rest, (q, u) = robot.episodes
+    assert kinds([*rest, (np.where(WRIST, q[0], q), u)]) == {"wrist_flex": "dead"}
+    assert set(kinds([(q[:-1], q[1:].round(3))]).values()) == {"copied"}
+    scale = [0.02, 0.02, 0.02, 0.02, 5]
+    mixed = [(q * scale * (1 - 2 * WRIST), u * scale) for q, u in robot.episodes]
+    assert kinds(mixed, [*robot.joints[:4], "gripper"]) == {"wrist_flex": "reversed"}
+    tremor = np.random.default_rng(0).normal(0, 0.1, q.shape)
+    assert kinds([(np.where(WRIST, 3, q), np.where(WRIST, 3 + tremor, u))]) == {
+        "wrist_flex": "idle"
+    }
 
 
 def test_a_leader_that_is_off_its_follower_is_named(robot, command):
@@ -63,6 +83,18 @@ def test_a_leader_that_is_off_its_follower_is_named(robot, command):
     assert "wrist_flex stands 17°" in refused
     assert "calibration" in said
     assert "calibration" in refused
+    assert (
+        "calibration"
+        in command("retarget log --arm so101 --servo sts3215 --p-gain 32 --out new").err
+    )
+
+
+def test_a_small_offset_is_taken_out_before_a_twin_is_fitted(robot):
+    robot.save("log", [(q, u + 4 * np.eye(5)[0]) for q, u in robot.episodes])
+    arm = load_arm("so101")
+    episodes, (note,) = checked(servo_logs(read("log"), arm, Columns())[0], arm, 1 / 30, True)
+    assert "shoulder_pan stands 4" in note
+    np.testing.assert_allclose(np.degrees(episodes[0].targets), robot.episodes[0][1], atol=0.02)
 
 
 def test_a_clip_in_the_driver_is_not_put_down_to_the_servo(robot, command):
@@ -150,6 +182,14 @@ def test_normalised_joints_take_their_scale_from_the_encoders_steps(robot):
     Path("leader.json").write_text(json.dumps(ranges))
     with pytest.raises(InputError, match="2000 ticks, and the readings show 1763"):
         angles("log", calibration="leader.json")
+
+
+def test_episodes_of_two_calibrations_are_refused(robot):
+    sent = robot.episodes[0][1]
+    ranges = [RANGES] * 4 + [RANGES + 300]
+    robot.save("log", [(robot.follow(sent, tick=200 / ticks), sent) for ticks in ranges])
+    with pytest.raises(InputError, match=r"calibrated anew.* in episode 4"):
+        on_arm(read("log", Columns(unit="normalised")), load_arm("so101"), Columns())
 
 
 def test_normalised_joints_that_show_no_steps_need_their_calibration(robot, command):

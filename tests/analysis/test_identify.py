@@ -188,7 +188,7 @@ def test_saturation_points_to_the_episodes_that_give_the_lag():
 
 @pytest.mark.parametrize("reach", [0.3, 0.8])
 def test_a_joint_that_falls_short_has_no_lag(reach):
-    joint = fit((wander(), reach * respond(wander(), 15, 0.8) + 0.2))
+    joint = fit((wander(), reach * respond(wander(), 15, 0.8) + 0.02))
     assert joint.findings == ["falls short"]
     assert f"about {reach:.0%}" in joint.reasons["lag"]
 

@@ -10,6 +10,8 @@ import pytest
 from scipy import signal
 
 from gaingym.data import read
+from gaingym.envs.setup import Setup
+from gaingym.measure.recording import record
 
 SERVO = "--arm so101 --servo sts3215"
 
@@ -112,6 +114,40 @@ def test_the_columns_keep_their_order_and_a_missing_row_its_place(robot, command
         *(np.stack(frames(n)["observation.state"]) for n in ("mixed", "mixed-32"))
     )
     assert np.abs(actions("plain-32") - actions("plain")).max() > 3
+
+
+def test_the_new_controller_is_stored_for_the_next_command(robot, command, monkeypatch):
+    robot.save("log", robot.episodes)
+    command("retarget log --p-gain 32 --out stiff", SERVO)
+    command("retarget stiff --arm so101 --p-gain 16 --out back")
+    assert (
+        np.abs(actions("back") - actions("log")).mean()
+        < np.abs(actions("stiff") - actions("log")).mean() / 4
+    )
+    Path("hold.py").write_text("def act(obs): return obs\nact.output = 'commands'")
+    monkeypatch.syspath_prepend(Path.cwd())
+    for flags in ("--arm so101", SERVO):
+        done = command("rehearse hold:act --dataset stiff --runs 1 --episodes 0 --json", flags)
+        assert json.loads(done.out)["policies"][0]["settings"]["p_gain"] == [32] * 5
+
+
+def test_a_rate_that_does_not_divide_the_old_keeps_the_encoders_steps(robot, command):
+    sent = robot.episodes[0][1]
+    robot.save("log", [(robot.follow(sent, tick=200 / 1763), sent)])
+    command("retarget log --arm so101 --control-hz 20 --out slow")
+    assert read("slow").metadata.control_hz == 20
+    assert "shoulder_pan 155°" in command("retarget slow --arm so101 --out again").err
+
+
+def test_the_log_shows_whether_its_controller_held_the_weight(command):
+    demos = record(
+        Setup("reach", {"arm": "so101", "action_mode": "absolute", "gravity_compensation": False}),
+        1,
+    )
+    np.savez("log.npz", q=demos[0].positions[:-1], target=demos[0].commands)
+    words = "retarget log.npz --log.control-hz 20 --arm so101 --recorded-kp 17 --recorded-kd 0.6"
+    said = command(words, "--kp 30 --out new").err
+    assert "recording to be under kp 17, kd 0.6, gravity_compensation False" in said
 
 
 def test_deltas_are_named_and_come_back(robot, command):

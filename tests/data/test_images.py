@@ -37,6 +37,7 @@ def test_images_in_a_table_come_back_in_any_order(tmp_path):
     for episode, index in ((2, 5), (0, 0), (1, stored[1].steps - 1), (1, 0)):
         ours, theirs = (one[episode].images["top"][index] for one in (back, stored))
         np.testing.assert_array_equal(ours, theirs)
+    assert (back[0].images["top"] / 255)[3].max() == back[0].images["top"][3, :].max() / 255
     copy = pickle.loads(pickle.dumps(back))
     data.write(back.select([2]), tmp_path / "set", "lerobot", overwrite=True)
     np.testing.assert_array_equal(copy[0].images["top"], stored[0].images["top"][:-1])

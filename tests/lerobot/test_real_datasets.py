@@ -209,6 +209,14 @@ def test_a_fine_tuned_checkpoint_takes_its_own_datasets_images(camera_policy, co
     done = command("rehearse tuned --dataset set", ARM, "--json")
     assert done.status == 0, done.err
     assert json.loads(done.out)["policies"][0]["validation_loss"]["value"] > 0
+    # SmolVLA and π0 also declare cameras that their dataset lacked, and another state.
+    config = json.loads((tuned / "config.json").read_text())
+    config["input_features"]["observation.images.third"] = inputs["observation.images.top"]
+    config["input_features"]["observation.state"]["shape"] = [32]
+    (tuned / "config.json").write_text(json.dumps(config))
+    checkpoint = Checkpoint(tuned)
+    assert set(checkpoint.cameras) == {"front", "side"}
+    assert checkpoint.features["observation.state"] == (6,)
     assert "lacks what" in command("rehearse", camera_policy, "--dataset set", ARM).err
 
 

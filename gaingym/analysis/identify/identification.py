@@ -98,7 +98,7 @@ def _checked(
 ) -> tuple[list[Joint], set[int]]:
     """The joints with what the checks of a log found, and the columns of those that passed."""
     every = list(runs.values())
-    faults, slow = log_checks.joint_faults(every, names, rate), log_checks.slow_loop(runs, rate)
+    faults, slow = log_checks.joint_faults(runs, names, rate), log_checks.slow_loop(runs, rate)
     joints = [Joint(name) for name in names]
     for index, (joint, offset) in enumerate(zip(joints, log_checks.offsets(every), strict=True)):
         if fault := faults.get(index, slow):

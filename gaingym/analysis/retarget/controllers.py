@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from gaingym.analysis import log_checks
 from gaingym.analysis.pooling import describe
 from gaingym.analysis.retarget.log_replay import held, interpolated, replayed
 from gaingym.analysis.thinning import evenly
 from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
 from gaingym.envs.core import Core
-from gaingym.envs.settings import overlay_stored
+from gaingym.envs.settings import overlay_stored, plain
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.policies.spec import controller_of
@@ -23,6 +24,7 @@ BY_MODEL = "so the new commands come from the arm's model, and do not keep the f
 _GAINS = {"servo", "servo_draw", "p_gain", "kp", "kd", "damping_ratio", "gravity_compensation"}
 _SAME_LAG = 1.4  # times; beyond this, a log is nearer to twice or half the P than to the fitted one
 _CHECKED_EPISODES = 16
+_LEAST_OFFSET = 0.07  # rad
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Controllers:
         old["action_mode"] = log.metadata.action_mode or "absolute"
         old["control_hz"] = min(log.rate(), MOST_HZ)
         kept = old
-        if servo in (IDEAL, old.get("servo")):
+        if servo is None or servo == IDEAL or _is_same(servo, old.get("servo", IDEAL)):
             changed.pop("servo", None)
         if servo == IDEAL and old.get("servo", IDEAL) != IDEAL:
             kept = {key: value for key, value in old.items() if key not in _GAINS}
@@ -83,8 +85,18 @@ class Controllers:
             return False, f"The recording's gains are unknown, {BY_MODEL}. Give them with {flags}."
         if core.servo is not None and core.servo.has_register:
             flags = "--recorded-p-gain"
-        lag = _relative_lag(self.old, log, targets) if core.mode.holds_position else 1.0
-        if 1 / _SAME_LAG < lag < _SAME_LAG:
+        lag = 1.0
+        if core.mode.holds_position:
+            sent, paths, replays = _sample(self.old, log, targets)
+            lag = _trailing(sent, paths) / _trailing(sent, replays)
+        fits = 1 / _SAME_LAG < lag < _SAME_LAG
+        if (
+            core.mode.holds_position
+            and (fits or self.stated)
+            and core.gains() != self.new.core().gains()
+        ):
+            _refuse_offsets(core, sent, paths, replays)
+        if fits:
             note = f"Took the recording to be under {described(core)}."
             if not self.stated:
                 note += (
@@ -95,6 +107,16 @@ class Controllers:
         if self.stated:
             return True, f"{misfit}, which you gave for the recording. Check those gains."
         return False, f"{misfit}, {BY_MODEL}. Give the recording's gains with {flags}."
+
+
+def _is_same(servo: Any, other: Any) -> bool:
+    return other != IDEAL and load_servo(servo) == load_servo(other)
+
+
+def stored(core: Core) -> dict[str, Any]:
+    """Its controller as a dataset holds it, with the servo's content."""
+    settings = core.gains() | core.settings.plain(("delay", "gravity_compensation"))
+    return controller_of(settings | {"servo": plain(core.servo)})
 
 
 def _setup(arm: str, controller: Mapping[str, Any]) -> Setup:
@@ -114,14 +136,36 @@ def described(core: Core) -> str:
     return describe(controller_of(settings))
 
 
-def _relative_lag(setup: Setup, log: Episodes, targets: Sequence[Array]) -> float:
-    """How far the recorded joints trail their targets, over how far they do under `setup`."""
+def holds_weight(setup: Setup, log: Episodes, targets: Sequence[Array]) -> bool:
+    """Whether a log on the model is nearer to `setup` with gravity compensation than without."""
+    misses = {}
+    for compensated in (True, False):
+        _, paths, replays = _sample(setup.changed(gravity_compensation=compensated), log, targets)
+        misses[compensated] = np.abs(np.concatenate(paths) - np.concatenate(replays)).mean()
+    return bool(misses[True] <= misses[False])
+
+
+def _refuse_offsets(
+    core: Core, sent: list[Array], paths: list[Array], replays: list[Array]
+) -> None:
+    """A steady gap that the weight does not explain is no torque, and must not be scaled as one."""
+    offsets = log_checks.offsets(list(zip(sent, paths, strict=True)), _LEAST_OFFSET)
+    sags = (np.concatenate(replays) - np.concatenate(sent)).mean(axis=0)
+    for name, offset, sag in zip(core.arm.joint_names, offsets, sags, strict=True):
+        if offset and sag / offset < 0.3:
+            raise InputError(log_checks.describe_offset(name, f"{abs(offset):.2g} rad"))
+
+
+def _sample(
+    setup: Setup, log: Episodes, targets: Sequence[Array]
+) -> tuple[list[Array], list[Array], list[Array]]:
+    """Some episodes' targets, positions, and replays under `setup`; (K, n) each."""
     sent, paths, stride = [], [], log.rate() / setup.arguments["control_hz"]
     for index in evenly(len(log), _CHECKED_EPISODES):
         frames = np.arange(0, len(targets[index]), stride)
         sent.append(held(targets[index], frames))
         paths.append(interpolated(log[index].positions, frames))
-    return _trailing(sent, paths) / _trailing(sent, replayed(setup, paths, sent))
+    return sent, paths, replayed(setup, paths, sent)
 
 
 def _trailing(targets: Sequence[Array], paths: Sequence[Array]) -> float:

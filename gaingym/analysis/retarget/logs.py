@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 
 from gaingym.analysis import log_checks
-from gaingym.analysis.retarget.controllers import BY_MODEL, Controllers, described
+from gaingym.analysis.retarget.controllers import (
+    BY_MODEL,
+    Controllers,
+    described,
+    holds_weight,
+    stored,
+)
 from gaingym.analysis.retarget.log_replay import distances, held, interpolated
 from gaingym.analysis.retarget.matching import matched
 from gaingym.analysis.retarget.result import Retargeted, rms
@@ -18,6 +24,7 @@ from gaingym.data.units import OnArm, on_arm
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
 from gaingym.measure.intervals import Estimate, rate
+from gaingym.policies.spec import controller_of
 
 
 def retarget_log(
@@ -31,16 +38,25 @@ def retarget_log(
     """The arguments are those of `retarget`. The result is in the log's units, order and names."""
     if changes.get("action_mode") == "tip":
         raise InputError("Only a dataset of a gaingym task can be retargeted to tip mode.")
+    recorded = recorded or controller_of(log.metadata.env_kwargs)
     controllers = Controllers.of(log, arm, recorded, changes)
-    old, new = controllers.old.core(), controllers.new.core()
-    placed = on_arm(log, new.arm, columns)
+    placed = on_arm(log, controllers.old.core().arm, columns)
     paths = [episode.positions for episode in placed.episodes]
     targets = _targets(log, placed, keep_copies=controllers.unchanged)
+    ideal = "kp" in recorded and "servo" not in controllers.old.arguments
+    if targets and ideal and "gravity_compensation" not in recorded:
+        found_out = {
+            "gravity_compensation": holds_weight(controllers.old, placed.episodes, targets)
+        }
+        controllers = Controllers.of(log, arm, {**recorded, **found_out}, changes)
+    old, new = controllers.old.core(), controllers.new.core()
     known, note = False, f"The log has no targets apart from its positions, {BY_MODEL}."
     if targets is not None:
         known, note = controllers.explain(placed.episodes, targets)
     usable = targets if known or controllers.same_kind else None
     step, about = log_checks.encoder_step(paths), _metadata(log, placed, new, changes)
+    if not (known and controllers.unchanged):
+        about = about.model_copy(update={"env_kwargs": stored(new)})
     later = (new.settings.delay - old.settings.delay) * log.rate()
     frames, found, clipped, episodes = [], [], [], []
     for number in progress(range(len(log))):
@@ -49,7 +65,7 @@ def retarget_log(
         frames.append((np.arange(len(sent)) * log.rate() * new.dt).round(6))
         found.append(_in_range(sent, log, placed, number) if new.mode.holds_position else sent)
         clipped.append((np.abs(found[-1] - sent) > np.abs(placed.scale)).any())
-        episodes.append(_episode(log, placed, number, frames[-1], later, found[-1], about))
+        episodes.append(_episode(log, placed, number, frames[-1], later, found[-1], about, step))
 
     wanted = [interpolated(path, at) for path, at in zip(paths, frames, strict=True)]
     errors = distances(controllers.new, wanted, found)
@@ -62,7 +78,10 @@ def retarget_log(
         gains = f"The gains are unchanged. The replay has the model's own: {described(new)}."
     notes = [*placed.episodes.notes, note, gains]
     if others := [name for i, name in enumerate(about.joint_names) if i not in placed.columns]:
-        notes.append(f"The model does not move {others}, so their targets are as they were.")
+        fate = "their targets are as they were"
+        if (log.commanded or log)[0].commands is None:
+            fate = "their targets are their next positions. A gripper then does not squeeze"
+        notes.append(f"The model does not move {others}, so {fate}.")
     unjudged = Estimate(reason="a log does not say whether its episodes succeeded")
     return Retargeted(
         episodes=Episodes(episodes, about, tuple(filter(None, notes))),
@@ -87,11 +106,11 @@ def _targets(log: Episodes, placed: OnArm, keep_copies: bool) -> list[Array] | N
         (u[:, columns] * placed.scale + offset, q[:, columns] * placed.scale + offset)
         for (u, q), offset in zip(log_checks.target_runs(log), placed.offsets, strict=True)
     ]
-    faults = log_checks.joint_faults(runs, names, log.rate()).values()
-    if messages := [fault.message for fault in faults if fault.kind != "copied"]:
-        advice = "To go by the positions alone, pass --log.commands none."
-        raise InputError(" ".join([*messages, advice]))
-    return None if faults and not keep_copies else [targets for targets, _ in runs]
+    faults = log_checks.joint_faults(dict(enumerate(runs)), names, log.rate()).values()
+    if messages := [f.message for f in faults if f.kind not in ("copied", log_checks.IDLE)]:
+        raise InputError(" ".join(messages))
+    copied = any(fault.kind == "copied" for fault in faults)
+    return None if copied and not keep_copies else [targets for targets, _ in runs]
 
 
 def _in_range(targets: Array, log: Episodes, placed: OnArm, number: int) -> Array:
@@ -122,6 +141,7 @@ def _episode(
     later: float,
     targets: Array,
     about: Metadata,
+    encoder_step: float,
 ) -> Episode:
     """One episode in the log's form.
 
@@ -133,6 +153,13 @@ def _episode(
     episode, commanded, rate = log[number], log.commanded or log, about.control_hz or 1.0
     in_velocities = about.action_mode == "velocity"
     positions = interpolated(episode.positions, frames)
+    if encoder_step:  # a reader finds the unit and the range by the encoder's steps
+        before, step = (
+            held(episode.positions, frames)[:, placed.columns],
+            encoder_step / placed.scale,
+        )
+        moved = positions[:, placed.columns] - before
+        positions[:, placed.columns] = before + step * np.round(moved / step)
     commands = interpolated(episode.positions, frames + log.rate() / rate)
     if in_velocities:
         commands = (commands - positions) * rate

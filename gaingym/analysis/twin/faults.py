@@ -1,6 +1,7 @@
 """Why a log does not fit an arm: a fault of its own, or a wrong unit, sign or joint order."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -10,52 +11,69 @@ from gaingym.analysis import log_checks
 from gaingym.analysis.thinning import evenly
 from gaingym.analysis.twin.stretches import ServoLog
 from gaingym.checks import Array
+from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 
 _MOST_FRAMES = 3000
 _BETTER = 0.75  # of the misfit, which another reading of the log must get below
-_LEAST_OFFSET = 0.1  # rad
+_LEAST_OFFSET, _MOST_OFFSET = 0.02, 0.1  # rad
 
 
-def fault_of(episodes: Sequence[ServoLog], arm: Arm, dt: float, has_register: bool) -> str:
-    """What the checks of a log find wrong with these episodes, if anything."""
-    logs = [
-        [e for e in episodes if e.log == name] for name in dict.fromkeys(e.log for e in episodes)
-    ]
-    for log in logs:
-        runs = [(episode.targets, episode.positions) for episode in log]
-        faults = log_checks.joint_faults(runs, arm.joint_names, 1 / dt).values()
-        messages = list(dict.fromkeys(fault.message for fault in faults))
-        messages = messages or _offsets(log, arm, has_register)
-        for gains in dict.fromkeys((*episode.p, *episode.kd) for episode in log):
-            alike = {e.number: (e.targets, e.positions) for e in log if (*e.p, *e.kd) == gains}
-            if not messages and (slow := log_checks.slow_loop(alike, 1 / dt)):
-                messages = [slow.message, "Choose those with --episodes."]
-        if messages:
-            return " ".join([f"In {log[0].log}:", *messages] if logs[1:] else messages)
-    return ""
+def checked(
+    episodes: Sequence[ServoLog], arm: Arm, dt: float, has_register: bool
+) -> tuple[list[ServoLog], list[str]]:
+    """The episodes less any small offset of their targets, and notes. A faulty log is refused."""
+    names = dict.fromkeys(episode.log for episode in episodes)
+    passed, notes = [], []
+    for name in names:
+        log = [episode for episode in episodes if episode.log == name]
+        offsets = _offsets(log, arm, has_register)
+        said = [
+            _describe_offset(arm, joint, offsets[joint]) for joint in range(arm.n) if offsets[joint]
+        ]
+        faults = _faults(log, arm, dt) or (said if np.abs(offsets).max() > _MOST_OFFSET else [])
+        if faults:
+            where = f"In {name}: " if len(names) > 1 else ""
+            raise InputError(f"The log gets no twin. {where}{' '.join(faults)}")
+        passed += [replace(episode, targets=episode.targets + offsets) for episode in log]
+        notes += [f"{offset} The fit leaves that out." for offset in said]
+    return passed, notes
 
 
-def _offsets(log: Sequence[ServoLog], arm: Arm, has_register: bool) -> list[str]:
-    """A message for each joint that keeps far from its target, and not by sagging."""
-    offsets = log_checks.offsets([(episode.targets, episode.positions) for episode in log])
+def _faults(log: Sequence[ServoLog], arm: Arm, dt: float) -> list[str]:
+    runs = {episode.number: (episode.targets, episode.positions) for episode in log}
+    faults = log_checks.joint_faults(runs, arm.joint_names, 1 / dt).values()
+    if messages := [fault.message for fault in faults if fault.kind != log_checks.IDLE]:
+        return list(dict.fromkeys(messages))
+    for gains in dict.fromkeys((*episode.p, *episode.kd) for episode in log):
+        alike = {e.number: runs[e.number] for e in log if (*e.p, *e.kd) == gains}
+        if slow := log_checks.slow_loop(alike, 1 / dt):
+            return [slow.message, "Choose those with --episodes."]
+    return []
+
+
+def _offsets(log: Sequence[ServoLog], arm: Arm, has_register: bool) -> Array:
+    """Position less target (n,) of each joint that keeps from its target, and not by sagging."""
+    offsets = log_checks.offsets([(e.targets, e.positions) for e in log], _LEAST_OFFSET)
     gaps = np.concatenate([episode.positions - episode.targets for episode in log]).mean(axis=0)
     sags = np.mean(
         [-arm.gravity(e.positions[evenly(len(e), 50)]).mean(axis=0) / e.p for e in log], axis=0
     )
-    messages = []
-    for joint in np.flatnonzero(np.abs(offsets) > _LEAST_OFFSET):
+    for joint in np.flatnonzero(offsets):
         sag, others = sags[joint], np.delete(sags, joint)
-        if has_register and np.abs(others).max(initial=0) > 0.3 * abs(sag):
+        if has_register and np.abs(others).max(initial=0) > max(0.3 * abs(sag), 1e-9):
             # The other joints show how far a servo gives way under a torque.
             sag *= max(0.0, np.delete(gaps, joint) @ others / (others @ others))
-        elif has_register and np.abs(sags).max() > 1e-9 and sag * offsets[joint] > 0:
-            continue  # it bears nearly all the weight, and its stiffness is unknown
-        if sag / offsets[joint] < 0.3:
-            size = f"{np.degrees(abs(offsets[joint])):.3g}°"
-            size = size if arm.hinges[joint] else f"{abs(offsets[joint]):.3g} m"
-            messages.append(log_checks.describe_offset(arm.joint_names[joint], size))
-    return messages
+        elif has_register and abs(sag) > 1e-9:  # it bears nearly all the weight
+            sag = np.copysign(offsets[joint], sag)
+        if sag / offsets[joint] > 0.3:
+            offsets[joint] = 0.0
+    return offsets
+
+
+def _describe_offset(arm: Arm, joint: int, offset: float) -> str:
+    size = f"{np.degrees(abs(offset)):.3g}°" if arm.hinges[joint] else f"{abs(offset):.3g} m"
+    return log_checks.describe_offset(arm.joint_names[joint], size)
 
 
 def misread_joints(episodes: Sequence[ServoLog], arm: Arm, dt: float) -> str:

@@ -111,8 +111,7 @@ def servo_logs(log: Episodes, arm: Arm, columns: Columns) -> tuple[list[ServoLog
     """A log's episodes on the arm, with gains of 1 and 0, and the notes on how it was read."""
     commanded, rate = log.commanded or log, log.rate()
     whole_runs = target_runs(log)
-    conventions = replace(commanded, conventions=log.conventions)
-    placed, made = on_arm(conventions, arm, columns, "--"), []
+    placed, made = on_arm(commanded, arm, columns, "--"), []
     fingers = [
         column
         for column, joint in enumerate(commanded.metadata.joint_names)

@@ -121,10 +121,10 @@ def make_twin(
         raise InputError(
             f"A twin takes {FEWEST_SECONDS:g} s of motion, and the log has {seconds:.1f}."
         )
-    everything = [(one, 0, len(one)) for one in episodes]
-    fault = faults.fault_of(episodes, arm, dt, has_register)
-    if fault := fault or ("" if trust_log else faults.misread_joints(episodes, arm, dt)):
+    episodes, notes = faults.checked(episodes, arm, dt, has_register)
+    if not trust_log and (fault := faults.misread_joints(episodes, arm, dt)):
         raise InputError(f"The log gets no twin. {fault}")
+    everything = [(one, 0, len(one)) for one in episodes]
     lag = lag_of(_stretches(everything, dt, _MOST_STRETCHES))
     moves = np.max([np.ptp(episode.positions, axis=0) for episode in episodes], axis=0)
     idle = tuple(np.flatnonzero(moves <= _LEAST_MOTION).tolist())
@@ -161,7 +161,9 @@ def make_twin(
         **about,
     )
     weight = np.abs(arm.gravity(fit.stretches.positions[fit.stretches.counted][::10])).mean(axis=0)
-    return Twin(arm, servo, figures["zero"][0], fit, check, weight, _notes(episodes, fit))
+    return Twin(
+        arm, servo, figures["zero"][0], fit, check, weight, (*notes, *_notes(episodes, fit))
+    )
 
 
 def _split(pieces: list[Piece], dt: float) -> tuple[list[Piece], list[Piece]]:
@@ -299,6 +301,6 @@ def _notes(episodes: Sequence[ServoLog], fit: Fit) -> tuple[str, ...]:
     if idle := [unknowns.arm.joint_names[joint] for joint in unknowns.idle]:
         whose = "the other joints'" if unknowns.has_register else "the model's own"
         notes.append(f"{idle} hardly move in the log, so their figures are {whose}.")
-    if "torque_limit" in unknowns.columns:
-        notes.append(f"The log shows a limit on the torque. {DRIVER_CLIP}")
+    if limited := [what for what in ("speed", "torque") if f"{what}_limit" in unknowns.columns]:
+        notes.append(f"The log shows a limit on the {' and the '.join(limited)}. {DRIVER_CLIP}")
     return tuple(notes)

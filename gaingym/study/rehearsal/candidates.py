@@ -11,7 +11,7 @@ from gaingym.analysis.pooling import describe
 from gaingym.analysis.rehearsal import recording as recordings
 from gaingym.analysis.rehearsal.course import Course
 from gaingym.analysis.rehearsal.stage import Staging
-from gaingym.envs.settings import Execution, overlay
+from gaingym.envs.settings import Execution, overlay, overlay_stored
 from gaingym.errors import InputError
 from gaingym.policies import TrainedPolicy
 from gaingym.policies.lerobot.checkpoint import Checkpoint
@@ -122,7 +122,7 @@ def _checkpoint(
         check_units(demos.log, source, checkpoint, unit)
     policy = replace(spec.load(unbounded(*checkpoint.features[ACTION]), None), data=spec.data)
     check_executor(spec, policy, demos.given)
-    remembered = known if "task" in known else demos.recorded | known
+    remembered = known if "task" in known else overlay_stored(demos.recorded, known)
     made = _candidate(demos, spec, policy, remembered, tuple(checkpoint.cameras))
     settings = made.settings.model_copy(update={"observation": "dict"})
     trained_on = demos.trained_on(checkpoint) if same_dataset else made.trained_on

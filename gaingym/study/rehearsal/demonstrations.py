@@ -11,6 +11,7 @@ from gaingym.control.gains import GAINS
 from gaingym.data.columns import Columns
 from gaingym.data.folders import SIDECAR
 from gaingym.data.reading import read_as_stored, sources, units_for
+from gaingym.data.sidecar import controller_settings
 from gaingym.envs.settings import Execution, Shared
 from gaingym.errors import InputError
 from gaingym.policies.lerobot.checkpoint import Checkpoint
@@ -59,6 +60,8 @@ class Demonstrations:
             self.recorded = settings_of(about, {"task": about.task, **given}, str(self.root))
         elif "arm" not in given:
             raise InputError("Give the model of the arm that the log is of, with --arm.")
+        else:
+            self.recorded |= controller_settings(about.env_kwargs, self.root)
         self.model = {k: v for k, v in (self.recorded | self.given).items() if k in _ARM}
         self.model.setdefault("arm", "spatial7" if about.has_gripper else "planar2")
         where = (self.model.get(key) for key in _ARM)
@@ -77,7 +80,7 @@ class Demonstrations:
 
             self.lerobot = Folder(self.root)
         self.sample = self._recording(self.usable[:1])
-        if not self.ours and not given.keys() & {"servo", "kp"}:
+        if not self.ours and not {*given, *self.recorded} & {"servo", "kp"}:
             self.notes.append(
                 "The arm has its model's own ideal servo, which may be far from your robot's. "
                 "`gaingym twin` fits one, for --servo."

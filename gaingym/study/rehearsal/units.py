@@ -32,10 +32,10 @@ def check_units(log: Episodes, source: str, checkpoint: Checkpoint, stated: str 
                 f"go up to {own:.3g}, so their units differ."
             )
         theirs = stated or motors.unit_of_ends(np.array([low, high], float), names)
-    ours = "old-deg" if log.conventions else (log.metadata.position_units or ("",))[0]
+    ours = "old-deg" if log.metadata.conventions else (log.metadata.position_units or ("",))[0]
     if ours not in _WORDS:
         return
-    if theirs is None and (log.conventions or motors.motor_units(positions, names)):
+    if theirs is None and (log.metadata.conventions or motors.motor_units(positions, names)):
         raise InputError(
             f"The recording is in {_WORDS[ours]}, and nothing shows the unit that {source} was "
             f"trained in. If it is the same, pass --trained-unit {ours}."

@@ -17,6 +17,7 @@ from gaingym.data.formats.lerobot.folder import Folder
 from gaingym.data.formats.lerobot.reading import element_names
 from gaingym.data.formats.lerobot.writing import VIDEO_PATH, write_folder
 from gaingym.data.origin import EXTRA, Origin
+from gaingym.data.sidecar import write_controller
 from gaingym.errors import InputError
 from gaingym.policies.lerobot.keys import ACTION
 from gaingym.progress import SlowProgress
@@ -63,7 +64,7 @@ def copy_lerobot(old: Episodes, new: Episodes, root: Path) -> list[str]:
     copies = [_plan(folder, old, new, stride, tasks) for folder in folders]
     episodes, notes = _copy_videos(copies, root)
     info = {k: v for k, v in first.info.items() if k not in ("total_videos", "total_chunks")}
-    info |= {"fps": round(first.info.get("fps", old.rate()) / stride, 6)}
+    info |= {"fps": first.info.get("fps", old.rate()) if stride == 1 else new.rate()}
     info["features"] = _features(first, old, new, info["fps"])
     if list(copies[0].lengths) != list(range(first.info.get("total_episodes", 0))) or folders[1:]:
         info.pop("splits", None)  # they count episodes
@@ -73,12 +74,16 @@ def copy_lerobot(old: Episodes, new: Episodes, root: Path) -> list[str]:
     for path in files_in(first.root, "meta/*") + files_in(first.root, "README.md"):
         if path.is_file() and path.stem not in _REWRITTEN:
             shutil.copyfile(path, root / path.relative_to(first.root))
-    places = _origin(new[0]).commands.values()
+    places, unread = _origin(new[0]).commands.values(), []
     for array in {place.array for place in places}:
         width = first.table.numbers([array]).values.shape[1]
-        if unread := width - sum(place.array == array for place in places):
-            notes.append(f"{unread} column(s) of {array} were not read, and are as they were.")
-    return notes
+        if count := width - sum(place.array == array for place in places):
+            unread.append(f"{count} column(s) of {array} were not read, and are as they were.")
+    if new.metadata.env_kwargs and not unread:
+        write_controller(root, new.metadata.env_kwargs)
+    if stride == 1 and sum(len(copy.rows) for copy in copies) > sum(len(e.positions) for e in new):
+        notes.append("The copy keeps the rows that were dropped in reading, and any NaN in them.")
+    return notes + unread
 
 
 def _origin(episode: Episode) -> Origin:

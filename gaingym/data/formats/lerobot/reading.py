@@ -14,7 +14,7 @@ from gaingym.data.formats.lerobot.cameras import open_cameras
 from gaingym.data.formats.lerobot.folder import LABEL, REWARD, Folder
 from gaingym.data.logs import assemble
 from gaingym.data.origin import EXTRA
-from gaingym.data.sidecar import Sidecar
+from gaingym.data.sidecar import Sidecar, read_controller
 from gaingym.policies.lerobot.keys import ACTION, REST, STATE
 
 
@@ -41,6 +41,7 @@ def read_lerobot(root: Path, columns: Columns) -> Episodes:
             columns = replace(columns, commands=("none",))
     episodes = assemble([table], columns, control_hz=folder.info.get("fps"))
     episodes = replace(episodes, notes=(*notes, *episodes.notes))
+    episodes = episodes.described(env_kwargs=read_controller(root))
     return episodes if LABEL in table.names else _with_motor_units(episodes, folder)
 
 
@@ -57,11 +58,8 @@ def _with_motor_units(episodes: Episodes, folder: Folder) -> Episodes:
     old = motors.old_so100(positions, own, folder.info.get("robot_type"))
     units = episodes.metadata.position_units
     units = units or (motors.units_of("deg", own) if old else motors.motor_units(positions, own))
-    return replace(
-        episodes,
-        metadata=episodes.metadata.model_copy(update={"position_units": units}),
-        conventions={names[column]: convention for column, convention in old.items()},
-    )
+    conventions = {names[column]: convention for column, convention in old.items()}
+    return episodes.described(position_units=units, conventions=conventions)
 
 
 def element_names(names: Any) -> list[str]:
