@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.clones import clones
-from gaingym.study.rehearsal import rehearse_all
+from gaingym.rehearse.rehearsing import rehearse_all
 
 
 def measured(which: str, out: Path) -> pd.DataFrame:

@@ -34,7 +34,8 @@ class Controller:
         delay: float,
         sags: bool,
     ) -> None:
-        self.arm, self.mode, self.delay, self.sags = arm, mode, delay, sags
+        self.arm, self.mode, self.sags = arm, mode, sags
+        self.dt, self.delay = dt, delay
         self.kp, self.kd = kp, kd
         self._load_friction = 0.0 if arm.servo is None else arm.servo.load_friction
         n = arm.n

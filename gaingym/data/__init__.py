@@ -1,7 +1,7 @@
 """Episodes in memory, and datasets in and out."""
 
-from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes, Metadata
+from gaingym.data.logs.columns import Columns
 from gaingym.data.reading import read
 from gaingym.data.trajectories import from_trajectories, to_trajectories
 from gaingym.data.writing import make_env, write

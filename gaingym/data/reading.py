@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episodes
 from gaingym.data.folders import SIDECAR, inside
-from gaingym.data.logs import assemble, join
+from gaingym.data.logs.assembly import assemble, join
+from gaingym.data.logs.columns import Columns
+from gaingym.data.logs.units import calibrated, said
 from gaingym.data.table import Table, natural_order
-from gaingym.data.units import calibrated, said
 from gaingym.errors import GaingymError, InputError, missing_extra
 from gaingym.policies.lerobot import hub
 

@@ -62,8 +62,8 @@ class Cameras:
             progress("Drawing images", (row + 1) / len(states))
         return images
 
-    def _open(self, state: State) -> tuple[staging.Stage, "mujoco.Renderer"]:
-        stage = staging.Stage(
+    def _open(self, state: State) -> tuple[staging.DrawnScene, "mujoco.Renderer"]:
+        stage = staging.DrawnScene(
             self._task, state, self.shape[:2], lambda spec: self._add_ours(spec, state)
         )
         return stage, start_renderer(stage.model, *self.shape[:2])

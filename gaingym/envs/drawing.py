@@ -23,7 +23,7 @@ class Drawing:
         def narrow(spec: mujoco.MjSpec) -> None:
             spec.visual.global_.fovy = _FIELD_OF_VIEW
 
-        self._stage = stage = staging.Stage(core.task, core.state[0], self.shape, narrow)
+        self._stage = stage = staging.DrawnScene(core.task, core.state[0], self.shape, narrow)
         self.model, self.data, self.size = stage.model, stage.data, stage.size
         self.camera = self._aim(core.task.markers(core.state[0]))
 

@@ -19,7 +19,7 @@ _SHAPES = {
 }
 
 
-class Stage:
+class DrawnScene:
     """A copy of the scene for drawing only, so that scenery costs the physics nothing.
 
     Args:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from gaingym.deployment.deploy import action_range, cell_for, origin
+from gaingym.deployment.lerobot import with_dataset, with_its_dataset
 from gaingym.envs.settings import Execution, plain
 from gaingym.errors import InputError
 from gaingym.policies.lerobot.checkpoint import Checkpoint, dataset_folders, require_lerobot
@@ -13,8 +15,6 @@ from gaingym.policies.loading import read_spec
 from gaingym.policies.spec import PolicySpec, controller_of
 from gaingym.progress import say
 from gaingym.registry import FOR_LEROBOT
-from gaingym.study.checkpoints import with_dataset, with_its_dataset
-from gaingym.study.deployment import action_range, cell_for, origin
 from gaingym.study.settings import RunSettings
 
 require_lerobot("gaingym.lerobot")

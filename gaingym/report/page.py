@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gaingym.report.glossary import Definitions
 
-Table = tuple[list[str], list[list[str]]]
+TextTable = tuple[list[str], list[list[str]]]
 """A header and rows."""
 
 REPORT = "report.html"
@@ -66,7 +66,7 @@ class Section:
     title: str
     sentences: list[str] = field(default_factory=list)
     pictures: list[Picture] = field(default_factory=list)
-    tables: list[tuple[str, Table]] = field(default_factory=list)
+    tables: list[tuple[str, TextTable]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     listing: str = ""
 
@@ -134,10 +134,3 @@ def made_with(versions: Collection[tuple[str, str]] = ()) -> str:
     ours = " and ".join(sorted(v for name, v in versions or here if name == "gaingym"))
     others = ", ".join(f"{name} {v}" for name, v in sorted(versions or here) if name != "gaingym")
     return f"gaingym {ours} ({others})"
-
-
-def listed(parts: Sequence[str], most: int = 4) -> str:
-    """As `a, b and c`, or past `most` of them, `a, b, c and 5 others`."""
-    if len(parts) > most:
-        parts = [*parts[: most - 1], f"{len(parts) - most + 1} others"]
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

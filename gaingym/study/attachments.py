@@ -9,7 +9,7 @@ from typing import Any
 from gaingym.files import digest
 from gaingym.sim import mjcf
 from gaingym.sim.servo import SHIPPED, load_servo
-from gaingym.study.recorded import read_demonstrations
+from gaingym.study.from_dataset import read_demonstrations
 from gaingym.study.settings import read_reference
 
 

@@ -32,7 +32,7 @@ from gaingym.policies.operator import OperatorSettings
 from gaingym.policies.trained import TrainedPolicy, TrainingData
 from gaingym.seeding import seeded, with_torch
 from gaingym.sim import mjcf
-from gaingym.study import recorded
+from gaingym.study import from_dataset
 from gaingym.study.attachments import Attachment
 from gaingym.study.provenance import SHIPPED_CODE, code_behind, loaded_versions
 from gaingym.study.result import Result
@@ -181,7 +181,7 @@ def _job(cell: Cell) -> Job:
     settings, setup = cell.settings, cell.setup()
     demos: int | Frames = settings.demos
     if "dataset" in cell.files:
-        demos = recorded.frames_for(cell.files["dataset"].content, setup)
+        demos = from_dataset.frames_for(cell.files["dataset"].content, setup)
     demo_setup = cell.setup(settings.demo_gust)
     operator = settings.demonstrator(demo_setup)
     return Job(

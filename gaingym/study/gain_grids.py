@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.analysis.advice import gain_axes
-from gaingym.analysis.pooling import Grid
 from gaingym.checks import finite
 from gaingym.control.gains import GAIN_KEYS
 from gaingym.errors import InputError
 from gaingym.sim.servo import Servo
+from gaingym.study.statistics.advice import gain_axes
+from gaingym.study.statistics.pooling import Grid
 
 _FACTORS = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
 

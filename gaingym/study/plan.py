@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.analysis.pooling import Grid
 from gaingym.checks import Array
 from gaingym.control.gains import LEAST_GAIN, MOST_KP
 from gaingym.envs.settings import Execution, overlay
@@ -22,10 +21,11 @@ from gaingym.learning.registry import (
 )
 from gaingym.measure.rollout import check_size
 from gaingym.registry import TASKS
-from gaingym.study import recorded
+from gaingym.study import from_dataset
 from gaingym.study.attachments import attach
 from gaingym.study.cell import Cell, code_of
 from gaingym.study.settings import POLICY_KEYS, Settings
+from gaingym.study.statistics.pooling import Grid
 from gaingym.study.study_file import Study
 from gaingym.tasks.loading import task_name
 
@@ -121,7 +121,7 @@ class Planner:
         seen: dict[int, int] = {}
         if isinstance(values.get("dataset"), str):
             episodes = self._attach("dataset", values["dataset"]).content
-            values, seen = recorded.as_recorded(values, episodes), recorded.seen(episodes)
+            values, seen = from_dataset.as_recorded(values, episodes), from_dataset.seen(episodes)
         settings = self._for_learner(Settings.parse(values), learner)
         task = TASKS.get(settings.task, settings.task)
         named = {key: getattr(settings, key) for key in ("arm", "servo", "reference", "dataset")}
@@ -159,7 +159,7 @@ class Planner:
     def _note_retargeting(self, cell: Cell) -> None:
         if "dataset" in cell.files:
             episodes = cell.files["dataset"].content
-            if differences := recorded.differences(episodes, cell.setup()):
+            if differences := from_dataset.differences(episodes, cell.setup()):
                 note = f"{cell.settings.dataset} was recorded with {differences}. Its commands are "
                 self.notes[note + "retargeted to make the same motion in each setting."] = None
 

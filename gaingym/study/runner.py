@@ -8,15 +8,15 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-from gaingym.analysis.advice import advise, promising
 from gaingym.checks import whole
 from gaingym.files import digest
 from gaingym.progress import progress, say
 from gaingym.sim.simulator import cores
 from gaingym.study import workers
 from gaingym.study.cell import Cell
+from gaingym.study.finished import FinishedStudy
 from gaingym.study.plan import Entry, Planner
-from gaingym.study.run import Run
+from gaingym.study.statistics.advice import advise, promising
 from gaingym.study.store import Store
 from gaingym.study.study_file import Study
 
@@ -39,7 +39,7 @@ def run_study(
     screen: bool = False,
     overwrite: bool = False,
     resume: bool = False,
-) -> Run:
+) -> FinishedStudy:
     """Run the cells that `out` does not hold yet, then write `results.csv` and `report.html`.
 
     Args:
@@ -108,7 +108,7 @@ def run_study(
         execute("Confirming the best", _cells(confirming))
         for given, some in zip(advice, checks, strict=True):
             given.fresh = dict(zip(given.finalists, map(store.pooled, some), strict=False))
-        run = Run(study, store, entries, list(pooled), advice, confirming)
+        run = FinishedStudy(study, store, entries, list(pooled), advice, confirming)
         say("Writing the report")
         run.write()
     return run

@@ -10,7 +10,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from gaingym.analysis.pooling import Pooled
 from gaingym.errors import InputError
 from gaingym.files import PARTIAL, write_atomically
 from gaingym.learning.registry import EXPERT
@@ -20,6 +19,7 @@ from gaingym.study.cell import Cell, Finished
 from gaingym.study.plan import Entry
 from gaingym.study.result import Result
 from gaingym.study.settings import Settings
+from gaingym.study.statistics.pooling import Pooled
 
 VERSION = 1
 RESULTS, CONFIRMATION = "results.csv", "confirmation.csv"

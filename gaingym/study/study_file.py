@@ -8,18 +8,18 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from gaingym.analysis.pooling import Grid
 from gaingym.checks import choice, whole
 from gaingym.control.gains import GAIN_KEYS
 from gaingym.envs.settings import forms, overlay, plain
 from gaingym.errors import InputError, MissingDependencyError
 from gaingym.importing import look_beside
 from gaingym.learning.registry import EXPERT, find_learner
-from gaingym.report.next_commands import Invocation
+from gaingym.report.invocation import Invocation
 from gaingym.sim.mjcf import BUILT_IN
 from gaingym.sim.servo import SHIPPED, load_servo
 from gaingym.study.gain_grids import current_grids, in_register_units
 from gaingym.study.settings import STUDY_KEYS, Settings
+from gaingym.study.statistics.pooling import Grid
 from gaingym.tasks.loading import find_task
 
 MOST_CELLS = 20_000

@@ -22,7 +22,7 @@ _SEEDS = 6
 
 
 @dataclass(frozen=True)
-class Table:
+class Workspace:
     """Coordinates in metres: x away from the arm, y to its left and z up, from the area's middle.
 
     Attributes:
@@ -52,12 +52,12 @@ class Table:
         return np.column_stack([np.cos(half), 0 * half, 0 * half, np.sin(half)])
 
 
-def find_table(arm: Arm, headings: tuple[float, ...], turn: float) -> Table:
+def find_table(arm: Arm, headings: tuple[float, ...], turn: float) -> Workspace:
     """The largest area in which the gripper can turn `turn` each way from one of `headings`."""
     return arm.remember(("table", headings, turn), lambda: _search(arm, headings, turn))
 
 
-def _search(arm: Arm, headings: tuple[float, ...], turn: float) -> Table:
+def _search(arm: Arm, headings: tuple[float, ...], turn: float) -> Workspace:
     assert arm.gripper is not None
     if arm.n < 4:
         raise InputError(
@@ -74,7 +74,7 @@ def _search(arm: Arm, headings: tuple[float, ...], turn: float) -> Table:
         axes = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
         for distance in _DISTANCES:
             origin = np.r_[arm.base[:2], level] + distance * arm.reach * axes[0]
-            tables = [Table(origin, axes, share * arm.reach, one, arm.home) for one in headings]
+            tables = [Workspace(origin, axes, share * arm.reach, one, arm.home) for one in headings]
             for table in _posed(arm, tables):
                 if _covers(arm, table, turn):
                     return table
@@ -109,7 +109,7 @@ def _raised(arm: Arm) -> Array:
     return beyond if len(beyond) > 1 else np.arange(1, arm.n)
 
 
-def _targets(table: Table, points: Array, turns: Array) -> tuple[Array, Array]:
+def _targets(table: Workspace, points: Array, turns: Array) -> tuple[Array, Array]:
     """World positions (N, 3) and axes (N, 3, 3) of a tip that points down."""
     angle = table.heading + turns
     across = np.column_stack([np.cos(angle), np.sin(angle), 0 * angle]) @ table.axes
@@ -117,7 +117,7 @@ def _targets(table: Table, points: Array, turns: Array) -> tuple[Array, Array]:
     return table.world(points), np.stack([across, np.cross(down, across), down], axis=2)
 
 
-def _posed(arm: Arm, tables: list[Table]) -> list[Table]:
+def _posed(arm: Arm, tables: list[Workspace]) -> list[Workspace]:
     """Those for which a pose is found, each with it. The nearest to the home pose come first."""
     assert arm.gripper is not None
     low, high = arm.span.T
@@ -127,16 +127,16 @@ def _posed(arm: Arm, tables: list[Table]) -> list[Table]:
     targets = zip(*(_targets(one, point, np.zeros(len(point))) for one in tables), strict=True)
     points, axes = map(np.vstack, targets)
     poses, reached = solve_frames(arm, points, axes, np.tile(guesses, (len(tables), 1)), arm.home)
-    found: list[Table] = []
+    found: list[Workspace] = []
     for index in sorted(np.flatnonzero(reached), key=lambda i: np.linalg.norm(poses[i] - arm.home)):
         table, pose = tables[index // len(guesses)], poses[index]
         clear = _clearance(arm, table, pose) > 0.12
         if clear and not any(np.allclose(pose, one.pose, atol=0.2) for one in found):
-            found.append(Table(table.origin, table.axes, table.size, table.heading, pose))
+            found.append(Workspace(table.origin, table.axes, table.size, table.heading, pose))
     return found[:4]
 
 
-def _covers(arm: Arm, table: Table, turn: float) -> bool:
+def _covers(arm: Arm, table: Workspace, turn: float) -> bool:
     assert arm.gripper is not None
     depth, width = AREA * table.size
     heights = np.array(HEIGHTS) * arm.gripper.width
@@ -146,7 +146,7 @@ def _covers(arm: Arm, table: Table, turn: float) -> bool:
     return bool(reached.all()) and all(_clearance(arm, table, pose) > 0.08 for pose in poses)
 
 
-def _clearance(arm: Arm, table: Table, pose: Array) -> float:
+def _clearance(arm: Arm, table: Workspace, pose: Array) -> float:
     """The lowest joint's height over the table, in reaches of at most 1 m.
 
     Joints straight above the tip do not count, as a short hand brings them low.

@@ -16,7 +16,7 @@ from gaingym.theory.bounds import (
 )
 from gaingym.theory.certificate import Certificate, certify, joint_indices
 from gaingym.theory.checks import UnstableError
-from gaingym.theory.estimate import Estimate, failure_estimate, sample_distances
+from gaingym.theory.estimate import FailureEstimate, failure_estimate, sample_distances
 from gaingym.theory.gain import amplification, h2_norm_squared, stationary_amplification
 from gaingym.theory.grid import landscape
 from gaingym.theory.loop import Loop
@@ -36,7 +36,7 @@ __all__ = [
     "ActionError",
     "Certificate",
     "Errors",
-    "Estimate",
+    "FailureEstimate",
     "Gust",
     "Loop",
     "NoCertificateError",

@@ -19,7 +19,7 @@ _BLOCK = 4096  # runs at once, to stay in the cache
 
 
 @dataclass(frozen=True)
-class Estimate:
+class FailureEstimate:
     """Sampled runs. `peaks`, (runs,), is the largest error of each, in ascending order."""
 
     radius: float
@@ -55,7 +55,7 @@ def failure_estimate(
     seed: int = 0,
     output: ArrayLike | None = None,
     progress: Callable[[float], None] | None = None,
-) -> Estimate:
+) -> FailureEstimate:
     """P(‖e_t‖ ≥ radius for some t ≤ steps), with no error but that of sampling.
 
     By default `runs` is 250,000 for one joint and 50 steps, and falls with the size of the problem
@@ -71,7 +71,7 @@ def failure_estimate(
         np.maximum(peaks[rows], squares, out=peaks[rows])
         if progress and (t % 100 == 0 or t == steps):
             progress((rows.start + len(squares) * t / steps) / runs)
-    return Estimate(radius, np.sort(np.sqrt(peaks)))
+    return FailureEstimate(radius, np.sort(np.sqrt(peaks)))
 
 
 def sample_distances(

@@ -1,7 +1,6 @@
 """Whatever a flag is given, a command ends with a result or a message, never a traceback."""
 
 import dataclasses
-import importlib
 import random
 import shutil
 import typing
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gaingym.cli import COMMANDS, main
+from gaingym.cli import COMMANDS, main, module_of
 from gaingym.data import read
 
 pytest.importorskip("pyarrow")
@@ -85,7 +84,7 @@ def values(hint):
 
 def cases(name):
     """A command's flags with good names, and with odd values."""
-    module = importlib.import_module(f"gaingym.cli.{name}")
+    module = module_of(name)
     kind = getattr(module, "Options", None) or module.Arguments
     hints = dict(flags(kind))
     odd = [[flag, *words] for flag, hint in hints.items() for words in values(hint)]
@@ -126,7 +125,7 @@ def files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", sorted(COMMANDS))
 def test_no_flag_ends_in_a_traceback(name, files, tmp_path, monkeypatch, capsys):
     rng, (named, odd) = random.Random(0), cases(name)
     for trial in range(20):

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gaingym.analysis.identify.identification import identify
-from gaingym.analysis.retarget.retargeting import retarget
 from gaingym.data import Columns, read, write
 from gaingym.data.joints import pair
-from gaingym.data.units import on_arm
+from gaingym.data.logs.units import on_arm
 from gaingym.errors import InputError
+from gaingym.retarget.retargeting import retarget
 from gaingym.sim.arm import load_arm
+from gaingym.sysid.identify.identification import identify
 
 JOINTS = ["waist", "shoulder", "elbow"]
 RANGES = np.array([[-1.0, 2.0], [-1.5, 1.5], [-2.0, 1.0]])

@@ -223,8 +223,8 @@ def test_commands_take_the_unit_of_their_positions(csv, header, units, scales):
 
 
 def test_identify_takes_its_log_before_or_after_a_list():
-    from gaingym.cli.identify import Options
-    from gaingym.cli.options import parse
+    from gaingym.sysid.identify.cli import Options
+    from gaingym.terminal.flags import parse
 
     for line in ("a.csv --episodes 0 2", "--episodes 0 2 a.csv", "--episodes 0 2 --json a.csv"):
         options = parse(Options, "identify", line.split())

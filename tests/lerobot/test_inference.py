@@ -20,9 +20,9 @@ from lerobot.policies import (
 )
 
 from gaingym.cli import main
+from gaingym.deployment.deploy import deploy
 from gaingym.measure.rollout import rollout, stream
 from gaingym.policies import load_policy
-from gaingym.study.deployment import deploy
 
 CHUNK, WAIT, DT, STEPS = 12, 3, 0.05, 40
 SETTING = {"posts": 2, "action_mode": "absolute", "gust": 1.5}

@@ -19,12 +19,12 @@ from lerobot.configs import PreTrainedConfig
 from lerobot.envs import preprocess_observation
 from lerobot.policies import get_policy_class, make_pre_post_processors
 
+from gaingym.deployment.deploy import Stated, deploy
+from gaingym.deployment.lerobot import with_dataset
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import rollout, stream
 from gaingym.policies import load_policy
 from gaingym.policies.spec import PolicySpec
-from gaingym.study.checkpoints import with_dataset
-from gaingym.study.deployment import Stated, deploy
 from gaingym.study.result import Result
 
 DOCS = Path(__file__).parents[2] / "docs"

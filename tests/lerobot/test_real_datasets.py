@@ -27,7 +27,7 @@ from lerobot.policies.diffusion.modeling_diffusion import DiffusionPolicy
 from lerobot.processor import DataProcessorPipeline
 
 from gaingym.data import Columns, read
-from gaingym.data.units import on_arm
+from gaingym.data.logs.units import on_arm
 from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.sim.arm import load_arm
 

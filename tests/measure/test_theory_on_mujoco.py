@@ -10,7 +10,8 @@ from scipy.stats import chi2
 
 from gaingym import theory
 from gaingym.envs.core import Core
-from gaingym.measure import linear, tube
+from gaingym.measure import linear
+from gaingym.predict import tube
 from gaingym.sim.arm import load_arm
 from gaingym.theory import ActionError, Gust
 

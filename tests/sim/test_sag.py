@@ -7,10 +7,10 @@ import pytest
 from scipy.optimize import brentq
 
 from gaingym import ENVIRONMENTS
-from gaingym.analysis.retarget.retargeting import retarget
 from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.measure.recording import record
+from gaingym.retarget.retargeting import retarget
 
 PENDULUM = """<mujoco><worldbody><body><joint axis="0 1 0" armature="0.1"/>
 <geom pos="0.5 0 0" size="0.01" mass="2"/></body></worldbody></mujoco>"""

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
-from gaingym.analysis.scoring import scores
 from gaingym.study.runner import run_study
+from gaingym.study.statistics.predictors import scores
 from gaingym.study.study_file import Study
 
 SMALL = {"posts": 1, "episodes": 60, "demos": 5, "seeds": 1, "learners": ["kernel"], "gust": 2.0}

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from gaingym import data
-from gaingym.analysis.retarget.retargeting import retarget
 from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.measure.recording import record
 from gaingym.measure.rollout import rollout
+from gaingym.retarget.retargeting import retarget
 from gaingym.sim.kinematics import apply, joint_motion
 
 TASKS = ("pick", "insert", "drawer")

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episodes
-from gaingym.data.logs import assemble
+from gaingym.data.logs.assembly import assemble
+from gaingym.data.logs.columns import Columns
 from gaingym.data.table import Table
 from gaingym.errors import InputError
 

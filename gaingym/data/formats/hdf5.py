@@ -11,11 +11,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episodes
 from gaingym.data.folders import unchanging
 from gaingym.data.images import Images
-from gaingym.data.logs import assemble
+from gaingym.data.logs.assembly import assemble
+from gaingym.data.logs.columns import Columns
 from gaingym.data.table import Table, natural_order
 from gaingym.errors import InputError
 

@@ -20,11 +20,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import inside, read_json
 from gaingym.data.formats.collected import observations_of, read_collected
-from gaingym.data.logs import assemble
+from gaingym.data.logs.assembly import assemble
+from gaingym.data.logs.columns import Columns
 from gaingym.data.origin import EXTRA
 from gaingym.data.sidecar import Ending, Sidecar
 from gaingym.data.table import Table

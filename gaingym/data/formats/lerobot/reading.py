@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.data import motors
-from gaingym.data.columns import Columns
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.formats.lerobot.cameras import open_cameras
 from gaingym.data.formats.lerobot.folder import LABEL, REWARD, Folder
-from gaingym.data.logs import assemble
+from gaingym.data.logs import motors
+from gaingym.data.logs.assembly import assemble
+from gaingym.data.logs.columns import Columns
 from gaingym.data.origin import EXTRA
 from gaingym.data.sidecar import Sidecar, read_controller
 from gaingym.policies.lerobot.keys import ACTION, REST, STATE

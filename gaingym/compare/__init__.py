@@ -1,0 +1,1 @@
+"""The `compare` command: a study with one setting."""

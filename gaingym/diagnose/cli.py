@@ -1,0 +1,45 @@
+"""Measure distance from the data and pull-back, from recordings alone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gaingym.data import Columns, read
+from gaingym.diagnose import report
+from gaingym.diagnose.diagnosis import diagnose
+from gaingym.progress import say
+from gaingym.terminal.flags import Output, command_line, parse, report_folder
+from gaingym.terminal.printing import Printout, print_json, print_notes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Output, Columns):
+    """Judge demonstrations, and measure a policy's runs against them."""
+
+    demos: tuple[Path, ...]
+    """The demonstrations: a LeRobot or Minari folder, or HDF5, NPZ or CSV files."""
+    rollouts: tuple[Path, ...] = ()
+    """The policy's runs, with the same joints and units."""
+    bandwidth: tuple[float, ...] | None = None
+    """The unit of distance, one number or one a joint; taken from the data if not given."""
+    out: Path | None = None
+    """A folder for report.html, with plots."""
+
+
+def main(argv: list[str]) -> int:
+    options = parse(Options, "diagnose", argv)
+    with report_folder(options) as folder:
+        demos = read(options.demos, options)
+        rollouts = read(options.rollouts, options) if options.rollouts else None
+        result = diagnose(demos, rollouts, bandwidth=options.bandwidth, progress=say)
+        if folder is not None:
+            from gaingym.diagnose.page import page
+
+            folder.publish(page(result, demos, rollouts, command_line("diagnose", argv)).files())
+    if options.json:
+        print_json(result.to_dict())
+    else:
+        printout = Printout(report.answer(result))
+        printout.table(report.table(result))
+        printout.text(*report.departures(result))
+    print_notes(result.notes)
+    return 0

@@ -1,0 +1,1 @@
+"""The `evaluate` command: measure a policy that was trained anywhere."""

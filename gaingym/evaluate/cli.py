@@ -1,0 +1,61 @@
+"""Measure or watch a policy trained anywhere."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from gaingym.deployment.deploy import Stated
+from gaingym.deployment.flags import PolicyOptions, RunFlags
+from gaingym.evaluate.evaluation import evaluate
+from gaingym.progress import say
+from gaingym.report.invocation import Invocation
+from gaingym.study.clips import check_clip, watch, write_clip
+from gaingym.study.command import show
+from gaingym.study.settings import RunSettings
+from gaingym.terminal.flags import Output, command_line, given, parse
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Output, PolicyOptions, RunFlags):
+    """Measure or watch a policy. One saved by gaingym defaults to its training settings."""
+
+    policy: Positional[str]
+    """A file of gaingym, Stable-Baselines3 or imitation, a LeRobot checkpoint's folder,
+    module:function or module:Class."""
+    episodes: int = 200
+    """Runs to measure, for each seed."""
+    seeds: int = 1
+    """Sets of runs."""
+    video: Path | None = None
+    """Also write a clip of the first run: .mp4, .webm or .gif."""
+    width: int = 640
+    """The clip's, in pixels."""
+    height: int = 480
+    """The clip's, in pixels."""
+    watch: bool = False
+    """Also show the first run in a window."""
+    out: Path | None = None
+    """The folder to write; one under runs/ if not given."""
+
+
+def main(argv: list[str]) -> int:
+    """Run the command."""
+    options = parse(Options, "evaluate", argv)
+    deployment = options.deploy(options.policy, episodes=options.episodes)
+    setup = deployment.cell.setup().changed(width=options.width, height=options.height)
+    if options.video is not None:
+        check_clip(setup, options.video, options.overwrite)
+    say(deployment.note)
+    if options.watch:
+        watch(setup, deployment.policy)
+    flags = [*RunSettings.model_fields, *vars(Stated()), "episodes", "seeds"]
+    invocation = Invocation(
+        "evaluate", options.policy, given(options, flags) | options.settings(), flags
+    )
+    command = command_line("evaluate", argv)
+    run = evaluate(deployment, options.seeds, options.out, options.overwrite, command, invocation)
+    if options.video is not None:
+        write_clip(setup, deployment.policy, options.video)
+        say(f"Wrote {options.video}")
+    return show(run, options.json)

@@ -1,0 +1,45 @@
+"""Predict from the linear theory how an arm's gains amplify errors."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from gaingym.predict import report
+from gaingym.predict.prediction import predict
+from gaingym.predict.question import Question
+from gaingym.progress import SlowProgress, say
+from gaingym.terminal.flags import Output, command_line, parse, report_folder
+from gaingym.terminal.printing import Printout
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arguments(Output, Question):
+    """How much a controller amplifies errors, and how likely a run is to leave its tube."""
+
+    out: Path | None = None
+    """A folder for prediction.html, a page with sliders, and for prediction.json and the plots."""
+
+
+def main(argv: list[str]) -> int:
+    """Exit status 1 if a simulation was asked for and could not be run."""
+    arguments = parse(Arguments, "predict", argv)
+    progress = SlowProgress()
+    with report_folder(arguments, report.FILES) as folder:
+        prediction = predict(arguments, progress)
+        if folder is not None:
+            # Matplotlib takes longer to import than a prediction takes to make.
+            from gaingym.predict.page import files
+
+            folder.publish(files(prediction, command_line("predict", argv), progress), figures="")
+    if arguments.json:
+        print(report.as_json(prediction))
+    else:
+        printout, settings = Printout(report.answer(prediction)), prediction.settings
+        # A few settings a table, so that no number is cut to fit the terminal.
+        across = max(1, (shutil.get_terminal_size().columns - 33) // 23)
+        for first in range(0, len(settings), across):
+            printout.table(report.table(settings[first : first + across], prediction.unit))
+        printout.text(f"{report.conditions(prediction)}.", *report.notes(prediction))
+    if folder is None and not arguments.json:
+        say("--out writes a page on which the gains and the rate can be dragged.")
+    return int(any("simulation" in s.figures["missing"] for s in prediction.settings))

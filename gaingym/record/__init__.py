@@ -1,0 +1,1 @@
+"""The `record` command: write episodes as a dataset."""

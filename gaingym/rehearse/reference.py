@@ -1,0 +1,185 @@
+"""The way that each recorded episode took, and how far from it a run may be."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from gaingym.checks import Array
+from gaingym.rehearse.gripper import RecordedGripper
+from gaingym.rehearse.recording import Recording
+from gaingym.sim.arm import Arm
+from gaingym.sim.kinematics import apply
+
+TOLERANCE, _LEVER = 0.02, 0.05  # in reaches
+_WINDOW = 1.0  # s of frames among which to look for the nearest
+_MOST_WINDOW = 200
+_HURRY = 0.02  # the cost, in tolerances, of matching a frame that is a 20th of a second off
+_EXPLAINED = 0.8
+_STRAIGHT = 0.05
+OVERRUN = 2.0  # tolerances by which a rail is taken to go on
+
+
+class ReferencePath:
+    """A recording as poses of the hand. A turn counts as the arc of 5 % of the arm's reach.
+
+    Attributes:
+        tolerance: how exactly the hand must be placed, in metres.
+        tips, axes: the hand's position (M, 3) and orientation (M, 3, 3).
+        holds: whether the gripper holds something, (M,).
+        gate: the last frame (M,) before the gripper next takes hold or lets go, or the episode's.
+    """
+
+    def __init__(self, recording: Recording, arm: Arm, tolerance: float | None = None) -> None:
+        self.recording, self.arm, self.gripper = recording, arm, RecordedGripper.of(recording)
+        self.tolerance = tolerance or TOLERANCE * (arm.reach or 1.0)
+        self._lever = _LEVER * arm.reach * (recording.gripper is not None)
+        self.tips, self.axes, _ = arm.frames(recording.q)
+        self._poses = self._pose(self.tips, self.axes)
+        frames = np.arange(len(self.tips))
+        self.holds = np.zeros(len(frames), bool) if self.gripper is None else self.gripper.holds
+        ends = np.union1d(np.flatnonzero(np.diff(self.holds)), recording.last)
+        self.gate = ends[np.searchsorted(ends, frames)]
+        self._window = np.arange(int(np.clip(_WINDOW * recording.rate, 4, _MOST_WINDOW)) + 1)
+
+    def _pose(self, tips: Array, axes: Array) -> Array:
+        return np.hstack([tips, self._lever / np.sqrt(2) * axes.reshape(-1, 9)])
+
+    def distance(self, tips: Array, axes: Array, frames: Array) -> Array:
+        """From N hands to frames (N, K), in metres."""
+        return np.linalg.norm(self._poses[frames] - self._pose(tips, axes)[:, None], axis=2)
+
+    def match(self, tips: Array, axes: Array, frames: Array, due: int) -> Array:
+        """The frames (N,) that N hands have come to from `frames`, when `due` frames have passed.
+
+        That is the nearest frame ahead. Where the recording pauses, it goes by the clock.
+        """
+        ahead = np.minimum(frames[:, None] + self._window, self.gate[frames][:, None])
+        late = np.abs(self._window - due) * 20 / self.recording.rate
+        cost = self.distance(tips, axes, ahead) + _HURRY * self.tolerance * late
+        return ahead[np.arange(len(frames)), cost.argmin(axis=1)]
+
+    def around(self, frames: Array) -> Array:
+        """The frames (N, K) of the same episode within a second of each of `frames`."""
+        recording, offsets = self.recording, np.r_[-self._window, self._window]
+        episodes = recording.episode[frames][:, None]
+        return (frames[:, None] + offsets).clip(recording.first[episodes], recording.last[episodes])
+
+    @cached_property
+    def disagreement(self) -> Array:
+        """The median distance (M,) from each frame's tip to the ways of the other episodes."""
+        spans = self.recording.spans
+        if len(spans) == 1:
+            return np.zeros(len(self.tips))
+        gaps = np.array([cKDTree(self.tips[span]).query(self.tips)[0] for span in spans])
+        gaps[self.recording.episode, np.arange(len(self.tips))] = np.nan
+        return np.nanmedian(gaps, axis=0)
+
+    @cached_property
+    def leaning(self) -> Array:
+        """How far (M,) the tip stood from its target, where it stood still near each frame.
+
+        An arm that rests on itself or on the table does so. In free space it would go there.
+        """
+        recording, frames = self.recording, np.arange(len(self.tips))
+        if recording.action_mode not in ("absolute", "delta"):
+            return np.zeros(len(frames))
+        absolute = recording.action_mode == "absolute"
+        targets = recording.on_model(recording.commands, absolute) + (not absolute) * recording.q
+        targets = np.where(np.isfinite(targets), targets, recording.q)
+        gaps = np.linalg.norm(self.arm.tips(targets) - self.tips, axis=1)
+        later = frames + len(self._window) // 2
+        moves = np.linalg.norm(self.tips[np.minimum(later, self.gate)] - self.tips, axis=1)
+        still = (moves < 0.1 * self.tolerance) & (later <= self.gate) & ~self.holds
+        if not still.any():
+            return np.zeros(len(frames))
+        tree, bound = cKDTree(self.tips[still]), 4 * self.tolerance
+        nearest = tree.query(self.tips, np.arange(1, 33), distance_upper_bound=bound)[1]
+        return np.r_[gaps[still], 0.0][nearest].max(axis=1)
+
+    @cached_property
+    def speed(self) -> float:
+        """The tip's mean speed in the recording, in m/s."""
+        steps = np.linalg.norm(np.diff(self.tips, axis=0), axis=1)
+        return float(steps[np.diff(self.recording.episode) == 0].mean() * self.recording.rate)
+
+    def _twist(self, tips: Array, axes: Array, frames: Array) -> Array:
+        """The shift and the turn (N, 6) that take the hand at `frames` to N others, in metres."""
+        turn = np.cross(self.axes[frames], axes, axis=1).sum(axis=2) / 2
+        return np.hstack([tips - self.tips[frames], self._lever * turn])
+
+    @cached_property
+    def rails(self) -> Array | None:
+        """The first and last frame (M, 2) of each frame's stretch, if what is held runs on a rail.
+
+        That is so if three holds in four keep to a straight line, as no free hand does.
+        """
+        begins = np.r_[0, np.unique(self.gate)[:-1] + 1]
+        straight = []
+        for begin in begins[self.holds[begins]]:
+            tips = self.tips[begin : self.gate[begin] + 1]
+            spread = np.r_[np.linalg.svd(tips - tips.mean(axis=0), compute_uv=False), 0.0]
+            long = np.linalg.norm(tips[-1] - tips[0]) > self.tolerance
+            straight.append(long and spread[1] < _STRAIGHT * spread[0])
+        if not straight or np.mean(straight) < 0.75:
+            return None
+        return np.column_stack([begins[np.searchsorted(self.gate[begins], self.gate)], self.gate])
+
+    def onto_rail(self, tips: Array, axes: Array, jacobian: Array, frames: Array) -> Array:
+        """The motion of the joints (N, n) that brings N hands back to the rails at `frames`."""
+        assert self.rails is not None
+        start, end = self.tips[self.rails[frames]].transpose(1, 0, 2)
+        length = np.maximum(np.linalg.norm(end - start, axis=1, keepdims=True), 1e-9)
+        way = (end - start) / length
+        # How much further it goes than anyone pulled it is unknown.
+        along = (
+            ((tips - start) * way)
+            .sum(axis=1, keepdims=True)
+            .clip(0, length + OVERRUN * self.tolerance)
+        )
+        twist = -self._twist(tips, axes, frames)
+        twist[:, :3] = start + along * way - tips
+        weighted = jacobian * np.repeat([1.0, self._lever], 3)[:, None]
+        return apply(np.linalg.pinv(weighted, rcond=0.01), twist)
+
+    def observations(self, tips: Array, axes: Array, frames: Array) -> Array:
+        """Those at `frames`, (N, d), with what moved with the hand moved to N other hands."""
+        twist = self._twist(tips, axes, frames)[:, None]
+        return (
+            self.recording.values[frames] + (twist @ self._response[1 * self.holds[frames]])[:, 0]
+        )
+
+    @cached_property
+    def _response(self) -> Array:
+        """How the observation followed the hand, (2, 6, d): when empty, and when holding."""
+        recording = self.recording
+        others = np.setdiff1d(
+            np.arange(recording.joints, recording.values.shape[1]), recording.velocities
+        )
+        response = np.zeros((2, 6, recording.values.shape[1]))
+        inside = np.flatnonzero(self.gate > np.arange(len(self.gate)))
+        for held in (0, 1):
+            before = inside[self.holds[inside] == held]
+            moves = self._twist(self.tips[before + 1], self.axes[before + 1], before)
+            for column in others if len(before) >= 30 else ():
+                changes = recording.values[before + 1, column] - recording.values[before, column]
+                response[held, :, column] = _slopes(moves, changes)
+        return response
+
+
+def _slopes(moves: Array, changes: Array) -> Array:
+    """The slopes (6,) of changes (K,) by moves (K, 6), or zeros unless they explain them.
+
+    Large misses, such as an angle that wraps or an object that is knocked, get little weight.
+    """
+    size = np.quantile(np.abs(changes), 0.75)
+    weights, slopes = np.ones(len(changes)), np.zeros(6)
+    if not (size and moves.any()):
+        return slopes
+    for _ in range(8):
+        weighted = moves.T * weights
+        gram = weighted @ moves
+        slopes = np.linalg.solve(gram + 1e-5 * np.trace(gram) * np.eye(6), weighted @ changes)
+        misses = np.abs(changes - moves @ slopes)
+        weights = 1 / (1 + (misses / (3 * np.median(misses) + 1e-3 * size)) ** 2)
+    return slopes * (np.quantile(misses, 0.75) < (1 - _EXPLAINED) * size)

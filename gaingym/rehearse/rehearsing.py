@@ -1,0 +1,143 @@
+"""Open a recording and some policies, and rehearse each on episodes that none was trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gaingym.checks import positive, whole
+from gaingym.data.logs.columns import Columns
+from gaingym.data.table import natural_order
+from gaingym.deployment.deploy import Stated
+from gaingym.errors import GaingymError, InputError
+from gaingym.progress import progress
+from gaingym.rehearse.candidates import Candidate, candidate, under_one_gust
+from gaingym.rehearse.demonstrations import Demonstrations
+from gaingym.rehearse.reference import ReferencePath
+from gaingym.rehearse.scores import (
+    Attempts,
+    PolicyResult,
+    Rehearsal,
+    rehearse,
+    replay,
+    validation_loss,
+)
+from gaingym.thinning import evenly
+
+MOST_EPISODES = 20
+RUNS = 200
+"""For all episodes together, but at least two of each."""
+
+
+def rehearse_all(
+    policies: Sequence[str],
+    dataset: str | Path,
+    given: Mapping[str, Any] | None = None,
+    *,
+    columns: Columns | None = None,
+    episodes: Sequence[int] = (),
+    runs: int | None = None,
+    tolerance: float | None = None,
+    stated: Stated | None = None,
+    trained_unit: str | None = None,
+) -> Rehearsal:
+    """Score `policies`, which are anything that `gaingym evaluate` takes.
+
+    Args:
+        given: settings of the arm, the gust and the executor, on top of each policy's own.
+        columns: how to read a log from elsewhere.
+        episodes: the numbers of those to use.
+        runs: of each episode.
+        tolerance: how exactly the hand must be placed, in metres.
+        stated: what the user says of the policies.
+        trained_unit: that of the positions on which the LeRobot checkpoints were trained.
+    """
+    runs = None if runs is None else whole("runs", runs, 1, 1000)
+    tolerance = None if tolerance is None else positive("tolerance", tolerance, 10)
+    if not policies:
+        raise InputError("Name at least one policy.")
+    policies = [one for source in map(str, policies) for one in _checkpoints(source)]
+    demos = Demonstrations(Path(dataset), columns or Columns(), given or {})
+    opened, refusals = {}, {}
+    for source in dict.fromkeys(policies):
+        try:
+            opened[source] = candidate(demos, source, stated or Stated(), trained_unit)
+        except GaingymError as error:
+            refusals[source] = str(error)
+    fitting = under_one_gust(list(opened.values()), given or {})
+    opened = {one.source: one for one in fitting}
+    chosen, said = _choose(demos, fitting, episodes)
+    # The others only show how far the demonstrations agree.
+    numbers = list(dict.fromkeys([*chosen, *_spread(demos.usable)]))
+    runs, entries = runs or max(2, -(-RUNS // len(chosen))), []
+    course, ceiling = demos.course(numbers, tolerance), None
+    with progress("Policies", len(policies)) as advance, threadpool_limits(1, "blas"):
+        if scored := [one for one in fitting if not one.cameras]:
+            staging = demos.replay_staging(course, scored[0].settings)
+            ceiling = replay(staging, np.arange(len(chosen)), runs)
+        for source in policies:
+            if source in opened:
+                entries.append(_entry(opened[source], course, chosen, runs, ceiling))
+            else:
+                entries.append(PolicyResult(source, refusal=refusals[source]))
+            advance()
+    notes = tuple(dict.fromkeys([*demos.notes, said]))
+    return Rehearsal(entries, chosen, runs, course.tolerance, notes, ceiling)
+
+
+def _entry(
+    candidate: Candidate,
+    course: ReferencePath,
+    chosen: Sequence[int],
+    runs: int,
+    ceiling: Attempts | None,
+) -> PolicyResult:
+    entry = PolicyResult(
+        candidate.source, candidate.described, candidate.seen_of(chosen), candidate.notes
+    )
+    episodes, incomparable = np.arange(len(chosen)), candidate.incomparable
+    try:
+        staging, actor = candidate.staging(course), candidate.policy.actor
+        if candidate.cameras:
+            loss = validation_loss(staging, actor, episodes, incomparable)
+            return replace(entry, open_loop_loss=loss)
+        done = rehearse(staging, actor, episodes, runs, incomparable, ceiling)
+    except GaingymError as error:
+        return replace(entry, refusal=str(error))
+    return replace(entry, rehearsed=done)
+
+
+def _checkpoints(source: str) -> list[str]:
+    """All those of a LeRobot training's folder, or else `source` itself."""
+    found = [*Path(source).glob("checkpoints/[0-9]*/pretrained_model")]
+    return sorted(map(str, found), key=natural_order) or [source]
+
+
+def _spread(numbers: Sequence[int]) -> list[int]:
+    return [numbers[index] for index in evenly(len(numbers), MOST_EPISODES)]
+
+
+def _choose(
+    demos: Demonstrations, fitting: Sequence[Candidate], asked: Sequence[int]
+) -> tuple[list[int], str]:
+    """The episodes, and a sentence on whether the policies have seen them."""
+    seen = set().union(*(one.trained_on or () for one in fitting))
+    if asked:
+        demos.log.select(asked)
+        chosen = list(dict.fromkeys(asked))
+        if unusable := set(chosen) - set(demos.usable):
+            raise InputError(f"Episode {min(unusable)} failed, or is too short to rehearse.")
+    else:
+        chosen = _spread([i for i in demos.usable if i not in seen] or demos.usable)
+    said = []
+    if trained := len(seen & set(chosen)):
+        said.append(
+            f"A policy was trained on {trained} of the {len(chosen)} episodes, which flatters it. "
+            "Hold some episodes out of training."
+        )
+    if unknown := [one.source for one in fitting if one.trained_on is None]:
+        said.append(f"Nothing tells whether these were trained on them: {', '.join(unknown)}.")
+    return chosen, " ".join(said) or "No policy was trained on these episodes."

@@ -1,0 +1,88 @@
+"""A finished study, and the tables and report that it writes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from gaingym.errors import GaingymError
+from gaingym.report.page import Page, Picture, Section
+from gaingym.study import csv_tables
+from gaingym.study.clips import replay
+from gaingym.study.plan import Entry
+from gaingym.study.report import paper, settings
+from gaingym.study.report.answer import Conclusion, answer
+from gaingym.study.statistics.advice import Advice
+from gaingym.study.statistics.pooling import Pooled
+from gaingym.study.store import CONFIRMATION, LATEX, METHOD, POOLED, RESULTS, Store
+from gaingym.study.study_file import Study
+
+
+@dataclass(frozen=True)
+class FinishedStudy:
+    """A finished study. `store.out` is its folder and `store.errors` its failed cells."""
+
+    study: Study
+    store: Store
+    entries: list[Entry]
+    pooled: list[Pooled]
+    advice: Sequence[Advice] = ()
+    confirming: Sequence[Entry] = ()
+    trained: Mapping[str, Any] = field(default_factory=dict)
+    """The controller and latency under which a policy from elsewhere learned."""
+
+    def rows(self) -> list[dict]:
+        """The rows of `results.csv`, with None for what could not be measured."""
+        return list(csv_tables.rows(self.entries, self.store))
+
+    @cached_property
+    def outcome(self) -> Conclusion:
+        """Its answer in words."""
+        return answer(self.pooled, self.advice, self.study.invocation, self.trained, self.store.out)
+
+    def write(self) -> None:
+        """Write the tables and the report."""
+        # Imported here, so that workers never load Matplotlib.
+        from gaingym.study.report import study_page as report
+
+        study, store, method = self.study, self.store, paper.method(self.pooled)
+        if keys := settings.changed(self.pooled[0], self.trained):
+            before = settings.in_words({key: self.trained[key] for key in keys})
+            method += f" It was trained with {before}."
+        files = {
+            RESULTS: csv_tables.by_seed(self.entries, store),
+            POOLED: csv_tables.over_seeds(self.pooled),
+            LATEX: paper.latex(self.pooled).encode(),
+            METHOD: f"{method}\n\n{study.command}\n".encode(),
+        }
+        if self.confirming:
+            files[CONFIRMATION] = csv_tables.by_seed(self.confirming, store)
+        runs = Section("What the runs look like")
+        try:
+            runs.pictures = self._clips()
+        except GaingymError as error:
+            runs.notes = [f"There are no clips. {error}"]
+        lead, sections = report.contents(self.pooled, self.advice, self.outcome, runs)
+        if study.notes or study.text:
+            sections.append(Section("How it was set up", list(study.notes), listing=study.text))
+        method += f" {POOLED} and {LATEX} hold the table over all seeds."
+        answer, about = self.outcome.answer, study.description
+        page = Page(study.name, answer, lead, sections, method, study.command, about)
+        cells = (cell for entry in self.entries for cell in entry.cells)
+        store.publish(cells, files | page.files())
+
+    def _clips(self) -> list[Picture]:
+        """A success and a failure: of the answer's best and worst, or else of any that has one."""
+        entries, found = dict(zip(self.pooled, self.entries, strict=True)), []
+        for ending, first in (("success", self.outcome.best), ("failure", self.outcome.worst)):
+            stored = (
+                (one, cell, result)
+                for one in filter(None, [first, *self.pooled])
+                for cell in entries[one].cells
+                if (result := self.store.result(cell)) is not None
+                and f"replay_{ending}" in result.assessment.arrays
+            )
+            for one, cell, result in islice(stored, 1):
+                found.append(replay(cell, result.assessment, ending, settings.title(one)))
+        return found

@@ -1,0 +1,1 @@
+"""A study's answer, tables, figures and page."""

@@ -1,0 +1,1 @@
+"""The `sweep` command: a study over a grid."""

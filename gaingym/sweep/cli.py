@@ -1,0 +1,48 @@
+"""Run compare over a grid, from a study file or a shipped study."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tyro.conf import Positional
+
+from gaingym.report.invocation import Invocation
+from gaingym.study.command import Running
+from gaingym.study.study_file import Study
+from gaingym.terminal.flags import assignments, command_line, given, parse
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(Running):
+    """Run `compare` over a grid. The same command again resumes it."""
+
+    study: Positional[str]
+    """A TOML file, or a shipped study: compounding gains remedies interfaces contact
+    execution forecast forecast-wider tune timing."""
+    out: Path | None = None
+    """The folder to write; runs/STUDY if not given."""
+    arm: str | None = None
+    """Run the study on this arm instead of its own."""
+    task: str | None = None
+    """The same for the task."""
+    servo: str | None = None
+    """The same for the servo: sts3215, sts3215-12v, or what `gaingym twin` wrote."""
+    p_gain: tuple[float, ...] | None = None
+    """Its P register. A grid over gains tries others around it."""
+    set: tuple[str, ...] = ()
+    """Change the study's keys, such as gust=0.5 seeds=5 learners=bc. A list is an axis of the
+    grid, as in 'kp=[50, 200]'; one gain a joint is 'kp=[[50, 200]]'."""
+    scheduler: str | None = None
+    """Run the cells on the Dask scheduler at this address."""
+    screen: bool = False
+    """Forecast every cell, and run episodes only in the promising ones."""
+
+
+def main(argv: list[str]) -> int:
+    """Run the command."""
+    options = parse(Options, "sweep", argv)
+    flags = given(options, ("arm", "task", "servo", "p_gain"))
+    study = Study.read(options.study, changes := assignments(options.set, flags))
+    invocation = Invocation("sweep", options.study, changes, (*flags, "out"))
+    study = replace(study, command=command_line("sweep", argv), invocation=invocation)
+    out = options.out or study.out or Path("runs", Path(options.study).stem)
+    return options.run(study, out, scheduler=options.scheduler, screen=options.screen)

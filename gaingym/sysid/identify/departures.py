@@ -1,0 +1,125 @@
+"""Whether a joint saturates, stalls or falls short, so that no linear servo describes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gaingym.data.logs.log_checks import Run
+from gaingym.sysid.identify.fit import LinearFit
+from gaingym.sysid.identify.model import ServoModel
+from gaingym.sysid.identify.nonlinear import NonlinearServo, Pieces
+from gaingym.sysid.identify.signals import between_readings, peak_speeds, stalled_share
+
+_NEEDED = 0.5  # a term is needed if it leaves less than this share of the squared error
+_REACH = 0.1  # a static gain within this of 1 passes
+_STALLED = 0.03  # of the frames
+_RATE = 100  # faster logs are thinned to about this many frames a second
+
+
+@dataclass(frozen=True)
+class Departures:
+    """How a joint departs from a linear servo, in frames and the runs' unit of position."""
+
+    saturated: bool = False
+    top_speed: float | None = None
+    gentle_runs: tuple[int, ...] = ()
+    """Of a saturated joint, the runs that stay under its highest speed."""
+    reach: float | None = None
+    """The share of a slow move of the target that the joint makes, if that is not all of it."""
+    stalled: float = 0.0
+    """The share of frames in which it stands far from its target, if that is not a mere few."""
+    rivals: tuple[ServoModel, ...] = ()
+    """Servos with friction, load or limits set apart, which fit better than the linear one."""
+
+
+def departures(
+    runs: Sequence[Run], fit: LinearFit, lead: int, rate: float, slow_sensor: bool
+) -> Departures:
+    """Test the linear `fit` against servos with more terms. Positions are of order 1."""
+    measured = [(np.diff(q, prepend=np.nan) != 0) | (not slow_sensor) for _, q in runs]
+    if slow_sensor:
+        runs = [(u, between_readings(q)) for u, q in runs]
+    stalled = stalled_share(runs, lead + max(4, round(0.2 * rate)))
+    found = Departures(stalled=stalled if stalled > _STALLED else 0.0)
+    # Between sparse readings misfit does not last, so a large error of any kind is examined.
+    if fit.misfit < 0.005 and fit.unexplained < 0.04:
+        return found
+    stride = max(1, min(round(rate / _RATE), (min(len(q) for _, q in runs) - lead) // 8))
+    if slow_sensor:
+        stride = 1  # thinning could skip every reading
+    thinned = [(u[::stride], q[::stride]) for u, q in runs]
+    pieces = Pieces(thinned, max(2, -(-lead // stride)), [seen[::stride] for seen in measured])
+    starts = _starts(thinned, fit, stride)
+    free = pieces.fit(pieces.best(starts), "friction", "gain")
+    limited = _with_limits(pieces, free, thinned)
+
+    def needed(rich: NonlinearServo, plain: NonlinearServo) -> bool:
+        return rich.error < _NEEDED * plain.error
+
+    if limited.error > 0.5**2:  # nothing explains this joint
+        return found
+    # None of these servos stalls, so a limit might only be standing in for that.
+    if needed(limited, free) and not found.stalled:
+        peaks = peak_speeds(runs, max(2, round(0.08 * rate)))
+        # Short of its top speed, it was torque that ran out.
+        reached = (limited.pull - limited.friction) / limited.lag / stride < 1.3 * peaks.max()
+        return replace(
+            found,
+            saturated=True,
+            top_speed=float(peaks.max()) if reached else None,
+            gentle_runs=tuple(np.flatnonzero(peaks < 0.85 * peaks.max()).tolist()),
+        )
+    if abs(free.gain - 1) > _REACH and needed(
+        free, pieces.fit(replace(free, gain=1.0), "friction")
+    ):
+        return replace(found, reach=free.gain)
+    bar = min(0.8 * pieces.fit(starts[0]).error, 2 * min(free.error, limited.error))
+    rivals = [
+        ServoModel(servo.lag * stride, servo.inertia * stride**2, servo.delay * stride)
+        for servo in (free, limited)
+        if servo.error < bar
+    ]
+    return replace(found, rivals=tuple(rivals))
+
+
+def _starts(runs: Sequence[Run], fit: LinearFit, stride: int) -> list[NonlinearServo]:
+    """The linear fit, and servos of many lags with the gain that the sizes of the moves suggest."""
+    model = fit.model
+    linear = NonlinearServo(
+        lag=max(model.lag / stride, 0.06),
+        inertia=max(model.inertia / stride**2, 0.2),
+        delay=model.delay / stride,
+        offset=fit.offset,
+    )
+    targets, positions = (np.concatenate(side) for side in zip(*runs, strict=True))
+    gain = positions.std() / targets.std()
+    offset = positions.mean() - gain * targets.mean()
+    return [linear] + [
+        NonlinearServo(lag=lag, inertia=0.2 + lag**2 / 8, delay=0.5, gain=gain, offset=offset)
+        for lag in np.geomspace(1, 60, 8)
+    ]
+
+
+def _with_limits(pieces: Pieces, free: NonlinearServo, runs: Sequence[Run]) -> NonlinearServo:
+    """The best servo with limits. One that is never reached has no gradient, so start near them."""
+    speed = peak_speeds(runs, 3).max()
+    starts = [
+        replace(
+            free,
+            lag=(lag := max(0.5, free.lag * share)),
+            inertia=max(0.2, free.inertia * share**power),
+            delay=delay,
+            friction=0.01,
+            pull=speed * lag,
+            acceleration=speed / frames,
+        )
+        for share in (1, 0.5, 0.2)
+        for power in (1, 2, 4)
+        for delay in (free.delay, 0.1)
+        for frames in (0.5, 3, 8, 20, 50)
+    ]
+    on_speed, on_torque = pieces.best(starts), pieces.best([replace(s, pull=1e3) for s in starts])
+    terms = ("friction", "gain", "acceleration")
+    fits = (pieces.fit(on_speed, *terms, "pull", "skew"), pieces.fit(on_torque, *terms))
+    return min(fits, key=lambda servo: servo.error)

@@ -1,0 +1,230 @@
+"""Identify each joint's servo from a log, and say which of its figures the log determines."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gaingym.checks import number
+from gaingym.data.episodes import Episodes
+from gaingym.data.logs import log_checks
+from gaingym.data.logs.log_checks import Run
+from gaingym.errors import InputError
+from gaingym.sysid.identify.departures import departures
+from gaingym.sysid.identify.findings import record
+from gaingym.sysid.identify.fit import LinearFit, covering, fit_servo, shared_error_ratio
+from gaingym.sysid.identify.model import Trace
+from gaingym.sysid.identify.parameters import FIGURES, Joint, fill
+from gaingym.sysid.identify.signals import refresh_interval
+
+FEWEST_FRAMES = 10  # in an episode, after its lead
+FEWEST_IN_ALL = 60
+MOST_FRAMES = 20_000
+_AT_REST = 0.02  # of the fitted motion
+_MOST_MISFIT = 0.2  # of the motion
+MIXED = (
+    "The episodes do not share one servo: their gains, load or pose differ. Fit them one at a "
+    "time with --episodes."
+)
+
+
+@dataclass(frozen=True)
+class Identification:
+    """The result of `identify`."""
+
+    control_hz: float
+    fitted_frames: int
+    held_out_frames: int
+    joints: list[Joint]
+    notes: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON values, without the curves."""
+        names = [entry.name for entry in fields(Joint) if entry.name != "held_out"]
+        joints = [{name: getattr(joint, name) for name in names} for joint in self.joints]
+        return {"version": 1, **vars(self), "joints": joints}
+
+
+def identify(
+    episodes: Episodes,
+    *,
+    max_delay: float = 0.3,
+    numbers: Sequence[int] = (),
+    progress: Callable[[range], Iterable[int]] = iter,
+) -> Identification:
+    """Fit every joint on about three quarters of the log, and check it on the rest.
+
+    Args:
+        max_delay: the longest delay to consider, in seconds.
+        numbers: those of the episodes to use; all if there are none.
+        progress: wraps the loop over joints.
+    """
+    numbers = list(dict.fromkeys(numbers)) or range(len(episodes))
+    episodes = (episodes.commanded or episodes).select(numbers)
+    rate, names = episodes.rate(), episodes.metadata.joint_names
+    longest = number("max_delay", max_delay, 0, 10) * rate
+    lead = _lead(longest)
+    numbered, notes = _runs(episodes, numbers, lead)
+    runs = list(numbered.values())
+    fitted, held = _hold_out(runs, lead)
+    joints, checked = _checked(numbered, names, rate)
+    # On a busy machine, threads make this small algebra several times slower.
+    with threadpool_limits(1):
+        for index in progress(range(len(names))):
+            if index not in checked:
+                continue
+            parts = [[(u[:, index], q[:, index]) for u, q in part] for part in (fitted, held, runs)]
+            whole = dict(zip(numbered, parts[2], strict=True))
+            _fit(joints[index], parts[0], parts[1], whole, rate, longest)
+    if slow := [joint.name for joint in joints if "slow sensor" in joint.findings]:
+        notes.append(
+            f"The readings of {slow} are refreshed less often than they are logged, so only the "
+            "frames with a new reading were fitted."
+        )
+    poor = [joint.name for joint in joints if (joint.error_ratio or 0) >= 1]
+    if poor:
+        notes.append(f"On held-out frames the fit is no better than the target itself for {poor}.")
+    if any(MIXED in joint.reasons.values() for joint in joints):
+        notes.append("Some joints differ between episodes, so any figure here may be an average.")
+    frames = [sum(len(positions) - lead for _, positions in part) for part in (fitted, held)]
+    return Identification(rate, frames[0], frames[1], joints, (*episodes.notes, *notes))
+
+
+def _checked(
+    runs: dict[int, Run], names: Sequence[str], rate: float
+) -> tuple[list[Joint], set[int]]:
+    """The joints with what the checks of a log found, and the columns of those that passed."""
+    every = list(runs.values())
+    faults, slow = log_checks.joint_faults(runs, names, rate), log_checks.slow_loop(runs, rate)
+    joints = [Joint(name) for name in names]
+    for index, (joint, offset) in enumerate(zip(joints, log_checks.offsets(every), strict=True)):
+        if fault := faults.get(index, slow):
+            joint.findings.append(fault.kind)
+            joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), fault.message)
+        elif offset:
+            joint.findings.append("offset")
+            joint.offset = float(offset)
+    return joints, {index for index, joint in enumerate(joints) if not joint.reasons}
+
+
+def _lead(longest: float) -> int:
+    """Frames at the start of a run on which a target from before the log could still act."""
+    return math.ceil(longest - 1e-9) + 1
+
+
+def _runs(
+    episodes: Episodes, numbers: Sequence[int], lead: int
+) -> tuple[dict[int, Run], list[str]]:
+    """The usable episodes by their number, and notes on the others."""
+    runs, notes, room = {}, [], MOST_FRAMES
+    for index, (targets, positions) in zip(numbers, log_checks.target_runs(episodes), strict=True):
+        steps = min(len(targets), lead + room)
+        if steps >= lead + FEWEST_FRAMES:
+            runs[index] = (targets[:steps], positions[:steps])
+            room -= steps - lead
+    if MOST_FRAMES - room < FEWEST_IN_ALL:
+        raise InputError(
+            f"The log is too short: identify needs {FEWEST_IN_ALL} frames beyond the first {lead} "
+            f"of each episode, which --max-delay sets, and found {MOST_FRAMES - room} in episodes "
+            f"of at least {lead + FEWEST_FRAMES}. {' '.join(episodes.notes)}".strip()
+        )
+    if short := sum(episode.steps < lead + FEWEST_FRAMES for episode in episodes):
+        notes.append(f"Left out {short} episode(s) of fewer than {lead + FEWEST_FRAMES} frames.")
+    if room < FEWEST_FRAMES and episodes.steps > MOST_FRAMES:
+        notes.append(f"Used the first {MOST_FRAMES:,} of {episodes.steps:,} frames.")
+    return runs, notes
+
+
+def _hold_out(runs: list[Run], lead: int) -> tuple[list[Run], list[Run]]:
+    """Every fourth run from the last, if that is a fair share; or else the last quarter."""
+    lengths = np.array([len(positions) - lead for _, positions in runs])
+    out = np.arange(len(runs))[::-1] % 4 == 0
+    if 0.15 <= lengths[out].sum() / lengths.sum() <= 0.4:
+        return [runs[i] for i in np.flatnonzero(~out)], [runs[i] for i in np.flatnonzero(out)]
+    cuts = np.clip(lengths.sum() * 3 // 4 - (lengths.cumsum() - lengths), 0, lengths)
+    pairs = list(zip(runs, cuts, strict=True))
+    fitted = [(u[: lead + cut], q[: lead + cut]) for (u, q), cut in pairs if cut]
+    held = [(u[cut:], q[cut:]) for (u, q), cut in pairs if lead + cut < len(q)]
+    return fitted, held
+
+
+def _fit(
+    joint: Joint,
+    fitted: list[Run],
+    held: list[Run],
+    numbered: dict[int, Run],
+    rate: float,
+    longest: float,
+) -> None:
+    """Give `joint` its figures, or the reasons for their absence."""
+    lead, runs = _lead(longest), list(numbered.values())
+    fitted = [_from_rest(run, lead) for run in fitted]
+    for side, skip, what in ((1, lead, "joint never moves"), (0, 0, "target never changes")):
+        if all(np.ptp(run[side][skip:]) <= 1e-9 * np.abs(run[side]).max() for run in fitted):
+            joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), f"The {what} while fitted.")
+            return
+    refresh = refresh_interval(runs, rate)
+    if refresh:
+        joint.findings.append("slow sensor")
+    # Fitting in units of the motion makes the result the same in degrees and radians.
+    positions = np.concatenate([positions for _, positions in fitted])
+    centre, scale = positions.mean(), positions.std()
+
+    def scaled(part: list[Run]) -> list[Run]:
+        return [((u - centre) / scale, (q - centre) / scale) for u, q in part]
+
+    def trace(part: list[Run]) -> Trace:
+        return Trace(scaled(part), lead, slow_sensor=bool(refresh))
+
+    fit = fit_servo(trace(fitted), longest, rate)
+    shortest = max(len(positions) - lead for _, positions in held) // 3
+    check = Trace(scaled(held), lead, known=min(shortest, max(4, round(0.1 * rate))))
+    free = np.where(check.known, np.nan, check.free_run(fit.model, fit.offset)[0])
+    joint.held_out = np.array([check.targets, check.positions, free]) * scale + centre
+    errors = (np.array([free, check.targets]) - check.positions)[:, ~check.known]
+    ours, naive = np.linalg.norm(errors, axis=1)
+    if naive > 1e-9 and max(check.positions.std(), check.targets.std()) > _AT_REST:
+        joint.error_ratio = float(ours / naive)
+    else:
+        joint.reasons["error_ratio"] = "In the held-out frames it rests or sits on its target."
+    long_runs = [trace([run]) for run in runs if len(run[1]) >= lead + FEWEST_IN_ALL][:8]
+    whole = [_from_rest(run, lead) for run in runs]
+    found = departures(scaled(whole), fit, lead, rate, bool(refresh))
+    departure = record(joint, found, list(numbered), scale * rate)
+    if objection := departure or _objection(fit, long_runs, longest):
+        joint.reasons |= dict.fromkeys(FIGURES, objection)
+    else:
+        fill(joint, covering(fit, found.rivals), rate)
+
+
+def _from_rest(run: Run, lead: int) -> Run:
+    """A run that starts at rest on its target has a known past, so none of it need be left out."""
+    targets, positions = run
+    held = abs(targets[1] - targets[0]) <= 1e-3 * targets.std()
+    if held and np.abs(positions[:2] - targets[0]).max() <= 0.05 * positions.std():
+        return np.pad(targets, (lead, 0), "edge"), np.pad(positions, (lead, 0), "edge")
+    return run
+
+
+def _objection(fit: LinearFit, long_runs: list[Trace], longest: float) -> str | None:
+    """Why no figure of this fit should be believed."""
+    if fit.unexplained > 0.7:
+        return (
+            f"The position does not follow the target: the fit misses by {fit.unexplained:.0%} of "
+            "the motion. The joint may be still, or the columns, units or --action-mode wrong."
+        )
+    if longest and fit.model.delay > longest - 0.05:
+        return "The best delay is the longest tried. Raise --max-delay."
+    if len(long_runs) > 1 and fit.unexplained > 0.03:
+        ratio = shared_error_ratio(long_runs, fit.model)
+        if ratio < 0.4:
+            return MIXED
+    if fit.misfit > _MOST_MISFIT:
+        return (
+            f"No linear servo describes this joint: the best misses by {fit.misfit:.0%} of the "
+            "motion, beyond sensor noise. Record it moving freely, with smaller moves."
+        )
+    return None

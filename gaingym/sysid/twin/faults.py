@@ -1,0 +1,144 @@
+"""Why a log does not fit an arm: a fault of its own, or a wrong unit, sign or joint order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+from scipy.signal import savgol_filter
+
+from gaingym.checks import Array
+from gaingym.data.logs import log_checks
+from gaingym.errors import InputError
+from gaingym.sim.arm import Arm
+from gaingym.sysid.twin.windows import ServoLog
+from gaingym.thinning import evenly
+
+_MOST_FRAMES = 3000
+_BETTER = 0.75  # of the misfit, which another reading of the log must get below
+_LEAST_OFFSET, _MOST_OFFSET = 0.02, 0.1  # rad
+
+
+def checked(
+    episodes: Sequence[ServoLog], arm: Arm, dt: float, has_register: bool
+) -> tuple[list[ServoLog], list[str]]:
+    """The episodes less any small offset of their targets, and notes. A faulty log is refused."""
+    names = dict.fromkeys(episode.log for episode in episodes)
+    passed, notes = [], []
+    for name in names:
+        log = [episode for episode in episodes if episode.log == name]
+        offsets = _offsets(log, arm, has_register)
+        said = [
+            _describe_offset(arm, joint, offsets[joint]) for joint in range(arm.n) if offsets[joint]
+        ]
+        faults = _faults(log, arm, dt) or (said if np.abs(offsets).max() > _MOST_OFFSET else [])
+        if faults:
+            where = f"In {name}: " if len(names) > 1 else ""
+            raise InputError(f"The log gets no twin. {where}{' '.join(faults)}")
+        passed += [replace(episode, targets=episode.targets + offsets) for episode in log]
+        notes += [f"{offset} The fit leaves that out." for offset in said]
+    return passed, notes
+
+
+def _faults(log: Sequence[ServoLog], arm: Arm, dt: float) -> list[str]:
+    runs = {episode.number: (episode.targets, episode.positions) for episode in log}
+    faults = log_checks.joint_faults(runs, arm.joint_names, 1 / dt).values()
+    if messages := [fault.message for fault in faults if fault.kind != log_checks.IDLE]:
+        return list(dict.fromkeys(messages))
+    for gains in dict.fromkeys((*episode.p, *episode.kd) for episode in log):
+        alike = {e.number: runs[e.number] for e in log if (*e.p, *e.kd) == gains}
+        if slow := log_checks.slow_loop(alike, 1 / dt):
+            return [slow.message, "Choose those with --episodes."]
+    return []
+
+
+def _offsets(log: Sequence[ServoLog], arm: Arm, has_register: bool) -> Array:
+    """Position less target (n,) of each joint that keeps from its target, and not by sagging."""
+    offsets = log_checks.offsets([(e.targets, e.positions) for e in log], _LEAST_OFFSET)
+    gaps = np.concatenate([episode.positions - episode.targets for episode in log]).mean(axis=0)
+    sags = np.mean(
+        [-arm.gravity(e.positions[evenly(len(e), 50)]).mean(axis=0) / e.p for e in log], axis=0
+    )
+    for joint in np.flatnonzero(offsets):
+        sag, others = sags[joint], np.delete(sags, joint)
+        if has_register and np.abs(others).max(initial=0) > max(0.3 * abs(sag), 1e-9):
+            # The other joints show how far a servo gives way under a torque.
+            sag *= max(0.0, np.delete(gaps, joint) @ others / (others @ others))
+        elif has_register and abs(sag) > 1e-9:  # it bears nearly all the weight
+            sag = np.copysign(offsets[joint], sag)
+        if sag / offsets[joint] > 0.3:
+            offsets[joint] = 0.0
+    return offsets
+
+
+def _describe_offset(arm: Arm, joint: int, offset: float) -> str:
+    size = f"{np.degrees(abs(offset)):.3g}°" if arm.hinges[joint] else f"{abs(offset):.3g} m"
+    return log_checks.describe_offset(arm.joint_names[joint], size)
+
+
+def misread_joints(episodes: Sequence[ServoLog], arm: Arm, dt: float) -> str:
+    """Another sign, order or unit of the joints under which their sag fits the weight far better.
+
+    A servo follows its targets whichever way they are read, so only the weight can tell.
+    """
+    window = max(5, round(0.1 / dt) | 1)
+    usable = [one for one in episodes if len(one) > window]
+    if not usable:
+        return ""
+    columns = [
+        np.concatenate([part(one)[one.free] for one in usable])
+        for part in (
+            lambda one: one.positions,
+            lambda one: (one.targets - one.positions) * one.p,
+            lambda one: savgol_filter(one.positions, window, 2, 1, dt, axis=0),
+            lambda one: savgol_filter(one.positions, window, 2, 2, dt, axis=0),
+        )
+    ]
+    motion = np.array(columns)[:, :: len(columns[0]) // _MOST_FRAMES + 1]
+    as_read = _misfit(arm, *motion)
+    others = {
+        why: _misfit(arm, motion[0] @ change, *(motion[1:] @ np.sign(change)))
+        for why, change in _readings(arm)
+    }
+    why = min(others, key=others.__getitem__)
+    if others[why] >= _BETTER * as_read:
+        return ""
+    return (
+        f"Its joints' sag fits the model's weight {1 - others[why] / as_read:.0%} better if {why}."
+    )
+
+
+def _readings(arm: Arm) -> Iterator[tuple[str, Array]]:
+    """Other ways to read the joints, each as a matrix (n, n)."""
+    same, names = np.eye(arm.n), arm.joint_names
+    for joint, name in enumerate(names):
+        yield f"{name} has the other sign (see --signs)", same - 2 * np.diag(same[joint])
+    yield "every joint has the other sign (see --signs)", -same
+    for pair in combinations(range(arm.n), 2):
+        order = np.arange(arm.n)
+        order[list(pair)] = pair[::-1]
+        swapped = " and ".join(names[joint] for joint in pair)
+        yield f"{swapped} are in the other order (see --joints)", same[order]
+    for factor in (2 * np.pi, 180 / np.pi):
+        yield f"its unit is {factor:.3g} times as large (see --unit)", factor * same
+
+
+def _misfit(arm: Arm, q: Array, effort: Array, speed: Array, acceleration: Array) -> float:
+    """What is left of the moving joints' effort by drag, friction, inertia and the weight."""
+    weight, left, loads = arm.gravity(q), [], []
+    for joint in range(arm.n):
+        moving = np.abs(speed[:, joint]) > 0.1 * np.abs(speed[:, joint]).mean() + 1e-9
+        own = np.column_stack([speed[:, joint], np.sign(speed[:, joint]), acceleration[:, joint]])[
+            moving
+        ]
+        borne = weight[moving, joint]
+        wanted = np.column_stack([effort[moving, joint], borne, np.abs(borne) * own[:, 1]])
+        unexplained = wanted - own @ np.linalg.lstsq(own, wanted, rcond=None)[0]
+        left.append(unexplained[:, 0])
+        loads.append(unexplained[:, 1:])
+    rest, load = np.concatenate(left), np.concatenate(loads)
+    if not len(rest):
+        return 0.0
+    # One servo serves all joints, and the weight never lifts the arm.
+    shares = np.linalg.lstsq(load, rest, rcond=None)[0].clip(min=0)
+    return float(np.abs(rest - load @ shares).mean())
