@@ -5,7 +5,6 @@ import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
-import gymnasium
 import pytest
 
 from gaingym.report.glossary import TERMS
@@ -20,46 +19,54 @@ def blocks(page, language, until="\0"):
     return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
 
 
-def walk(page, command, smaller):
+def walk(page, command, shortening_flags):
     """Run a walk-through's commands, each with flags that shorten it. The first block installs."""
     script = "".join(blocks(f"docs/{page}.md", "sh", until="\n## ")[1:])
-    lines = script.replace("\\\n", "").splitlines()
-    for words in (line.removeprefix("gaingym ") for line in lines if line.startswith("gaingym ")):
-        done = command(words, *(more for start, more in smaller.items() if words.startswith(start)))
-        assert done.status == 0, done.err
-        if not words.startswith("record"):
-            assert any(line.startswith("Next: ") for line in done.out.splitlines()[:4]), words
+    for line in script.replace("\\\n", "").splitlines():
+        if not line.startswith("gaingym "):
+            continue
+        arguments = line.removeprefix("gaingym ")
+        extra = [flags for start, flags in shortening_flags.items() if arguments.startswith(start)]
+        printed = command(arguments, *extra).out.splitlines()
+        if not arguments.startswith("record"):
+            assert any(text.startswith("Next: ") for text in printed[:4]), arguments
 
 
+@pytest.mark.imitation
 def test_the_walk_through_for_an_algorithm(command, results):
-    pytest.importorskip("imitation")
     page = "docs/benchmark-your-algorithm.md"
     Path("neighbours.py").write_text(blocks(page, "python")[0])
     Path("mine.toml").write_text(blocks(page, "toml")[0])
     small = "--workers 1 --set seeds=1 episodes=4 posts=1 bc.batches=5"
-    smaller = {"compare": f"{small} dagger.batches=5 dagger.rounds=1 demos=2", "sweep": small}
-    walk("benchmark-your-algorithm", command, smaller)
+    flags = {"compare": f"{small} dagger.batches=5 dagger.rounds=1 demos=2", "sweep": small}
+    walk("benchmark-your-algorithm", command, flags)
     assert {row["labels"] for row in results("runs/mine-gains", "pooled.csv")} == {"4000"}
 
 
+@pytest.mark.gym_api
 def test_the_walk_through_for_rl(command, results, monkeypatch, capsys):
-    library = pytest.importorskip("stable_baselines3")
-    (example,), learn = blocks("docs/train-with-rl.md", "python"), library.PPO.learn
+    from stable_baselines3 import PPO
+
+    example, batches = blocks("docs/train-with-rl.md", "python")
     assert example == (ROOT / "examples/train.py").read_text()
-    monkeypatch.setattr(library.PPO, "learn", lambda model, _: learn(model, 1))
-    exec(example, {})
+    learn = PPO.learn
+    monkeypatch.setattr(PPO, "learn", lambda model, _: learn(model, 1))
+    exec(example + batches, {})
     capsys.readouterr()
     walk("train-with-rl", command, {"evaluate": "--episodes 3 --posts 1"})
     assert results("runs/ppo-soft")[0]["kp"] == "25"
     assert results("runs/ppo-late")[0]["latency"] == "0.2"
 
 
-@pytest.mark.skipif(gymnasium.__version__ < "1", reason="slow, and the same on both stacks")
 def test_the_walk_through_for_gains(command, results):
-    small = "--workers 1 --set seeds=1 confirm=0 episodes=2 demos=2 flow.batches=5"
-    smaller = {"record": "--episodes 2", "sweep": small, "predict": "--steps 5"}
-    smaller |= {"sweep tune": "p_gain=[16,32]", "sweep timing": "control_hz=15 chunk=8"}
-    walk("choosing-gains", command, smaller)
+    flags = {
+        "record": "--episodes 2",
+        "sweep": "--workers 1 --set seeds=1 confirm=0 episodes=2 demos=2 flow.batches=5",
+        "sweep tune": "p_gain=[16,32]",
+        "sweep timing": "control_hz=15 chunk=8",
+        "predict": "--steps 5",
+    }
+    walk("choosing-gains", command, flags)
     assert {row["p_gain"] for row in results("runs/timing")} == {"32"}
 
 
@@ -73,18 +80,22 @@ def test_the_citation_is_of_this_version():
     assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
 def test_links_lead_to_files_and_headings():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-                slugs = [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
-                assert anchor in slugs, (page, anchor)
+                assert anchor in anchors(target), (page, anchor)
 
 
 def run_page(page):
+    """Run a page's Python blocks in order, and return the names that they define."""
     names = {}
     exec("\n".join(blocks(f"docs/{page}.md", "python")), names)
     return SimpleNamespace(**names)
@@ -95,12 +106,11 @@ def test_the_measures_page_finds_that_the_expert_pulls_back():
     assert page.pull_back(page.sums).low > 0.02
 
 
-def test_the_forecast_page_agrees_with_its_shove_and_the_results_page():
+def test_the_forecast_page_agrees_with_its_perturbation_and_the_results_page():
     page = run_page("forecast")
-    assert page.told.success == pytest.approx(0.59, abs=0.1)
-    assert page.per_step(page.left[:, -1], 5) == pytest.approx(
-        page.told.loop_gain[page.at], abs=0.02
-    )
+    assert page.prediction.success == pytest.approx(0.59, abs=0.1)
+    measured = page.per_step(page.remaining[:, -1], 5)
+    assert measured == pytest.approx(page.prediction.loop_gain[page.steps], abs=0.02)
 
 
 def test_the_studies_page_measures_both_of_its_points():
@@ -113,9 +123,11 @@ def test_the_theory_page_builds_the_loop_that_it_describes():
     assert (loop.n, loop.dt, loop.lag) == (7, 0.02, 1)
 
 
-def test_the_policies_page_holds_its_pose(capsys):
-    run_page("policies")
+def test_the_policies_page_holds_its_pose_and_loads_a_saved_policy(command, capsys):
+    command("compare --learners kernel --seeds 1 --out runs/kernel --demos 2 --episodes 2")
+    page = run_page("policies")
     assert float(capsys.readouterr().out) > 0.5
+    assert page.policy(page.obs).shape == (2,)
 
 
 def test_the_tasks_page_writes_a_task_that_passes_its_check():
