@@ -16,7 +16,7 @@ def measured(which: str, out: Path) -> pd.DataFrame:
     for clone in clones(which, out):
         done = rehearse_all([str(clone.policy)], clone.dataset).entries[0].rehearsed
         assert done is not None
-        figures = {"rehearsal": done.marks.mean(), "loss": -(done.validation_loss.value or 0.0)}
+        figures = {"rehearsal": done.scores.mean(), "loss": -(done.validation_loss.value or 0.0)}
         rows.append(vars(clone) | figures | {"last": len(rows)})
     return pd.DataFrame(rows)
 

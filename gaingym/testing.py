@@ -12,6 +12,8 @@ from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.measure.rollout import ROUNDING, Runs, commands_along, rollout
 from gaingym.policies.actor import Actor
+from gaingym.policies.closed_loop import ClosedLoop
+from gaingym.policies.executor import OpenLoop
 from gaingym.policies.loading import load_policy
 from gaingym.policies.trained import actor_for
 from gaingym.registry import ANY_TASK
@@ -64,7 +66,7 @@ def check_task(task: str | type, **arguments: Any) -> None:
     if policy is None:
         demand(
             runs.success.all(),
-            f"has an expert that won {runs.success.sum()} of {_EPISODES} calm runs",
+            f"has an expert that won {runs.success.sum()} of {_EPISODES} undisturbed episodes",
         )
         backwards = core.expert(runs.frame_states[::-1])[::-1]
         demand(
@@ -95,8 +97,9 @@ def check_policy(policy: Any, task: str | type = "slalom", **arguments: Any) -> 
         return bool((misses <= ROUNDING * core.half_range[0]).all())
 
     # A leftover may show only after half an episode, or after a single step.
-    cut_short = [replace(runs, lengths=-(-runs.lengths // parts)) for parts in (2, 10**9)]
-    if not all(repeats(alone, replay) for replay in (*cut_short, runs[::-1])):
+    halves = replace(runs, lengths=(runs.lengths + 1) // 2)
+    first_steps = replace(runs, lengths=np.ones_like(runs.lengths))
+    if not all(repeats(alone, replay) for replay in (halves, first_steps, runs[::-1])):
         raise InputError(
             f"{actor.name} answers the same episode differently a second time. It keeps memory "
             "from earlier episodes, or draws from a generator that gaingym cannot seed. Write it "
@@ -110,22 +113,18 @@ def check_policy(policy: Any, task: str | type = "slalom", **arguments: Any) -> 
 
 
 def _same(first: Runs, second: Runs) -> bool:
-    return np.array_equal(first.lengths, second.lengths) and all(
-        np.allclose(a, b)
-        for a, b in (
-            (first.frame_states.values, second.frame_states.values),
-            (first.rewards[first.live], second.rewards[second.live]),
-        )
+    return (
+        np.array_equal(first.lengths, second.lengths)
+        and np.allclose(first.frame_states.values, second.frame_states.values)
+        and np.allclose(first.rewards[first.live], second.rewards[second.live])
     )
 
 
 def _starts_afresh(core: Core, runs: Runs) -> bool:
     """Whether a batch that has run its episodes, and is reset, runs them the same way."""
-    seen = []
+    replays = []
     for _ in range(2):
         core.reset(0, np.arange(_EPISODES))
-        steps = [
-            (core.step(sent).reward, core.state.values) for sent in runs.commands.swapaxes(0, 1)
-        ]
-        seen.append(np.array([np.column_stack(step) for step in steps]))
-    return np.allclose(seen[0], seen[1])
+        loop = ClosedLoop(core, OpenLoop(runs.commands), runs.commands.shape[1])
+        replays.append([np.c_[step.outcome.reward, core.state.values] for step in loop])
+    return np.allclose(replays[0], replays[1])

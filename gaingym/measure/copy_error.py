@@ -1,4 +1,4 @@
-"""How far a policy's commands are from the expert's, and how that grows with distance."""
+"""The relative action error, and how it grows with distance from the training data."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ FEWEST_FRAMES = 20
 
 
 class Line(NamedTuple):
-    """copy error = intercept + slope × distance in bandwidths."""
+    """Relative action error = intercept + slope × distance in length scales."""
 
     intercept: float
     slope: float
@@ -25,7 +25,7 @@ def copy_error(tallies: Sequence[Tally], bins: int | slice = slice(None)) -> Est
     count = int(sum(t.frames[:, bins].sum() for t in tallies))
     scales = [in_bins(t.scale, bins) for t in tallies]
     if count < FEWEST_FRAMES:
-        return Estimate(count=count, reason=f"only {count} frames; it takes {FEWEST_FRAMES}")
+        return Estimate(count=count, reason=f"only {count} frames, of {FEWEST_FRAMES} needed")
     # Rounding leaves about 1e-16 in a command that should be zero.
     if sum(scale.sum() for scale in scales) < count * 1e-20:
         return Estimate(count=count, reason="the expert commands no motion, so there is no scale")
@@ -34,7 +34,7 @@ def copy_error(tallies: Sequence[Tally], bins: int | slice = slice(None)) -> Est
 
 
 def error_curve(tallies: Sequence[Tally]) -> list[tuple[float, Estimate]]:
-    """The mean distance and the copy error of each bin in which it can be measured."""
+    """The mean distance and the action error of each bin in which it can be measured."""
     curve = []
     for bin in range(len(BINS)):
         if (error := copy_error(tallies, bin)).value is not None:

@@ -19,10 +19,10 @@ def lost_steps(
     """Which of each run's `allowed` steps are lost, (E, allowed).
 
     Args:
-        off_path: whether each step ended too far from the way, (E, T); ignored past a run's end.
+        off_path: whether each step ended too far from the path, (E, T); ignored past a run's end.
         lengths, success, failed: each run's steps taken and ending, (E,).
-        usual_finish: the steps that the calm expert takes. A run that times out loses the ones
-            after it, so that standing still is not free.
+        usual_finish: the steps that the undisturbed expert takes. A rollout that times out loses
+            the later ones, so that standing still is not free.
     """
     step = np.arange(1, allowed + 1)
     lost = np.pad(off_path, ((0, 0), (0, allowed - off_path.shape[1]))) & (step <= lengths[:, None])
@@ -36,7 +36,7 @@ def cost_curve(lost: Array) -> Array:
 
 
 def hazard(cost: float, steps: int) -> float:
-    """h = 2 C / T², the chance a step of a slip that is never undone."""
+    """h = 2 C / T², the chance per step of an error that is never corrected."""
     return 2 * cost / steps**2
 
 

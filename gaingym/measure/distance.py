@@ -17,19 +17,20 @@ _BLOCKS, _SMALLEST_BLOCK = 64, 512
 
 
 def distance(frames: Array, data: Array, bandwidth: ArrayLike) -> Array:
-    """From each of `frames` (M, k) to the nearest of `data` (D, k), in bandwidths, capped at 3.
+    """From each of `frames` (M, k) to the nearest of `data` (D, k), in length scales, capped at 3.
 
-    `bandwidth` is one number or one a column.
+    `bandwidth` is one number or one per column.
     """
     return Nearest(data / bandwidth).distances(frames / bandwidth)
 
 
 class Nearest:
-    """An exact search of `data` (D, k), in bandwidths, that stays quick where the arm rests."""
+    """An exact search of `data` (D, k), in length scales, that stays quick where the arm rests."""
 
     def __init__(self, data: Array) -> None:
         rows = distinct(data)
-        data = data if len(rows) == len(data) else data[rows]
+        if len(rows) < len(data):
+            data = data[rows]
         # Points stored in the tree's order halve the time in seven dimensions.
         self._data = data[_tree(data).indices]
         self._tree = _tree(self._data)
@@ -114,7 +115,7 @@ def tally(
     """Sum distances `d` (M,) by episode and bin. Each episode's frames are adjacent, in order.
 
     `commands` and `expert` (M, n) are the policy's and the expert's. Give absolute targets
-    relative to the position, so that the copy error does not depend on where zero is.
+    relative to the position, so that the action error does not depend on where zero is.
     """
     index = np.concatenate([[0], np.cumsum(episode[1:] != episode[:-1])])
     slot = index * len(BINS) + np.digitize(d, EDGES)

@@ -57,7 +57,7 @@ def linearise(
 
 
 def tip_jacobian(arm: Arm, pose: ArrayLike | None = None) -> Array:
-    """(3, n), in m/rad. As the `output` of a theory function it gives the error at the tip."""
+    """(3, n), in m/rad. As the `output` of a theory function it gives the end-effector error."""
     return arm.kinematics(check_pose(arm, pose)[None])[1][0]
 
 
@@ -110,7 +110,7 @@ def departures(
     q = check_pose(arm, pose)
     mean = theory.finite_means(loop, errors, steps)[1:]
     variance = np.einsum("tii->ti", theory.finite_proxies(loop, errors, steps))[1:].clip(min=0)
-    found = _friction(arm, loop, np.sqrt((variance + mean**2).max(axis=0)))
+    result = _friction(arm, loop, np.sqrt((variance + mean**2).max(axis=0)))
 
     holding = holding_torque(arm, q)
     push, spread = theory.servo_torque(loop, errors, steps)
@@ -124,7 +124,7 @@ def departures(
             f"{abs(holding[j]):.3g} {unit}, and the errors up to "
             f"{np.hypot(push, spread)[:, j].max():.3g} {unit} RMS more. Simulate to see the effect."
         )
-        found.append(Departure("torque_limit", arm.joint_names[j], float(shares[j]), message))
+        result.append(Departure("torque_limit", arm.joint_names[j], float(shares[j]), message))
 
     shares = _beyond(q + mean, np.sqrt(variance), arm.limits)
     if shares.max() > CROSSINGS:
@@ -133,8 +133,8 @@ def departures(
             f"{arm.joint_names[j]} would be outside its range, {arm.limits[j, 0]:.3g} to "
             f"{arm.limits[j, 1]:.3g}, at {shares[j]:.1%} of the steps."
         )
-        found.append(Departure("joint_limit", arm.joint_names[j], float(shares[j]), message))
-    return found
+        result.append(Departure("joint_limit", arm.joint_names[j], float(shares[j]), message))
+    return result
 
 
 def _friction(arm: Arm, loop: theory.Loop, rms: Array) -> list[Departure]:

@@ -1,4 +1,4 @@
-"""How much of its distance from the data a run recovers in a step."""
+"""How much of its distance from the data a rollout recovers in a step."""
 
 from collections.abc import Sequence
 
@@ -20,8 +20,8 @@ def pull_back(tallies: Sequence[Tally], bin: int = 1) -> Estimate:
     count, episodes = int(steps.sum()), np.count_nonzero(steps)
     if count < FEWEST_STEPS or episodes < FEWEST_EPISODES:
         reason = (
-            f"it needs {FEWEST_STEPS} steps, from {FEWEST_EPISODES} or more runs, at {BINS[bin]} "
-            f"bandwidths from the data, and there were {count} from {episodes}"
+            f"it needs {FEWEST_STEPS} steps, from {FEWEST_EPISODES} or more rollouts, at "
+            f"{BINS[bin]} length scales from the data, and there were {count} from {episodes}"
         )
         return Estimate(count=count, reason=reason)
     returns = [-t.change[:, bin] for t in tallies]
@@ -29,7 +29,7 @@ def pull_back(tallies: Sequence[Tally], bin: int = 1) -> Estimate:
 
 
 def step_noise(tallies: Sequence[Tally], bin: int = 1) -> float:
-    """η, the standard deviation of one step's change in d, in bandwidths. The bin must be used."""
+    """η, the standard deviation of one step's change in d, in length scales. The bin has steps."""
     steps, change, squared = (
         sum(getattr(t, name)[:, bin].sum() for t in tallies)
         for name in ("steps", "change", "change_squared")

@@ -38,29 +38,31 @@ def record(
             makes its demonstrations, and a policy meets episodes on which nothing is measured.
     """
     human = isinstance(policy, Operator)
-    usual = "demos" if policy is None or human else "recorded"
-    source = stream(whole("seed", seed, 0, 2**31 - 1), purpose or usual)
-    setup = setup.changed(**Execution().plain()) if human else setup
+    default_purpose = "demos" if policy is None or human else "recorded"
+    source = stream(whole("seed", seed, 0, 2**31 - 1), purpose or default_purpose)
+    if policy is None:
+        name = "expert"
+    elif human:
+        name, setup = "operator", setup.changed(**Execution().plain())
+    elif execution := setup.execution.model_dump(exclude_defaults=True):
+        name += f" ({', '.join(f'{key} {value}' for key, value in execution.items())})"
     core = setup.core()
-    how = ", ".join(
-        f"{k} {v}" for k, v in setup.execution.model_dump(exclude_defaults=True).items()
-    )
-    name = f"{name} ({how})" if how else name
-    name = "expert" if policy is None else "operator" if human else name
     metadata = describe(core, policy=name, seed=seed, operator=policy.traits if human else {})
     runs = rollout(setup, policy, source, whole("episodes", episodes, 1, 100_000))
     kept, progress = [], SlowProgress()
     for row, steps in enumerate(runs.lengths):
         progress("Labelling", row / episodes)
-        labels = runs.commands[row, :steps] if human else None
-        if core.task.has_expert() and not human:
+        labels = None
+        if human:
+            labels = runs.commands[row, :steps]
+        elif core.task.has_expert():
             labels = core.expert(runs.states[row, :steps])
         kept.append(episode_of(core, runs, row, runs.executed, labels=labels, stream=(source, row)))
     return Episodes(kept, metadata)
 
 
 def episode_of(core: Core, runs: Runs, row: int, commands: Array, **more: Any) -> Episode:
-    """One of the runs, with its part of `commands` (E, T, n) and `more` fields."""
+    """Episode `row` of the runs, with its part of `commands` (E, T, n) and `more` fields."""
     steps = runs.lengths[row]
     observations = runs.observations[row, : steps + 1]
     ended = runs.failed[row] or (runs.success[row] and not core.task.succeeds_by_lasting)

@@ -1,6 +1,7 @@
 """Run a policy for many episodes and keep what happened."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -13,9 +14,11 @@ from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.policies.actor import Actor
+from gaingym.policies.closed_loop import ClosedLoop, commands_at_frames
 from gaingym.policies.executor import Executor, executing
 from gaingym.policies.trained import actor_for
 from gaingym.progress import SlowProgress
+from gaingym.sim.simulator import Simulator
 from gaingym.tasks import State
 from gaingym.tasks.state import Layout
 
@@ -32,10 +35,10 @@ class Runs:
         values, layout: the true states, (E, T + 1, D); `states` reads them by name.
         observations: what the policy saw, (E, T + 1, d).
         commands, executed: what the executor sent, and the same with action noise; (E, T, n).
-        handovers, holds: whether each was a new answer's first, or only kept the target; (E, T).
+        boundaries, holds: whether each began a new chunk, or only kept the target; (E, T).
         rewards: (E, T), and 0 past the end.
-        keys, lengths, chunk: each one's random key, steps taken and longest answer; (E,).
-        success, failed: how each ended, (E,). Neither is true of one that ran out of time.
+        keys, lengths, chunk: each episode's random key, steps taken and longest chunk; (E,).
+        success, failed: how each episode ended, (E,). Both are false if it ran out of time.
         peak_torque, torque_jitter: the largest motor torque, and the RMS change in a motor's
             mean torque from one control step to the next; (E,) in N·m.
         at_torque_limit: the share of its steps in which a motor reached its limit, (E,).
@@ -47,7 +50,7 @@ class Runs:
     observations: Array
     commands: Array
     executed: Array
-    handovers: Array
+    boundaries: Array
     holds: Array
     rewards: Array
     keys: Array
@@ -130,10 +133,12 @@ def rollout(
 
 def batches(setup: Setup, actor: Actor | None, episodes: int) -> Iterator[tuple[slice, Core]]:
     """The episodes in groups that the actor can run at once, each with a core of its size."""
-    size, core = _BATCH if actor is None or actor.batches else 1, None
+    size = _BATCH if actor is None or actor.batches else 1
+    core = None
     for done in range(0, episodes, size):
         count = min(size, episodes - done)
-        core = core if core is not None and core.num_envs == count else setup.core(count)
+        if core is None or core.num_envs != count:
+            core = setup.core(count)
         yield slice(done, done + count), core
 
 
@@ -151,70 +156,97 @@ def _joined(parts: list[Runs]) -> Runs:
     return replace(joined, rewards=joined.rewards * joined.live)
 
 
+class _Effort:
+    """What N episodes have asked of the motors and the object so far. See `Runs`."""
+
+    def __init__(self, sim: Simulator, size: int) -> None:
+        self._sim, sim.meter = sim, True
+        self._peak, self._jitter, self._contact, self._limited = np.zeros((4, size))
+        self._torque: Array | None = None
+
+    def add_step(self, active: Array) -> None:
+        sim = self._sim
+        self._peak = np.maximum(self._peak, sim.peak_torque.max(axis=1))
+        self._limited += active * sim.at_limit()
+        self._contact = np.maximum(self._contact, sim.peak_force)
+        if self._torque is not None:
+            self._jitter += active * ((sim.mean_torque - self._torque) ** 2).mean(axis=1)
+        self._torque = sim.mean_torque.copy()
+
+    def by_episode(self, lengths: Array) -> dict[str, Array]:
+        return {
+            "peak_torque": self._peak,
+            "torque_jitter": np.sqrt(self._jitter / np.maximum(1, lengths - 1)),
+            "at_torque_limit": self._limited / lengths,
+            "contact_force": self._contact,
+        }
+
+
 def play(
-    core: Core, executor: Executor, watch: Callable[[], object] | None = None, limits: Any = np.inf
+    core: Core,
+    executor: Executor,
+    watch: Callable[[], object] | None = None,
+    limits: float | Array = np.inf,
 ) -> Runs:
     """Run a freshly reset batch until every episode has ended, or taken its `limits` (N,) of steps.
 
     `watch` is called after each step.
     """
-    size, sim = core.num_envs, core.sim
-    sim.meter = True
-    active = np.ones(size, dtype=bool)
+    size = core.num_envs
+    effort = _Effort(core.sim, size)
     success, failed = np.zeros((2, size), dtype=bool)
     lengths = np.zeros(size, dtype=int)
-    peak, jitter, contact, limited = (np.zeros(size) for _ in range(4))
-    frames, log, torque = [(core.state.values, core.obs)], [], None
-    while active.any():
-        command = executor.command(core.obs, core.state, active)
-        outcome = core.step(command, active)
-        frames.append((core.state.values, core.obs))
-        kinds = np.full(size, executor.handed_over), np.full(size, executor.held)
-        log.append((command, core.executed, outcome.reward * active, *kinds))
+    states, observations = [core.state.values], [core.obs]
+    by_step: dict[str, list[Array]] = defaultdict(list)
+    loop = ClosedLoop(core, executor, limits)
+    for _, _, commands, active, outcome in loop:
+        states.append(core.state.values)
+        observations.append(core.obs)
+        by_step["commands"].append(commands)
+        by_step["executed"].append(core.executed)
+        by_step["rewards"].append(outcome.reward * active)
+        by_step["boundaries"].append(np.full(size, executor.at_boundary))
+        by_step["holds"].append(np.full(size, executor.held))
+        effort.add_step(active)
         lengths += active
-        peak = np.maximum(peak, sim.peak_torque.max(axis=1))
-        limited += active * sim.at_limit()
-        contact = np.maximum(contact, sim.peak_force)
-        if torque is not None:
-            jitter += active * ((sim.mean_torque - torque) ** 2).mean(axis=1)
-        torque = sim.mean_torque.copy()
         success |= active & outcome.success
         failed |= active & outcome.terminated & ~outcome.success
-        active &= ~(outcome.terminated | outcome.truncated) & (lengths < limits)
+        loop.end(outcome.terminated | outcome.truncated)
         if watch is not None:
             watch()
-    names = ("commands", "executed", "rewards", "handovers", "holds")
-    logged = {name: np.stack([row[i] for row in log], axis=1) for i, name in enumerate(names)}
-    values = np.stack([state for state, _ in frames], axis=1)
-    observations = values[..., : core.observer.width]
-    if not core.observer.exact:
-        observations = np.stack([obs for _, obs in frames], axis=1)
+    values = np.stack(states, axis=1)
+    # Exact observations are a part of the state, so they need no memory of their own.
+    exact = core.observer.exact
     return Runs(
         layout=core.state.layout,
         values=values,
-        observations=observations,
-        **logged,
+        observations=values[..., : core.observer.width] if exact else np.stack(observations, 1),
         keys=core.keys.copy(),
         lengths=lengths,
         chunk=np.full(size, executor.chunk),
         success=success,
         failed=failed,
-        peak_torque=peak,
-        torque_jitter=np.sqrt(jitter / np.maximum(1, lengths - 1)),
-        at_torque_limit=limited / lengths,
-        contact_force=contact,
+        **{name: np.stack(steps, axis=1) for name, steps in by_step.items()},
+        **effort.by_episode(lengths),
     )
 
 
 def commands_along(actor: Actor | None, core: Core, execution: Execution, runs: Runs) -> Array:
-    """What would have been sent at each of `runs.frames`, (M, n), each episode in its order."""
+    """The commands (M, n) that an actor sends when it is shown `runs.frames`, in their order."""
     if actor is None:
         return core.expert(runs.frame_states)
-    commands, live, states = np.zeros(runs.commands.shape), runs.live, runs.states
-    alone = [slice(index, index + 1) for index in range(len(live))]
-    for rows in [slice(None)] if actor.batches else alone:
-        with executing(actor, core, execution, runs.keys[rows]) as executor:
-            for step in range(runs.lengths[rows].max()):
-                seen = runs.observations[rows, step], states[rows, step], live[rows, step]
-                commands[rows, step] = executor.command(*seen)
-    return commands[live]
+    if actor.batches:
+        return _commands_along(actor, core, execution, runs)
+    episodes = (runs[index : index + 1] for index in range(len(runs.lengths)))
+    return np.concatenate([_commands_along(actor, core, execution, run) for run in episodes])
+
+
+def _commands_along(actor: Actor, core: Core, execution: Execution, runs: Runs) -> Array:
+    states = runs.states
+
+    def frame(step: int) -> tuple[Array, State]:
+        return runs.observations[:, step], states[:, step]
+
+    with executing(actor, core, execution, runs.keys) as executor:
+        commands = commands_at_frames(core, executor, frame, runs.lengths)
+    return commands[runs.live[:, : commands.shape[1]]].astype(float, copy=False)

@@ -1,7 +1,7 @@
-"""Turn a policy's answers into one command a control step. See docs/policies.md."""
+"""Turn a policy's action chunks into one command per control step. See docs/policies.md."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -18,7 +18,7 @@ from gaingym.tasks import State
 
 @dataclass
 class _Chunk:
-    """Commands (N, H, n) that were asked for at positions `q` (N, n), and arrive at step `due`.
+    """Commands (N, H, n) that were queried at positions `q` (N, n), and arrive at step `due`.
 
     Its first command stands for the one that follows the first `origin` commands of the episode.
     """
@@ -30,11 +30,20 @@ class _Chunk:
 
 
 class Plant(Protocol):
-    """What an executor needs to know of the thing that it drives. A `Core` is one."""
+    """N episodes of whatever a policy drives: a `Core`, a rehearsal or the forecast's model.
+
+    Attributes:
+        obs, state: the current observations (N, d), and the true state.
+    """
 
     mode: ActionMode
     horizon: int
     dt: float
+    obs: Array
+    state: State
+
+    def step(self, commands: Array, active: Array) -> Any:
+        """Apply `commands` (N, n) for one period, in the episodes that are `active` (N,)."""
 
     def present(self, obs: Array, state: State) -> Any:
         """Observations (N, d) in the form that the policy reads."""
@@ -44,23 +53,23 @@ class Executor:
     """Drives N episodes that begin together. Make one with `executing`.
 
     Attributes:
-        chunk: the length of the longest answer so far.
-        handed_over: whether the last command was the first to come from a new answer.
-        held: whether it only kept the last target, as no answer was there to run.
-        answer: the chunks (N, H, n) that the policy gave in the last step, if it was asked.
+        chunk: the length of the longest chunk so far.
+        at_boundary: whether the last command was the first of a new chunk.
+        held: whether the last command only kept the previous target, for want of a chunk.
+        queried: the chunks (N, H, n) that the policy gave in the last step, if it was queried.
     """
 
-    handed_over, held = True, False
-    answer: Array | None = None
+    at_boundary, held = True, False
+    queried: Array | None = None
 
-    def __init__(self, actor: Actor, core: Plant, execution: Execution, memory: Any) -> None:
+    def __init__(self, actor: Actor, plant: Plant, execution: Execution, memory: Any) -> None:
         self._actor, self._execution, self._memory = actor, execution, memory
-        self._mode, self._horizon = core.mode, core.horizon
+        self._mode, self._horizon = plant.mode, plant.horizon
         reads_state = getattr(actor.policy, "reads_state", False)
-        self._present = (lambda obs, state: state) if reads_state else core.present
+        self._present = (lambda obs, state: state) if reads_state else plant.present
         self._blocks = execution.inference == "sync"
-        steps = round(execution.latency / core.dt, 9)
-        # A blocking loop sends an answer in the step in which it comes, and sleeps that much less.
+        steps = round(execution.latency / plant.dt, 9)
+        # A blocking loop starts a chunk in the step in which it arrives, and sleeps that much less.
         self._wait = math.floor(steps) if self._blocks else math.ceil(steps)
         self._awaited: list[_Chunk] = []
         self._running: list[_Chunk] = []
@@ -73,12 +82,12 @@ class Executor:
         Rows that are not `active` (N,) have ended, and their commands mean nothing.
         """
         q = state.values[:, : self._mode.joints]
-        self.answer, self.handed_over = None, False
+        self.queried, self.at_boundary = None, False
         # A blocked loop takes in no observation.
         blocked = self._blocks and bool(self._awaited)
         self._receive()
         if not blocked and self._wants_a_chunk():
-            self._ask(obs, state, q, active)
+            self._query(obs, state, q, active)
             self._receive()
         elif not blocked and hasattr(self._actor.policy, "observe"):
             self._memory = self._actor.observe(self._present(obs, state), self._memory)
@@ -89,7 +98,7 @@ class Executor:
         if self.held:
             if self._target is None:
                 self._target = self._mode.target_at_rest(q, state.qd)
-            self.handed_over = False
+            self.at_boundary = False
             return self._actor.clip(self._mode.to_command(self._target, q))
         command = self._command(self._running[0], q)
         if self._execution.ensemble is not None:
@@ -107,23 +116,25 @@ class Executor:
     def _wants_a_chunk(self) -> bool:
         if self._execution.ensemble is not None:
             return True
-        if self._awaited or not self._running:
-            return not self._awaited
+        if self._awaited:
+            return False
+        if not self._running:
+            return True
         (chunk,) = self._running
         length = chunk.commands.shape[1]
         used = self._execution.steps_between(length)
         if self._execution.inference == "async" and self._wait:
-            # As LeRobot does, it asks in time for the answer to come before the chunk is spent.
+            # As LeRobot does, query early enough for the next chunk to arrive before this one ends.
             used = max(1, min(used, length - self._wait - 1))
         return self._sent - chunk.origin >= used
 
-    def _ask(self, obs: Array, state: State, q: Array, active: Array | None) -> None:
+    def _query(self, obs: Array, state: State, q: Array, active: Array | None) -> None:
         # A memory keeps all its rows, so only a policy without one is spared the ended episodes.
         rows = slice(None) if active is None or self._memory is not None else active
-        answer, self._memory = self._actor.ask(self._present(obs[rows], state[rows]), self._memory)
-        answer = answer[:, : self._horizon]
-        self.answer = commands = np.zeros((len(obs), *answer.shape[1:]))
-        commands[rows] = answer
+        chunks, self._memory = self._actor.ask(self._present(obs[rows], state[rows]), self._memory)
+        chunks = chunks[:, : self._horizon]
+        self.queried = commands = np.zeros((len(obs), *chunks.shape[1:]))
+        commands[rows] = chunks
         self._awaited.append(_Chunk(commands, q, self._step + self._wait, self._sent))
         self.chunk = max(self.chunk, commands.shape[1])
 
@@ -131,10 +142,13 @@ class Executor:
         """Start on the chunk that arrives in this step, if one does."""
         if not self._awaited or self._awaited[0].due > self._step:
             return
-        chunk, self.handed_over = self._awaited.pop(0), True
+        chunk, self.at_boundary = self._awaited.pop(0), True
         if self._execution.inference == "async-stale":
             chunk.origin = self._sent
-        self._running = [chunk] if self._execution.ensemble is None else [*self._running, chunk]
+        if self._execution.ensemble is None:
+            self._running = [chunk]
+        else:
+            self._running.append(chunk)
 
     def _command(self, chunk: _Chunk, q: Array) -> Array:
         command = chunk.commands[:, self._sent - chunk.origin]
@@ -153,13 +167,28 @@ class Direct(Executor):
         return self._function(state)
 
 
+class OpenLoop(Executor):
+    """Sends recorded commands, (T, n) for each episode. An episode's last command repeats."""
+
+    def __init__(self, commands: Sequence[Array] | Array) -> None:
+        self.lengths = np.array([len(episode) for episode in commands])
+        self._commands = np.concatenate(commands)
+        self._starts = np.cumsum(self.lengths) - self.lengths
+        self._step, self.chunk = 0, 1
+
+    def command(self, obs: Array, state: State, active: Array | None = None) -> Array:
+        rows = self._starts + np.minimum(self._step, self.lengths - 1)
+        self._step += 1
+        return self._commands[rows]
+
+
 @contextmanager
 def executing(
     actor: Actor | None, core: Core, execution: Execution, keys: Array | None = None
 ) -> Iterator[Executor]:
     """The executor for the episodes that `core` has just begun, or for those with these `keys`.
 
-    None is the expert.
+    An `actor` of None is the expert.
     """
     if actor is None:
         yield Direct(core.expert)

@@ -1,5 +1,6 @@
 """Hold a pose in MuJoCo under the theory's errors, and measure what the theory predicts."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,8 @@ from gaingym import theory
 from gaingym.checks import Array, whole
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
+from gaingym.policies.closed_loop import ClosedLoop
+from gaingym.policies.executor import Direct
 from gaingym.theory.noise import sources, total_bias
 
 MOST_EPISODES = 1_000_000
@@ -26,7 +29,7 @@ class Held:
     Attributes:
         peaks: each episode's largest ‖e‖, (N,), in rad.
         final: joint errors at the last step, (N, n), in rad.
-        final_tip: tip errors at the last step, (N, 3), in m.
+        final_tip: end-effector errors at the last step, (N, 3), in m.
         distances: ‖e‖ at every step of the first K episodes, (K, steps + 1).
     """
 
@@ -51,7 +54,8 @@ def hold_pose(
     `progress` is told the share of the work done.
     """
     episodes = whole("The number of episodes", episodes, 2, MOST_EPISODES)
-    size = -(-episodes // -(-episodes // _BATCH))
+    batches = math.ceil(episodes / _BATCH)
+    size = math.ceil(episodes / batches)
     core = Core(
         "track",
         size,
@@ -69,11 +73,11 @@ def hold_pose(
     for first in range(0, episodes, size):
         core.reset(np.full(size, seed), first + np.arange(size))
         distance = np.zeros((size, steps + 1))
-        for t in range(1, steps + 1):
-            core.step(commands)
-            distance[:, t] = np.linalg.norm(core.obs[:, :n] - start, axis=1)
+        for step in ClosedLoop(core, Direct(lambda _: commands), steps):
+            done = step.number + 1
+            distance[:, done] = np.linalg.norm(core.obs[:, :n] - start, axis=1)
             if progress:
-                progress(min(1.0, (first + size * t / steps) / episodes))
+                progress(min(1.0, (first + size * done / steps) / episodes))
         peaks.append(distance.max(axis=1))
         finals.append(core.obs[:, :n])
         if first * steps < _STORED:
@@ -104,8 +108,10 @@ def mean_square(samples: Array, centre: bool) -> tuple[float, float, float]:
     The interval is a χ² one. Its degrees of freedom are those of Gaussian rows, or fewer if the
     squares scatter more than Gaussian ones would.
     """
-    rows = samples - samples.mean(axis=0) * centre
-    count, squares = len(rows) - centre, np.sum(rows**2, axis=1)
+    rows, count = samples, len(samples)
+    if centre:
+        rows, count = samples - samples.mean(axis=0), count - 1
+    squares = np.sum(rows**2, axis=1)
     value = float(squares.sum() / count)
     if value == 0:
         return 0.0, 0.0, 0.0

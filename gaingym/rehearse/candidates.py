@@ -1,4 +1,4 @@
-"""Fit a policy of any kind to a recording: its inputs, its setting, and what it has seen."""
+"""Match a policy of any kind to a recording: its inputs, its setting and its training episodes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 
 from gaingym.deployment.deploy import Stated, cell_for, check_executor, deploy_spec
 from gaingym.deployment.lerobot import was_trained_on, with_its_dataset
-from gaingym.envs.settings import Execution, overlay, overlay_stored
+from gaingym.envs.settings import overlay, overlay_stored
 from gaingym.errors import InputError
 from gaingym.policies import TrainedPolicy
 from gaingym.policies.lerobot.checkpoint import Checkpoint
@@ -19,7 +19,7 @@ from gaingym.policies.loading import read_spec, unbounded
 from gaingym.policies.spec import PolicySpec, controller_of
 from gaingym.rehearse import recording as recordings
 from gaingym.rehearse.demonstrations import GUST, Demonstrations
-from gaingym.rehearse.plant import Staging
+from gaingym.rehearse.plant import Scenario
 from gaingym.rehearse.reference import ReferencePath
 from gaingym.rehearse.units import check_units
 from gaingym.study.settings import RunSettings
@@ -34,9 +34,9 @@ class Candidate:
 
     Attributes:
         settings: of the arm in free space.
-        trained_on: the numbers of the episodes that it learned from, or None if nothing tells.
-        incomparable: why its commands cannot be held against the recorded ones, if they cannot.
-        width: that of its observation, if it is one of ours that reads only the arm of a log.
+        trained_on: the numbers of the episodes that it learned from, or None if unknown.
+        incomparable: why its commands cannot be compared with the recorded ones, if so.
+        width: its observation's size, if gaingym trained it and the recording is a robot's log.
         instructed: whether it is given the task's text.
     """
 
@@ -65,14 +65,14 @@ class Candidate:
         """How many of these it was trained on."""
         return None if self.trained_on is None else len(self.trained_on & set(episodes))
 
-    def staging(self, course: ReferencePath) -> Staging:
-        """It and the recording together."""
+    def scenario(self, reference: ReferencePath) -> Scenario:
+        """What this policy is rehearsed in."""
         if self.width is not None:
-            ours = recordings.in_our_form(course.recording, self.width)
-            course = ReferencePath(ours, course.arm, course.tolerance)
+            ours = recordings.as_task_observations(reference.recording, self.width)
+            reference = ReferencePath(ours, reference.arm, reference.tolerance)
         as_dict = self.settings.observation == "dict"
         setup = self.settings.setup().changed(observation="state", threads=1)
-        return Staging(course, setup, self.cameras, as_dict, self.instructed)
+        return Scenario(reference, setup, self.cameras, as_dict, self.instructed)
 
 
 def candidate(
@@ -85,14 +85,14 @@ def candidate(
     if spec.checkpoint is not None:
         return _checkpoint(demos, spec, spec.checkpoint, trained_unit)
     if spec.is_ours:
-        return _one_of_ours(demos, spec)
+        return _trained_by_gaingym(demos, spec)
     cameras = demos.cameras
     if not demos.sample.cameras[0].keys() >= set(cameras):
         raise demos.lacks(source, ", ".join(IMAGES + name for name in cameras))
     if demos.ours:
         recorded = {k: v for k, v in demos.recorded.items() if k in RunSettings.model_fields}
-        own = {k: v for k, v in spec.settings.items() if k not in demos.model}
-        remembered = overlay(recorded, own)
+        in_file = {k: v for k, v in spec.settings.items() if k not in demos.model}
+        remembered = overlay(recorded, in_file)
         # What neither its file nor the user says of its training is as in the demonstrations.
         taught = replace(spec, settings=remembered)
         given = {k: v for k, v in demos.given.items() if k != "cameras"}  # those are the dataset's
@@ -100,7 +100,7 @@ def candidate(
         remembered = overlay(remembered, {k: v for k, v in stated.trained.items() if k != "servo"})
         note = f"Its actions are scaled for {describe(deployed.trained)}."
         return _candidate(demos, spec, deployed.policy, remembered, cameras, note)
-    if any(one.commands is None for one in demos.log):
+    if any(episode.commands is None for episode in demos.log):
         raise InputError(f"The log holds no commands, to say what the actions of {source} mean.")
     commands = demos.log.stacked("commands")
     policy = spec.load((commands.min(axis=0), commands.max(axis=0)), None)
@@ -129,7 +129,7 @@ def _checkpoint(
     return replace(made, settings=settings, trained_on=trained_on, instructed=True)
 
 
-def _one_of_ours(demos: Demonstrations, spec: PolicySpec) -> Candidate:
+def _trained_by_gaingym(demos: Demonstrations, spec: PolicySpec) -> Candidate:
     assert spec.action_range is not None
     source, remembered = spec.source, spec.settings
     policy, n = spec.load(spec.action_range, None), demos.arm.n
@@ -141,9 +141,9 @@ def _one_of_ours(demos: Demonstrations, spec: PolicySpec) -> Candidate:
         raise demos.lacks(source, reads)
     if demos.ours:
         size = 6 if remembered.get("action_mode") == "tip" else n
-        if task != demos.log.metadata.task or len(policy.low) != size + (
-            demos.sample.gripper is not None
-        ):
+        if demos.sample.gripper is not None:
+            size += 1
+        if task != demos.log.metadata.task or len(policy.low) != size:
             raise demos.lacks(source, reads)
         return _candidate(demos, spec, policy, remembered, cameras)
     if policy.data is None or policy.data.columns.max() >= 2 * n or len(policy.low) != n:
@@ -168,39 +168,42 @@ def _candidate(
         raise InputError(f"{source} knows which cameras it reads. Leave out --cameras.")
     notes = (*policy.notes, note) if note and spec.output == "actions" else policy.notes
     settings, recorded = demos.settings_for(remembered), demos.recorded
-    own = controller_of(remembered) | {"action_mode": settings.action_mode}
-    other = [k for k in own if k != "servo" and _differs(own[k], recorded.get(k, own[k]))]
-    why = f"it learned commands for {describe({k: own[k] for k in other})}" * bool(other)
-    if _differs(settings.control_hz, recorded["control_hz"]):
-        why = why or "it runs at another rate than the recording"
+    trained = controller_of(remembered) | {"action_mode": settings.action_mode}
+    trained.pop("servo", None)
+    other = {key: v for key, v in trained.items() if _differs(v, recorded.get(key, v))}
+    incomparable = ""
+    if other:
+        incomparable = f"it learned commands for {describe(other)}"
+    elif _differs(settings.control_hz, recorded["control_hz"]):
+        incomparable = "it runs at another rate than the recording"
     notes = (_execution(settings, demos.given), *notes)
-    return Candidate(source, policy, settings, cameras, _trained_on(demos, policy), why, notes)
+    trained_on = _trained_on(demos, policy)
+    return Candidate(source, policy, settings, cameras, trained_on, incomparable, notes)
 
 
 def _execution(settings: RunSettings, given: Mapping[str, Any]) -> str:
-    """In words: how its chunks are executed, and who says so."""
-    execution = settings.setup().execution
-    names = [
-        *execution.model_dump(exclude_defaults=True),
-        *given.keys() & Execution.model_fields.keys(),
-    ]
-    said = [
-        f"{describe({name: getattr(execution, name)})} ({'given' if name in given else 'its own'})"
-        for name in Execution.model_fields
-        if name in names and getattr(execution, name) is not None
-    ]
+    """A sentence on how a policy's chunks are executed, and where each setting comes from."""
+
+    def origin(*names: str) -> str:
+        return "given" if given.keys() & set(names) else "its own"
+
+    execution, parts = settings.setup().execution, []
     if execution.execute is None and execution.ensemble is None:
-        said.insert(
-            0, f"whole chunks ({'given' if given.keys() & {'execute', 'ensemble'} else 'its own'})"
-        )
-    return f"Execution: {', '.join(said)}."
+        parts.append(f"whole chunks ({origin('execute', 'ensemble')})")
+    unusual = execution.model_dump(exclude_defaults=True)
+    for name, value in execution:
+        if value is not None and (name in unusual or name in given):
+            parts.append(f"{describe({name: value})} ({origin(name)})")
+    return f"Execution: {', '.join(parts)}."
 
 
 def _trained_on(demos: Demonstrations, policy: TrainedPolicy) -> frozenset[int] | None:
     """The episodes that begin at a frame that the policy keeps, and go on close to those."""
     if (data := policy.data) is None or not demos.ours:
         return None
-    frames = [one.states[(_COMPARED * (one.steps - 1)).astype(int)] for one in demos.log]
+    frames = [
+        episode.states[(_COMPARED * (episode.steps - 1)).astype(int)] for episode in demos.log
+    ]
     present = data.columns < frames[0].shape[1]
     tree = cKDTree((data.frames / data.bandwidth)[:, present])
     gaps = tree.query(np.array(frames)[..., data.columns[present]] / data.bandwidth[present])[0]
@@ -209,15 +212,15 @@ def _trained_on(demos: Demonstrations, policy: TrainedPolicy) -> frozenset[int] 
 
 
 def under_one_gust(candidates: Sequence[Candidate], given: Mapping[str, Any]) -> list[Candidate]:
-    """The same, but under the arm's usual gust if they remember different ones."""
-    gusts = {
-        (one.settings.gust_kind, one.settings.gust_size(), one.settings.correlation_time)
-        for one in candidates
-    }
-    usual = {key: given.get(key, RunSettings.model_fields[key].default) for key in GUST}
-    shared = usual if len(gusts) > 1 else {}
-    return [replace(one, settings=one.settings.model_copy(update=shared)) for one in candidates]
+    """The candidates, all under the default gust if they were trained under different ones."""
+    settings = [policy.settings for policy in candidates]
+    if len({(s.gust_kind, s.gust_size(), s.correlation_time) for s in settings}) <= 1:
+        return list(candidates)
+    gust = {key: given.get(key, RunSettings.model_fields[key].default) for key in GUST}
+    return [replace(c, settings=c.settings.model_copy(update=gust)) for c in candidates]
 
 
-def _differs(one: Any, other: Any) -> bool:
-    return one != other if isinstance(one, str) else not np.allclose(one, other, rtol=1e-3)
+def _differs(value: Any, other: Any) -> bool:
+    if isinstance(value, str):
+        return value != other
+    return not np.allclose(value, other, rtol=1e-3)

@@ -16,7 +16,7 @@ from gaingym.policies.lerobot.fit import listed
 from gaingym.policies.lerobot.keys import ACTION, IMAGES, REST, STATE
 from gaingym.policies.spec import CONTROLLER
 from gaingym.rehearse import recording as recordings
-from gaingym.rehearse.plant import Staging
+from gaingym.rehearse.plant import Scenario
 from gaingym.rehearse.reference import ReferencePath
 from gaingym.sim.arm import load_arm
 from gaingym.study.from_dataset import settings_of, without_frozen_frames
@@ -26,7 +26,7 @@ from gaingym.tasks.free_space import FreeSpace, FreeSpaceWithGripper
 _ARM = ("arm", "tip", "joints")
 GUST = ("gust", "gust_kind", "correlation_time")
 SETTINGS = {*Shared.model_fields, *Execution.model_fields, *GUST} - {"fixed_horizon"}
-"""Those that bear on a rehearsal. A task's own do not."""
+"""The settings that affect a rehearsal."""
 _FEWEST_FRAMES = 5
 
 
@@ -59,17 +59,17 @@ class Demonstrations:
             self.log = log = without_frozen_frames(log)
             self.recorded = settings_of(about, {"task": about.task, **given}, str(self.root))
         elif "arm" not in given:
-            raise InputError("Give the model of the arm that the log is of, with --arm.")
+            raise InputError("Give the model of the logged arm with --arm.")
         else:
             self.recorded |= controller_settings(about.env_kwargs, self.root)
         self.model = {k: v for k, v in (self.recorded | self.given).items() if k in _ARM}
         self.model.setdefault("arm", "spatial7" if about.has_gripper else "planar2")
-        where = (self.model.get(key) for key in _ARM)
-        self.arm = load_arm(*where, gripper=self.ours and about.has_gripper)  # type: ignore[arg-type,misc]
+        model, gripper = self.model, self.ours and about.has_gripper
+        self.arm = load_arm(model["arm"], model.get("tip"), model.get("joints"), gripper)
         self.usable = [
             number
-            for number, one in enumerate(log)
-            if one.success is not False and len(one.positions) >= _FEWEST_FRAMES
+            for number, episode in enumerate(log)
+            if episode.success is not False and len(episode.positions) >= _FEWEST_FRAMES
         ]
         if not self.usable:
             raise InputError(f"Every episode of {dataset} failed, or is too short to rehearse.")
@@ -89,29 +89,29 @@ class Demonstrations:
 
     def _recording(self, numbers: Sequence[int]) -> recordings.Recording:
         if self.ours:
-            made = recordings.of_our_own(self.log, numbers, self.arm)
+            made = recordings.from_simulation(self.log, numbers, self.arm)
         else:
-            made, notes = recordings.from_elsewhere(self.log, numbers, self.arm, self._columns)
+            made, notes = recordings.from_log(self.log, numbers, self.arm, self._columns)
             self.notes += notes
         return made
 
-    def course(self, numbers: Sequence[int], tolerance: float | None) -> ReferencePath:
-        """Of the episodes with these numbers."""
+    def reference(self, numbers: Sequence[int], tolerance: float | None) -> ReferencePath:
+        """The reference path of the episodes with these numbers."""
         return ReferencePath(self._recording(numbers), self.arm, tolerance)
 
-    def replay_staging(self, course: ReferencePath, like: RunSettings) -> Staging:
-        """For the recorded commands: their own controller, and the gust of `like`."""
+    def replay_scenario(self, reference: ReferencePath, like: RunSettings) -> Scenario:
+        """The scenario of the recorded commands: their own controller, and the gust of `like`."""
         ignored = {*Execution.model_fields, "control_hz"}
         if self.ours:  # it states its controller
             ignored |= {*CONTROLLER, *GAINS, "servo_draw"}
         gust = like.plain(GUST) | {"gust": like.gust_size()}
         settings = self.settings_for(self.recorded, ignored).model_copy(update=gust)
-        return Staging(course, settings.setup().changed(observation="state", threads=1))
+        return Scenario(reference, settings.setup().changed(observation="state", threads=1))
 
     def settings_for(
         self, remembered: Mapping[str, Any], ignored: Collection[str] = ()
     ) -> RunSettings:
-        """Those of the arm in free space for a policy that remembers these, and the user's."""
+        """The settings of the arm in free space: a policy's `remembered` ones, and the user's."""
         sample = self.sample
         given = {k: v for k, v in self.given.items() if k not in ("cameras", *ignored)}
         values = as_trained({**remembered, "cameras": None}, given)
@@ -127,12 +127,14 @@ class Demonstrations:
         sample = self.sample
         rest = sample.values.shape[1] - sample.joints
         offered = {STATE: (sample.joints,), **({REST: (rest,)} if rest else {})}
-        images = {IMAGES + name: (3, *one.shape[1:3]) for name, one in sample.cameras[0].items()}
+        images = {
+            IMAGES + name: (3, *video.shape[1:3]) for name, video in sample.cameras[0].items()
+        }
         return offered | images | {ACTION: sample.commands.shape[1:]}
 
     def lacks(self, source: str, reads: str) -> InputError:
         """The refusal of a policy that `reads` something else."""
-        task = f" of the task {self.log.metadata.task}" * self.ours
+        task = f" of the task {self.log.metadata.task}" if self.ours else ""
         videos = self.lerobot.video_keys if self.lerobot else []
         missing = ", ".join(
             key for key in videos if key.startswith(IMAGES) and key not in self.offered

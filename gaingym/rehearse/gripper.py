@@ -19,8 +19,8 @@ class RecordedGripper:
     Attributes:
         travel: the range of its positions and targets.
         holds: whether it holds something at each frame, (M,).
-        stop: the position at which the thing that it holds, or will hold next, stops it; (M,).
-        closing: the sign of its way towards that thing, or 0 where no hold is left; (M,).
+        stop: the position at which the object that it holds, or will hold next, stops it; (M,).
+        closing: the direction in which it closes on that object, or 0 if no grasp is left; (M,).
     """
 
     rate: float
@@ -39,11 +39,12 @@ class RecordedGripper:
         target = _targets(recording, position)
         if not np.isfinite(target).all() or not np.ptp(position):
             return None
-        holds, (stop, closing) = np.zeros(len(position), bool), np.zeros((2, len(position)))
+        holds = np.zeros(len(position), bool)
+        stop, closing = np.zeros((2, len(position)))
         travel = float(np.ptp(np.r_[position, target]))
         for span in recording.spans:
             begin = span.start
-            for start, end in _stretches(holding(position[span], target[span], recording.rate)):
+            for start, end in _segments(holding(position[span], target[span], recording.rate)):
                 start, end = max(begin, span.start + start), span.start + end
                 if start >= end:
                     continue
@@ -80,13 +81,14 @@ def _targets(recording: Recording, position: Array) -> Array:
     # A simulated gripper's command is the last, and absolute in every action mode.
     ours = recording.as_simulated
     target = recording.commands[:, -1 if ours else recording.gripper].copy()
-    target += position * (recording.action_mode == "delta" and not ours)
+    if recording.action_mode == "delta" and not ours:
+        target += position
     lacking = recording.last[np.isnan(target[recording.last])]
     target[lacking] = target[lacking - 1]
     return target
 
 
-def _stretches(flags: Array) -> Array:
+def _segments(flags: Array) -> Array:
     """The start and the end of each run of true, (K, 2)."""
     return np.flatnonzero(np.diff(np.r_[0, flags, 0])).reshape(-1, 2)
 

@@ -9,13 +9,16 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.envs.setup import Setup
+from gaingym.measure.rollout import stream
 from gaingym.rehearse.reference import ReferencePath
 from gaingym.tasks import State
 from gaingym.tasks.state import lay_out
 
+_SEED = stream(0, "rehearsal")
+
 
 @dataclass(frozen=True)
-class Staging:
+class Scenario:
     """What one policy is rehearsed in.
 
     Attributes:
@@ -25,7 +28,7 @@ class Staging:
         instructed: whether that dict also has the task's text, as `task`.
     """
 
-    course: ReferencePath
+    reference: ReferencePath
     setup: Setup
     cameras: Sequence[str] = ()
     as_dict: bool = False
@@ -33,21 +36,24 @@ class Staging:
 
 
 class RehearsalPlant:
-    """N runs that begin at `frames` of the recording. It is a `Plant`, in the recording's units.
+    """A `Plant` of N rollouts that begin at `frames` of the recording, in the recording's units.
 
     Attributes:
-        frames: the frame that each run has come to, (N,).
-        opening: each one's gripper, (N,).
-        tips, axes: each one's hand, (N, 3) and (N, 3, 3).
+        frames: the recorded frame that each rollout has reached, (N,).
+        opening: each gripper's position, (N,).
+        tips, axes: each end effector's position (N, 3) and orientation (N, 3, 3).
     """
 
+    obs: Array
+    state: State
+
     def __init__(
-        self, staging: Staging, frames: Array, seed: int, runs: Array, shove: Array | float = 0.0
+        self, scenario: Scenario, frames: Array, runs: Array, perturbation: Array | float = 0.0
     ) -> None:
-        self._staging, self._course = staging, staging.course
-        self._recording = recording = staging.course.recording
-        self.core = core = staging.setup.core(len(frames))
-        core.reset(seed, runs, qpos=recording.q[frames] + shove, qvel=recording.qd[frames])
+        self._scenario, self._reference = scenario, scenario.reference
+        self._recording = recording = scenario.reference.recording
+        self.core = core = scenario.setup.core(len(frames))
+        core.reset(_SEED, runs, qpos=recording.q[frames] + perturbation, qvel=recording.qd[frames])
         self.horizon, self.dt, self.mode = core.horizon, core.dt, core.mode
         if not recording.as_simulated:
             # A log commands all its joints in one way, the model's or not.
@@ -56,29 +62,30 @@ class RehearsalPlant:
         self.frames = frames.copy()
         self.opening = recording.values[frames, recording.gripper or 0]
         self.tips, self.axes, _ = core.arm.frames(core.state.q)
+        self.observe()
 
-    def observe(self) -> tuple[Array, State]:
-        """The observations (N, d), and the state that an executor needs."""
+    def observe(self) -> None:
+        """Make `obs` and `state` from the arms and their `frames`."""
         recording, core, n = self._recording, self.core, self.core.arm.n
-        obs = self._course.observations(self.tips, self.axes, self.frames)
-        if self._course.gripper is not None:
+        obs = self._reference.observations(self.tips, self.axes, self.frames)
+        if self._reference.gripper is not None:
             obs[:, recording.gripper] = self.opening
         if recording.as_simulated:
             obs[:, recording.velocities] = core.state.qd
         true = obs[:, : recording.joints].copy()
-        for positions, q in ((obs, core.obs[:, :n]), (true, core.state.q)):
-            positions[:, recording.columns] = (q - recording.offset) / recording.scale
-        return obs, _state(true, core.state.qd, self.frames)
+        obs[:, recording.columns] = (core.obs[:, :n] - recording.offset) / recording.scale
+        true[:, recording.columns] = (core.state.q - recording.offset) / recording.scale
+        self.obs, self.state = obs, _state(true, core.state.qd, self.frames)
 
     def recorded(self, frames: Array) -> tuple[Array, State]:
-        """The same, just as they were at `frames` (N,)."""
+        """The observations and state as they were recorded at `frames` (N,)."""
         obs = self._recording.values[frames]
         return obs, _state(obs[:, : self._recording.joints], self._recording.qd[frames], frames)
 
     def present(self, obs: Array, state: State) -> Any:
         """Observations (N, d) in the policy's form, with the images of the state's frames."""
-        joints, cameras = self._recording.joints, self._staging.cameras
-        if not (cameras or self._staging.as_dict):
+        joints, cameras = self._recording.joints, self._scenario.cameras
+        if not (cameras or self._scenario.as_dict):
             return obs.copy()
         shown: dict[str, Any] = {
             "agent_pos": obs[:, :joints].copy(),
@@ -86,24 +93,24 @@ class RehearsalPlant:
         }
         if cameras:
             shown["pixels"] = self._recording.images(state.frame.astype(int), cameras)
-        if self._staging.instructed:
+        if self._scenario.instructed:
             shown["task"] = self._recording.instructions[state.frame.astype(int)]
         return shown
 
-    def step(self, commands: Array, state: State, active: Array) -> None:
-        """Move the arms and grippers of the `active` runs (N,), with nothing in their way."""
-        recording, gripper = self._recording, self._course.gripper
+    def step(self, commands: Array, active: Array) -> None:
+        """Move the `active` arms and grippers (N,) in free space. The caller sets `frames`."""
+        recording, gripper = self._recording, self._reference.gripper
         if gripper is not None:
-            target = self.mode.to_target(commands, state.positions)[:, recording.gripper]
+            target = self.mode.to_target(commands, self.state.positions)[:, recording.gripper]
             self.opening = gripper.moved(self.opening, target, self.dt)
         if not recording.as_simulated:
             commands = recording.on_model(commands, not self.mode.relative)
-        core, course = self.core, self._course
+        core, reference = self.core, self._reference
         core.step(commands, active)
         self.tips, self.axes, jacobian = core.arm.frames(core.state.q)
-        if course.rails is not None and (held := course.holds[self.frames] & active).any():
+        if reference.rails is not None and (held := reference.holds[self.frames] & active).any():
             hands = self.tips[held], self.axes[held], jacobian[held], self.frames[held]
-            core.sim.displace(np.flatnonzero(held).astype(np.int32), course.onto_rail(*hands))
+            core.sim.displace(np.flatnonzero(held).astype(np.int32), reference.onto_rail(*hands))
             core.observe()
             self.tips, self.axes, _ = core.arm.frames(core.state.q)
 

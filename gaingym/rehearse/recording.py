@@ -19,7 +19,7 @@ from gaingym.sim.arm import Arm
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """M frames of E episodes, in the units that a policy trained on them reads and answers.
+    """M frames of E episodes, in the units that a policy trained on them reads and commands.
 
     Attributes:
         numbers: each episode's number in its dataset, (E,).
@@ -78,31 +78,32 @@ class Recording:
 
     def on_model(self, commands: Array, absolute: bool) -> Array:
         """Commands (N, size) in its units as the model's, (N, n). Only targets have an offset."""
-        return commands[:, self.columns] * self.scale + absolute * self.offset
+        scaled = commands[:, self.columns] * self.scale
+        return scaled + self.offset if absolute else scaled
 
     def images(self, frames: Array, cameras: Sequence[str]) -> dict[str, Array]:
         """Each camera's (N, height, width, 3), at frames (N,)."""
         images: dict[str, list[Array]] = {name: [] for name in cameras}
         for frame, episode in zip(frames, self.episode[frames], strict=True):
             for name in cameras:
-                own = self.cameras[episode][name]
+                video = self.cameras[episode][name]
                 # LeRobot has no row for the frame after the last command.
-                images[name].append(own[min(int(frame - self.first[episode]), len(own) - 1)])
-        return {name: np.stack(found) for name, found in images.items()}
+                images[name].append(video[min(int(frame - self.first[episode]), len(video) - 1)])
+        return {name: np.stack(stack) for name, stack in images.items()}
 
 
-def of_our_own(log: Episodes, numbers: Sequence[int], arm: Arm) -> Recording:
+def from_simulation(log: Episodes, numbers: Sequence[int], arm: Arm) -> Recording:
     """These episodes of a dataset that gaingym recorded."""
     joints, n = len(log.metadata.joint_names), arm.n
     gripper = n if log.metadata.has_gripper else None
     if joints != n + (gripper is not None):
         raise InputError(f"The arm has {n} joints, and the dataset {log.metadata.joint_names}.")
-    velocities = joints + np.arange(n * (log[0].observations is not None))
+    velocities = np.arange(0) if log[0].observations is None else joints + np.arange(n)
     mapping = np.arange(n), np.ones(n), np.zeros(n)
     return _joined(log, numbers, [log[i].states for i in numbers], mapping, velocities, gripper)
 
 
-def from_elsewhere(
+def from_log(
     log: Episodes, numbers: Sequence[int], arm: Arm, columns: Columns
 ) -> tuple[Recording, tuple[str, ...]]:
     """These episodes of a log, and the notes on how it was put on the arm.
@@ -130,7 +131,7 @@ def _observed(episode: Episode) -> Array:
     return np.hstack([episode.positions, origin.table.numbers([REST]).values[origin.nearest_rows]])
 
 
-def in_our_form(recording: Recording, width: int) -> Recording:
+def as_task_observations(recording: Recording, width: int) -> Recording:
     """A log's arm as one of our tasks shows it: q and q̇, then zeros up to `width`."""
     q, n = recording.q, len(recording.columns)
     return replace(
@@ -154,7 +155,7 @@ def _joined(
     velocities: Array,
     gripper: int | None,
 ) -> Recording:
-    about, lengths = log.metadata, np.array([len(one) for one in values])
+    about, lengths = log.metadata, np.array([len(episode) for episode in values])
     last = np.cumsum(lengths) - 1
     first = last - lengths + 1
     commands = np.full((lengths.sum(), len(about.command_names())), np.nan)

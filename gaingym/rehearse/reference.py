@@ -1,4 +1,4 @@
-"""The way that each recorded episode took, and how far from it a run may be."""
+"""The reference path of each recorded episode, and how far from it a rollout may be."""
 
 from functools import cached_property
 
@@ -21,40 +21,41 @@ OVERRUN = 2.0  # tolerances by which a rail is taken to go on
 
 
 class ReferencePath:
-    """A recording as poses of the hand. A turn counts as the arc of 5 % of the arm's reach.
+    """A recording as end-effector poses. A rotation counts as its arc at 5 % of the arm's reach.
 
     Attributes:
-        tolerance: how exactly the hand must be placed, in metres.
-        tips, axes: the hand's position (M, 3) and orientation (M, 3, 3).
+        tolerance: how exactly the end effector must be placed, in metres.
+        tips, axes: the end effector's position (M, 3) and orientation (M, 3, 3).
         holds: whether the gripper holds something, (M,).
-        gate: the last frame (M,) before the gripper next takes hold or lets go, or the episode's.
+        phase_end: the last frame (M,) before the next grasp or release, or the episode's last.
     """
 
     def __init__(self, recording: Recording, arm: Arm, tolerance: float | None = None) -> None:
         self.recording, self.arm, self.gripper = recording, arm, RecordedGripper.of(recording)
         self.tolerance = tolerance or TOLERANCE * (arm.reach or 1.0)
-        self._lever = _LEVER * arm.reach * (recording.gripper is not None)
+        # Without a gripper, the orientation does not matter.
+        self._lever = 0.0 if recording.gripper is None else _LEVER * arm.reach
         self.tips, self.axes, _ = arm.frames(recording.q)
         self._poses = self._pose(self.tips, self.axes)
         frames = np.arange(len(self.tips))
         self.holds = np.zeros(len(frames), bool) if self.gripper is None else self.gripper.holds
         ends = np.union1d(np.flatnonzero(np.diff(self.holds)), recording.last)
-        self.gate = ends[np.searchsorted(ends, frames)]
+        self.phase_end = ends[np.searchsorted(ends, frames)]
         self._window = np.arange(int(np.clip(_WINDOW * recording.rate, 4, _MOST_WINDOW)) + 1)
 
     def _pose(self, tips: Array, axes: Array) -> Array:
         return np.hstack([tips, self._lever / np.sqrt(2) * axes.reshape(-1, 9)])
 
     def distance(self, tips: Array, axes: Array, frames: Array) -> Array:
-        """From N hands to frames (N, K), in metres."""
+        """The distances (N, K) in metres from N end effectors to their `frames` (N, K)."""
         return np.linalg.norm(self._poses[frames] - self._pose(tips, axes)[:, None], axis=2)
 
     def match(self, tips: Array, axes: Array, frames: Array, due: int) -> Array:
-        """The frames (N,) that N hands have come to from `frames`, when `due` frames have passed.
+        """The frames (N,) that N arms have reached from `frames`, when `due` frames have passed.
 
         That is the nearest frame ahead. Where the recording pauses, it goes by the clock.
         """
-        ahead = np.minimum(frames[:, None] + self._window, self.gate[frames][:, None])
+        ahead = np.minimum(frames[:, None] + self._window, self.phase_end[frames][:, None])
         late = np.abs(self._window - due) * 20 / self.recording.rate
         cost = self.distance(tips, axes, ahead) + _HURRY * self.tolerance * late
         return ahead[np.arange(len(frames)), cost.argmin(axis=1)]
@@ -67,7 +68,7 @@ class ReferencePath:
 
     @cached_property
     def disagreement(self) -> Array:
-        """The median distance (M,) from each frame's tip to the ways of the other episodes."""
+        """The median distance (M,) from each frame's tip to the paths of the other episodes."""
         spans = self.recording.spans
         if len(spans) == 1:
             return np.zeros(len(self.tips))
@@ -76,21 +77,23 @@ class ReferencePath:
         return np.nanmedian(gaps, axis=0)
 
     @cached_property
-    def leaning(self) -> Array:
+    def steady_state_error(self) -> Array:
         """How far (M,) the tip stood from its target, where it stood still near each frame.
 
-        An arm that rests on itself or on the table does so. In free space it would go there.
+        An arm that rests on itself or the table has such an error, and in free space would not.
         """
         recording, frames = self.recording, np.arange(len(self.tips))
         if recording.action_mode not in ("absolute", "delta"):
             return np.zeros(len(frames))
         absolute = recording.action_mode == "absolute"
-        targets = recording.on_model(recording.commands, absolute) + (not absolute) * recording.q
+        targets = recording.on_model(recording.commands, absolute)
+        if not absolute:
+            targets += recording.q
         targets = np.where(np.isfinite(targets), targets, recording.q)
         gaps = np.linalg.norm(self.arm.tips(targets) - self.tips, axis=1)
         later = frames + len(self._window) // 2
-        moves = np.linalg.norm(self.tips[np.minimum(later, self.gate)] - self.tips, axis=1)
-        still = (moves < 0.1 * self.tolerance) & (later <= self.gate) & ~self.holds
+        moves = np.linalg.norm(self.tips[np.minimum(later, self.phase_end)] - self.tips, axis=1)
+        still = (moves < 0.1 * self.tolerance) & (later <= self.phase_end) & ~self.holds
         if not still.any():
             return np.zeros(len(frames))
         tree, bound = cKDTree(self.tips[still]), 4 * self.tolerance
@@ -104,64 +107,64 @@ class ReferencePath:
         return float(steps[np.diff(self.recording.episode) == 0].mean() * self.recording.rate)
 
     def _twist(self, tips: Array, axes: Array, frames: Array) -> Array:
-        """The shift and the turn (N, 6) that take the hand at `frames` to N others, in metres."""
+        """The twists (N, 6) in metres from the recorded poses at `frames` to N other poses."""
         turn = np.cross(self.axes[frames], axes, axis=1).sum(axis=2) / 2
         return np.hstack([tips - self.tips[frames], self._lever * turn])
 
     @cached_property
     def rails(self) -> Array | None:
-        """The first and last frame (M, 2) of each frame's stretch, if what is held runs on a rail.
+        """The first and last frame (M, 2) of each frame's phase, if the object runs on a rail.
 
-        That is so if three holds in four keep to a straight line, as no free hand does.
+        That is so if three holds in four keep to a straight line, as no unconstrained arm does.
         """
-        begins = np.r_[0, np.unique(self.gate)[:-1] + 1]
+        begins = np.r_[0, np.unique(self.phase_end)[:-1] + 1]
         straight = []
         for begin in begins[self.holds[begins]]:
-            tips = self.tips[begin : self.gate[begin] + 1]
+            tips = self.tips[begin : self.phase_end[begin] + 1]
             spread = np.r_[np.linalg.svd(tips - tips.mean(axis=0), compute_uv=False), 0.0]
             long = np.linalg.norm(tips[-1] - tips[0]) > self.tolerance
             straight.append(long and spread[1] < _STRAIGHT * spread[0])
         if not straight or np.mean(straight) < 0.75:
             return None
-        return np.column_stack([begins[np.searchsorted(self.gate[begins], self.gate)], self.gate])
+        return np.column_stack(
+            [begins[np.searchsorted(self.phase_end[begins], self.phase_end)], self.phase_end]
+        )
 
     def onto_rail(self, tips: Array, axes: Array, jacobian: Array, frames: Array) -> Array:
-        """The motion of the joints (N, n) that brings N hands back to the rails at `frames`."""
+        """The motion of the joints (N, n) that brings N end effectors back to the rails."""
         assert self.rails is not None
         start, end = self.tips[self.rails[frames]].transpose(1, 0, 2)
         length = np.maximum(np.linalg.norm(end - start, axis=1, keepdims=True), 1e-9)
-        way = (end - start) / length
+        direction = (end - start) / length
         # How much further it goes than anyone pulled it is unknown.
-        along = (
-            ((tips - start) * way)
-            .sum(axis=1, keepdims=True)
-            .clip(0, length + OVERRUN * self.tolerance)
-        )
+        along = ((tips - start) * direction).sum(axis=1, keepdims=True)
+        along = along.clip(0, length + OVERRUN * self.tolerance)
         twist = -self._twist(tips, axes, frames)
-        twist[:, :3] = start + along * way - tips
+        twist[:, :3] = start + along * direction - tips
         weighted = jacobian * np.repeat([1.0, self._lever], 3)[:, None]
         return apply(np.linalg.pinv(weighted, rcond=0.01), twist)
 
     def observations(self, tips: Array, axes: Array, frames: Array) -> Array:
-        """Those at `frames`, (N, d), with what moved with the hand moved to N other hands."""
+        """The observations (N, d) at `frames`, corrected for N other end-effector poses."""
         twist = self._twist(tips, axes, frames)[:, None]
-        return (
-            self.recording.values[frames] + (twist @ self._response[1 * self.holds[frames]])[:, 0]
-        )
+        response = self._response[self.holds[frames].astype(int)]
+        return self.recording.values[frames] + (twist @ response)[:, 0]
 
     @cached_property
     def _response(self) -> Array:
-        """How the observation followed the hand, (2, 6, d): when empty, and when holding."""
+        """How the observation followed the end effector, (2, 6, d): empty, and holding."""
         recording = self.recording
         others = np.setdiff1d(
             np.arange(recording.joints, recording.values.shape[1]), recording.velocities
         )
         response = np.zeros((2, 6, recording.values.shape[1]))
-        inside = np.flatnonzero(self.gate > np.arange(len(self.gate)))
+        inside = np.flatnonzero(self.phase_end > np.arange(len(self.phase_end)))
         for held in (0, 1):
             before = inside[self.holds[inside] == held]
+            if len(before) < 30:
+                continue
             moves = self._twist(self.tips[before + 1], self.axes[before + 1], before)
-            for column in others if len(before) >= 30 else ():
+            for column in others:
                 changes = recording.values[before + 1, column] - recording.values[before, column]
                 response[held, :, column] = _slopes(moves, changes)
         return response
@@ -170,7 +173,7 @@ class ReferencePath:
 def _slopes(moves: Array, changes: Array) -> Array:
     """The slopes (6,) of changes (K,) by moves (K, 6), or zeros unless they explain them.
 
-    Large misses, such as an angle that wraps or an object that is knocked, get little weight.
+    Large residuals, such as an angle that wraps or an object that is knocked, get little weight.
     """
     size = np.quantile(np.abs(changes), 0.75)
     weights, slopes = np.ones(len(changes)), np.zeros(6)
@@ -180,6 +183,7 @@ def _slopes(moves: Array, changes: Array) -> Array:
         weighted = moves.T * weights
         gram = weighted @ moves
         slopes = np.linalg.solve(gram + 1e-5 * np.trace(gram) * np.eye(6), weighted @ changes)
-        misses = np.abs(changes - moves @ slopes)
-        weights = 1 / (1 + (misses / (3 * np.median(misses) + 1e-3 * size)) ** 2)
-    return slopes * (np.quantile(misses, 0.75) < (1 - _EXPLAINED) * size)
+        residuals = np.abs(changes - moves @ slopes)
+        weights = 1 / (1 + (residuals / (3 * np.median(residuals) + 1e-3 * size)) ** 2)
+    explained = np.quantile(residuals, 0.75) < (1 - _EXPLAINED) * size
+    return slopes if explained else np.zeros(6)

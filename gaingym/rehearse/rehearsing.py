@@ -1,5 +1,6 @@
 """Open a recording and some policies, and rehearse each on episodes that none was trained on."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -29,7 +30,7 @@ from gaingym.thinning import evenly
 
 MOST_EPISODES = 20
 RUNS = 200
-"""For all episodes together, but at least two of each."""
+"""The default number of rollouts over all episodes. Each episode gets at least two."""
 
 
 def rehearse_all(
@@ -48,18 +49,18 @@ def rehearse_all(
 
     Args:
         given: settings of the arm, the gust and the executor, on top of each policy's own.
-        columns: how to read a log from elsewhere.
+        columns: how to read a robot's log.
         episodes: the numbers of those to use.
-        runs: of each episode.
-        tolerance: how exactly the hand must be placed, in metres.
-        stated: what the user says of the policies.
-        trained_unit: that of the positions on which the LeRobot checkpoints were trained.
+        runs: the number of rollouts per episode.
+        tolerance: how exactly the end effector must be placed, in metres.
+        stated: the user's flags that describe the policies.
+        trained_unit: the unit of the positions on which LeRobot checkpoints were trained.
     """
     runs = None if runs is None else whole("runs", runs, 1, 1000)
     tolerance = None if tolerance is None else positive("tolerance", tolerance, 10)
     if not policies:
         raise InputError("Name at least one policy.")
-    policies = [one for source in map(str, policies) for one in _checkpoints(source)]
+    policies = [path for source in map(str, policies) for path in _checkpoints(source)]
     demos = Demonstrations(Path(dataset), columns or Columns(), given or {})
     opened, refusals = {}, {}
     for source in dict.fromkeys(policies):
@@ -67,30 +68,30 @@ def rehearse_all(
             opened[source] = candidate(demos, source, stated or Stated(), trained_unit)
         except GaingymError as error:
             refusals[source] = str(error)
-    fitting = under_one_gust(list(opened.values()), given or {})
-    opened = {one.source: one for one in fitting}
-    chosen, said = _choose(demos, fitting, episodes)
+    compatible = under_one_gust(list(opened.values()), given or {})
+    opened = {policy.source: policy for policy in compatible}
+    chosen, overlap = _choose(demos, compatible, episodes)
     # The others only show how far the demonstrations agree.
     numbers = list(dict.fromkeys([*chosen, *_spread(demos.usable)]))
-    runs, entries = runs or max(2, -(-RUNS // len(chosen))), []
-    course, ceiling = demos.course(numbers, tolerance), None
+    runs, entries = runs or max(2, math.ceil(RUNS / len(chosen))), []
+    reference, ceiling = demos.reference(numbers, tolerance), None
     with progress("Policies", len(policies)) as advance, threadpool_limits(1, "blas"):
-        if scored := [one for one in fitting if not one.cameras]:
-            staging = demos.replay_staging(course, scored[0].settings)
-            ceiling = replay(staging, np.arange(len(chosen)), runs)
+        if scored := [policy for policy in compatible if not policy.cameras]:
+            scenario = demos.replay_scenario(reference, scored[0].settings)
+            ceiling = replay(scenario, np.arange(len(chosen)), runs)
         for source in policies:
             if source in opened:
-                entries.append(_entry(opened[source], course, chosen, runs, ceiling))
+                entries.append(_entry(opened[source], reference, chosen, runs, ceiling))
             else:
                 entries.append(PolicyResult(source, refusal=refusals[source]))
             advance()
-    notes = tuple(dict.fromkeys([*demos.notes, said]))
-    return Rehearsal(entries, chosen, runs, course.tolerance, notes, ceiling)
+    notes = tuple(dict.fromkeys([*demos.notes, overlap]))
+    return Rehearsal(entries, chosen, runs, reference.tolerance, notes, ceiling)
 
 
 def _entry(
     candidate: Candidate,
-    course: ReferencePath,
+    reference: ReferencePath,
     chosen: Sequence[int],
     runs: int,
     ceiling: Attempts | None,
@@ -100,20 +101,20 @@ def _entry(
     )
     episodes, incomparable = np.arange(len(chosen)), candidate.incomparable
     try:
-        staging, actor = candidate.staging(course), candidate.policy.actor
+        scenario, actor = candidate.scenario(reference), candidate.policy.actor
         if candidate.cameras:
-            loss = validation_loss(staging, actor, episodes, incomparable)
+            loss = validation_loss(scenario, actor, episodes, incomparable)
             return replace(entry, open_loop_loss=loss)
-        done = rehearse(staging, actor, episodes, runs, incomparable, ceiling)
+        done = rehearse(scenario, actor, episodes, runs, incomparable, ceiling)
     except GaingymError as error:
         return replace(entry, refusal=str(error))
     return replace(entry, rehearsed=done)
 
 
 def _checkpoints(source: str) -> list[str]:
-    """All those of a LeRobot training's folder, or else `source` itself."""
-    found = [*Path(source).glob("checkpoints/[0-9]*/pretrained_model")]
-    return sorted(map(str, found), key=natural_order) or [source]
+    """The checkpoints in a LeRobot training folder, or else `source` itself."""
+    folders = [*Path(source).glob("checkpoints/[0-9]*/pretrained_model")]
+    return sorted(map(str, folders), key=natural_order) or [source]
 
 
 def _spread(numbers: Sequence[int]) -> list[int]:
@@ -121,10 +122,10 @@ def _spread(numbers: Sequence[int]) -> list[int]:
 
 
 def _choose(
-    demos: Demonstrations, fitting: Sequence[Candidate], asked: Sequence[int]
+    demos: Demonstrations, compatible: Sequence[Candidate], asked: Sequence[int]
 ) -> tuple[list[int], str]:
     """The episodes, and a sentence on whether the policies have seen them."""
-    seen = set().union(*(one.trained_on or () for one in fitting))
+    seen = set().union(*(policy.trained_on or () for policy in compatible))
     if asked:
         demos.log.select(asked)
         chosen = list(dict.fromkeys(asked))
@@ -132,12 +133,14 @@ def _choose(
             raise InputError(f"Episode {min(unusable)} failed, or is too short to rehearse.")
     else:
         chosen = _spread([i for i in demos.usable if i not in seen] or demos.usable)
-    said = []
+    sentences = []
     if trained := len(seen & set(chosen)):
-        said.append(
-            f"A policy was trained on {trained} of the {len(chosen)} episodes, which flatters it. "
-            "Hold some episodes out of training."
+        sentences.append(
+            f"A policy was trained on {trained} of the {len(chosen)} episodes, which inflates its "
+            "score. Hold some episodes out of training."
         )
-    if unknown := [one.source for one in fitting if one.trained_on is None]:
-        said.append(f"Nothing tells whether these were trained on them: {', '.join(unknown)}.")
-    return chosen, " ".join(said) or "No policy was trained on these episodes."
+    if unknown := [policy.source for policy in compatible if policy.trained_on is None]:
+        sentences.append(
+            f"It is unknown whether these were trained on the episodes: {', '.join(unknown)}."
+        )
+    return chosen, " ".join(sentences) or "No policy was trained on these episodes."

@@ -1,14 +1,16 @@
 """What `gaingym rehearse` found: in words, as a table, and as a page."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gaingym.measure.intervals import Estimate
 from gaingym.progress import printable
 from gaingym.rehearse.runs import ENDINGS, FINISHES, OTHER_GRIP, UNDECIDED
-from gaingym.rehearse.scores import PolicyResult, Rehearsal, Rehearsed
+from gaingym.rehearse.scores import Attempts, PolicyResult, Rehearsal, Rehearsed
 from gaingym.report.figure import (
     COLOURS,
     GREY,
@@ -21,12 +23,12 @@ from gaingym.report.figure import (
     styled,
 )
 from gaingym.report.page import Answer, Page, Picture, Section, TextTable, made_with
-from gaingym.text import describe, listed
+from gaingym.text import counted, describe, listed
 
 MEANINGS = {
     "Validation loss": "The commands' squared error at the recorded frames, over their variance.",
-    "Pull-back": "The share of a sideways shove that is undone a second later. Above 100%, the "
-    "arm overshoots to the other side of the path.",
+    "Pull-back": "The share of a sideways displacement that is corrected a second later. Above "
+    "100%, the arm overshoots to the other side of the path.",
 }
 UNRANKED = (
     "A policy that reads images gets no score and no rank. The recorded images show the "
@@ -35,62 +37,69 @@ UNRANKED = (
 _LOW = 0.25
 
 
-def _failure(done: Rehearsed) -> str:
-    """The commonest way in which its runs fail, and where."""
-    counts = np.bincount(done.endings[done.endings != FINISHES], minlength=len(ENDINGS))
+def _failure(rollouts: Rehearsed) -> str:
+    """The commonest way in which a policy's rollouts fail, and where."""
+    counts = np.bincount(rollouts.endings[rollouts.endings != FINISHES], minlength=len(ENDINGS))
     if not counts.any():
         return ""
     if counts[:UNDECIDED].any():  # those say nothing of the policy
         counts[UNDECIDED] = 0
-    place = np.median(done.reached[done.endings == counts.argmax()])
+    place = np.median(rollouts.reached[rollouts.endings == counts.argmax()])
     return (
-        f"{ENDINGS[counts.argmax()]} in {counts.max()} of {done.endings.size} runs, "
+        f"{ENDINGS[counts.argmax()]} in {counts.max()} of {rollouts.endings.size} rollouts, "
         f"typically {place:.0%} of the way along"
     )
 
 
-def answer(found: Rehearsal) -> Answer:
-    """Which is best, and how the worst fails."""
-    ranked, names = found.ranked, _labels(entry for _, entry, _ in found.ranked)
+def answer(rehearsal: Rehearsal) -> Answer:
+    """Which policy is best, how the worst fails, and what to do next."""
+    ranked = rehearsal.ranked
     if not ranked:
         step = "try them on the robot. The validation loss below shows only how well each copies."
         return Answer("gaingym cannot rank policies that read images.", UNRANKED, step)
-    best, worst = ranked[0][2], ranked[-1][2]
+    names = _labels(policy.entry for policy in ranked)
+    best, worst = ranked[0].rehearsed, ranked[-1].rehearsed
+    tied = sum(policy.rank == 1 for policy in ranked)
+
     score = f"{best.score.text('.2f')} out of 1, which ranks policies but is not a success rate"
-    said, why = f"{names[0]} scores {score}.", f"It {_failure(best)}." * bool(_failure(best))
-    step = "rehearse other checkpoints beside it, or try it on the robot with care."
-    if len(ranked) > 1:
-        said = f"The best is {names[0]}: it scores {score}."
-        how = f": it {_failure(worst)}" * bool(_failure(worst))
-        why = f"The worst, {names[-1]}, scores {worst.score.text('.2f')}{how}."
+    if len(ranked) == 1:
+        result = f"{names[0]} scores {score}."
+        step = "rehearse other checkpoints beside it, or try it on the robot with care."
+    elif tied == 1:
+        result = f"The best is {names[0]}: it scores {score}."
         step = f"try {names[0]} first on the robot."
-        if (tied := sum(place == 1 for place, _, _ in ranked)) > 1:
-            said = f"{listed(names[:tied])} tie: these episodes cannot tell them apart. "
-            said += f"{names[0]} scores {score}."
-            step = f"try each of these {tied} on the robot, or rehearse on more episodes."
-        if tied == len(ranked):
-            why = f"{names[0]} {_failure(best)}." if _failure(best) else ""
-    if found.ceiling is not None and found.ceiling.marks.mean() <= _LOW:
+    else:
+        result = f"{listed(names[:tied])} tie: these episodes cannot tell them apart. "
+        result += f"{names[0]} scores {score}."
+        step = f"try each of these {tied} on the robot, or rehearse on more episodes."
+
+    if tied < len(ranked):
+        why = f"The worst, {names[-1]}, scores {worst.score.text('.2f')}"
+        why += f": it {_failure(worst)}." if _failure(worst) else "."
+    else:
+        why = f"{names[0]} {_failure(best)}." if _failure(best) else ""
+
+    if rehearsal.ceiling is not None and rehearsal.ceiling.scores.mean() <= _LOW:
         step = (
             "even the recording's own commands hardly get to the end, so trust no rank until "
             "`--arm`, `--servo`, its gains, `--gust` and `--tolerance` suit your robot."
         )
-    elif best.marks.mean() <= _LOW:
-        step = "hardly a run gets to the end, so train longer or on more episodes."
-    if found.ceiling is not None:
-        said += f" The recording's own commands score {found.ceiling.score.text('.2f')}."
-    if unranked := _unranked(found):
-        said += f" Not ranked, as they read images: {listed(_labels(unranked))}."
-    return Answer(said, why, step)
+    elif best.scores.mean() <= _LOW:
+        step = "hardly any rollout gets to the end, so train longer or on more episodes."
+    if rehearsal.ceiling is not None:
+        result += f" The recording's own commands score {rehearsal.ceiling.score.text('.2f')}."
+    if unranked := _unranked(rehearsal):
+        result += f" Not ranked, as they read images: {listed(_labels(unranked))}."
+    return Answer(result, why, step)
 
 
-def _unranked(found: Rehearsal) -> list[PolicyResult]:
-    return [entry for entry in found.entries if entry.open_loop_loss is not None]
+def _unranked(rehearsal: Rehearsal) -> list[PolicyResult]:
+    return [entry for entry in rehearsal.entries if entry.open_loop_loss is not None]
 
 
-def unranked_table(found: Rehearsal) -> TextTable:
+def unranked_table(rehearsal: Rehearsal) -> TextTable:
     """A row for each policy that reads images, in the order given."""
-    entries = _unranked(found)
+    entries = _unranked(rehearsal)
     rows = [
         [name, _cell(entry.open_loop_loss or Estimate(), ".3g")]
         for name, entry in zip(_labels(entries), entries, strict=True)
@@ -99,98 +108,138 @@ def unranked_table(found: Rehearsal) -> TextTable:
 
 
 def _cell(estimate: Estimate, style: str) -> str:
-    return (
-        estimate.text(style).replace(" (", "\n(")
-        if estimate.value is not None
-        else f"missing: {estimate.reason}"
-    )
+    if estimate.value is None:
+        return f"missing: {estimate.reason}"
+    return estimate.text(style).replace(" (", "\n(")
 
 
-def table(found: Rehearsal) -> TextTable:
+def table(rehearsal: Rehearsal) -> TextTable:
     """A row for each policy that was scored, best first."""
     header = ["Rank", "Policy", "Score", "Commonest failure", "Validation loss", "Pull-back"]
-    names = _labels(entry for _, entry, _ in found.ranked)
+    names = _labels(entry for _, entry, _ in rehearsal.ranked)
     rows = [
         [
             str(place),
             name,
-            _cell(done.score, ".2f"),
-            _failure(done) or "none",
-            _cell(done.validation_loss, ".3g"),
-            _cell(done.pull_back, "z.0%") + ("\nit overshoots" if done.overshoots else ""),
+            _cell(rollouts.score, ".2f"),
+            _failure(rollouts) or "none",
+            _cell(rollouts.validation_loss, ".3g"),
+            _cell(rollouts.pull_back, "z.0%") + ("\nit overshoots" if rollouts.overshoots else ""),
         ]
-        for name, (place, _, done) in zip(names, found.ranked, strict=True)
+        for name, (place, _, rollouts) in zip(names, rehearsal.ranked, strict=True)
     ]
     return header, rows
 
 
-def footnotes(found: Rehearsal) -> list[str]:
+def footnotes(rehearsal: Rehearsal) -> list[str]:
     """The sample, and the settings that each policy ran with."""
-    count = len(found.episodes)
+    count = len(rehearsal.episodes)
     along = f"each of {count} episodes" if count > 1 else "one episode"
-    sample = f"The validation loss is over {count} episode(s)."
-    if found.ranked:
-        tolerance = f"a tolerance of {found.tolerance * 1000:.0f} mm"
-        sample = f"Each policy ran {found.runs} times along {along}, with {tolerance}."
+    sample = f"The validation loss is over {counted(count, 'episode')}."
+    if rehearsal.ranked:
+        tolerance = f"a tolerance of {rehearsal.tolerance * 1000:.0f} mm"
+        sample = f"Each policy ran {rehearsal.runs} times along {along}, with {tolerance}."
     interval = (
         "Brackets are 95% intervals over episodes."
         if count > 1
         else "One episode gives no interval."
     )
-    said = [f"{sample} {interval}"]
-    if (ceiling := found.ceiling) is not None:
-        said.append(
+    lines = [f"{sample} {interval}"]
+    if (ceiling := rehearsal.ceiling) is not None:
+        lines.append(
             f"The ceiling: replayed open loop, the recording's own commands get to the end in "
-            f"{(ceiling.endings == FINISHES).sum()} of {ceiling.endings.size} runs. Where they "
-            "fail too, a policy's failure is not put down to it."
+            f"{(ceiling.endings == FINISHES).sum()} of {ceiling.endings.size} rollouts. Where they "
+            "fail too, no cause is given for a policy's failure."
         )
-    if any((done.endings == OTHER_GRIP).any() for _, _, done in found.ranked):
-        said.append("A grip unlike the recording's may hold on the robot. A rehearsal cannot tell.")
-    if found.ranked and _unranked(found):
-        said.append(UNRANKED)
+    if any((rollouts.endings == OTHER_GRIP).any() for _, _, rollouts in rehearsal.ranked):
+        lines.append(
+            "A grip unlike the recording's may hold on the robot. A rehearsal cannot tell."
+        )
+    if rehearsal.ranked and _unranked(rehearsal):
+        lines.append(UNRANKED)
     groups: dict[str, list[str]] = {}
-    for entry in found.entries:
+    for entry in rehearsal.entries:
         if not entry.refusal:
             ran = [f"{describe(entry.settings)}."] if entry.rehearsed else []
             groups.setdefault(" ".join([*ran, *entry.notes]), []).append(printable(entry.name))
     for line, names in groups.items():
         whose = f" of {', '.join(names)}" if len(groups) > 1 else ""
-        said.append(f"Settings{whose}: {line}")
-    return said
+        lines.append(f"Settings{whose}: {line}")
+    return lines
 
 
-def page(found: Rehearsal, command: str) -> Page:
+def as_json(rehearsal: Rehearsal) -> dict[str, Any]:
+    """The figures for `--json`, with the policies in the order given."""
+    return {
+        "policies": [_policy_json(rehearsal, entry) for entry in rehearsal.entries],
+        "ceiling": None if rehearsal.ceiling is None else _scored(rehearsal.ceiling),
+        "episodes": rehearsal.episodes,
+        "runs": rehearsal.runs,
+        "tolerance": rehearsal.tolerance,
+        "notes": rehearsal.notes,
+    }
+
+
+def _policy_json(rehearsal: Rehearsal, entry: PolicyResult) -> dict[str, Any]:
+    if entry.refusal:
+        return {"policy": entry.name, "score": None, "refused": entry.refusal}
+    about = {"episodes_trained_on": entry.seen, "settings": entry.settings, "notes": entry.notes}
+    if (rollouts := entry.rehearsed) is None:
+        assert entry.open_loop_loss is not None
+        missing = dict.fromkeys(("score", "low", "high", "rank", "pull_back", "endings"))
+        loss = {"validation_loss": asdict(entry.open_loop_loss)}
+        return {"policy": entry.name, **missing, "unranked": UNRANKED, **loss, **about}
+    return {
+        "policy": entry.name,
+        **_scored(rollouts),
+        "rank": next(ranked.rank for ranked in rehearsal.ranked if ranked.entry is entry),
+        "validation_loss": asdict(rollouts.validation_loss),
+        "pull_back": asdict(rollouts.pull_back) | {"overshoots": rollouts.overshoots},
+        **about,
+    }
+
+
+def _scored(rollouts: Attempts) -> dict[str, Any]:
+    endings = {name: int((rollouts.endings == k).sum()) for k, name in enumerate(ENDINGS)}
+    score = rollouts.score
+    return {"score": score.value, "low": score.low, "high": score.high, "endings": endings}
+
+
+def page(rehearsal: Rehearsal, command: str) -> Page:
     """The report."""
-    sample, *settings = footnotes(found)
+    sample, *settings = footnotes(rehearsal)
     lead, sections = None, []
-    if found.ranked:
-        lead, along = _pictures(found)
+    if rehearsal.ranked:
+        lead, along = _pictures(rehearsal)
         how = (
             "Each policy drove the simulated arm, and saw everything else as it was recorded. A "
-            "run that gets to the recording's end scores 1, and one that fails at most 0.25. "
-            "Policies that these episodes cannot tell apart share a rank."
+            "rollout that reaches the recording's end scores 1, and one that fails at most 0.25. "
+            "Policies share a rank unless a paired test separates them."
         )
-        sections.append(Section("Ranking", [how], [], [("", table(found))]))
-        sections.append(Section("Where the runs fail", pictures=[along]))
-    if _unranked(found):
-        sections.append(Section("Policies that read images", tables=[("", unranked_table(found))]))
-    sections[0].notes = [*settings, *found.notes]
-    if refused := [f"{printable(one.name)}: {one.refusal}" for one in found.entries if one.refusal]:
-        sections.append(Section("Not scored", refused))
+        sections.append(Section("Ranking", [how], [], [("", table(rehearsal))]))
+        sections.append(Section("Where the rollouts fail", pictures=[along]))
+    if _unranked(rehearsal):
+        sections.append(
+            Section("Policies that read images", tables=[("", unranked_table(rehearsal))])
+        )
+    sections[0].notes = [*settings, *rehearsal.notes]
+    if refused := [entry for entry in rehearsal.entries if entry.refusal]:
+        reasons = [f"{printable(entry.name)}: {entry.refusal}" for entry in refused]
+        sections.append(Section("Not scored", reasons))
     method = f"We rehearsed the policies against recorded episodes with {made_with()}. {sample}"
     return Page(
-        "Which policy to try", answer(found), lead, sections, method, command, meanings=MEANINGS
+        "Which policy to try", answer(rehearsal), lead, sections, method, command, meanings=MEANINGS
     )
 
 
-def _pictures(found: Rehearsal) -> tuple[Picture, Picture]:
-    """The scores, and where the runs fail."""
-    names = _labels(entry for _, entry, _ in found.ranked)
-    labelled = dict(zip(names, (done for _, _, done in found.ranked), strict=True))
+def _pictures(rehearsal: Rehearsal) -> tuple[Picture, Picture]:
+    """The scores, and where the rollouts fail."""
+    names = _labels(entry for _, entry, _ in rehearsal.ranked)
+    labelled = dict(zip(names, (rollouts for _, _, rollouts in rehearsal.ranked), strict=True))
     shown = dict(list(labelled.items())[:MOST_PANELS])
-    scores = {name: done.score for name, done in shown.items()}
-    if found.ceiling is not None:
-        scores["the recorded commands"] = found.ceiling.score
+    scores = {name: rollouts.score for name, rollouts in shown.items()}
+    if rehearsal.ceiling is not None:
+        scores["the recorded commands"] = rehearsal.ceiling.score
     with styled():
         axes = bars(scores, "score, out of 1", ".2f")
         axes.set(xlim=(0, 1.15), xticks=np.linspace(0, 1, 5))
@@ -200,26 +249,35 @@ def _pictures(found: Rehearsal) -> tuple[Picture, Picture]:
 
 def _labels(entries: Iterable[PolicyResult]) -> list[str]:
     """The names of some policies, less the folders that they all begin or end with."""
-    parts = [Path(entry.name).parts for entry in entries]
-    for end in (0, -1):
-        while len(parts) > 1 and min(map(len, parts)) > 1 and len({one[end] for one in parts}) == 1:
-            parts = [one[1:] if end == 0 else one[:-1] for one in parts]
-    return [printable("/".join(one)) for one in parts]
+    paths = [Path(entry.name).parts for entry in entries]
+
+    def all_share(index: int) -> bool:
+        if len(paths) < 2 or min(map(len, paths)) < 2:
+            return False
+        return len({parts[index] for parts in paths}) == 1
+
+    while all_share(0):
+        paths = [parts[1:] for parts in paths]
+    while all_share(-1):
+        paths = [parts[:-1] for parts in paths]
+    return [printable("/".join(parts)) for parts in paths]
 
 
 def _along(policies: dict[str, Rehearsed], count: int) -> Picture:
     shares, panels = np.linspace(0, 1, 101), []
     colours = ("#dfe4ea", COLOURS[0], COLOURS[1], COLOURS[4], COLOURS[3], GREY)
-    for name, done in policies.items():
-        axes = panel(f"{name}: {done.marks.mean():.2f}", xlim=(0, 1), ylim=(0, 1))
-        over = done.reached.ravel() <= shares[:, None] + 0.02  # so that the last failures show
-        ended = [(over & (done.endings.ravel() == k)).mean(axis=1) for k in range(1, len(ENDINGS))]
+    for name, rollouts in policies.items():
+        axes = panel(f"{name}: {rollouts.scores.mean():.2f}", xlim=(0, 1), ylim=(0, 1))
+        over = rollouts.reached.ravel() <= shares[:, None] + 0.02  # so that the last failures show
+        ended = [
+            (over & (rollouts.endings.ravel() == k)).mean(axis=1) for k in range(1, len(ENDINGS))
+        ]
         names = ("still going", *ENDINGS[1:])
         axes.stackplot(shares, 1 - sum(ended), *ended, colors=colours, labels=names, step="post")
-        axes.set(xlabel="way along the recorded episode", ylabel="share of the runs")
+        axes.set(xlabel="progress along the recorded episode", ylabel="share of rollouts")
         in_percent(axes.xaxis)
         in_percent(axes.yaxis)
         legend(axes, columns=2)
         panels.append(axes)
-    caption = "The runs that have failed by each place, and how. The highest score is first."
+    caption = "The rollouts that have failed by each point, and how. The best policy is first."
     return picture("along", panels, caption, count)

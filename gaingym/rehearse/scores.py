@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -10,56 +10,55 @@ from scipy.special import stdtrit
 from gaingym.checks import Array
 from gaingym.measure.intervals import Estimate, ratio, wilson
 from gaingym.policies.actor import Actor
+from gaingym.policies.closed_loop import commands_at_frames
 from gaingym.policies.executor import Executor
 from gaingym.progress import SlowProgress
 from gaingym.rehearse.ceiling import Replay
-from gaingym.rehearse.plant import RehearsalPlant, Staging
-from gaingym.rehearse.runs import FINISHES, SEED, UNDECIDED, groups, run
+from gaingym.rehearse.plant import RehearsalPlant, Scenario
+from gaingym.rehearse.runs import FINISHES, UNDECIDED, groups, run
 from gaingym.sim.kinematics import apply
 
 PARTIAL = 0.25
-"""The mark of a run that fails at the very end. One that fails sooner gets its share of that."""
+"""The score of a rollout that fails at the very end. An earlier failure scores in proportion."""
 _SAME_PLACE = 0.05  # of an episode
-SHOVED_AT = np.array([0.125, 0.375, 0.625, 0.875])  # shares of an episode, less its last second
+PERTURBED_AT = np.array([0.125, 0.375, 0.625, 0.875])  # shares of an episode, less its last second
 
 
 @dataclass(frozen=True)
 class Attempts:
-    """R runs along each of E episodes.
+    """R rollouts along each of E episodes.
 
     Attributes:
-        reached: the share of its episode that each run got through, (E, R).
-        endings: each run's index in `ENDINGS`, (E, R).
+        reached: the share of its episode that each rollout got through, (E, R).
+        endings: each rollout's index in `ENDINGS`, (E, R).
     """
 
     reached: Array
     endings: Array
 
     @property
-    def marks(self) -> Array:
-        """Each run's, (E, R)."""
+    def scores(self) -> Array:
+        """Each rollout's score, (E, R)."""
         return np.where(self.endings == FINISHES, 1.0, PARTIAL * self.reached)
 
     @property
     def score(self) -> Estimate:
-        """The mean mark. Its interval is never narrower than Wilson's for that many runs."""
-        found = _mean(self.marks.mean(axis=1))
-        if found.value is None or found.low is None or found.high is None:
-            return found
-        low, high = wilson(found.value * self.endings.size, self.endings.size)
-        return replace(
-            found, low=max(0.0, min(low, found.low)), high=min(1.0, max(high, found.high))
-        )
+        """The mean score. Its interval is never narrower than Wilson's for that many rollouts."""
+        mean = _mean(self.scores.mean(axis=1))
+        if mean.value is None or mean.low is None or mean.high is None:
+            return mean
+        low, high = wilson(mean.value * self.endings.size, self.endings.size)
+        return replace(mean, low=max(0.0, min(low, mean.low)), high=min(1.0, max(high, mean.high)))
 
 
 @dataclass(frozen=True)
 class Rehearsed(Attempts):
-    """One policy's runs.
+    """One policy's rollouts.
 
     Attributes:
         validation_loss: the mean squared error of its commands at the recorded frames, each as a
             share of the variance of the motion that the demonstrator asked for.
-        pull_back: the share of a sideways shove that is undone a second later.
+        pull_back: the share of a sideways displacement that is corrected a second later.
     """
 
     validation_loss: Estimate
@@ -67,7 +66,7 @@ class Rehearsed(Attempts):
 
     @property
     def overshoots(self) -> bool:
-        """Whether a second after a shove the arm is, on average, on the path's other side."""
+        """Whether a displaced arm is, on average, on the path's other side a second later."""
         return round(self.pull_back.value or 0.0, 2) > 1
 
 
@@ -77,7 +76,7 @@ class PolicyResult:
 
     Attributes:
         settings: the gains, gust and executor that it ran with.
-        seen: how many of the episodes it was trained on, or None if nothing tells.
+        seen: how many of the episodes it was trained on, or None if that is unknown.
         open_loop_loss: the validation loss of a policy that reads images. It cannot be run in
             closed loop, as the recorded images do not show what its own arm does.
     """
@@ -106,16 +105,25 @@ class Rehearsal:
     ceiling: Attempts | None
 
     @property
-    def ranked(self) -> list[tuple[int, PolicyResult, Rehearsed]]:
-        """Best first, with places from 1. The best of those left ties with all it does not beat."""
-        left = [(one, one.rehearsed) for one in self.entries if one.rehearsed is not None]
-        left.sort(key=lambda pair: -pair[1].marks.mean())
-        placed: list[tuple[int, PolicyResult, Rehearsed]] = []
-        while left:
-            best, place = left[0][1], len(placed) + 1
-            while left and not _beats(best, left[0][1]):
-                placed.append((place, *left.pop(0)))
-        return placed
+    def ranked(self) -> list["Ranked"]:
+        """Best first. Policies share a rank unless a paired test separates them from its best."""
+        scored = [(entry, entry.rehearsed) for entry in self.entries if entry.rehearsed is not None]
+        scored.sort(key=lambda pair: -pair[1].scores.mean())
+        ranked: list[Ranked] = []
+        rank = 1
+        for entry, rehearsed in scored:
+            if ranked and _beats(ranked[rank - 1].rehearsed, rehearsed):
+                rank = len(ranked) + 1
+            ranked.append(Ranked(rank, entry, rehearsed))
+        return ranked
+
+
+class Ranked(NamedTuple):
+    """A scored policy, and its rank from 1."""
+
+    rank: int
+    entry: PolicyResult
+    rehearsed: Rehearsed
 
 
 def _mean(values: Array) -> Estimate:
@@ -128,7 +136,7 @@ def _mean(values: Array) -> Estimate:
 
 
 def rehearse(
-    staging: Staging,
+    scenario: Scenario,
     actor: Actor,
     episodes: Array,
     runs: int,
@@ -138,68 +146,70 @@ def rehearse(
     """Run each of the recording's `episodes` (E,) `runs` times.
 
     Args:
-        incomparable: why its commands cannot be held against the recorded ones, if they cannot.
+        incomparable: why its commands cannot be compared with the recorded ones, if so.
         ceiling: the same runs of the recorded commands. Where those fail too, no fault is named.
     """
-    done = _attempts(staging, actor, episodes, runs)
+    done = _attempts(scenario, actor, episodes, runs)
     endings = done.endings
     if ceiling is not None:
         both = (endings != FINISHES) & (ceiling.endings != FINISHES)
         same_place = np.abs(done.reached - ceiling.reached) <= _SAME_PLACE
         endings = np.where(both & same_place, UNDECIDED, endings)
-    loss = validation_loss(staging, actor, episodes, incomparable)
-    return Rehearsed(done.reached, endings, loss, _pull_back(staging, actor, episodes))
+    loss = validation_loss(scenario, actor, episodes, incomparable)
+    return Rehearsed(done.reached, endings, loss, _pull_back(scenario, actor, episodes))
 
 
-def replay(staging: Staging, episodes: Array, runs: int) -> Attempts | None:
+def replay(scenario: Scenario, episodes: Array, runs: int) -> Attempts | None:
     """The same runs of the recording's own commands, if it has any."""
-    recording = staging.course.recording
+    recording = scenario.reference.recording
     if np.isnan(recording.commands[recording.first]).any():
         return None
-    mode = RehearsalPlant(staging, recording.first[:1], SEED, recording.numbers[:1]).mode
-    return _attempts(staging, Actor(Replay(recording, mode), mode.size), episodes, runs)
+    mode = RehearsalPlant(scenario, recording.first[:1], recording.numbers[:1]).mode
+    return _attempts(scenario, Actor(Replay(recording, mode), mode.size), episodes, runs)
 
 
-def _attempts(staging: Staging, actor: Actor, episodes: Array, runs: int) -> Attempts:
-    course, recording = staging.course, staging.course.recording
+def _attempts(scenario: Scenario, actor: Actor, episodes: Array, runs: int) -> Attempts:
+    reference, recording = scenario.reference, scenario.reference.recording
     first, last = (np.repeat(ends[episodes], runs) for ends in (recording.first, recording.last))
-    # How exact the task needs the hand to be is unknown, so each episode is tried from half the
-    # tolerance to twice.
+    # The precision that the task needs is unknown, so each episode is tried at tolerances from
+    # half the stated one to twice it.
     factors = np.tile(2 ** (2 * (np.arange(runs) + 0.5) / runs - 1), len(episodes))
     numbers = (recording.numbers[episodes, None] * runs + np.arange(runs)).ravel()
-    ended = run(staging, actor, first, numbers, factors * course.tolerance)
+    ended = run(scenario, actor, first, numbers, factors * reference.tolerance)
     reached = (ended.frames - first) / (last - first)
     return Attempts(reached.reshape(-1, runs), ended.endings.reshape(-1, runs))
 
 
-def _beats(one: Rehearsed, other: Rehearsed) -> bool:
+def _beats(better: Rehearsed, other: Rehearsed) -> bool:
     """Whether the paired difference is above 0, and more than a run or two could make it."""
-    gaps = one.marks - other.marks
+    gaps = better.scores - other.scores
     gap = _mean(gaps.mean(axis=1) if len(gaps) > 1 else gaps[0])
-    least = wilson(0, min(one.endings.size, other.endings.size))[1]
+    least = wilson(0, min(better.endings.size, other.endings.size))[1]
     return gap.low is not None and gap.low > 0 and (gap.value or 0.0) > least
 
 
-def _commands(staging: Staging, actor: Actor, episodes: Array, steps: int) -> Array:
-    """What it would send (E, steps, size), were it shown the recorded frames of these episodes."""
-    recording = staging.course.recording
+def _commands(scenario: Scenario, actor: Actor, episodes: Array) -> Array:
+    """The commands (E, T, size) that it sends when shown the recorded frames of these episodes."""
+    recording = scenario.reference.recording
     first, last = recording.first[episodes], recording.last[episodes]
-    stage = RehearsalPlant(staging, first, SEED, recording.numbers[episodes])
-    at_once = staging.setup.execution.model_copy(update={"latency": 0.0, "ensemble": None})
-    with actor.episodes(stage.core.keys) as memory:
-        executor = Executor(actor, stage, at_once, memory)
-        sent = [
-            executor.command(*stage.recorded(np.minimum(first + step, last)), first + step <= last)
-            for step in range(steps)
-        ]
-    return np.stack(sent, axis=1)
+    plant = RehearsalPlant(scenario, first, recording.numbers[episodes])
+    at_once = scenario.setup.execution.model_copy(update={"latency": 0.0, "ensemble": None})
+    with actor.episodes(plant.core.keys) as memory:
+        return commands_at_frames(
+            plant,
+            Executor(actor, plant, at_once, memory),
+            lambda step: plant.recorded(np.minimum(first + step, last)),
+            last - first + 1,
+        )
 
 
-def validation_loss(staging: Staging, actor: Actor, episodes: Array, incomparable: str) -> Estimate:
-    """That of `Rehearsed`, unless its commands are `incomparable` with the recorded ones."""
+def validation_loss(
+    scenario: Scenario, actor: Actor, episodes: Array, incomparable: str
+) -> Estimate:
+    """The loss defined in `Rehearsed`, or missing with the reason `incomparable`."""
     if incomparable:
         return Estimate(reason=incomparable)
-    recording = staging.course.recording
+    recording = scenario.reference.recording
     known = np.isfinite(recording.commands[:, 0])
     if not known.any():
         return Estimate(reason="the recording holds no commands")
@@ -212,36 +222,38 @@ def validation_loss(staging: Staging, actor: Actor, episodes: Array, incomparabl
     if not variance.all():
         return Estimate(reason="the recorded commands never change")
     errors, counts, progress = [], [], SlowProgress()
-    for rows in groups(staging, actor, len(episodes)):
+    for rows in groups(scenario, actor, len(episodes)):
         spans = [recording.spans[episode] for episode in episodes[rows]]
-        sent = _commands(staging, actor, episodes[rows], max(s.stop - s.start for s in spans))
-        for own, span in zip(sent, spans, strict=True):
-            misses = (own[: span.stop - span.start] - recording.commands[span])[known[span]]
+        sent = _commands(scenario, actor, episodes[rows])
+        for commands, span in zip(sent, spans, strict=True):
+            misses = (commands[: span.stop - span.start] - recording.commands[span])[known[span]]
             errors.append((misses**2 / variance).mean(axis=1).sum())
             counts.append(len(misses))
         progress("Validation loss", len(counts) / len(episodes))
     return ratio([np.array(errors)], [np.array(counts)], (0, np.inf))
 
 
-def _pull_back(staging: Staging, actor: Actor, episodes: Array) -> Estimate:
-    """Pairs of calm runs from recorded frames, one of which begins a tolerance to the side."""
-    course, recording = staging.course, staging.course.recording
+def _pull_back(scenario: Scenario, actor: Actor, episodes: Array) -> Estimate:
+    """From pairs of undisturbed rollouts, of which one begins a tolerance to the side."""
+    reference, recording = scenario.reference, scenario.reference.recording
     first, last = recording.first[episodes, None], recording.last[episodes, None]
-    frames = (first + SHOVED_AT * np.maximum(0, last - first - recording.rate)).astype(int).ravel()
-    jacobian = course.arm.kinematics(recording.q[frames])[1]
-    along = _unit(course.tips[course.around(frames)[:, -1]] - course.tips[frames])
+    frames = (
+        (first + PERTURBED_AT * np.maximum(0, last - first - recording.rate)).astype(int).ravel()
+    )
+    jacobian = reference.arm.kinematics(recording.q[frames])[1]
+    along = _unit(reference.tips[reference.around(frames)[:, -1]] - reference.tips[frames])
     side = apply(jacobian, np.random.default_rng(0).normal(size=recording.q[frames].shape))
-    if course.arm.n > 1:
+    if reference.arm.n > 1:
         side -= along * (side * along).sum(axis=1, keepdims=True)
-    shoves = apply(np.linalg.pinv(jacobian, rcond=0.02), course.tolerance * _unit(side))
-    shifts = course.arm.tips(recording.q[frames] + shoves) - course.tips[frames]
+    perturbations = apply(np.linalg.pinv(jacobian, rcond=0.02), reference.tolerance * _unit(side))
+    shifts = reference.arm.tips(recording.q[frames] + perturbations) - reference.tips[frames]
     ended = run(
-        replace(staging, setup=staging.setup.calm()),
+        replace(scenario, setup=scenario.setup.calm()),
         actor,
         np.tile(frames, 2),
         np.tile(np.arange(len(frames)), 2),
-        np.full(2 * len(frames), course.tolerance),
-        np.vstack([0 * shoves, shoves]),
+        np.full(2 * len(frames), reference.tolerance),
+        np.vstack([0 * perturbations, perturbations]),
         seconds=1.0,
     )
     left = (np.diff(ended.tips.reshape(2, -1, 3), axis=0)[0] * shifts).sum(axis=1)

@@ -16,32 +16,32 @@ _WORDS = {
 
 
 def check_units(log: Episodes, source: str, checkpoint: Checkpoint, stated: str | None) -> None:
-    """Refuse a checkpoint whose positions are on another scale. `stated` is the user's word.
+    """Refuse a checkpoint whose positions are on another scale. `stated` is --trained-unit.
 
     Degrees and normalised units have much the same range. But the least and the greatest position
     that a checkpoint has seen are encoder readings, and lie on the steps of their unit.
     """
     low, high = (checkpoint.statistics.get(f"{STATE}.{end}") for end in ("min", "max"))
     names, positions = log.metadata.joint_names, log.stacked("positions")
-    theirs = stated
+    trained_unit = stated
     if low is not None and high is not None:
-        largest, own = np.abs([low, high]).max(), np.abs(positions).max()
-        if not 0.1 * own < largest < 10 * own:
+        largest, recorded = np.abs([low, high]).max(), np.abs(positions).max()
+        if not 0.1 * recorded < largest < 10 * recorded:
             raise InputError(
                 f"{source} was trained on positions of up to {largest:.3g}, and the recording's "
-                f"go up to {own:.3g}, so their units differ."
+                f"go up to {recorded:.3g}, so their units differ."
             )
-        theirs = stated or motors.unit_of_ends(np.array([low, high], float), names)
-    ours = "old-deg" if log.metadata.conventions else (log.metadata.position_units or ("",))[0]
-    if ours not in _WORDS:
+        trained_unit = stated or motors.unit_of_ends(np.array([low, high], float), names)
+    log_unit = "old-deg" if log.metadata.conventions else (log.metadata.position_units or ("",))[0]
+    if log_unit not in _WORDS:
         return
-    if theirs is None and (log.metadata.conventions or motors.motor_units(positions, names)):
+    if trained_unit is None and (log.metadata.conventions or motors.motor_units(positions, names)):
         raise InputError(
-            f"The recording is in {_WORDS[ours]}, and nothing shows the unit that {source} was "
-            f"trained in. If it is the same, pass --trained-unit {ours}."
+            f"The recording is in {_WORDS[log_unit]}, and nothing shows the unit that {source} was "
+            f"trained in. If it is the same, pass --trained-unit {log_unit}."
         )
-    if theirs not in (None, ours):
+    if trained_unit not in (None, log_unit):
         raise InputError(
-            f"{source} was trained on positions in {_WORDS[theirs]}, and the recording's are in "
-            f"{_WORDS[ours]}, so their units differ."
+            f"{source} was trained on positions in {_WORDS[trained_unit]}, and the recording's "
+            f"are in {_WORDS[log_unit]}, so their units differ."
         )

@@ -45,7 +45,7 @@ class Controllers:
     def of(
         cls, log: Episodes, arm: str, recorded: Mapping[str, Any], changes: Mapping[str, Any]
     ) -> "Controllers":
-        """From the user's word on the `recorded` controller, and the `changes` to it."""
+        """From the `recorded` controller as the user states it, and the `changes` to it."""
         if ("kp" in recorded) != ("kd" in recorded):
             raise InputError("Give both --recorded-kp and --recorded-kd.")
         old, changed, servo = dict(recorded), dict(changes), changes.get("servo")
@@ -90,11 +90,8 @@ class Controllers:
             sent, paths, replays = _sample(self.old, log, targets)
             lag = _trailing(sent, paths) / _trailing(sent, replays)
         fits = 1 / _SAME_LAG < lag < _SAME_LAG
-        if (
-            core.mode.holds_position
-            and (fits or self.stated)
-            and core.gains() != self.new.core().gains()
-        ):
+        gains_change = core.gains() != self.new.core().gains()
+        if core.mode.holds_position and (fits or self.stated) and gains_change:
             _refuse_offsets(core, sent, paths, replays)
         if fits:
             note = f"Took the recording to be under {described(core)}."
@@ -138,11 +135,11 @@ def described(core: Core) -> str:
 
 def holds_weight(setup: Setup, log: Episodes, targets: Sequence[Array]) -> bool:
     """Whether a log on the model is nearer to `setup` with gravity compensation than without."""
-    misses = {}
+    errors = {}
     for compensated in (True, False):
         _, paths, replays = _sample(setup.changed(gravity_compensation=compensated), log, targets)
-        misses[compensated] = np.abs(np.concatenate(paths) - np.concatenate(replays)).mean()
-    return bool(misses[True] <= misses[False])
+        errors[compensated] = np.abs(np.concatenate(paths) - np.concatenate(replays)).mean()
+    return bool(errors[True] <= errors[False])
 
 
 def _refuse_offsets(

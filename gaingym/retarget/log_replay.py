@@ -7,8 +7,8 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.envs.setup import Setup
-from gaingym.measure.rollout import check_size, play
-from gaingym.policies.executor import Direct
+from gaingym.measure.rollout import check_size
+from gaingym.retarget.replay import positions_under
 from gaingym.retarget.result import by_length
 
 
@@ -19,20 +19,20 @@ def replayed(setup: Setup, paths: Sequence[Array], targets: Sequence[Array]) -> 
     replays: dict[int, Array] = {}
     for batch in by_length(steps):
         positions = _run(setup, [paths[i] for i in batch], [targets[i] for i in batch])
-        replays |= {index: own[: steps[index]] for index, own in zip(batch, positions, strict=True)}
+        for index, replay in zip(batch, positions, strict=True):
+            replays[index] = replay[: steps[index]]
     return [replays[index] for index in range(len(steps))]
 
 
 def _run(setup: Setup, paths: Sequence[Array], targets: Sequence[Array]) -> Array:
-    core, steps = setup.core(len(paths)), np.array([len(sent) for sent in targets])
+    core = setup.core(len(paths))
     first, second = np.stack([held(path, np.arange(2)) for path in paths], axis=1)
     core.reset(0, 0, qpos=first, qvel=(second - first) / core.dt)
-    commands = iter(np.stack([held(sent, np.arange(steps.max())) for sent in targets], axis=1))
-    return play(core, Direct(lambda _: next(commands)), limits=steps).states.q.copy()
+    return positions_under(core, targets)
 
 
 def distances(setup: Setup, paths: Sequence[Array], targets: Sequence[Array]) -> list[Array]:
-    """Between each path and its replay, over all joints; (K,) each."""
+    """The distance between each path and its replay, over all joints; (K,) each."""
     replays = replayed(setup, paths, targets)
     return [np.linalg.norm(a - b, axis=1) for a, b in zip(replays, paths, strict=True)]
 

@@ -39,10 +39,9 @@ def retarget_log(
     targets = _targets(log, placed, keep_copies=controllers.unchanged)
     ideal = "kp" in recorded and "servo" not in controllers.old.arguments
     if targets and ideal and "gravity_compensation" not in recorded:
-        found_out = {
-            "gravity_compensation": holds_weight(controllers.old, placed.episodes, targets)
-        }
-        controllers = Controllers.of(log, arm, {**recorded, **found_out}, changes)
+        compensated = holds_weight(controllers.old, placed.episodes, targets)
+        recorded = {**recorded, "gravity_compensation": compensated}
+        controllers = Controllers.of(log, arm, recorded, changes)
     old, new = controllers.old.core(), controllers.new.core()
     known, note = False, f"The log has no targets apart from its positions, {BY_MODEL}."
     if targets is not None:
@@ -52,20 +51,24 @@ def retarget_log(
     if not (known and controllers.unchanged):
         about = about.model_copy(update={"env_kwargs": stored(new)})
     later = (new.settings.delay - old.settings.delay) * log.rate()
-    frames, found, clipped, episodes = [], [], [], []
+    frames, new_targets, clipped, episodes = [], [], [], []
     for number in progress(range(len(log))):
         sent = usable[number] if usable else None
         sent = matched(paths[number], sent, log.rate(), old if known else None, new, step)
         frames.append((np.arange(len(sent)) * log.rate() * new.dt).round(6))
-        found.append(_in_range(sent, log, placed, number) if new.mode.holds_position else sent)
-        clipped.append((np.abs(found[-1] - sent) > np.abs(placed.scale)).any())
-        episodes.append(_episode(log, placed, number, frames[-1], later, found[-1], about, step))
+        new_targets.append(
+            _in_range(sent, log, placed, number) if new.mode.holds_position else sent
+        )
+        clipped.append((np.abs(new_targets[-1] - sent) > np.abs(placed.scale)).any())
+        episodes.append(
+            _episode(log, placed, number, frames[-1], later, new_targets[-1], about, step)
+        )
 
     wanted = [interpolated(path, at) for path, at in zip(paths, frames, strict=True)]
-    errors = distances(controllers.new, wanted, found)
+    errors = distances(controllers.new, wanted, new_targets)
     unchanged = Estimate(reason="the log has no commands of this kind")
     if targets and controllers.same_kind:
-        as_recorded = [held(own, at) for own, at in zip(targets, frames, strict=True)]
+        as_recorded = [held(sent, at) for sent, at in zip(targets, frames, strict=True)]
         unchanged = rms(distances(controllers.new, wanted, as_recorded))
     gains = f"The new commands are for {described(new)}."
     if known and controllers.unchanged:
@@ -148,10 +151,8 @@ def _episode(
     in_velocities = about.action_mode == "velocity"
     positions = interpolated(episode.positions, frames)
     if encoder_step:  # a reader finds the unit and the range by the encoder's steps
-        before, step = (
-            held(episode.positions, frames)[:, placed.columns],
-            encoder_step / placed.scale,
-        )
+        before = held(episode.positions, frames)[:, placed.columns]
+        step = encoder_step / placed.scale
         moved = positions[:, placed.columns] - before
         positions[:, placed.columns] = before + step * np.round(moved / step)
     commands = interpolated(episode.positions, frames + log.rate() / rate)

@@ -88,7 +88,7 @@ def _held_means(targets: Array, rate: float, edges: Array) -> Array:
 def _needed(core: Core, q: Array, velocity: Array, acceleration: Array, sliding: Array) -> Array:
     """The targets (K, n) under which the model would make this mean motion in each step.
 
-    `sliding` is the velocity without the sensor's noise, which would turn friction to and fro.
+    `sliding` is the velocity without the sensor's noise, which would make friction chatter.
     """
     controller, arm, holds = core.controller, core.arm, core.mode.holds_position
     kp, kd = controller.kp[0] * holds, controller.kd[0]

@@ -12,6 +12,7 @@ from gaingym.policies.spec import CONTROLLER
 from gaingym.retarget.logs import retarget_log
 from gaingym.retarget.result import Retargeted
 from gaingym.retarget.simulated import Method, retarget_simulated
+from gaingym.text import counted
 
 CHANGEABLE = (*CONTROLLER, "damping_ratio", "action_mode", "servo_draw")
 
@@ -31,9 +32,9 @@ def retarget(
 
     Args:
         method: for a dataset of a gaingym task.
-        arm: needed for a log from elsewhere, and where the dataset's arm is a file.
+        arm: needed for a robot's log, and where the dataset's arm is a file.
         task: needed where the dataset's task is a `module:Class`.
-        recorded: the servo, gains and delay under which a log from elsewhere was recorded.
+        recorded: the servo, gains and delay under which a robot's log was recorded.
         columns: its units, if it is still in those of its file.
         progress: wraps the loop over steps or episodes.
         changes: any of `CHANGEABLE`.
@@ -50,14 +51,16 @@ def retarget(
         raise InputError("No episode has more than one frame, so there is no motion to keep.")
     source = episodes.select(usable)
     if dropped := len(episodes) - len(usable):
-        source = replace(source, notes=(*source.notes, f"Left out {dropped} one-frame episode(s)."))
-    method = method and choice("method", method, get_args(Method))  # type: ignore[assignment]
+        note = f"Left out {counted(dropped, 'one-frame episode')}."
+        source = replace(source, notes=(*source.notes, note))
+    if method is not None:
+        choice("method", method, get_args(Method))
     if episodes.metadata.task is not None:
         if recorded:
             raise InputError("The dataset states its controller. Leave out the --recorded- flags.")
         return retarget_simulated(source, method, arm, task, changes, progress)
     if arm is None:
-        raise InputError("A log from elsewhere needs its arm's model. Pass --arm.")
+        raise InputError("A robot's log needs its arm's model. Pass --arm.")
     if method == "held-step":
-        raise InputError("A log from elsewhere is retargeted by its torques. Leave out --method.")
+        raise InputError("A robot's log is retargeted by matching torques. Leave out --method.")
     return retarget_log(source, arm, recorded or {}, changes, columns or Columns(), progress)

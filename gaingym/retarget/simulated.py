@@ -19,7 +19,7 @@ from gaingym.errors import InputError
 from gaingym.measure.intervals import Estimate, rate
 from gaingym.measure.recording import episode_of
 from gaingym.measure.rollout import check_size, play
-from gaingym.policies.executor import Direct
+from gaingym.policies.executor import Direct, OpenLoop
 from gaingym.retarget import replay
 from gaingym.retarget.result import Retargeted, by_length, rms
 from gaingym.sim.servo import IDEAL
@@ -28,7 +28,7 @@ from gaingym.tasks import State
 Method = Literal["held-step", "torque"]
 Planner = Callable[[int], np.ndarray]
 """From the number of a control step to the arm's commands, (N, size)."""
-_GRACE = 2  # steps past the end, for a replay that is a hair short of the finish
+_GRACE = 2  # steps past the end, for a replay that is just short of the finish
 _SETTLING = 0.2  # s more, for a gripper to let go
 
 
@@ -48,8 +48,10 @@ def retarget_simulated(
     core, old_rate = setup.core(1), source.rate()
     frames = np.array([len(episode.positions) - 1 for episode in source])
     limits = np.ceil(frames / old_rate / core.dt - 1e-9)
-    grace = _GRACE + core.task.uses_gripper * math.ceil(_SETTLING / core.dt)
-    limits += grace * np.array([episode.terminated for episode in source])
+    grace = _GRACE
+    if core.task.uses_gripper:
+        grace += math.ceil(_SETTLING / core.dt)
+    limits[[bool(episode.terminated) for episode in source]] += grace
     check_size(len(source), math.ceil(limits.mean()))
     batches = by_length(limits)
     recorded = replay.as_recorded(source, arm, task)
@@ -63,8 +65,8 @@ def retarget_simulated(
     steps = iter(progress(range(int(sum(limits[batch].max() for batch in batches)))))
     done: dict[int, tuple[Episode, np.ndarray, bool]] = {}
     for batch in batches:
-        own = PathInterpolator([paths[index] for index in batch], old_rate)
-        run = _run(setup, source.select(batch), own, limits[batch], planner, lambda: next(steps))
+        wanted = PathInterpolator([paths[index] for index in batch], old_rate)
+        run = _run(setup, source.select(batch), wanted, limits[batch], planner, lambda: next(steps))
         done.update(zip(batch, run, strict=True))
     list(steps)  # those of episodes that ended early
     replays, errors, clipped = zip(*(done[index] for index in range(len(source))), strict=True)
@@ -75,7 +77,7 @@ def retarget_simulated(
         original_success=_success(source),
         rms_error=rms(errors),
         max_error=float(max(error.max() for error in errors)),
-        unchanged_rms_error=Estimate(reason="it is measured for logs from elsewhere"),
+        unchanged_rms_error=Estimate(reason="it is measured only for a robot's logs"),
         clipped=rate([np.array(clipped)]),
     )
 
@@ -98,8 +100,8 @@ def _planner(
         velocities = PathInterpolator(speeds, paths.rate) if speeds else None
         tracker = TorqueRule(core.controller, paths, velocities)
     elif same:
-        commands = [np.asarray(episode.commands)[:, : core.mode.arm_size] for episode in source]
-        return lambda step: np.array([own[min(step, len(own) - 1)] for own in commands])
+        recorded = OpenLoop([np.asarray(e.commands)[:, : core.mode.arm_size] for e in source])
+        return lambda step: recorded.command(core.obs, core.state)
     else:
         low, high = (end[: core.mode.arm_size] for end in core.action_range)
         tracker = Tracker(core.controller, paths, (low, high))
@@ -114,7 +116,7 @@ def _run(
     make_planner: Callable[[Core, Episodes, PathInterpolator], Planner],
     advance: Callable[[], object],
 ) -> Iterator[tuple[Episode, np.ndarray, bool]]:
-    """For each episode: its replay, the distance between them a frame, and whether it clipped."""
+    """For each episode: its replay, its error per frame, and whether a command was clipped."""
     core, old_rate = replay.start(setup, source), source.rate()
     n, dt = core.arm.n, core.dt
     planner = make_planner(core, source, paths)
@@ -152,15 +154,13 @@ def _run(
 
 def _setup(source: Episodes, arm: str | None, task: str | None, changes: dict[str, Any]) -> Setup:
     metadata = source.metadata
-    ideal = changes.get("servo") == IDEAL and changes.pop("servo")
     arguments = metadata.environment(arm)
     arguments.pop("action_range", None)  # it belonged to the old controller
-    if ideal and arguments.pop("servo", None):
-        arguments = {
-            k: v
-            for k, v in arguments.items()
-            if k not in ("p_gain", "servo_draw", "gravity_compensation")
-        }
+    if changes.get("servo") == IDEAL:
+        del changes["servo"]
+        if arguments.pop("servo", None):
+            for key in ("p_gain", "servo_draw", "gravity_compensation"):
+                arguments.pop(key, None)
     if arguments.get("sensor_noise"):
         raise InputError("The dataset's positions hold sensor noise, so its motion is not known.")
     if metadata.task == "track" and changes["control_hz"] < source.rate():
@@ -171,18 +171,18 @@ def _setup(source: Episodes, arm: str | None, task: str | None, changes: dict[st
 def _package(source: Episodes, replays: list[Episode], core: Core) -> Episodes:
     old, notes = source.metadata, source.notes
     metadata = describe(core, policy=old.policy, seed=old.seed)
-    if (
-        old.policy
-        and core.task.has_expert()
-        and (
-            old.disturbances
-            or not np.allclose(source.stacked("labels"), source.stacked("commands"))
-        )
-    ):
-        # These commands now act out the gusts or a policy's slips, which no clone should copy.
+    if old.policy and core.task.has_expert() and _has_errors(source):
+        # These commands now reproduce the gusts or a policy's errors, which no clone should copy.
         replays = [replace(e, labels=core.expert(e.states[:-1])) for e in replays]
-        notes += ("The commands repeat the motion, slips included. The labels are the expert's.",)
+        notes += ("The commands repeat the motion, errors included. The labels are the expert's.",)
     return Episodes(replays, metadata, notes)
+
+
+def _has_errors(source: Episodes) -> bool:
+    """Whether the recorded motion departs from what the expert commanded."""
+    if source.metadata.disturbances:
+        return True
+    return not np.allclose(source.stacked("labels"), source.stacked("commands"))
 
 
 def _success(episodes: Episodes) -> Estimate:

@@ -1,4 +1,4 @@
-"""Show a measured run, in a clip or a window."""
+"""Show a measured rollout, in a clip or a window."""
 
 import io
 import math
@@ -18,7 +18,8 @@ from gaingym.errors import GaingymError, InputError, missing_extra
 from gaingym.files import write_atomically
 from gaingym.measure.assessment import Assessment
 from gaingym.measure.rollout import play, stream
-from gaingym.policies.executor import executing
+from gaingym.policies.closed_loop import ClosedLoop
+from gaingym.policies.executor import OpenLoop, executing
 from gaingym.policies.trained import actor_for
 from gaingym.progress import say
 from gaingym.report.page import Panel, Picture
@@ -49,24 +50,27 @@ def _first_run(core: Core, setup: Setup, policy: Any, show: Callable[[], object]
 
 
 def write_clip(setup: Setup, policy: Any, path: Path) -> None:
-    """Write the run in real time, at up to 30 frames a second. None is the expert."""
+    """Write the first rollout in real time, at up to 30 frames a second. None is the expert."""
     import imageio.v2 as imageio
 
     core, ending = setup.changed(fixed_horizon=False).core(), path.suffix.lower()
     every = max(1, round(1 / core.dt / _MOST_FPS))
     seconds = every * core.dt
-    options: dict = {"fps": 1 / seconds, "codec": "libvpx-vp9" if ending == ".webm" else "libx264"}
-    options = {"duration": 1000 * seconds, "loop": 0} if ending == ".gif" else options
+    formats: dict[str, dict[str, Any]] = {
+        ".mp4": {"fps": 1 / seconds, "codec": "libx264"},
+        ".webm": {"fps": 1 / seconds, "codec": "libvpx-vp9"},
+        ".gif": {"duration": 1000 * seconds, "loop": 0},
+    }
     say(f"Drawing up to {core.task.steps // every + 1} frames")
     with tempfile.TemporaryDirectory() as scratch, closing(Camera(core)) as camera:
         draft = Path(scratch, f"clip{ending}")
-        with imageio.get_writer(draft, **options) as writer:
+        with imageio.get_writer(draft, **formats[ending]) as writer:
 
-            def film() -> None:
-                if not core.steps[0] % every:
+            def add_frame() -> None:
+                if core.steps[0] % every == 0:
                     writer.append_data(camera.draw(0))
 
-            _first_run(core, setup, policy, film)
+            _first_run(core, setup, policy, add_frame)
         write_atomically(path, draft.read_bytes())
 
 
@@ -74,17 +78,19 @@ def replay(cell: Cell, assessment: Assessment, ending: str, name: str) -> Pictur
     """A short GIF of the stored `success` or `failure`, from its commands. No policy is needed."""
     from PIL import Image
 
-    commands, episode = (assessment.arrays[f"replay_{ending}{end}"] for end in ("", "_episode"))
+    commands = assessment.arrays[f"replay_{ending}"]
+    episode = assessment.arrays[f"replay_{ending}_episode"]
     core = cell.setup().changed(fixed_horizon=False, **_IN_A_REPORT).core()
     every = math.ceil(len(commands) / _MOST_FRAMES)
     with closing(Camera(core)) as camera:
         core.reset(np.uint64(stream(cell.seed, "runs")), episode)
         frames = [camera.draw(0)]
-        for left, command in zip(range(len(commands))[::-1], commands, strict=True):
-            won = core.step(command[None]).success[0]
-            frames += [] if left % every else [camera.draw(0)]
+        for step in ClosedLoop(core, OpenLoop([commands]), len(commands)):
+            won, steps_left = step.outcome.success[0], len(commands) - 1 - step.number
+            if steps_left % every == 0:
+                frames.append(camera.draw(0))
     if won != (ending == "success"):
-        raise GaingymError("The stored run ends otherwise on this machine than where it was made.")
+        raise GaingymError("The stored rollout ends differently on this machine.")
     # One palette, so that a frame stores only what changed.
     palette = Image.fromarray(np.vstack(frames[:: len(frames) // 3 + 1])).quantize(128)
     first, *rest = (
@@ -102,7 +108,7 @@ def replay(cell: Cell, assessment: Assessment, ending: str, name: str) -> Pictur
 
 
 def watch(setup: Setup, policy: Any) -> None:
-    """Show the run in a window."""
+    """Show the first rollout in a window."""
     core = setup.changed(fixed_horizon=False).core()
     with closing(Window(core)) as window:
         _first_run(core, setup, policy, lambda: window.draw(0))

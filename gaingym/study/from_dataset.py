@@ -1,4 +1,4 @@
-"""Learning from a recorded dataset: its settings, its commands at other gains, and its episodes."""
+"""Learn from a recorded dataset: its settings, and its frames under the study's controller."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -28,7 +28,7 @@ _MUST_MATCH = ("task", "action_mode", "control_hz")
 def read_demonstrations(path: Path) -> Episodes:
     """A dataset of one of our tasks, without the frames that a fixed horizon froze."""
     episodes = read(path)
-    if episodes.metadata.task is None or any(one.observations is None for one in episodes):
+    if episodes.metadata.task is None or any(episode.observations is None for episode in episodes):
         raise InputError(
             f"{path} holds no observations of a gaingym task, so there is no task to measure its "
             "clone on. `gaingym record` makes such datasets; `gaingym diagnose` reads any log."
@@ -39,19 +39,20 @@ def read_demonstrations(path: Path) -> Episodes:
 def without_frozen_frames(episodes: Episodes) -> Episodes:
     """Each episode up to its ending, if a fixed horizon kept it going."""
     if episodes.metadata.env_kwargs.get("fixed_horizon"):
-        return replace(episodes, episodes=[_until_its_ending(one) for one in episodes])
+        return replace(episodes, episodes=[_until_its_ending(episode) for episode in episodes])
     return episodes
 
 
 def _until_its_ending(episode: Episode) -> Episode:
     joints = episode.states[:, : 2 * episode.positions.shape[1]]
     live = (joints[: episode.steps] != joints[-1]).any(axis=1)
-    live |= False if episode.rewards is None else episode.rewards != 0
+    if episode.rewards is not None:
+        live |= episode.rewards != 0
     steps = int(np.flatnonzero(live).max(initial=0)) + 1
     lengths = dict.fromkeys(("commands", "labels", "rewards"), steps)
     lengths |= dict.fromkeys(("positions", "observations"), steps + 1)
     parts = {name: getattr(episode, name) for name in lengths}
-    images = {name: film[: steps + 1] for name, film in episode.images.items()}
+    images = {name: video[: steps + 1] for name, video in episode.images.items()}
     cut = {name: part[: lengths[name]] for name, part in parts.items() if part is not None}
     return replace(episode, **cut, images=images, terminated=steps < episode.steps)
 
@@ -100,7 +101,7 @@ def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> dict[str, Any]
 
 def seen(episodes: Episodes) -> dict[int, int]:
     """For each environment seed, how many first episodes to skip to meet none of these."""
-    streams = sorted(one.stream for one in episodes if one.stream is not None)
+    streams = sorted(episode.stream for episode in episodes if episode.stream is not None)
     return {seed: index + 1 for seed, index in streams}
 
 
@@ -114,9 +115,8 @@ def differences(episodes: Episodes, setup: Setup) -> str:
     }
     if about.env_kwargs.get("gravity_compensation", True) != core.settings.gravity_compensation:
         return f"gravity_compensation {not core.settings.gravity_compensation}"
-    if about.env_kwargs.get("servo") != plain(
-        core.settings.servo and load_servo(core.settings.servo)
-    ):
+    servo = load_servo(core.settings.servo) if core.settings.servo else None
+    if about.env_kwargs.get("servo") != plain(servo):
         return "another servo"
     used = core.gains() | {"delay": core.settings.delay}
     if not all(np.allclose(recorded[key], used[key]) for key in recorded):
@@ -144,7 +144,7 @@ def frames_for(episodes: Episodes, setup: Setup) -> Frames:
     if differences(episodes, setup):
         where: Any = {"arm": setup.arguments["arm"], "task": setup.task}
         episodes = retarget(episodes, **where, **_controller(setup.core())).episodes
-    index = np.repeat(np.arange(len(episodes)), [one.steps for one in episodes])
+    index = np.repeat(np.arange(len(episodes)), [episode.steps for episode in episodes])
     cameras = setup.core().cameras
     cameras.check_size(episodes.steps)
     images = {}

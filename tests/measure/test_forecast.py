@@ -69,7 +69,7 @@ def test_it_foresees_a_clones_success_at_a_tenth_of_the_cost(arguments, chunk):
     assert 0.15 < runs.success.mean() < 0.85
     assert told.success == pytest.approx(runs.success.mean(), abs=0.1)
     assert told.physics_steps < runs.lengths.sum() / 20
-    assert chunk > 1 or told.policy_calls < runs.lengths.sum() / 20
+    assert told.policy_calls < runs.lengths.sum() / 20
 
 
 def test_it_allows_for_the_friction_that_a_gust_shakes_loose():
@@ -138,8 +138,10 @@ def test_the_experts_loop_gain_agrees_with_the_shove(mode):
     assert gap_to_shove(Setup("slalom", {"posts": 2, "action_mode": mode}), None).max() < 0.02
 
 
+@pytest.mark.imitation
 def test_a_network_clones_loop_gain_agrees_with_the_shove():
-    bc = pytest.importorskip("gaingym_baselines.bc", exc_type=ImportError)
+    from gaingym_baselines import bc
+
     setup = Setup("slalom", {"posts": 2, "gust": 1.0})
     assert gap_to_shove(setup, bc.train(Job(setup), batches=1000)).max() < 0.02
 
@@ -247,4 +249,4 @@ def test_it_gives_no_number_for_a_lasting_draw_or_a_latch():
     fastest = np.abs(rollout(setup.calm(), None, 0, 5).frames[:, 2:4]).max()
     assert rollout(setup, Latching(), 0, 50).success.mean() < 0.8
     assert "keeps a draw" in forecast(setup, Biased()).reason
-    assert "a disturbed run brings out" in forecast(setup, Latching()).reason
+    assert "only a disturbed rollout reveals" in forecast(setup, Latching()).reason

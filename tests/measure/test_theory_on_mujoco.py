@@ -16,7 +16,7 @@ from gaingym.sim.arm import load_arm
 from gaingym.theory import ActionError, Gust
 
 DATA = os.environ.get("GAINGYM_TEST_DATA", "")
-needs_data = pytest.mark.skipif(not DATA, reason="GAINGYM_TEST_DATA is not set")
+needs_data = pytest.mark.skipif(not DATA, reason="GAINGYM_TEST_DATA is unset")
 FR3 = Path(DATA) / "arms/fr3/fr3.xml"
 
 

@@ -203,11 +203,11 @@ def test_a_trained_policy_runs_under_other_settings_and_the_table_says_so(comman
             "--ensemble 0.01 --anchor chunk": ["6", "1", "0.01", "0", "chunk"],
         }.items()
     ):
-        assert command("evaluate --episodes 4", path, flags, f"--out {out}").status == 0
+        command("evaluate --episodes 4", path, flags, f"--out {out}")
         assert [results(str(out))[0][name] for name in columns] == wanted
     assert results("2")[0]["forecast_success"]
     assert results("1")[0]["forecast_success"]
-    assert "execute must be 1" in command("evaluate --execute 2 --ensemble 0", path).err
+    assert "execute must be 1" in command("evaluate --execute 2 --ensemble 0", path, status=2).err
     assert load_policy(path)(np.zeros(9)).shape == (6, 2)
 
 

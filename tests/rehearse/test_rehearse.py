@@ -15,8 +15,8 @@ from gaingym.measure.recording import record
 from gaingym.measure.rollout import rollout
 from gaingym.policies.actor import Actor
 from gaingym.policies.forms import Function
-from gaingym.rehearse.plant import Staging
-from gaingym.rehearse.recording import of_our_own
+from gaingym.rehearse.plant import Scenario
+from gaingym.rehearse.recording import from_simulation
 from gaingym.rehearse.reference import ReferencePath
 from gaingym.rehearse.rehearsing import rehearse_all
 from gaingym.rehearse.runs import FINISHES, LEAVES, OSCILLATES, OTHER_GRIP, STALLS, UNDECIDED
@@ -29,15 +29,15 @@ TRAIN = "compare --posts 2 --episodes 5 --seeds 1 --workers 1 --learners kernel"
 
 def rehearsed(setup, policy, runs=4, episodes=4, **changes):
     core = setup.core()
-    recording = of_our_own(record(setup, episodes), range(episodes), core.arm)
+    recording = from_simulation(record(setup, episodes), range(episodes), core.arm)
     free = FreeSpaceWithGripper if core.task.uses_gripper else FreeSpace
     shared = {k: v for k, v in setup.arguments.items() if k != "posts"}
     arguments = {"pose": core.task.start_pose, **shared, **changes}
-    staging = Staging(ReferencePath(recording, core.arm), Setup(free, arguments))
-    return rehearse(staging, Actor(Function(policy), core.mode.size), np.arange(episodes), runs)
+    scenario = Scenario(ReferencePath(recording, core.arm), Setup(free, arguments))
+    return rehearse(scenario, Actor(Function(policy), core.mode.size), np.arange(episodes), runs)
 
 
-def test_a_shoves_pull_back_matches_a_closed_form():
+def test_pull_back_matches_a_closed_form():
     setup = Setup("track", {"arm": "mass", "kp": 4, "kd": 4, "action_mode": "absolute"})
     done = rehearsed(setup, lambda obs: 0 * obs[:, :1])
     assert done.pull_back.value == pytest.approx(1 - 3 * np.exp(-2), abs=0.01)
@@ -95,10 +95,10 @@ def test_a_grasp_counts_only_where_the_recording_made_it(task):
 def test_features_follow_the_hand_as_the_tasks_own_do():
     setup = Setup("pick")
     core, episodes = setup.core(), record(setup, 8)
-    course = ReferencePath(of_our_own(episodes, range(8), core.arm), core.arm)
+    reference = ReferencePath(from_simulation(episodes, range(8), core.arm), core.arm)
     q = episodes[0].positions[:1, :7] + 0.02
     true = core.reset(np.uint64(episodes[0].stream[0]), 0, qpos=q)
-    seen = course.observations(*core.arm.frames(q)[:2], np.array([0]))
+    seen = reference.observations(*core.arm.frames(q)[:2], np.array([0]))
     for name in ("to_object", "turn", "to_goal"):
         columns = core.observer.layout[name]
         np.testing.assert_allclose(seen[0, columns], true[0, columns], atol=0.004)
@@ -128,7 +128,7 @@ def test_it_ranks_as_real_runs_do_on_unseen_episodes_without_the_task(clones, co
     assert soft["settings"]["gust"] == stiff["settings"]["gust"] == 1.5
     assert "kp 30" in soft["validation_loss"]["reason"]
     assert "<img" in Path("page/report.html").read_text()
-    assert command("rehearse", *clones, "--dataset demos --out page").status == 2
+    command("rehearse", *clones, "--dataset demos --out page", status=2)
 
     calm = json.loads(command("rehearse", clones[0], "--dataset demos --json").out)
     assert calm["policies"][0]["score"] > 0.9
@@ -146,26 +146,28 @@ def test_a_log_in_degrees_scores_as_the_dataset_does(clones, command):
     log = command(
         "rehearse", clones[1], flags, "log.csv --arm planar2 --log.unit deg --log.control-hz 20"
     )
-    assert log.status == 0, log.err
     theirs, ours = (
         json.loads(log.out),
         json.loads(command("rehearse", clones[1], flags, "demos").out),
     )
     assert 0.2 < ours["policies"][0]["score"] < 0.95
     assert theirs["policies"][0]["score"] == pytest.approx(ours["policies"][0]["score"], abs=0.05)
-    assert "Nothing tells whether" in log.err
+    assert "It is unknown whether" in log.err
 
 
 def test_a_policy_that_does_not_fit_is_refused_and_the_others_are_scored(clones, command, results):
     command("compare --task reach --episodes 2 --seeds 1 --workers 1 --learners kernel --out r")
     other = Path("r", results("r")[0]["policy"])
-    done = command("rehearse", other, clones[1], "nothing.npz --dataset demos --json --runs 2")
+    done = command(
+        "rehearse", other, clones[1], "nothing.npz --dataset demos --json --runs 2", status=1
+    )
     assert [one["score"] is None for one in json.loads(done.out)["policies"]] == [True, False, True]
-    assert done.status == 1
     assert "goal, to_goal" in done.err
     assert "observation.environment_state [7]" in done.err
-    assert command("rehearse", other, "--dataset demos").status == 2
-    assert "no posts" in command("rehearse", clones[1], "--dataset demos --set posts=3").err
+    command("rehearse", other, "--dataset demos", status=2)
+    assert (
+        "no posts" in command("rehearse", clones[1], "--dataset demos --set posts=3", status=2).err
+    )
 
 
 def test_a_policy_that_reads_images_gets_a_loss_and_no_rank(command, monkeypatch):
@@ -183,7 +185,6 @@ def test_a_policy_that_reads_images_gets_a_loss_and_no_rank(command, monkeypatch
     monkeypatch.syspath_prepend(Path.cwd())
     words = "rehearse blind:act --dataset demos --cameras front"
     done = command(words, "--json")
-    assert done.status == 0, done.err
     (policy,) = json.loads(done.out)["policies"]
     assert policy["score"] is policy["rank"] is policy["pull_back"] is None
     assert policy["validation_loss"]["value"] < 0.01
@@ -248,7 +249,7 @@ def test_a_real_arms_own_commands_get_through_its_log(command, monkeypatch):
     names, arm = [f"replays:{name}" for name in ("Replay", "Open")], {"arm": "so101"}
     found = rehearse_all(names, log, arm | {"servo": "sts3215"}, episodes=[0], runs=6)
     replay, never_closes = found.entries
-    np.testing.assert_array_equal(found.ceiling.marks, replay.rehearsed.marks)
+    np.testing.assert_array_equal(found.ceiling.scores, replay.rehearsed.scores)
     assert set(replay.rehearsed.endings.ravel()) == {FINISHES, UNDECIDED}
     assert replay.rehearsed.score.value > 0.6
     assert replay.rehearsed.score.low is None

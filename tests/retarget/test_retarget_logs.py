@@ -108,7 +108,7 @@ def test_the_columns_keep_their_order_and_a_missing_row_its_place(robot, command
     mixed[1][0][100] = np.nan
     robot.save("mixed", mixed, [robot.joints[joint] for joint in order])
     for name in ("plain", "mixed"):
-        assert command(f"retarget {name} --p-gain 32 --out {name}-32", SERVO).status == 0
+        command(f"retarget {name} --p-gain 32 --out {name}-32", SERVO)
     np.testing.assert_allclose(actions("mixed-32"), actions("plain-32")[:, order], atol=1.0)
     np.testing.assert_array_equal(
         *(np.stack(frames(n)["observation.state"]) for n in ("mixed", "mixed-32"))
@@ -162,14 +162,14 @@ def test_deltas_are_named_and_come_back(robot, command):
 def test_a_copy_is_replaced_only_while_it_is_as_it_was_written(robot, command):
     robot.save("log", robot.episodes)
     words = "retarget log --arm so101 --out new"
-    assert command(words).status == 0
-    assert "--overwrite" in command(words).err
-    assert command(words, "--overwrite").status == 0
+    command(words)
+    assert "--overwrite" in command(words, status=2).err
+    command(words, "--overwrite")
     Path("new/meta/info.json").write_text("{}")
-    assert "Another tool changed" in command(words, "--overwrite").err
+    assert "Another tool changed" in command(words, "--overwrite", status=2).err
     Path("new/notes.txt").write_text("mine")
-    assert "notes.txt" in command(words, "--overwrite").err
-    assert "overlaps" in command("retarget log --arm so101 --out log/data/new").err
+    assert "notes.txt" in command(words, "--overwrite", status=2).err
+    assert "overlaps" in command("retarget log --arm so101 --out log/data/new", status=2).err
 
 
 @pytest.mark.parametrize("format", ["minari", "lerobot"])

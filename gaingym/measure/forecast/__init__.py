@@ -1,4 +1,4 @@
-"""Forecast a policy's success from one calm run. The method is in docs/forecast.md."""
+"""Forecast a policy's success from one undisturbed rollout. See docs/forecast.md."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,7 +8,12 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.envs.setup import Setup
 from gaingym.measure.forecast.loop import LocalLoop
-from gaingym.measure.forecast.refusals import beyond_the_method, doubt, long_memory, unruly_draws
+from gaingym.measure.forecast.refusals import (
+    beyond_the_method,
+    long_memory,
+    poor_approximation,
+    too_stochastic,
+)
 from gaingym.measure.forecast.route import state_at
 from gaingym.measure.forecast.sampling import sample
 from gaingym.measure.forecast.slopes import Slopes, has_slopes
@@ -26,19 +31,19 @@ def _nothing() -> Array:
 
 @dataclass(frozen=True)
 class Forecast:
-    """What is expected of a policy. With no `success`, `reason` says why and the arrays are empty.
+    """A policy's predicted success. If `success` is None, `reason` says why.
 
-    So are those of the course if each episode has another, and those of the slopes unless
-    `has_slopes`.
+    The arrays along the path are empty unless all episodes share one path. The gains and the
+    covariance are empty unless `has_slopes`.
 
     Attributes:
-        place, spread: points (A, 2) of the calm run in the task's flat picture, and the RMS
-            distance (A,) across the path of runs that get there: metres of the tip, or rad on
-            Track. It is NaN where hardly any run arrives.
+        place, spread: points (A, 2) of the nominal rollout in the task's plane, and the RMS
+            distance (A,) across the path of the rollouts that get there: metres of the end
+            effector, or rad on Track. It is NaN where hardly any rollout arrives.
         risk: the chance of failing or ending up stalled near each of those points, (A,).
         edges: the points (2, A, 2) that lie two spreads to either side.
-        loop_gain: for each step of the calm run, the share a step that is left of a displacement
-            across the path, over the next five steps; (T,), NaN in the last five.
+        loop_gain: at each nominal step, the factor per step by which a displacement across the
+            path is multiplied over the next five steps; (T,), NaN in the last five.
         controller_gain: the same if the policy did not react. `policy_gain` is the difference.
         covariance: of the joint positions after each step, by the slopes alone; (T + 1, n, n).
         how, where: the likeliest failure (`drifting`, `oscillating` or `stalling`) and its place.
@@ -66,7 +71,7 @@ class Forecast:
 
 
 def per_step(share: Array, steps: int) -> Array:
-    """The gain a step that leaves `share` after `steps` steps; negative after an overshoot."""
+    """The gain per step that leaves `share` after `steps` steps; negative after an overshoot."""
     return np.sign(share) * np.abs(share) ** (1 / steps)
 
 
@@ -77,18 +82,24 @@ def forecast(setup: Setup, policy: Any) -> Forecast:
         return Forecast(reason=reason)
     try:
         loop = LocalLoop(setup, actor_for(policy, core))
-        if not (reason := long_memory(loop)):
+        reason = long_memory(loop)
+        if not reason:
             loop.linearise()
-            reason = unruly_draws(loop) or doubt(loop, runs := sample(loop))
+            reason = too_stochastic(loop)
+        if not reason:
+            runs = sample(loop)
+            reason = poor_approximation(loop, runs)
     except np.linalg.LinAlgError:
-        return Forecast(reason="the calm run meets a singular pose")
-    told = Forecast(reason=reason, policy_calls=loop.policy_calls, physics_steps=loop.physics_steps)
+        return Forecast(reason="the undisturbed rollout meets a singular pose")
+    result = Forecast(
+        reason=reason, policy_calls=loop.policy_calls, physics_steps=loop.physics_steps
+    )
     if reason:
-        return told
+        return result
     stalls = runs.failed.sum() < (~runs.success).sum() / 2
-    told = replace(told, success=float(runs.success.mean()), how="stalling" * bool(stalls))
+    result = replace(result, success=float(runs.success.mean()), how="stalling" if stalls else "")
     if loop.runs > 1:
-        return told
+        return result
 
     spread = np.sqrt(runs.squares / np.where(runs.visits >= 10, runs.visits, np.nan))
     place = _picture(loop, np.zeros(len(spread)))
@@ -96,21 +107,20 @@ def forecast(setup: Setup, policy: Any) -> Forecast:
     worst = int(np.convolve(risk, [1, 2, 3, 2, 1])[2:-2].argmax())
     edges = np.array([_picture(loop, side * np.nan_to_num(spread)) for side in (-2, 2)])
     where = (float(place[worst, 0]), float(place[worst, 1])) if risk.any() else None
-    told = replace(told, place=place, spread=spread, risk=risk, edges=edges, where=where)
+    result = replace(result, place=place, spread=spread, risk=risk, edges=edges, where=where)
     if not has_slopes(loop):
-        return told
+        return result
 
     slopes = Slopes(loop)
     loop_gain, controller_gain = (
-        per_step(slopes.shove_response(GAIN_STEPS, feedback)[:, -1], GAIN_STEPS)
+        per_step(slopes.perturbation_response(GAIN_STEPS, feedback)[:, -1], GAIN_STEPS)
         for feedback in (True, False)
     )
+    if risk.any() and not stalls:
+        result = replace(result, how=_how(loop, slopes, worst))
+    covariance = slopes.covariance()
     return replace(
-        told,
-        loop_gain=loop_gain,
-        controller_gain=controller_gain,
-        covariance=slopes.covariance(),
-        how=told.how or (_how(loop, slopes, worst) if risk.any() else ""),
+        result, loop_gain=loop_gain, controller_gain=controller_gain, covariance=covariance
     )
 
 
@@ -122,6 +132,6 @@ def _picture(loop: LocalLoop, across: Array) -> Array:
 
 def _how(loop: LocalLoop, slopes: Slopes, worst: int) -> str:
     window = max(GAIN_STEPS, round(1 / loop.core.dt))
-    leading_up = slopes.shove_response(window)[: loop.anchors[worst] + 1]
+    leading_up = slopes.perturbation_response(window)[: loop.anchors[worst] + 1]
     overshoot = np.nan_to_num(leading_up).min(axis=1)
     return "oscillating" if np.median(overshoot) < _OVERSHOOT else "drifting"

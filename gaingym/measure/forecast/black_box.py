@@ -1,4 +1,4 @@
-"""Ask a policy of any form what it would do, had the arm come to some states in some way."""
+"""Query a policy of any form on made-up histories near its nominal rollout."""
 
 import numpy as np
 
@@ -9,22 +9,23 @@ from gaingym.measure.forecast.route import Route, state_at
 from gaingym.policies.actor import Actor
 
 MOST_LAGS = 12
-_TRIED = 6  # places at which its kind is found out
-_KEPT = 0.4  # the correlation of two answers' draws that is no chance
+_TRIED = 6  # places at which to test for memory and randomness
+_KEPT = 0.4  # a correlation between two chunks' noise above this is not chance
 _FORGOTTEN = 0.02  # of the largest effect of a frame
 
 
 class BlackBox:
-    """A policy near a calm `route`. None is the expert.
+    """A policy near a nominal `route`. An `actor` of None is the expert.
 
     Attributes:
-        lags: how many frames before the present one its answer depends on.
-        chunk: the commands of an answer that may run.
-        lead: how many it is shown, from a fresh memory. One that fades needs more than `lags`.
-        samples: whether its answer depends on its draws.
-        steady: whether the same draws give the same answers.
-        listens: whether it takes in frames without answering.
-        calls: the observations that it has answered.
+        lags: the number of earlier frames on which its chunk depends.
+        lead: the number of earlier frames that it is shown, starting from a fresh memory. A
+            fading memory needs more than `lags`.
+        chunk: the number of a chunk's commands that may be executed.
+        samples: whether it is stochastic.
+        steady: whether the same seed gives the same chunks.
+        listens: whether it can observe a frame without being queried.
+        calls: the number of observations on which it has been queried.
     """
 
     def __init__(self, core: Core, actor: Actor | None, execution: Execution, route: Route) -> None:
@@ -36,26 +37,26 @@ class BlackBox:
         if actor is None:
             return
         if execution.ensemble is not None or execution.latency:
-            self._longest = core.task.steps  # what runs on while an answer is awaited
+            self._longest = core.task.steps  # what runs on while the next chunk is awaited
         self.listens = hasattr(actor.policy, "observe")
-        some = np.linspace(0, len(route.step) - 1, _TRIED + 1)[1:].astype(int)
+        steps = np.linspace(0, len(route.step) - 1, _TRIED + 1)[1:].astype(int)
         if actor.has_memory:
-            self.lags = self._find_lags(some)
+            self.lags = self._find_lags(steps)
             self.lead = self.lags * (1 if self.listens else 2)
-        one, other = (self.at(some, draw=draw) for draw in (0, 1))
-        self.chunk = one.shape[1]
-        self.samples = not np.array_equal(one, other)
-        self.steady = np.array_equal(one, self.at(some))
+        chunks = self.at(steps)
+        self.chunk = chunks.shape[1]
+        self.samples = not np.array_equal(chunks, self.at(steps, draw=1))
+        self.steady = np.array_equal(chunks, self.at(steps))
 
-    def _find_lags(self, some: Array) -> int:
-        calm = self._route.leading_to(some, MOST_LAGS + 1)
-        nudges = np.random.default_rng(0).normal(0, self._core.task.bandwidth / 4, calm.shape)
-        usual = self.ask(some, calm)
+    def _find_lags(self, steps: Array) -> int:
+        nominal = self._route.leading_to(steps, MOST_LAGS + 1)
+        nudges = np.random.default_rng(0).normal(0, self._core.task.bandwidth / 4, nominal.shape)
+        usual = self.query(steps, nominal)
 
         def effect(lags: slice) -> float:
-            moved = calm.copy()
+            moved = nominal.copy()
             moved[:, lags] += nudges[:, lags]
-            return float(np.linalg.norm(self.ask(some, moved) - usual))
+            return float(np.linalg.norm(self.query(steps, moved) - usual))
 
         if not effect(slice(1, None)):
             return 0
@@ -64,19 +65,19 @@ class BlackBox:
 
     def at(self, index: Array, offset: Array | float = 0.0, draw: int = 0) -> Array:
         """Its chunks (N, H, n) at the route's steps `index`, with the frames moved by `offset`."""
-        return self.ask(index, self._route.leading_to(index, self.lead) + offset, draw=draw)
+        return self.query(index, self._route.leading_to(index, self.lead) + offset, draw=draw)
 
     def keeps_its_draws(self, index: Array) -> bool:
-        """Whether an episode's second answer at these steps strays the way that its first did."""
+        """Whether the noise in an episode's second chunk at these steps follows its first's."""
         frames = self._route.leading_to(index, self.lead)
         first, second = (
-            np.array([self.ask(index, frames, draw=draw, times=times) for draw in range(8)])
+            np.array([self.query(index, frames, draw=draw, times=times) for draw in range(8)])
             for times in (1, 2)
         )
         first, second = first - first.mean(axis=0), second - second.mean(axis=0)
         return bool((first * second).sum() > _KEPT * np.linalg.norm(first) * np.linalg.norm(second))
 
-    def ask(
+    def query(
         self, index: Array, frames: Array, steps: Array | None = None, draw: int = 0, times: int = 1
     ) -> Array:
         """Its chunks (N, H, n) after the joints `frames` (N, L, 2n), newest first.
@@ -90,7 +91,8 @@ class BlackBox:
             state_at(core, frames[:, lag], np.maximum(steps - lag, 0), route.episode[index])
             for lag in reversed(range(frames.shape[1]))
         ]
-        self.calls += len(index) * (times + (not self.listens) * (len(states) - 1))
+        warm_up = 0 if self.listens else len(states) - 1
+        self.calls += len(index) * (times + warm_up)
         if actor is None:
             return core.expert(states[-1])[:, None]
         shown = [state.values[:, : core.observer.width] for state in states]
@@ -101,10 +103,11 @@ class BlackBox:
             with actor.episodes(keys[rows] if actor.has_memory else keys[rows][:1]) as memory:
                 *earlier, now = (core.observer.present(obs[rows]) for obs in shown)
                 for obs in earlier:
-                    memory = (
-                        actor.observe(obs, memory) if self.listens else actor.ask(obs, memory)[1]
-                    )
+                    if self.listens:
+                        memory = actor.observe(obs, memory)
+                    else:
+                        _, memory = actor.ask(obs, memory)
                 for _ in range(times):
-                    answer, memory = actor.ask(now, memory)
-                chunks.append(answer[:, : self._longest])
+                    chunk, memory = actor.ask(now, memory)
+                chunks.append(chunk[:, : self._longest])
         return np.concatenate(chunks)

@@ -1,4 +1,4 @@
-"""The arm, its controller and its disturbances as linear maps along a calm run."""
+"""The arm, its controller and its disturbances as linear maps along a nominal rollout."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -24,7 +24,7 @@ class LocalArm:
     Attributes:
         width: the length of a row.
         draws: how many standard normal numbers a step takes.
-        remainder: what the maps miss of each calm step in MuJoCo, (K, 2n).
+        remainder: what the maps miss of each nominal step in MuJoCo, (K, 2n).
     """
 
     def __init__(
@@ -123,8 +123,10 @@ class LocalArm:
                     command = command + value
                 elif noise.kind == "wind":
                     torque[:, piece] += apply(self._jacobian[at].transpose(0, 2, 1), value)
+                elif noise.kind == "velocity":
+                    torque[:, piece] += value * self._sim.kd[0]
                 else:
-                    torque[:, piece] += value * (self._sim.kd[0] if noise.kind == "velocity" else 1)
+                    torque[:, piece] += value
         queue = np.hstack([self._mode.to_target(command, joints[:, :n]), queue])
         joints, own = self._move(joints, own, at, queue[:, -2 * n :], torque)
         return np.hstack([joints, queue[:, :-n], own, *memories]), torque.mean(axis=1)

@@ -1,4 +1,4 @@
-"""A black-box policy as local slopes, probed around points of its calm run."""
+"""A black-box policy as local slopes, probed around points of its nominal rollout."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from gaingym.measure.forecast.black_box import BlackBox
 from gaingym.measure.forecast.route import Route, times
 
 _VELOCITY_PROBE = 0.1  # rad/s
-_LAG_PROBE = 0.25  # bandwidths
+_LAG_PROBE = 0.25  # length scales
 _DRAWS, _NEIGHBOURS = 8, 2
 
 
@@ -45,7 +45,8 @@ class LocalPolicy:
         self._core, self._box, self._anchors = core, box, anchors
         self._frames = route.leading_to(anchors, box.lags)
         self._bounded, self._across, n = bounded, basis[..., 0], core.arm.n
-        draws = np.stack([box.at(anchors, draw=k) for k in range(_DRAWS if box.samples else 1)], 1)
+        count = _DRAWS if box.samples else 1
+        draws = np.stack([box.at(anchors, draw=draw) for draw in range(count)], axis=1)
         # Probes share the first draw, so that it cancels.
         self._first, self.centre = draws[:, 0], draws.mean(axis=1)
         self.scatter = (draws - self.centre[:, None]) * np.sqrt(_DRAWS / (_DRAWS - 1))
@@ -53,7 +54,8 @@ class LocalPolicy:
         full = np.tile(np.eye(2 * n), (len(anchors), 1, 1))
         full[:, :n, :n] = basis
         self._coordinates = np.linalg.inv(full)
-        probes = [*probes, *[np.array([_VELOCITY_PROBE])] * (n * self._reads_velocity())]
+        if self._reads_velocity():
+            probes = [*probes, *[np.array([_VELOCITY_PROBE])] * n]
         self._nodes = [np.concatenate([-p[::-1], [0.0], p]) for p in probes]
         self._tables = [self._probe(full[..., j], nodes) for j, nodes in enumerate(self._nodes)]
         self._lag_slopes = self._probe_lags(len(probes))

@@ -1,4 +1,4 @@
-"""Arm, controller and policy linearised together along the policy's calm run."""
+"""Arm, controller and policy linearised together along the policy's nominal rollout."""
 
 import numpy as np
 from scipy.spatial import cKDTree
@@ -12,8 +12,8 @@ from gaingym.measure.forecast.route import (
     SEED,
     Route,
     across_in_joints,
-    calm_run,
     directions,
+    nominal_rollout,
     times,
 )
 from gaingym.measure.forecast.sticking_arm import StickingArm
@@ -22,8 +22,8 @@ from gaingym.policies.actor import Actor
 from gaingym.sim.kinematics import apply
 
 EPISODES = 40
-"""Calm runs, where episodes differ too much for one to stand for all."""
-_ALIKE = 0.1  # rad; starts that lie closer together than this share a calm run
+"""The number of nominal rollouts, where episodes differ too much for one to stand for all."""
+_ALIKE = 0.1  # rad; starts that lie closer together than this share a nominal rollout
 # In widths of the task's tube, which is 4 cm on the slalom.
 _ACROSS = np.array([0.1, 0.3, 0.65, 1.2])
 _SPACING, _FINEST_SPACING = 0.4, 0.05
@@ -31,90 +31,93 @@ _LONGEST_GAP = 0.4  # seconds between anchors where the run is slow
 
 
 class LocalLoop:
-    """The closed loop near the calm run, as cheap maps that need neither MuJoCo nor the policy.
+    """The closed loop near the nominal rollout, as maps that need neither MuJoCo nor the policy.
 
     Attributes:
-        route: the policy's calm run, in its first `own` steps. If that stalls or strays, the
-            rest of the expert's follows, for the disturbed runs that get past the trouble.
-        runs: how many calm runs the route has: one, or else `EPISODES`.
-        on_course: whether there is one, along a course in the task's plane.
+        route: the policy's nominal rollout, in its first `policy_steps` steps. If that stalls or
+            strays, the rest of the expert's follows, for disturbed rollouts that get further.
+        runs: the number of nominal rollouts in the route: 1, or else `EPISODES`.
+        on_path: whether the route is a single path in the task's plane.
         physics_steps: the control steps simulated.
         anchors: the steps of the route at which the policy is probed, (A,).
         push, gauge: a displacement of the joints across the path, (K, n), and the row that reads
-            how much of one is left, (K, n). With no course, all joints alike.
+            how much of one is left, (K, n). With no such path, all joints alike.
     """
 
     policy: LocalPolicy
     arm: LocalArm
 
     def __init__(self, setup: Setup, actor: Actor | None) -> None:
-        """Make the calm run. `linearise` does the rest."""
-        self.disturbances, self.sensor_noise = (noisy := setup.core()).disturbances, 0.0
-        if actor is not None:
-            self.sensor_noise = noisy.settings.sensor_noise
-        calm = setup.calm().changed(fixed_horizon=False, sensor_noise=0.0)
-        self.core = core = calm.core()
+        """Make the nominal rollout. `linearise` does the rest."""
+        disturbed = setup.core()
+        self.disturbances = disturbed.disturbances
+        self.sensor_noise = 0.0 if actor is None else disturbed.settings.sensor_noise
+        undisturbed = setup.calm().changed(fixed_horizon=False, sensor_noise=0.0)
+        self.core = core = undisturbed.core()
         self.task, self.n = core.task, core.arm.n
         self.actor, self.execution = actor, setup.execution
-        some = core.draw(SEED, np.arange(EPISODES), EPISODES)
-        alike = not np.ptp(some.episode, axis=0).any()
-        alike &= np.abs(some.qpos - self.task.start_pose).max() < _ALIKE
+        starts = core.draw(SEED, np.arange(EPISODES), EPISODES)
+        alike = not np.ptp(starts.episode, axis=0).any()
+        alike &= np.abs(starts.qpos - self.task.start_pose).max() < _ALIKE
         self.runs = 1 if alike else EPISODES
-        self.on_course = bool(alike and self.task.tube and self.task.has_expert())
-        if self.on_course:
-            self._basis, self._probes = self._along_a_course(self.task.tube or 0.0)
+        self.on_path = bool(alike and self.task.tube and self.task.has_expert())
+        if self.on_path:
+            self._basis, self._probes = self._along_a_path(self.task.tube or 0.0)
         else:
-            self._basis, self._probes = self._joint_by_joint(calm)
+            self._basis, self._probes = self._joint_by_joint(undisturbed)
         self.box = BlackBox(core, actor, self.execution, self.route)
 
     def linearise(self) -> None:
         """Probe the policy, and make the arm's maps."""
         core, route = self.core, self.route
-        probing = self.anchors, self._basis, self._probes, self.on_course
+        probing = self.anchors, self._basis, self._probes, self.on_path
         self.policy = LocalPolicy(core, self.box, route, *probing)
         sticks = core.arm.friction.any() or core.controller.sags or core.servo is not None
-        self.arm = (StickingArm if sticks else LocalArm)(core, self.disturbances, route)
+        model = StickingArm if sticks else LocalArm
+        self.arm = model(core, self.disturbances, route)
         self._expand_kinematics(route.before[self.anchors, : self.n])
 
     @property
     def policy_calls(self) -> int:
-        """The observations that the policy has answered."""
-        asked = np.isfinite(self.route.answer[: self.own, 0]).sum()
-        return self.box.calls + int(self.own if self.actor is None else asked)
+        """The number of observations on which the policy has been queried."""
+        queries = np.isfinite(self.route.queried[: self.policy_steps, 0]).sum()
+        return self.box.calls + int(self.policy_steps if self.actor is None else queries)
 
-    def _joint_by_joint(self, calm: Setup) -> tuple[Array, list[Array]]:
+    def _joint_by_joint(self, undisturbed: Setup) -> tuple[Array, list[Array]]:
         task, n = self.task, self.n
         if self.runs == 1:
-            self.route = calm_run(self.core, self.actor, self.execution)[0]
+            self.route = nominal_rollout(self.core, self.actor, self.execution)[0]
         else:
-            first, *rest = (
-                calm_run(core, self.actor, self.execution, drawn=np.arange(self.runs)[rows])[0]
-                for rows, core in batches(calm, self.actor, self.runs)
-            )
-            self.route = sum(rest, first)
-        self.own = self.physics_steps = len(self.route.step)
-        self.anchors = np.arange(self.own)
-        self.push = self.gauge = np.full((self.own, n), n**-0.5)
+            parts = []
+            for rows, core in batches(undisturbed, self.actor, self.runs):
+                episodes = np.arange(self.runs)[rows]
+                parts.append(
+                    nominal_rollout(core, self.actor, self.execution, episodes=episodes)[0]
+                )
+            self.route = Route.joined(parts)
+        self.policy_steps = self.physics_steps = len(self.route.step)
+        self.anchors = np.arange(self.policy_steps)
+        self.push = self.gauge = np.full((self.policy_steps, n), n**-0.5)
         size = min(getattr(task, "radius", task.bandwidth * np.sqrt(n)), 1.0) / np.sqrt(n)
         if task.tube is not None:
             tips = self.core.arm.tips(self.route.before[:, :n])
             self.anchors = _thin(self.route, tips / task.tube, self.core.dt)
         return np.tile(np.eye(n), (len(self.anchors), 1, 1)), [size * np.array([0.1, 0.6])] * n
 
-    def _along_a_course(self, tube: float) -> tuple[Array, list[Array]]:
+    def _along_a_path(self, tube: float) -> tuple[Array, list[Array]]:
         core, n = self.core, self.n
-        guide = calm_run(core)[0]
-        way = core.arm.tips(guide.before[:, :n])
-        route, arrived = calm_run(core, self.actor, self.execution, way)
-        self.own, self.physics_steps = len(route.step), len(route.step) + len(guide.step)
+        guide = nominal_rollout(core)[0]
+        expert_path = core.arm.tips(guide.before[:, :n])
+        route, arrived = nominal_rollout(core, self.actor, self.execution, expert_path)
+        self.policy_steps, self.physics_steps = len(route.step), len(route.step) + len(guide.step)
         if not arrived:
-            away, nearest = cKDTree(way).query(core.arm.tips(route.before[:, :n]))
-            route += guide[nearest[away < tube].max(initial=0) + 1 :]
+            away, nearest = cKDTree(expert_path).query(core.arm.tips(route.before[:, :n]))
+            route = Route.joined([route, guide[nearest[away < tube].max(initial=0) + 1 :]])
         self.route = route
         q = route.before[:, :n]
         tips, jacobian = core.arm.kinematics(q)
         along, across = directions(core, route, guide)
-        self.anchors = _thin(route, tips / tube, core.dt, self.own)
+        self.anchors = _thin(route, tips / tube, core.dt, self.policy_steps)
         self.push = across_in_joints(core, q, along, across)
         self.gauge = apply(jacobian.transpose(0, 2, 1), across)
         forward = across_in_joints(core, q, across, along)
@@ -133,8 +136,8 @@ class LocalLoop:
         self._tree = cKDTree(self._place(self._tips, self._runs))
 
     def _place(self, tips: Array, runs: Array) -> Array:
-        """Where tips (S, 3) are on the course, or else in space, with the runs far apart."""
-        if self.on_course:
+        """Where tips (S, 3) are along the path, or else in space, with the rollouts far apart."""
+        if self.on_path:
             return tips - np.outer(tips @ self.task.up, self.task.up)
         return np.column_stack([tips, 1e3 * runs])
 
@@ -152,7 +155,7 @@ class LocalLoop:
         return self._tree.query(self._place(tips, runs))[1]
 
     def first_anchor(self, runs: Array) -> Array:
-        """That of each of these runs."""
+        """The first anchor of each of these nominal rollouts."""
         return np.searchsorted(self._runs, runs)
 
     def starts(self, count: int) -> Array:

@@ -1,5 +1,6 @@
-"""The calm run along which the loop is linearised, and the directions along and across it."""
+"""The nominal (undisturbed) rollout, and the directions along and across it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -9,6 +10,7 @@ from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.envs.settings import Execution
 from gaingym.policies.actor import Actor
+from gaingym.policies.closed_loop import ClosedLoop
 from gaingym.policies.executor import executing
 from gaingym.tasks import Physics, State
 
@@ -37,14 +39,14 @@ def state_at(
 
 @dataclass(frozen=True)
 class Route:
-    """K calm control steps, of one run after another.
+    """The operating points of the linearisation: K steps of nominal rollouts, one after another.
 
     Attributes:
-        run, step: each one's run, and its number in that; (K,).
-        episode: the values that the run's episode drew, (K, k).
+        run, step: each step's rollout, and its number within that; (K,).
+        episode: the values that the rollout's episode drew, (K, k).
         before, after: joint positions and velocities, (K, 2n).
         command, torque: the command sent, and the motors' mean torque; (K, n).
-        answer: the first command of the policy's answer, (K, n); NaN where it was not asked.
+        queried: the first command of the policy's chunk, (K, n); NaN where it was not queried.
     """
 
     run: Array
@@ -54,70 +56,89 @@ class Route:
     after: Array
     command: Array
     torque: Array
-    answer: Array
+    queried: Array
 
     def __getitem__(self, rows: slice | Array) -> "Route":
         return Route(*(getattr(self, f.name)[rows] for f in fields(self)))
 
-    def __add__(self, other: "Route") -> "Route":
-        pairs = ((getattr(self, f.name), getattr(other, f.name)) for f in fields(self))
-        return Route(*map(np.concatenate, pairs))
+    @classmethod
+    def joined(cls, parts: Sequence["Route"]) -> "Route":
+        """The steps of all `parts`, in order."""
+        names = [field.name for field in fields(cls)]
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
     def leading_to(self, index: Array, count: int) -> Array:
         """The joints (N, count + 1, 2n) at steps `index` and before, newest first.
 
-        Where a run has no earlier step, its first repeats.
+        Where a rollout has no earlier step, its first repeats.
         """
         begins = np.flatnonzero(np.diff(self.step, prepend=-2) != 1)
         first = begins[np.searchsorted(begins, index, "right") - 1]
         return self.before[np.maximum(index[:, None] - np.arange(count + 1), first[:, None])]
 
 
-def calm_run(
+def nominal_rollout(
     core: Core,
     actor: Actor | None = None,
     execution: Execution | None = None,
-    way: Array | None = None,
-    drawn: Array | None = None,
+    expert_path: Array | None = None,
+    episodes: Array | None = None,
 ) -> tuple[Route, bool]:
-    """Run one simulation from the usual start, and say whether it got to the end.
+    """Roll out with no disturbance from the task's start pose, and say whether that succeeded.
 
-    It goes on through a post, since a disturbed run may miss it. Given the tips (K, 3) of the
-    expert's `way`, it stops on stalling or on straying far from them. Given the numbers `drawn`
-    (N,), each of N simulations runs that episode of `SEED` instead.
+    The rollout goes on through a post, since a disturbed one may miss it.
+
+    Args:
+        expert_path: end-effector positions (K, 3). If given, stop on stalling or straying from it.
+        episodes: numbers (N,). If given, each simulation runs that episode of `SEED` instead.
     """
     task, n, size = core.task, core.arm.n, core.num_envs
-    starts = core.draw(0, 0, size) if drawn is None else core.draw(SEED, drawn, size)
-    core.begin(starts, qpos=task.start_pose if drawn is None else None)
+    if episodes is None:
+        episodes, starts = np.arange(size), core.draw(0, 0, size)
+        core.begin(starts, qpos=task.start_pose)
+    else:
+        starts = core.draw(SEED, episodes, size)
+        core.begin(starts)
     core.sim.meter = True
-    runs, going = np.arange(size) if drawn is None else drawn, np.ones(size, dtype=bool)
-    log, tips = [], [core.sim.tip[0].copy()]
-    patience = max(2, round(_STALL_SECONDS / core.dt))
+    succeeded = np.zeros(size, dtype=bool)
+    steps, tips = [], [core.sim.tip[0].copy()]
     with executing(actor, core, execution or Execution()) as executor:
-        for step in range(task.steps):
-            before, command = core.state, executor.command(core.obs, core.state, going)
-            core.step(command, going)
-            answer = np.nan * command if executor.answer is None else executor.answer[:, 0]
-            joints = before.values[:, : 2 * n], core.state.values[:, : 2 * n]
-            parts = runs, np.full(size, step), starts.episode, *joints, command
-            log.append([part[going] for part in (*parts, core.sim.mean_torque, answer)])
+        loop = ClosedLoop(core, executor, task.steps)
+        for number, before, commands, active, _ in loop:
+            step = Route(
+                run=episodes,
+                step=np.full(size, number),
+                episode=starts.episode,
+                before=before.values[:, : 2 * n],
+                after=core.state.values[:, : 2 * n],
+                command=commands,
+                torque=core.sim.mean_torque,
+                queried=np.nan * commands if executor.queried is None else executor.queried[:, 0],
+            )
+            steps.append(step[active])
             tips.append(core.sim.tip[0].copy())
-            going = going & ~np.asarray(task.judge(before, core.state).success)
-            if not going.any():
+            succeeded |= task.judge(before, core.state).success
+            loop.end(succeeded)
+            if expert_path is not None and _is_lost(core, tips, expert_path):
                 break
-            if way is not None and task.tube is not None:
-                moved = np.linalg.norm(tips[-1] - tips[-patience]) if step >= patience else np.inf
-                away = np.linalg.norm(way - tips[-1], axis=1).min()
-                if moved < _STALL_DISTANCE * task.tube or away > _GONE * task.tube:
-                    break
-    route = Route(*map(np.concatenate, zip(*log, strict=True)))
-    return route[np.argsort(route.run, kind="stable")], not going.any()
+    route = Route.joined(steps)
+    return route[np.argsort(route.run, kind="stable")], bool(succeeded.all())
+
+
+def _is_lost(core: Core, tips: list[Array], expert_path: Array) -> bool:
+    """Whether the end effector, at `tips` so far, has stalled or strayed far from the expert's."""
+    tube, patience = core.task.tube, max(2, round(_STALL_SECONDS / core.dt))
+    if tube is None:
+        return False
+    moved = np.linalg.norm(tips[-1] - tips[-patience]) if len(tips) > patience + 1 else np.inf
+    strayed = np.linalg.norm(expert_path - tips[-1], axis=1).min()
+    return bool(moved < _STALL_DISTANCE * tube or strayed > _GONE * tube)
 
 
 def directions(core: Core, route: Route, guide: Route | None = None) -> tuple[Array, Array]:
-    """Unit vectors (K, 3) along the tip's way and across it, in the plane of the task.
+    """Unit vectors (K, 3) along the end effector's path and across it, in the plane of the task.
 
-    Where the tip all but stands still, they are those of the nearest step of `guide`.
+    Where the end effector almost stands still, they are those of the nearest step of `guide`.
     """
     n, up = core.arm.n, core.task.up
     tips = core.arm.tips(route.before[:, :n])
@@ -139,7 +160,7 @@ def directions(core: Core, route: Route, guide: Route | None = None) -> tuple[Ar
 
 
 def across_in_joints(core: Core, q: Array, along: Array, across: Array) -> Array:
-    """Joint displacements (K, n) that move the tip a metre across its way and not along it."""
+    """Joint displacements (K, n) that move the end effector a metre across its path."""
     jacobian = core.arm.kinematics(q)[1]
     frame = np.stack([across, along, np.broadcast_to(core.task.up, along.shape)], axis=1)
     return np.linalg.pinv(frame @ jacobian, rcond=1e-6)[..., 0]
