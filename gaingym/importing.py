@@ -17,21 +17,24 @@ _beside: list[Path] = []
 
 
 def import_quickly() -> None:
-    """For a process of our own: spare it the collector's passes over the objects of large modules.
+    """Reduce garbage collection over large modules. Call this only in gaingym's own processes.
 
-    With torch they take a second as it is imported, and two more at exit.
+    With torch, collection takes a second during the import, and two more at exit.
     """
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
 
 def look_beside(folder: Path) -> None:
-    """Also find modules in this folder, in place of the one given last."""
+    """Add this folder to the import path, in place of the folder of the previous call."""
     for old in _beside:
         with suppress(ValueError):
             sys.path.remove(str(old))
-    _beside[:] = [] if folder.resolve() == Path.cwd() else [folder.resolve()]
-    sys.path.extend(map(str, _beside))
+    _beside.clear()
+    folder = folder.resolve()
+    if folder != Path.cwd():
+        _beside.append(folder)
+        sys.path.append(str(folder))
 
 
 def folders_beside() -> list[Path]:
@@ -40,32 +43,43 @@ def folders_beside() -> list[Path]:
 
 
 def import_named(name: str) -> Callable[..., Any]:
-    """The function or class. As with `python -m`, the module may be in the current folder."""
+    """Import `module:name`. As with `python -m`, the module may be in the current folder."""
     module, _, attribute = name.partition(":")
     here = Path(f"{module}.py")
     if "" not in sys.path:
         sys.path.append("")
     if here.is_file() and _another_file(sys.modules.get(module), here):
-        # One of that name may be left from an earlier current folder.
+        # A module of that name may be left from an earlier working directory.
         spec = PathFinder.find_spec(module)
         if spec is not None and here.samefile(spec.origin or ""):
             del sys.modules[module]
     try:
-        # Whatever the module draws as it loads is then the same in every process.
+        # Random numbers that the module draws on import are then the same in every process.
         with nullcontext() if module in sys.modules else seeded(0):
             loaded = importlib.import_module(module)
-        found = getattr(loaded, attribute)
+        imported = getattr(loaded, attribute)
     except ModuleNotFoundError as error:
-        hint = " Run from its folder, or put that on PYTHONPATH." * (error.name == module)
-        raise InputError(f"Cannot load {name!r}: {error}.{hint}") from None
+        message = f"Cannot load {name!r}: {error}."
+        if error.name == module:
+            message += " Run from its folder, or put that on PYTHONPATH."
+        raise InputError(message) from None
     except Exception as error:  # the user's module may raise anything
         raise InputError(f"Cannot load {name!r}: {type(error).__name__}: {error}") from None
-    others = [_another_file(loaded, here), *(f / here for f in _beside if (f / here).is_file())]
-    if here.is_file() and (other := next(filter(None, others), None)):
+    if here.is_file() and (other := _namesake(loaded, here)):
         raise InputError(f"{module!r} may mean ./{here} or {other}. Rename one of them.")
-    if not callable(found):
+    if not callable(imported):
         raise InputError(f"{name!r} is neither a function nor a class.")
-    return found
+    return imported
+
+
+def _namesake(module: object, here: Path) -> str | None:
+    """Another file that the name of the module `here`, in the current folder, may also mean."""
+    if file := _another_file(module, here):
+        return file
+    for folder in _beside:
+        if (folder / here).is_file():
+            return str(folder / here)
+    return None
 
 
 def _another_file(module: object, path: Path) -> str | None:

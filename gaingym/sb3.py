@@ -25,13 +25,13 @@ _VECTOR = ("agent_pos", "environment_state")
 
 
 def _unnested(parts: Any) -> dict[str, Any]:
-    """With a key `pixels/NAME` for each camera, as Stable-Baselines3 takes no dict in a dict."""
+    """Give each camera the key `pixels/NAME`, as Stable-Baselines3 supports no nested dict."""
     images = {f"pixels/{name}": image for name, image in parts["pixels"].items()}
     return {key: parts[key] for key in _VECTOR} | images
 
 
 class ArmVecEnv(Adapter, VecEnv):
-    """A batch that resets by itself. Endings carry `episode`, as a `Monitor` would give them."""
+    """A batch with automatic resets. An episode's last `info` has `episode`, as from `Monitor`."""
 
     def __init__(self, core: Core, render_mode: str | None = None) -> None:
         observations, actions = self._open(core, render_mode)
@@ -44,7 +44,7 @@ class ArmVecEnv(Adapter, VecEnv):
         self._began = time.time()
 
     def reset(self) -> Array:
-        """Start each simulation's next episode, with what `seed` and `set_options` last gave."""
+        """Start each simulation's next episode, using any pending `seed` and `set_options`."""
         self._reseed(self._seeds)
         if any(self._options):
             for row, options in enumerate(self._options):
@@ -68,7 +68,7 @@ class ArmVecEnv(Adapter, VecEnv):
         reward, terminated, truncated, success = core.step(self._pending)
         self._returns += reward
         done = terminated | truncated
-        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": cut} for cut in truncated.tolist()]
+        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": flag} for flag in truncated.tolist()]
         for name, values in self._reports().items():
             for info, value in zip(infos, values.tolist(), strict=True):
                 info[name] = value
@@ -95,7 +95,10 @@ class ArmVecEnv(Adapter, VecEnv):
     ) -> list[Any]:
         """Call a method of the whole batch, once."""
         if len(list(self._get_indices(indices))) != self.num_envs:
-            raise InputError("A batch has no single environments to call. Give one row each.")
+            raise InputError(
+                "A batch has no single environments to call. Leave out `indices`, and pass one row "
+                "per simulation."
+            )
         return [getattr(self, method_name)(*args, **kwargs)] * self.num_envs
 
     def env_is_wrapped(self, wrapper_class: type, indices: Any = None) -> list[bool]:
@@ -125,11 +128,11 @@ def make_vec_env(
 
 
 class ExpertPolicy(BasePolicy):
-    """An environment's expert, as the Stable-Baselines3 policy that `imitation` asks for.
+    """An environment's expert, as the Stable-Baselines3 policy that `imitation` expects.
 
     Args:
-        env: one gaingym environment, a batch, or a `VecEnv` of single ones. The expert follows
-            its gains. Its wrappers must leave observations and actions as they are.
+        env: one gaingym environment, a batch, or a `VecEnv` of single ones. The expert uses
+            the current gains. Wrappers must leave observations and actions unchanged.
     """
 
     def __init__(self, env: Any) -> None:
@@ -149,7 +152,7 @@ class ExpertPolicy(BasePolicy):
         obs = observation.cpu().numpy()
         if isinstance(self.env, Adapter):
             return torch.as_tensor(self.env.expert(obs))
-        # Separate environments may each have their own gains, so each answers for its row.
+        # Separate environments may each have their own gains, so each labels its own row.
         if len(obs) == self.env.num_envs:
             rows = [self.env.env_method("expert", row, indices=i)[0] for i, row in enumerate(obs)]
             return torch.as_tensor(np.array(rows))
@@ -158,7 +161,7 @@ class ExpertPolicy(BasePolicy):
 
 def _spaces(env: Any) -> tuple[Any, Any]:
     """One simulation's observation and action spaces."""
-    # Asked of the bare environment, as old wrappers warn when they pass on a name.
+    # Check the unwrapped environment: Gymnasium 0.29's wrappers warn when forwarding an attribute.
     if hasattr(env.unwrapped, "single_action_space"):
         return env.single_observation_space, env.single_action_space
     return env.observation_space, env.action_space
@@ -174,4 +177,7 @@ def _rescaling_wrapper(env: Any) -> str | None:
             return type(env).__name__
         env = inner
     # A DummyVecEnv's environments have wrappers of their own.
-    return next(filter(None, map(_rescaling_wrapper, vars(env).get("envs", ()))), None)
+    for single in vars(env).get("envs", ()):
+        if wrapper := _rescaling_wrapper(single):
+            return wrapper
+    return None

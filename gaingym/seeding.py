@@ -1,4 +1,4 @@
-"""Seed the generators that a whole process shares, which other people's code may draw from."""
+"""Seed the global random generators, which third-party code may draw from."""
 
 import importlib.util
 import random
@@ -12,7 +12,11 @@ import numpy as np
 
 @contextmanager
 def with_torch(prepare: Callable[[Any], None]) -> Iterator[None]:
-    """Call `prepare(torch)` now if torch is loaded, or else as soon as the block imports it."""
+    """Call `prepare(torch)` now if torch is loaded, or else as soon as the block imports it.
+
+    A learner or policy may import torch inside a function, and its results must still repeat.
+    Importing torch up front would cost seconds in every process that never uses it.
+    """
     if sys.modules.get("torch") is not None:
         prepare(sys.modules["torch"])
         yield
@@ -26,13 +30,15 @@ def with_torch(prepare: Callable[[Any], None]) -> Iterator[None]:
 
 
 class _TorchWatcher:
+    """An import hook that calls `prepare` right after torch has been imported."""
+
     def __init__(self, prepare: Callable[[Any], None]) -> None:
         self._prepare, self._looking = prepare, False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "torch" or self._looking:
             return None
-        self._looking = True
+        self._looking = True  # the search below calls this hook again
         try:
             spec: Any = importlib.util.find_spec(name)
         finally:
@@ -50,8 +56,8 @@ class _TorchWatcher:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed Python's, NumPy's and torch's global generators, and put them back afterwards."""
-    if seed >= 2**32:
+    """Seed Python's, NumPy's and torch's global generators, and restore them afterwards."""
+    if seed >= 2**32:  # NumPy's global generator takes 32 bits
         seed = int(np.random.SeedSequence(seed).generate_state(1)[0])
     with ExitStack() as restore:
 

@@ -1,4 +1,4 @@
-"""Merge what a policy's file says with the user's flags, into the setting in which it runs."""
+"""Merge a policy's `PolicySpec` with the user's flags, into the settings in which it runs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from gaingym.errors import InputError
 from gaingym.policies.forms import Range, Resettable
 from gaingym.policies.loading import read_spec, unbounded
 from gaingym.policies.sb3.statistics import OFF
-from gaingym.policies.spec import CONTROLLER, PolicySpec, controller_of
+from gaingym.policies.spec import CONTROLLER, PolicyMetadata, PolicySpec, controller_of
 from gaingym.policies.trained import TrainedPolicy
 from gaingym.sim.servo import IDEAL, SHIPPED, load_servo
 from gaingym.study.attachments import Attachment, attach
@@ -24,45 +24,45 @@ from gaingym.study.settings import TRAINING_KEYS, Settings, as_trained
 from gaingym.tasks.loading import find_task
 from gaingym.text import describe
 
-_FORMS = {"damping_ratio": "kd"}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Stated:
-    """What the user says of a policy, which its file cannot."""
+    """What the user states about a policy's training, where its file does not record it."""
 
     vec_normalize: Path | None = None
-    """A zip's VecNormalize statistics, or `off` for none."""
+    """The VecNormalize statistics of a Stable-Baselines3 policy, or `off` for none."""
     frame_padding: Literal["zeros", "first"] | None = None
-    """What filled a zip's stack of frames as an episode began."""
+    """What filled a Stable-Baselines3 policy's frame stack at the start of an episode."""
     trained_kp: tuple[float, ...] | None = None
-    """The Kp that it was trained under. Needed with --kp, unless its file says."""
+    """Kp in training. Required with --kp, unless the policy's file records it."""
     trained_kd: tuple[float, ...] | None = None
-    """The same for --kd and --damping-ratio."""
+    """Kd in training. Required likewise with --kd or --damping-ratio."""
     trained_servo: str | None = None
-    """The same for --servo; `ideal` for none."""
+    """The servo in training, or `ideal` for none. Required likewise with --servo."""
     trained_p_gain: tuple[float, ...] | None = None
-    """The same for --p-gain."""
+    """The servo's P gain in training. Required likewise with --p-gain."""
     trained_control_hz: float | None = None
-    """The same for --control-hz."""
+    """The control rate in training. Required likewise with --control-hz."""
     trained_delay: float | None = None
-    """The same for --delay."""
+    """The delay in training. Required likewise with --delay."""
     trained_gravity_compensation: bool | None = None
-    """The same for --gravity-compensation."""
+    """Gravity compensation in training. Required likewise with --gravity-compensation."""
     trained_on: Path | None = None
-    """A LeRobot checkpoint's dataset, if it has moved since the training."""
+    """A LeRobot checkpoint's dataset, if it has moved since training."""
 
     @property
     def trained(self) -> dict[str, Any]:
-        """The controller that it was trained under, as far as it is stated."""
+        """The controller in training, as far as the user states it."""
         return controller_of({key: getattr(self, f"trained_{key}") for key in CONTROLLER})
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """A policy, and the setting to run it in. `note` says what its actions are taken to mean.
+    """A loaded policy, and the settings to run it in.
 
-    `trained` are the controller and the latency that it learned under, as far as they are known.
+    Attributes:
+        note: tells the user how the policy was read, and what its actions are taken to mean.
+        trained: the controller and the latency in training, as far as they are known.
     """
 
     policy: TrainedPolicy
@@ -72,24 +72,31 @@ class Deployment:
 
 
 def deploy(source: str, given: Mapping[str, Any], stated: Stated | None = None) -> Deployment:
-    """Open a policy, in the settings that it remembers with the `given` ones on top."""
-    stated = stated or Stated()
+    """Open a policy in its training settings, overridden by the `given` ones."""
+    if stated is None:
+        stated = Stated()
     spec = read_spec(source, stated.vec_normalize, stated.frame_padding)
     spec = with_its_dataset(spec, given, stated.trained_on)
-    if not spec.wrapped and (stated.frame_padding or str(stated.vec_normalize or OFF) != OFF):
+    names_statistics = stated.vec_normalize is not None and str(stated.vec_normalize) != OFF
+    if not spec.wrapped and (names_statistics or stated.frame_padding):
         raise InputError(
-            f"{source} is no policy of Stable-Baselines3. Leave out --vec-normalize and "
-            "--frame-padding."
+            f"{source} was not trained through Stable-Baselines3's wrappers. Leave out "
+            "--vec-normalize and --frame-padding."
         )
     if stated.trained and "task" in spec.settings:
-        raise InputError(f"{source} remembers its controller. Leave out the --trained- flags.")
+        raise InputError(f"{source} records its controller. Leave out the --trained- flags.")
     return deploy_spec(spec, given, stated.trained)
 
 
 def deploy_spec(
     spec: PolicySpec, given: Mapping[str, Any], trained: Mapping[str, Any]
 ) -> Deployment:
-    """The same for a policy's spec, and the controller that the user says it `trained` under."""
+    """Merge a spec with the user's flags, and load the policy.
+
+    Args:
+        given: the settings to run in, which override the spec's.
+        trained: the controller in training, as far as the user states it.
+    """
     cell = cell_for(spec, given)
     core = cell.setup().core()
     if spec.features not in (None, core.observer.features):
@@ -97,7 +104,6 @@ def deploy_spec(
             f"{spec.source} learned the features {spec.features}, and the task now gives "
             f"{core.observer.features}. Train it again."
         )
-    known = overlay(controller_of(spec.settings), trained)
     span, assumed = action_range(spec, cell, given, trained)
     policy = spec.load(span, core)
     if len(policy.low) != core.mode.size:
@@ -107,56 +113,65 @@ def deploy_spec(
     if spec.checkpoint is not None:
         check_executor(spec, policy, given)
         policy = replace(policy, settings=spec.settings, data=spec.data)
+
+    known = overlay(controller_of(spec.settings), trained)
     notes = [*policy.notes, origin(spec, cell.settings, known)]
     if assumed and spec.output == "actions":
-        flags = ", ".join(_flag(key) for key in assumed)
+        flags = ", ".join(_trained_flag(key) for key in assumed)
         notes.append(
-            f"Its actions are scaled for {describe(assumed)}, which are only the defaults. If it "
-            f"learned under others, give {flags}."
+            f"The policy's actions are scaled for {describe(assumed)}, which are only the "
+            f"defaults. If it was trained under other values, give {flags}."
         )
     if spec.settings.get("anchor", cell.settings.anchor) != cell.settings.anchor:
-        notes.append(f"Its chunks were not learned with anchor {cell.settings.anchor}.")
-    known |= {key: spec.settings[key] for key in spec.settings.keys() & {"latency"}}
+        notes.append(f"The policy's chunks were not learned with anchor {cell.settings.anchor}.")
+    if "latency" in spec.settings:
+        known["latency"] = spec.settings["latency"]
     options = {"source": spec.source} | {f"trained_{key}": value for key, value in trained.items()}
     return Deployment(policy, replace(cell, options=options), " ".join(filter(None, notes)), known)
 
 
-def origin(spec: PolicySpec, settings: Settings, known: Mapping[str, Any]) -> str:
-    """In words: what it is `known` to have been trained with, and where `settings` came from."""
-    said = [] if spec.dataset is None else [f"Its dataset is {spec.dataset}."]
-    if shown := {k: v for k, v in known.items() if (k, v) != ("gravity_compensation", True)}:
-        said.append(f"It was trained with {describe(shown)}.")
+def origin(spec: PolicyMetadata, settings: Settings, known: Mapping[str, Any]) -> str:
+    """Sentences on where `settings` came from, and on the `known` controller in training."""
+    sentences = []
+    if spec.dataset is not None:
+        sentences.append(f"The policy's dataset is {spec.dataset}.")
+    controller = dict(known)
+    if controller.get("gravity_compensation"):  # the default goes without saying
+        del controller["gravity_compensation"]
+    if controller:
+        sentences.append(f"The policy was trained with {describe(controller)}.")
     if spec.checkpoint is not None and "task" not in spec.settings:
-        taken = describe(settings.plain(("task", "arm", "action_mode", "control_hz", "delay")))
-        said.append(f"No dataset of gaingym's says how it was recorded, so it runs with {taken}.")
-    return " ".join(said)
+        used = describe(settings.plain(("task", "arm", "action_mode", "control_hz", "delay")))
+        sentences.append(f"No gaingym dataset records its environment, so it runs with {used}.")
+    return " ".join(sentences)
 
 
-def cell_for(spec: PolicySpec, given: Mapping[str, Any]) -> Cell:
+def cell_for(spec: PolicyMetadata, given: Mapping[str, Any]) -> Cell:
     """The checked cell in which to run a policy that is already trained."""
-    if decided := given.keys() & {*TRAINING_KEYS, "natural_frequency"}:
-        raise InputError(f"{min(decided)} is a setting of training, and this policy is trained.")
-    if ":" in (task := str(spec.settings.get("task"))) and "task" not in given:
+    if training_keys := given.keys() & {*TRAINING_KEYS, "natural_frequency"}:
+        raise InputError(
+            f"{min(training_keys)} is a setting of training, and this policy is already trained."
+        )
+    task = str(spec.settings.get("task"))
+    if ":" in task and "task" not in given:
         raise InputError(
             f"{spec.source} names the task {task!r}, and a file may not make gaingym import a "
             "module. If you trust that module, name it yourself with --task."
         )
     if spec.checkpoint is not None and "action_mode" not in {*spec.settings, *given}:
         raise InputError(
-            f"Nothing says what the commands of {spec.source} mean, as its dataset has moved or "
-            "changed. Name the original with --trained-on, or give --action-mode and the task."
+            f"The action mode of {spec.source} is unknown, as its dataset has moved or changed. "
+            "Name the original with --trained-on, or give --action-mode and the task."
         )
     settings = Settings.parse(as_trained(spec.settings, given))
-    files = {
-        key: _attach(key, path, None if key in given else spec.digests.get(key))
-        for key in ("arm", "servo", "reference")
-        if (path := getattr(settings, key)) is not None
-    }
-    name = Path(spec.source).name
-    if spec.checkpoint is not None:
-        name = f"lerobot-{spec.checkpoint.config['type']}"
-    code, learns = code_behind(find_task(settings.task).__module__), bool(spec.settings)
-    cell = Cell(settings, name, {}, 0, files, code, spec.seen, learns=learns)
+    files = {}
+    for key in ("arm", "servo", "reference"):
+        if (path := getattr(settings, key)) is not None:
+            trained_digest = None if key in given else spec.digests.get(key)
+            files[key] = _attach(key, path, trained_digest)
+    name = Path(spec.source).name if spec.name is None else spec.name
+    code = code_behind(find_task(settings.task).__module__)
+    cell = Cell(settings, name, {}, 0, files, code, spec.seen, learns=bool(spec.settings))
     gust = settings.gust_size(cell.setup(0.0).arguments["arm"])
     cell = replace(cell, settings=settings.model_copy(update={"gust": gust}))
     check(cell)
@@ -164,64 +179,77 @@ def cell_for(spec: PolicySpec, given: Mapping[str, Any]) -> Cell:
 
 
 def action_range(
-    spec: PolicySpec, cell: Cell, given: Mapping[str, Any], trained: Mapping[str, Any]
+    spec: PolicyMetadata, cell: Cell, given: Mapping[str, Any], trained: Mapping[str, Any]
 ) -> tuple[Range, dict[str, Any]]:
-    """The range that the policy was trained with, and the defaults that stand in for the unknown.
+    """The action range in training, and the defaults that were assumed to compute it.
 
-    A default stands in only for a setting that the user has left at its default too.
+    A default is assumed only for a setting that the user has left at its default too.
     """
     if spec.action_range is not None and not trained:
         return spec.action_range, {}
     known = overlay(controller_of(spec.settings), trained)
-    if "p_gain" in known:  # it is a register of the servo in use
+    if "p_gain" in known:  # a register of the servo in use
         known.setdefault("servo", cell.settings.servo)
-    implied = {"servo", "p_gain"} if "task" in spec.settings else set()
-    if (servo := known.get("servo")) is not None:
-        has_register = servo != IDEAL and load_servo(servo).has_register
-        implied = {"gravity_compensation", *(("kp", "kd") if has_register else ("p_gain",))}
-    asked = {_FORMS.get(key, key) for key in given}
-    if missing := [key for key in CONTROLLER if key in asked - known.keys() - implied]:
+    changed = {"kd" if key == "damping_ratio" else key for key in given}
+    unknown = changed - known.keys() - _implied_settings(spec, known)
+    if missing := [key for key in CONTROLLER if key in unknown]:
         if spec.output == "commands":
             return unbounded(cell.setup().core().mode.size), {}
         raise InputError(
-            f"The actions of {spec.source} mean other commands under another controller, and "
-            f"nothing says which it was trained under. Add {' and '.join(map(_flag, missing))}."
+            f"The actions of {spec.source} are scaled by the controller in training, which its "
+            f"file does not record. Add {' and '.join(map(_trained_flag, missing))}."
         )
-    core = _under(cell, known)
+    core = _core_under(cell, known)
     used = controller_of(core.settings.plain(("control_hz", "delay")) | core.gains())
     return core.action_range, {key: value for key, value in used.items() if key not in known}
 
 
-def _flag(key: str) -> str:
+def _implied_settings(spec: PolicyMetadata, known: Mapping[str, Any]) -> set[str]:
+    """The settings of the controller in training that need not be stated, given the `known`."""
+    servo = known.get("servo")
+    if servo is None:
+        # A full record of the training that names no servo means that there was none.
+        return {"servo", "p_gain"} if "task" in spec.settings else set()
+    if servo != IDEAL and load_servo(servo).has_register:
+        return {"gravity_compensation", "kp", "kd"}
+    return {"gravity_compensation", "p_gain"}
+
+
+def _trained_flag(key: str) -> str:
     return f"--trained-{key.replace('_', '-')}"
 
 
-def _under(cell: Cell, controller: Mapping[str, Any]) -> Core:
-    """The cell's environment under this controller, and the defaults for what that leaves out."""
-    setup, dropped = cell.setup(), {*CONTROLLER, *GAINS, "servo_draw"}
-    if cell.settings.task == "track":  # whose motion, and so its range, must stay the same
+def _core_under(cell: Cell, controller: Mapping[str, Any]) -> Core:
+    """The cell's environment under this controller, with defaults for its missing settings."""
+    setup = cell.setup()
+    if cell.settings.task == "track":  # the range depends on the reference's speed, so keep that
         setup = setup.changed(reference_hz=cell.settings.reference_hz or cell.settings.control_hz)
+    dropped = {*CONTROLLER, *GAINS, "servo_draw"}
     arguments = {key: value for key, value in setup.arguments.items() if key not in dropped}
-    arguments |= {
-        key: value for key, value in controller.items() if (key, value) != ("servo", IDEAL)
-    }
+    arguments |= controller
+    if arguments.get("servo") == IDEAL:
+        del arguments["servo"]
     return replace(setup, arguments=arguments).core()
 
 
 def check_executor(spec: PolicySpec, policy: TrainedPolicy, given: Mapping[str, Any]) -> None:
-    """Refuse settings of the executor for a checkpoint that has its own."""
+    """Refuse the executor's settings for a checkpoint that executes its chunks itself."""
     if isinstance(policy.model, Resettable) and given.keys() & {"execute", "ensemble", "latency"}:
         raise InputError(
             f"{spec.source} runs its own chunks, so execute, ensemble and latency cannot be set."
         )
 
 
-def _attach(key: str, path: str, trained_on: str | None) -> Attachment:
-    """The file that a setting names. Its digest must be `trained_on`, if that is known."""
-    if trained_on is None:
+def _attach(key: str, path: str, trained_digest: str | None) -> Attachment:
+    """The file that the setting `key` names, which must match its digest in training if known."""
+    if trained_digest is None:
         return attach(key, path)
-    attached = attach(key, path) if Path(path).exists() or path in (trained_on, *SHIPPED) else None
-    if attached is None or attached.digest != trained_on:
-        state = "is gone" if attached is None else "has changed since"
-        raise InputError(f"The policy was trained on {path}, which {state}. Name one with --{key}.")
-    return attached
+    is_built_in = path == trained_digest or path in SHIPPED
+    if not is_built_in and not Path(path).exists():
+        raise InputError(f"The policy was trained on {path}, which is gone. Name one with --{key}.")
+    attachment = attach(key, path)
+    if attachment.digest != trained_digest:
+        raise InputError(
+            f"The policy was trained on {path}, which has changed since. Name one with --{key}."
+        )
+    return attachment

@@ -12,15 +12,15 @@ RunFlags: Any = flags_of(RunSettings)
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyOptions(Stated):
-    """They go with `RunFlags`, or some of those."""
+    """A command combines these with `RunFlags`, or with a subset of them."""
 
     set: tuple[str, ...] = ()
     """A task's own settings, such as size=0.2."""
 
     def settings(self) -> dict[str, Any]:
-        """Those that were given."""
+        """The settings that the user gave, as flags or with --set."""
         return assignments(self.set, given(self, RunSettings.model_fields))
 
-    def deploy(self, policy: str, **more: Any) -> Deployment:
-        """Open the policy, with `more` settings."""
-        return deploy(policy, more | self.settings(), self)
+    def deploy(self, policy: str, **defaults: Any) -> Deployment:
+        """Open the policy in the user's settings. `defaults` apply where the user gave none."""
+        return deploy(policy, defaults | self.settings(), self)

@@ -1,6 +1,6 @@
 """Measure or watch a policy trained anywhere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from tyro.conf import Positional
@@ -18,25 +18,25 @@ from gaingym.terminal.flags import Output, command_line, given, parse
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Output, PolicyOptions, RunFlags):
-    """Measure or watch a policy. One saved by gaingym defaults to its training settings."""
+    """Measure or watch a policy. Settings default to those that its file records."""
 
     policy: Positional[str]
     """A file of gaingym, Stable-Baselines3 or imitation, a LeRobot checkpoint's folder,
     module:function or module:Class."""
     episodes: int = 200
-    """Runs to measure, for each seed."""
+    """The number of episodes to measure, per seed."""
     seeds: int = 1
-    """Sets of runs."""
+    """The number of independent sets of episodes."""
     video: Path | None = None
-    """Also write a clip of the first run: .mp4, .webm or .gif."""
+    """Also write a video of the first episode: .mp4, .webm or .gif."""
     width: int = 640
-    """The clip's, in pixels."""
+    """The video's width, in pixels."""
     height: int = 480
-    """The clip's, in pixels."""
+    """The video's height, in pixels."""
     watch: bool = False
-    """Also show the first run in a window."""
+    """Also show the first episode in a window."""
     out: Path | None = None
-    """The folder to write; one under runs/ if not given."""
+    """The folder to write. Default: a folder under runs/."""
 
 
 def main(argv: list[str]) -> int:
@@ -49,13 +49,16 @@ def main(argv: list[str]) -> int:
     say(deployment.note)
     if options.watch:
         watch(setup, deployment.policy)
-    flags = [*RunSettings.model_fields, *vars(Stated()), "episodes", "seeds"]
+    stated_flags = [flag.name for flag in fields(Stated)]
+    flags = [*RunSettings.model_fields, *stated_flags, "episodes", "seeds"]
     invocation = Invocation(
         "evaluate", options.policy, given(options, flags) | options.settings(), flags
     )
     command = command_line("evaluate", argv)
-    run = evaluate(deployment, options.seeds, options.out, options.overwrite, command, invocation)
+    finished = evaluate(
+        deployment, options.seeds, options.out, options.overwrite, command, invocation
+    )
     if options.video is not None:
         write_clip(setup, deployment.policy, options.video)
         say(f"Wrote {options.video}")
-    return show(run, options.json)
+    return show(finished, options.json)

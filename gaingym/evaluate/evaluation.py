@@ -1,4 +1,4 @@
-"""Measure a policy that was trained elsewhere, under any gains."""
+"""Measure an already trained policy, and write the results as a one-entry study."""
 
 import uuid
 from dataclasses import replace
@@ -7,9 +7,10 @@ from pathlib import Path
 from gaingym.checks import whole
 from gaingym.deployment.deploy import Deployment
 from gaingym.files import digest
+from gaingym.policies.trained import TrainedPolicy
 from gaingym.progress import progress
 from gaingym.report.invocation import Invocation
-from gaingym.study.cell import Finished, measure
+from gaingym.study.cell import Cell, Finished, measure
 from gaingym.study.finished import FinishedStudy
 from gaingym.study.plan import Entry
 from gaingym.study.runner import default_folder
@@ -27,28 +28,22 @@ def evaluate(
     command: str = "gaingym evaluate",
     invocation: Invocation | None = None,
 ) -> FinishedStudy:
-    """Measure it, and write `results.csv` and `report.html` under `out`."""
+    """Measure the policy, and write `results.csv` and `report.html` under `out`."""
     policy, name = deployment.policy, deployment.cell.learner
     grid = Grid("", (name,), {}, {})
-    this_run = replace(deployment.cell, run=uuid.uuid4().hex)
-    asked = tuple(replace(this_run, seed=s) for s in range(whole("seeds", seeds, 1, 1000)))
-    entry = Entry(grid, {}, name, asked)
+    run_id = uuid.uuid4().hex
+    seeds = whole("seeds", seeds, 1, 1000)
+    cells = tuple(replace(deployment.cell, run=run_id, seed=seed) for seed in range(seeds))
+    entry = Entry(grid, {}, name, cells)
     store = Store(out or default_folder("evaluate", [entry]))
-    labels = "they are not recorded" if policy.data is None else len(policy.data.frames)
-    unknown = dict.fromkeys(set(TRAINING_KEYS) - {"chunk", "demo_gust", *policy.settings})
-    with store.claimed(asked, overwrite):
-        done = {}
+    with store.claimed(cells, overwrite):
+        results = {}
         with progress("Seeds", seeds) as advance:
-            for cell in asked:
-                result = measure(cell, policy, policy.data, labels)
-                # What it did stands for it: a policy can change in ways that no file of it shows.
-                arrays, numbers = result.assessment.arrays, result.assessment.numbers
-                conduct = digest(repr(numbers).encode(), *(a.tobytes() for a in arrays.values()))
-                cell = replace(cell, code={**cell.code, "policy": conduct})
-                ran = {**result.settings, **unknown}
-                done[cell] = replace(result, identity=cell.identity, settings=ran).to_bytes()
+            for cell in cells:
+                identified, content = _measure(cell, policy)
+                results[identified] = content
                 advance()
-        for cell, content in done.items():
+        for cell, content in results.items():
             store.keep(cell, Finished(content))
         study = Study(
             f"gaingym evaluate: {name}",
@@ -60,9 +55,23 @@ def evaluate(
             command=command,
             invocation=invocation or Invocation("evaluate", name),
         )
-        entry = replace(entry, cells=tuple(done))
-        run = FinishedStudy(
+        entry = replace(entry, cells=tuple(results))
+        finished = FinishedStudy(
             study, store, [entry], [store.pooled(entry)], trained=deployment.trained
         )
-        run.write()
-    return run
+        finished.write()
+    return finished
+
+
+def _measure(cell: Cell, policy: TrainedPolicy) -> tuple[Cell, bytes]:
+    """The cell, with the policy as part of its identity, and the content of its result's file."""
+    labels = "they are not recorded" if policy.data is None else len(policy.data.frames)
+    result = measure(cell, policy, policy.data, labels)
+    # A policy can change while its files do not, so a hash of its results identifies it.
+    arrays = [array.tobytes() for array in result.assessment.arrays.values()]
+    results_hash = digest(repr(result.assessment.numbers).encode(), *arrays)
+    cell = replace(cell, code={**cell.code, "policy": results_hash})
+    # Training settings that the policy does not record are left empty, not shown as defaults.
+    unknown = set(TRAINING_KEYS) - {"chunk", "demo_gust", *policy.settings}
+    settings = {**result.settings, **dict.fromkeys(unknown)}
+    return cell, replace(result, identity=cell.identity, settings=settings).to_bytes()

@@ -1,4 +1,4 @@
-"""Policies in any form, and the executor that turns their answers into commands."""
+"""Policies in any form, their loaders, and the executor that turns action chunks into commands."""
 
 from gaingym.policies.forms import Policy
 from gaingym.policies.loading import load_policy

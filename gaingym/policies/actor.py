@@ -1,4 +1,4 @@
-"""A policy made ready to run: its answers checked, and its draws tied to the episode."""
+"""A policy ready to run: its outputs are checked, and its sampling is seeded per episode."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,8 +19,8 @@ class Actor:
     """Runs any `Policy` of n joints.
 
     Attributes:
-        limits: the range to which its commands are clipped, if it has one.
-        batches: whether it declares that episodes can run side by side.
+        limits: the range to which commands are clipped, or None.
+        batches: whether the policy declares that episodes can run in parallel.
     """
 
     def __init__(self, policy: Policy, n: int, limits: Range | None = None) -> None:
@@ -30,15 +30,18 @@ class Actor:
 
     @cached_property
     def has_memory(self) -> bool:
-        """Whether it declares any."""
+        """Whether the policy declares a memory."""
         return self._start(0) is not None
 
     @contextmanager
     def episodes(self, keys: Array) -> Iterator[Any]:
-        """The memory of episodes that begin now. Meanwhile, other draws follow the first's key."""
+        """Start episodes with these random keys (N,), and yield their memory.
+
+        Inside the block, the global generators are seeded from the first episode's key.
+        """
         seeds = streams.policy_seeds(keys)
         with seeded(seeds[0]):
-            # One by one, so that each episode's memory is drawn from its own stream.
+            # One at a time, so that each episode's memory is drawn from its own stream.
             memories = [self._start(seed) for seed in seeds]
             yield memories[0] if len(memories) == 1 else _joined(memories)
 
@@ -46,39 +49,40 @@ class Actor:
         with blamed(f"{self.name}.start"):
             memory = self.policy.start(1, np.random.default_rng(seed))
         if isinstance(memory, np.ndarray) and memory.shape[:1] != (1,):
-            raise broken_contract(f"{self.name}.start(1, rng)", "one row an episode", memory)
+            raise broken_contract(f"{self.name}.start(1, rng)", "one row per episode", memory)
         return memory
 
     def ask(self, obs: Any, memory: Any = None) -> tuple[Array, Any]:
-        """Chunks (N, H, n) for presented observations, and the new memory."""
+        """Query the policy. Returns its action chunks (N, H, n) and the new memory."""
         name = self.name if isinstance(self.policy, Function) else f"{self.name}.act"
         rows = forms.count(obs)
         with blamed(name):
             result = self.policy.act(obs, memory)
         if not isinstance(result, tuple) or len(result) != 2:
             raise broken_contract(name, "a pair (commands, memory)", result)
-        if isinstance(result[1], np.ndarray) and result[1].shape[:1] != (rows,):
+        commands, memory = result
+        if isinstance(memory, np.ndarray) and memory.shape[:1] != (rows,):
             raise broken_contract(name, f"a memory of {rows} rows", result)
-        return forms.chunks_of(name, result[0], rows, self.n), result[1]
+        return forms.chunks_of(name, commands, rows, self.n), memory
 
     def observe(self, obs: Any, memory: Any) -> Any:
-        """The memory after a step on which it is not asked."""
+        """The memory after a step on which the policy is not queried."""
         with blamed(f"{self.name}.observe"):
             return self.policy.observe(obs, memory)  # type: ignore[attr-defined]
 
     def clip(self, commands: Array) -> Array:
-        """Commands (..., n) within its limits."""
+        """Commands (..., n), clipped to `limits`."""
         return commands if self.limits is None else np.clip(commands, *self.limits)
 
 
 def _joined(memories: list[Any]) -> Any:
-    """The memories of single episodes as that of a batch."""
+    """Concatenate the memories of single episodes into the memory of a batch."""
     first = memories[0]
     if first is None:
         return None
     if isinstance(first, np.ndarray) and first.shape[:1] == (1,):
         return np.concatenate(memories)
-    if hasattr(first, "new_empty") and first.shape[:1] == (1,):
+    if hasattr(first, "new_empty") and first.shape[:1] == (1,):  # a torch tensor
         import torch
 
         return torch.cat(memories)
@@ -88,4 +92,7 @@ def _joined(memories: list[Any]) -> Any:
         return tuple(_joined(list(parts)) for parts in zip(*memories, strict=True))
     if isinstance(first, list) and len(first) == 1:
         return [memory[0] for memory in memories]
-    raise InputError(f"A memory that holds a {type(first).__name__} has no rows.")
+    raise InputError(
+        "A batched policy's memory must hold arrays, tensors or lists with one row per episode, "
+        f"or dicts or tuples of those, but it holds a {type(first).__name__}."
+    )

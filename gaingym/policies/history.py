@@ -13,10 +13,11 @@ from gaingym.policies.forms import Function, Policy, is_batched
 
 @dataclass(frozen=True)
 class WithHistory:
-    """Shows `model`, a function or a `Policy`, the last `history` observations, newest first.
+    """Passes the last `history` observations, newest first, to a function or a `Policy`.
 
-    Vectors come side by side, (N, history × d). Each array of a dict gains an axis of frames after
-    its first. Before an episode has that many frames, its first repeats.
+    Vectors are concatenated, (N, history × d). Each array of a dict gains a frame axis after the
+    batch axis. The start of an episode is padded with its first frame. The memory is the pair of
+    the frames and the model's own memory.
     """
 
     model: Any
@@ -34,17 +35,21 @@ class WithHistory:
         return None, self._policy.start(n, rng)
 
     def observe(self, obs: Any, memory: tuple[Any, Any]) -> tuple[Any, Any]:
-        return self._pushed(obs, memory[0]), memory[1]
+        frames, model_memory = memory
+        return self._pushed(obs, frames), model_memory
 
     def act(self, obs: Any, memory: tuple[Any, Any]) -> tuple[Array, tuple[Any, Any]]:
-        frames = self._pushed(obs, memory[0])
-        shown = frames if isinstance(frames, Mapping) else frames.reshape(len(frames), -1)
-        commands, own = self._policy.act(shown, memory[1])
-        return commands, (frames, own)
+        frames, model_memory = self.observe(obs, memory)
+        inputs = frames if isinstance(frames, Mapping) else frames.reshape(len(frames), -1)
+        commands, model_memory = self._policy.act(inputs, model_memory)
+        return commands, (frames, model_memory)
 
     def _pushed(self, obs: Any, frames: Any) -> Any:
+        """The frames after this observation. `frames` is None at the start of an episode."""
         if isinstance(obs, Mapping):
-            return {key: self._pushed(part, frames and frames[key]) for key, part in obs.items()}
+            if frames is None:
+                frames = dict.fromkeys(obs)
+            return {key: self._pushed(part, frames[key]) for key, part in obs.items()}
         if frames is None:
             return obs[:, None].repeat(self.history, axis=1)
         return np.concatenate([obs[:, None], frames[:, :-1]], axis=1)

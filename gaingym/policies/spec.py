@@ -1,4 +1,4 @@
-"""What is known of a policy from its file. Nothing here is a default or a guess."""
+"""The record that every loader returns: what a policy's source declares, without any defaults."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -12,31 +12,42 @@ from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.trained import TrainedPolicy, TrainingData
 
 CONTROLLER = ("servo", "p_gain", "kp", "kd", "control_hz", "delay", "gravity_compensation")
-"""The settings that decide the action range."""
+"""The settings that determine the action range."""
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """What the user states about a policy's wrappers. See `load_policy`."""
+
+    vec_normalize: str | Path | None = None
+    frame_padding: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class PolicySpec:
-    """What every loader returns. None, or a missing key, is unknown.
+class PolicyMetadata:
+    """What is known about a policy. None, or a missing key, means unknown.
 
     Attributes:
-        source: the file, folder or `module:name`, as the user gave it.
-        load: from the action range, and the environment if there is one, to the policy.
-        output: `actions` in [−1, 1], which mean nothing without a range, or physical `commands`.
-        action_range: the one that it was trained with.
-        settings: those that it was trained under, such as the task, action mode, gains and rate.
-        features: the task's features that it learned from, in order.
-        digests: of the arm, servo and reference that `settings` name.
-        seen: for each environment seed, how many first episodes it may have been trained on.
-        data: the frames that it was trained on.
-        wrapped: whether it may have been trained through wrappers that its file does not hold.
-        checkpoint, dataset: a LeRobot policy's files, and the folder that it was trained on.
+        source: the file, folder or `module:name` that the user gave.
+        name: the policy's name in a report. Default: the last part of `source`.
+        output: `actions` in [−1, 1], which need an action range, or physical `commands`.
+        action_range: the range that the policy was trained with.
+        command_size: n, for a policy that returns physical commands and so needs no range.
+        settings: the training settings, such as the task, action mode, gains and rate.
+        features: the task's features that the policy was trained on, in order.
+        digests: hashes of the arm, servo and reference files that `settings` name.
+        seen: for each environment seed, how many of its first episodes may be training data.
+        data: the training frames.
+        wrapped: whether training may have used wrappers that the file does not hold.
+        checkpoint: a LeRobot policy's files.
+        dataset: the folder of a LeRobot policy's training dataset.
     """
 
     source: str
-    load: Callable[[Range, Core | None], TrainedPolicy]
+    name: str | None = None
     output: str = "commands"
     action_range: Range | None = None
+    command_size: int | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     features: list[str] | None = None
     digests: Mapping[str, str] = field(default_factory=dict)
@@ -48,12 +59,23 @@ class PolicySpec:
 
     @property
     def is_ours(self) -> bool:
-        """Whether one of gaingym's learners trained it."""
+        """Whether one of gaingym's learners trained the policy."""
         return "inputs" in self.settings
 
 
+@dataclass(frozen=True, kw_only=True)
+class PolicySpec(PolicyMetadata):
+    """A policy's metadata, and the means to load the policy.
+
+    Attributes:
+        load: builds the policy from an action range, and the environment if there is one.
+    """
+
+    load: Callable[[Range, Core | None], TrainedPolicy]
+
+
 def stored_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a `PolicySpec` that the settings in a file of ours hold."""
+    """Split the settings that gaingym stored with a policy into fields of a `PolicySpec`."""
     settings = with_stored_inference(stored)
     return {
         "features": settings.pop("features", None),
@@ -64,6 +86,6 @@ def stored_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def controller_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of `CONTROLLER` that some settings have."""
+    """The entries of `settings` that are in `CONTROLLER` and have a value."""
     stated = {key: settings[key] for key in CONTROLLER if settings.get(key) is not None}
     return without_derived_gains(stated)

@@ -1,4 +1,4 @@
-"""A trained policy with what it must remember, and its file."""
+"""A trained policy with its action range and training settings, and its file format."""
 
 import json
 from collections.abc import Mapping
@@ -19,6 +19,7 @@ from gaingym.policies.actor import Actor
 from gaingym.policies.forms import adapt, first_part, indexed
 from gaingym.policies.history import WithHistory
 from gaingym.policies.lerobot.checkpoint import SETTINGS
+from gaingym.policies.lerobot.keys import AGENT_POS
 from gaingym.policies.lerobot.stored import StoredCheckpoint
 
 FORMAT, VERSION = "gaingym policy", 2
@@ -28,7 +29,7 @@ GROUP = "gaingym.policies"
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The frames (D, k) that a policy was fitted to, their columns (k,) and bandwidths (k,)."""
+    """The frames (D, k) that a policy was fitted to, their columns (k,) and length scales (k,)."""
 
     frames: Array
     columns: Array
@@ -37,16 +38,16 @@ class TrainingData:
 
 @dataclass(eq=False)
 class TrainedPolicy:
-    """A policy in any form that gives physical commands, with what it was trained on.
+    """A policy that returns physical commands, with a record of its training.
 
     In a loop of your own, call `reset()` at each episode's start and then the policy itself.
 
     Attributes:
-        low, high: the action range that it was trained with, (n,). Commands are clipped to it,
-            so they mean the same under any gains.
-        settings: those of the environment that it was trained in, as far as they are known.
-        data: None if it learned from no labels, or they are unknown.
-        notes: what the user should be told of how its file was read. They are not stored.
+        low, high: the action range in training, (n,). Commands are clipped to this range, so
+            they mean the same under any gains.
+        settings: of the training environment, as far as they are known.
+        data: the training frames, or None if they are unknown or training used no labels.
+        notes: messages for the user about how the file was read. They are not stored.
     """
 
     model: Any
@@ -65,7 +66,7 @@ class TrainedPolicy:
 
     @property
     def batched(self) -> bool:
-        """Whether its model declares that."""
+        """Whether the model declares that episodes can run in parallel."""
         return self.actor.batches
 
     def reset(self, n: int = 1, seed: int | None = None) -> None:
@@ -74,7 +75,7 @@ class TrainedPolicy:
 
     def __call__(self, obs: Any) -> Array:
         """Commands (N, n) or chunks (N, H, n) for observations (N, d); without N, for one (d,)."""
-        vector = obs.get("agent_pos", first_part(obs)) if isinstance(obs, Mapping) else obs
+        vector = obs.get(AGENT_POS, first_part(obs)) if isinstance(obs, Mapping) else obs
         if np.ndim(vector) == 1:
             return self(indexed(obs, None))[0]
         if self._memory is None and self.actor.has_memory:
@@ -83,34 +84,43 @@ class TrainedPolicy:
         return commands
 
     def start(self, n: int, rng: np.random.Generator) -> Any:
-        """The memory of `n` episodes that begin now."""
+        """The initial memory of `n` episodes."""
         return self.actor.policy.start(n, rng)
 
     def act(self, obs: Any, memory: Any) -> tuple[Array, Any]:
         """Commands (N, n) or chunks (N, H, n), and the new memory."""
         chunks, memory = self.actor.ask(obs, memory)
-        chunks = chunks if self.settings.get("anchor") == "chunk" else self.actor.clip(chunks)
-        return chunks[:, 0] if chunks.shape[1] == 1 else chunks, memory
+        # Offsets from the start of a chunk may exceed the range of a single step.
+        if self.settings.get("anchor") != "chunk":
+            chunks = self.actor.clip(chunks)
+        if chunks.shape[1] == 1:
+            return chunks[:, 0], memory
+        return chunks, memory
 
     @property
-    def _arrays(self) -> Any:
+    def _base_model(self) -> Any:
+        """The model without its frame history."""
         return self.model.model if isinstance(self.model, WithHistory) else self.model
 
     @property
     def storable(self) -> bool:
         """Whether the model is of a registered kind."""
-        return getattr(self._arrays, "kind", None) in entry_points(group=GROUP).names
+        return getattr(self._base_model, "kind", None) in entry_points(group=GROUP).names
 
     def to_bytes(self) -> bytes:
         """The policy's file: an NPZ archive with a JSON header, and no pickle."""
         if not self.storable:
             raise InputError(f"Only models registered under {GROUP!r} can be saved.")
         arrays = {"low": self.low, "high": self.high}
-        for prefix, part in (("model", self._arrays), ("data", self.data)):
-            names = [entry.name for entry in fields(part)] if part is not None else []
-            arrays |= {f"{prefix}.{name}": getattr(part, name) for name in names if name != "kind"}
+        arrays |= _with_prefix("model.", self._base_model)
+        if self.data is not None:
+            arrays |= _with_prefix("data.", self.data)
         history = self.model.history if isinstance(self.model, WithHistory) else 1
-        header = {"kind": self._arrays.kind, "history": history, "settings": dict(self.settings)}
+        header = {
+            "kind": self._base_model.kind,
+            "history": history,
+            "settings": dict(self.settings),
+        }
         return pack(FORMAT, VERSION, header, arrays)
 
     def save(self, path: str | Path) -> None:
@@ -119,7 +129,7 @@ class TrainedPolicy:
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write what a LeRobot learner trained as a new folder for LeRobot's own tools."""
-        if not isinstance(self._arrays, StoredCheckpoint):
+        if not isinstance(self._base_model, StoredCheckpoint):
             raise InputError("Only lerobot-act and lerobot-diffusion give a LeRobot checkpoint.")
 
         def check() -> None:
@@ -127,7 +137,7 @@ class TrainedPolicy:
                 raise InputError(f"{folder} already exists. Choose another name.")
 
         with replacing(Path(folder), check) as new:
-            self._arrays.unpack(new)
+            self._base_model.unpack(new)
             (new / SETTINGS).write_text(json.dumps({"version": 1, "settings": dict(self.settings)}))
 
     @classmethod
@@ -135,15 +145,16 @@ class TrainedPolicy:
         """Read a policy's file, or its content."""
         content = source if isinstance(source, bytes) else Path(source)
         header, arrays = unpack(content, FORMAT, VERSION)
-        known = entry_points(group=GROUP)
-        choice("kind of policy", header.get("kind"), known.names)
-        model, data = (
-            {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
-            for prefix in ("model.", "data.")
-        )
-        made, history = known[header["kind"]].load()(**model), header.get("history", 1)
+        registered = entry_points(group=GROUP)
+        kind = choice("kind of policy", header.get("kind"), registered.names)
+        model_class = registered[kind].load()
+        model = model_class(**_without_prefix("model.", arrays))
+        history = header.get("history", 1)
+        if history != 1:
+            model = WithHistory(model, history)
+        data = _without_prefix("data.", arrays)
         return cls(
-            made if history == 1 else WithHistory(made, history),
+            model,
             arrays["low"],
             arrays["high"],
             header["settings"],
@@ -151,8 +162,23 @@ class TrainedPolicy:
         )
 
 
+def _with_prefix(prefix: str, record: Any) -> dict[str, Array]:
+    """The arrays of a dataclass, under their names in a policy file."""
+    names = [entry.name for entry in fields(record) if entry.name != "kind"]
+    return {prefix + name: getattr(record, name) for name in names}
+
+
+def _without_prefix(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """The inverse of `_with_prefix`: the arguments that rebuild the dataclass."""
+    return {
+        name.removeprefix(prefix): array
+        for name, array in arrays.items()
+        if name.startswith(prefix)
+    }
+
+
 def actor_for(policy: Any, core: Core) -> Actor | None:
-    """A policy in any form, ready to run on `core`. None, the expert, stays None."""
+    """A policy in any form, ready to run on `core`. None stands for the expert, and stays None."""
     if policy is None or isinstance(policy, Actor):
         return policy
     if isinstance(policy, TrainedPolicy):

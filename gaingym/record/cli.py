@@ -10,10 +10,12 @@ from gaingym.data import write
 from gaingym.data.folders import check_destination
 from gaingym.data.writing import Format
 from gaingym.deployment.flags import PolicyOptions, RunFlags
+from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.measure.intervals import rate
 from gaingym.measure.recording import Purpose, record
-from gaingym.policies.operator import OperatorSettings
+from gaingym.policies.operator import Operator, OperatorSettings
+from gaingym.policies.trained import TrainedPolicy
 from gaingym.progress import say
 from gaingym.study.settings import RunSettings
 from gaingym.terminal.flags import Output, flags_of, given, parse
@@ -29,43 +31,48 @@ class Options(Output, _OperatorFlags, PolicyOptions, RunFlags):
     out: Path
     """The dataset's folder."""
     format: Format = "minari"
-    """LeRobot is written as v3.0."""
+    """The dataset's format. LeRobot datasets are written as v3.0."""
     policy: str = "expert"
     """expert, a saved policy, a Stable-Baselines3 zip, module:function or module:Class."""
     episodes: int = 20
-    """How many to record."""
+    """The number of episodes to record."""
     seed: int = 0
     """The same seed gives the same episodes."""
     purpose: Purpose | None = None
-    """Which of compare's episodes for that seed. If not given, the expert records its demos, and
-    a policy episodes on which nothing is measured."""
+    """Which of compare's sets of episodes to record for that seed. Default: demos for the expert,
+    and for a policy a set on which nothing is measured."""
     gust: float | None = None
-    """The gust's size. If not given, demonstrations are calm and runs meet compare's gust."""
+    """The gust's size. Default: compare's gust for a policy's rollouts and for --purpose runs,
+    and otherwise none."""
 
 
 def main(argv: list[str]) -> int:
+    """Run the command."""
     options = parse(Options, "record", argv)
     check_destination(options.out, overwrite=options.overwrite)
-    who, policy = given(options, OperatorSettings.model_fields), None
+    operator_settings = given(options, OperatorSettings.model_fields)
+    policy: TrainedPolicy | Operator | None
     if options.policy == "expert":
         settings = RunSettings.parse(options.settings())
-    elif who:
-        raise InputError(f"{min(who)} is a setting of the expert's demonstrations, not a policy's.")
+        setup = _setup(options, settings, default_purpose="demos")
+        policy = OperatorSettings.parse(operator_settings).demonstrator(setup)
+    elif operator_settings:
+        raise InputError(
+            f"{min(operator_settings)} is a setting of the expert's demonstrations, not a policy's."
+        )
     else:
         deployment = options.deploy(options.policy)
-        settings, policy = deployment.cell.settings, deployment.policy
         say(deployment.note)
-    calm = options.gust is None and (options.purpose or ("runs" if policy else "demos")) != "runs"
-    setup = settings.setup(0.0 if calm else None)
-    if policy is not None and deployment.cell.learns:
-        setup = setup.changed(observation="state")
-    operator = OperatorSettings.parse(who).demonstrator(setup)
+        settings, policy = deployment.cell.settings, deployment.policy
+        setup = _setup(options, settings, default_purpose="runs")
+        if deployment.cell.learns:
+            setup = setup.changed(observation="state")
     say(f"Recording {options.episodes:,} episodes")
     episodes = record(
         setup,
         options.episodes,
         seed=options.seed,
-        policy=policy or operator,
+        policy=policy,
         name=Path(options.policy).name,
         purpose=options.purpose,
     )
@@ -85,3 +92,11 @@ def main(argv: list[str]) -> int:
     else:
         print(f"Wrote {options.out}: success {success.text()} in {len(episodes)} episodes.")
     return 0
+
+
+def _setup(options: Options, settings: RunSettings, default_purpose: str) -> Setup:
+    """The environment to record in. Without --gust, only the purpose `runs` is disturbed."""
+    purpose = options.purpose or default_purpose
+    if options.gust is None and purpose != "runs":
+        return settings.setup(0.0)
+    return settings.setup()

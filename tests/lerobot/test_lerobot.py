@@ -24,7 +24,7 @@ from gaingym.deployment.lerobot import with_dataset
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import rollout, stream
 from gaingym.policies import load_policy
-from gaingym.policies.spec import PolicySpec
+from gaingym.policies.spec import PolicyMetadata
 from gaingym.study.result import Result
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -125,23 +125,23 @@ def test_a_checkpoints_own_ensembling_is_the_default(manual, tmp_path):
 
 def test_what_does_not_fit_is_refused_with_both_sides(manual, command):
     shutil.copytree(manual / ACT, "moved")
-    assert "--trained-on, or give --action-mode" in command("evaluate moved").err
-    refused = command("evaluate moved --action-mode delta")
-    assert refused.status == 2
+    assert "--trained-on, or give --action-mode" in command("evaluate moved", status=2).err
+    refused = command("evaluate moved --action-mode delta", status=2)
     assert re.search(
         r"checkpoint has: .*state \[8\].*\n.*environment has: .*state \[2\]", refused.err
     )
-    assert "task = 'pick'" in command("evaluate --task insert", manual / "act").err
+    assert "task = 'pick'" in command("evaluate --task insert", manual / "act", status=2).err
     command("record --task pick --episodes 2 --format lerobot --out other")
-    assert "was not trained on other" in command("evaluate moved --trained-on other").err
+    assert "was not trained on other" in command("evaluate moved --trained-on other", status=2).err
     Path("moved/model.safetensors").write_bytes(b"cut")
-    assert "Loading moved raised" in command("evaluate moved --task pick --action-mode delta").err
+    refused = command("evaluate moved --task pick --action-mode delta", status=2)
+    assert "Loading moved raised" in refused.err
 
 
 def test_diffusion_has_the_rate_of_select_action_and_its_history(command, results):
     setting = "--posts 1 --action-mode absolute --gust 6 --episodes 40"
     learner = "--learners lerobot-diffusion --history 2 --set lerobot-diffusion.batches=300"
-    assert command("compare", setting, learner, "--seeds 1 --out run").status == 0
+    command("compare", setting, learner, "--seeds 1 --out run")
     (row,) = results("run")
     stored = load_policy(Path("run", row["policy"]))
     stored.save_pretrained("folder")
@@ -179,7 +179,8 @@ def test_act_learns_takes_its_configuration_and_opens_again(command, results):
     assert json.loads(Path("folder/config.json").read_text())["dim_model"] == 32
     obs = Setup("slalom", {"posts": 1}).core().obs
     np.testing.assert_allclose(policy(obs), policy(obs + (np.arange(9) >= 2)), atol=1e-7)
-    assert "dim_model" in command("compare --learners lerobot-act --set lerobot-act.dim_mode=8").err
+    refused = command("compare --learners lerobot-act --set lerobot-act.dim_mode=8", status=2)
+    assert "dim_model" in refused.err
 
 
 def test_images_train_as_recorded_and_are_evaluated_on_the_way(tmp_path):
@@ -204,7 +205,7 @@ def test_images_train_as_recorded_and_are_evaluated_on_the_way(tmp_path):
         MUJOCO_GL="egl",
     )
     assert "pc_success" in log
-    assert "gaingym: Its dataset is moved" in log
+    assert "gaingym: The policy's dataset is moved" in log
     ran = measured(tmp_path / "out").settings
     assert (ran["cameras"], ran["control_hz"], ran["chunk"], ran["execute"]) == (["front"], 5, 7, 4)
     assert measured(tmp_path / "learned").settings["cameras"] == ["front"]
@@ -213,7 +214,7 @@ def test_images_train_as_recorded_and_are_evaluated_on_the_way(tmp_path):
 def test_a_dataset_without_our_sidecar_still_names_its_action_mode(command):
     command("record --action-mode velocity --control-hz 10 --episodes 1 --format lerobot --out d")
     Path("d/gaingym.json").unlink()
-    spec = with_dataset(PolicySpec(source="", load=print), Path("d"), {})
+    spec = with_dataset(PolicyMetadata(source=""), Path("d"), {})
     assert spec.settings == {"action_mode": "velocity", "control_hz": 10}
 
 

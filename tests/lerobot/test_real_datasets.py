@@ -114,13 +114,13 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def filmed(home):
-    return record(home / "filmed", cameras=CAMERAS)
+def with_videos(home):
+    return record(home / "with_videos", cameras=CAMERAS)
 
 
 @pytest.fixture(scope="module")
-def camera_policy(home, filmed):
-    return train(filmed, home / "camera", f"{SMALL_ACT} --dataset.eval_split=0.3")
+def camera_policy(home, with_videos):
+    return train(with_videos, home / "camera", f"{SMALL_ACT} --dataset.eval_split=0.3")
 
 
 @pytest.fixture(scope="module")
@@ -134,9 +134,13 @@ def degrees_policy(home, degrees):
 
 
 @pytest.mark.parametrize(("flags", "stride"), [("--p-gain 32", 1), ("--control-hz 15", 2)])
-def test_a_retargeted_dataset_keeps_all_but_its_actions_and_trains(filmed, command, flags, stride):
-    assert command("retarget", filmed, ARM, flags, "--out new").status == 0
-    old, new = (LeRobotDataset("me/arm", root=root) for root in (filmed, Path("new").absolute()))
+def test_a_retargeted_dataset_keeps_all_but_its_actions_and_trains(
+    with_videos, command, flags, stride
+):
+    command("retarget", with_videos, ARM, flags, "--out new")
+    old, new = (
+        LeRobotDataset("me/arm", root=root) for root in (with_videos, Path("new").absolute())
+    )
     assert (new.features, new.fps, len(new)) == (old.features, 30 / stride, len(old) / stride)
     for index in (0, 17, len(new) - 1):
         theirs, ours = old[stride * index], new[index]
@@ -151,37 +155,39 @@ def test_a_retargeted_dataset_keeps_all_but_its_actions_and_trains(filmed, comma
 
 def test_images_in_the_tables_go_along_too(command):
     source = record(Path("set").absolute(), cameras={"top": (32, 32)}, kind="image", tasks="ab")
-    assert command("retarget set", ARM, "--p-gain 8 --out new").status == 0
+    command("retarget set", ARM, "--p-gain 8 --out new")
     old, new = (LeRobotDataset("me/arm", root=root) for root in (source, Path("new").absolute()))
     assert torch.equal(new[77]["observation.images.top"], old[77]["observation.images.top"])
 
 
-def test_both_units_and_the_calibration_file_give_the_same_angles(filmed, degrees, tmp_path):
+def test_both_units_and_the_calibration_file_give_the_same_angles(with_videos, degrees, tmp_path):
     import draccus
 
     with (tmp_path / "arm.json").open("w") as file, draccus.config_type("json"):
         draccus.dump(CALIBRATION, file)
     arm, true = load_arm("so101"), (ticks(0)[1] - np.mean(RANGES, axis=1)) * 2 * np.pi / 4096
     named = Columns(calibration=str(tmp_path / "arm.json"))
-    for dataset, columns in ((filmed, Columns()), (filmed, named), (degrees, Columns())):
-        found = on_arm(read(dataset), arm, columns).episodes[0].positions
-        np.testing.assert_allclose(found, true[:, :5], atol=3e-4)
+    for dataset, columns in ((with_videos, Columns()), (with_videos, named), (degrees, Columns())):
+        angles = on_arm(read(dataset), arm, columns).episodes[0].positions
+        np.testing.assert_allclose(angles, true[:, :5], atol=3e-4)
 
 
 def test_the_episodes_held_out_of_each_task_are_those_that_lerobot_holds_out(
-    filmed, camera_policy, command
+    with_videos, camera_policy, command
 ):
     held_out = make_train_eval_datasets(TrainPipelineConfig.from_pretrained(camera_policy))[1]
-    found = json.loads(command("rehearse", camera_policy, "--dataset", filmed, ARM, "--json").out)
-    assert found["episodes"] == held_out.episodes == [1, 4]
-    (policy,) = found["policies"]
+    report = json.loads(
+        command("rehearse", camera_policy, "--dataset", with_videos, ARM, "--json").out
+    )
+    assert report["episodes"] == held_out.episodes == [1, 4]
+    (policy,) = report["policies"]
     assert (policy["score"], policy["rank"], policy["episodes_trained_on"]) == (None, None, 0)
     assert policy["validation_loss"]["value"] > 0
     assert "execute 10 (its own)" in policy["notes"][0]
 
 
 def test_a_policy_is_shown_the_task_and_the_images_that_lerobot_shows_it(
-    filmed, camera_policy, command, monkeypatch
+    with_videos, camera_policy, command, monkeypatch
 ):
     shown, process = [], DataProcessorPipeline.__call__
 
@@ -191,8 +197,8 @@ def test_a_policy_is_shown_the_task_and_the_images_that_lerobot_shows_it(
         return process(pipeline, batch)
 
     monkeypatch.setattr(DataProcessorPipeline, "__call__", spy)
-    assert command("rehearse", camera_policy, "--dataset", filmed, ARM).status == 0
-    dataset = LeRobotDataset("me/arm", root=filmed)
+    command("rehearse", camera_policy, "--dataset", with_videos, ARM)
+    dataset = LeRobotDataset("me/arm", root=with_videos)
     rows = [FRAMES * episode + frame for episode in (1, 4) for frame in range(0, FRAMES, 10)]
     for batch, row in zip(shown, rows, strict=True):
         assert batch["task"] == [dataset[row]["task"]]
@@ -207,7 +213,6 @@ def test_a_fine_tuned_checkpoint_takes_its_own_datasets_images(camera_policy, co
     inputs = json.loads((tuned / "config.json").read_text())["input_features"]
     assert inputs["observation.images.front"]["shape"] == [3, 64, 96]
     done = command("rehearse tuned --dataset set", ARM, "--json")
-    assert done.status == 0, done.err
     assert json.loads(done.out)["policies"][0]["validation_loss"]["value"] > 0
     # SmolVLA and π0 also declare cameras that their dataset lacked, and another state.
     config = json.loads((tuned / "config.json").read_text())
@@ -217,14 +222,13 @@ def test_a_fine_tuned_checkpoint_takes_its_own_datasets_images(camera_policy, co
     checkpoint = Checkpoint(tuned)
     assert set(checkpoint.cameras) == {"front", "side"}
     assert checkpoint.features["observation.state"] == (6,)
-    assert "lacks what" in command("rehearse", camera_policy, "--dataset set", ARM).err
+    assert "lacks what" in command("rehearse", camera_policy, "--dataset set", ARM, status=2).err
 
 
 def test_a_checkpoint_in_degrees_is_refused_on_a_normalised_recording(
-    filmed, degrees, degrees_policy, command
+    with_videos, degrees, degrees_policy, command
 ):
-    refused = command("rehearse", degrees_policy, "--dataset", filmed, ARM)
-    assert refused.status == 2
+    refused = command("rehearse", degrees_policy, "--dataset", with_videos, ARM, status=2)
     assert re.search("trained on positions in degrees, .* normalised", refused.err)
     record(Path("more").absolute(), MotorNormMode.DEGREES, tasks="ab")
     done = json.loads(
@@ -268,11 +272,13 @@ def test_the_manual_names_the_robots_whose_p_can_be_set():
     for robots, where in rows:
         flags = re.findall(r"`--robot\.([\w.]+)`", where)
         for robot in re.findall(r"`(\w+)`", robots):
-            kinds = {one.name: one.type for one in fields(RobotConfig.get_choice_class(robot))}
+            kinds = {
+                field.name: field.type for field in fields(RobotConfig.get_choice_class(robot))
+            }
             assert flags or "position_p_coefficient" not in kinds
             for outer, _, inner in (flag.partition(".") for flag in flags):
                 assert outer in kinds
-                assert not inner or inner in {one.name for one in fields(kinds[outer])}
+                assert not inner or inner in {field.name for field in fields(kinds[outer])}
 
 
 @pytest.mark.parametrize("chunk", [7, 8, 16, 32])

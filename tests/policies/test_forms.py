@@ -124,15 +124,15 @@ def beginner(mine, name):
     "name", ["History", "Batched", "Predicts", "Samples", "SamplesByRow", "samples_globally"]
 )
 def test_evaluate_and_record_run_the_episodes_of_a_plain_loop(mine, name, command, results):
-    wanted = plain_loop(beginner(mine, name), 6)
+    expected = plain_loop(beginner(mine, name), 6)
     flags = f"mine:{name} --posts 1 --gust 4"
     command("record --purpose runs --format lerobot --episodes 3 --out d --policy", flags)
-    for episode, (frames, _) in zip(data.read("d"), wanted[:3], strict=True):
+    for episode, (frames, _) in zip(data.read("d"), expected[:3], strict=True):
         np.testing.assert_allclose(episode.observations, frames, atol=1e-5)
-    assert command("evaluate --episodes 6 --out a", flags).status == 0
+    command("evaluate --episodes 6 --out a", flags)
     (arrays,) = [Result.load(path).assessment.arrays for path in Path("a/cells").iterdir()]
-    np.testing.assert_allclose(arrays["drawn_ends"], [f[-1, 4:6] for f, _ in wanted], atol=1e-5)
-    assert arrays["success"].tolist() == [won for _, won in wanted]
+    np.testing.assert_allclose(arrays["drawn_ends"], [f[-1, 4:6] for f, _ in expected], atol=1e-5)
+    assert arrays["success"].tolist() == [won for _, won in expected]
 
 
 def test_the_validation_loss_replays_each_held_out_episode_in_order(mine, command, results):
@@ -169,8 +169,8 @@ def test_a_learners_function_with_a_reset_must_say_what_it_gives(batched):
     with pytest.raises(InputError, match="`output`"):
         rollout(SETUP, policy, 0, 3)
     policy.output = "commands"
-    found, wanted = (rollout(SETUP, one, 0, 3) for one in (policy, clone))
-    np.testing.assert_allclose(found.frames, wanted.frames, atol=1e-9)
+    actual, expected = (rollout(SETUP, form, 0, 3) for form in (policy, clone))
+    np.testing.assert_allclose(actual.frames, expected.frames, atol=1e-9)
 
 
 def test_a_function_may_sample_from_a_fresh_generator():
@@ -245,11 +245,11 @@ def test_a_function_that_resets_its_own_memory_gets_the_right_score():
         return smoothing(core, memory, obs)
 
     runs, arm = rollout(SETUP, policy, 0, 4), gymnasium.make("gaingym/Slalom-v0").unwrapped
-    wanted = plain_loop(lambda _: lambda obs: arm.to_action(policy(obs[None])[0]), 4, seed=0)
-    np.testing.assert_allclose(runs.frames, np.vstack([f[:-1] for f, _ in wanted]), atol=1e-9)
+    expected = plain_loop(lambda _: lambda obs: arm.to_action(policy(obs[None])[0]), 4, seed=0)
+    np.testing.assert_allclose(runs.frames, np.vstack([f[:-1] for f, _ in expected]), atol=1e-9)
 
 
-def test_the_shove_runs_a_policy_with_memory(mine):
+def test_a_state_perturbation_runs_a_policy_with_memory(mine):
     one_by_one, together = (
         paired_shove(SETUP, p, at=[10, 20])[1] for p in (mine.History, mine.Batched)
     )
@@ -263,7 +263,7 @@ class Broken:
 
 
 @pytest.mark.parametrize(
-    ("policy", "said"),
+    ("policy", "message"),
     [
         (
             Broken(start=lambda n, rng: None, act=lambda obs, _: obs[:, :2]),
@@ -287,8 +287,8 @@ class Broken:
         (Broken(), "is not a policy"),
     ],
 )
-def test_a_broken_contract_names_the_method_and_what_it_returned(policy, said):
-    with pytest.raises(InputError, match=said):
+def test_a_broken_contract_names_the_method_and_what_it_returned(policy, message):
+    with pytest.raises(InputError, match=message):
         rollout(SETUP, policy, 0, 2)
 
 
@@ -313,15 +313,18 @@ def test_a_saved_policy_with_history_is_the_same_in_a_plain_loop(command, result
         assert results("b")[0][name] == row[name]
 
 
+@pytest.mark.gym_api
 def test_a_model_in_memory_gets_its_statistics_and_a_forecast(make_sb3):
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import VecNormalize
 
     env = VecNormalize(make_sb3("gaingym/Slalom-v0", 2, 0, posts=1))
     model = PPO("MlpPolicy", env, n_steps=32, seed=0, device="cpu").learn(64)
-    wanted = plain_loop(
+    expected = plain_loop(
         lambda _: lambda o: model.predict(env.normalize_obs(o), deterministic=True)[0], 2, 0
     )
-    found = rollout(SETUP, model, 0, 2).frames
-    np.testing.assert_allclose(found, np.vstack([frames[:-1] for frames, _ in wanted]), atol=1e-4)
+    actual = rollout(SETUP, model, 0, 2).frames
+    np.testing.assert_allclose(
+        actual, np.vstack([frames[:-1] for frames, _ in expected]), atol=1e-4
+    )
     assert "memory" not in forecast(SETUP, model).reason

@@ -35,9 +35,9 @@ def test_a_late_operator_starts_late_and_notices_a_shove_late():
         arguments = {"action_mode": "velocity", "kd": 2000, "disturbances": shoves}
         return demonstrate(Setup("slalom", arguments), 1, operator_delay=0.2).commands[0, :30]
 
-    calm = wanted_velocities(0.0)
-    assert np.flatnonzero(np.abs(calm).max(axis=1) > 1e-3)[0] == 4
-    assert np.flatnonzero(np.abs(wanted_velocities(0.03) - calm).max(axis=1) > 1e-2)[0] == 24
+    undisturbed = wanted_velocities(0.0)
+    assert np.flatnonzero(np.abs(undisturbed).max(axis=1) > 1e-3)[0] == 4
+    assert np.flatnonzero(np.abs(wanted_velocities(0.03) - undisturbed).max(axis=1) > 1e-2)[0] == 24
 
 
 @pytest.mark.parametrize("posts", [1, 3])
@@ -71,8 +71,8 @@ def test_a_recorded_operator_teaches_what_a_live_one_does(command, results):
     (recorded,), (live,) = results("a"), results("b")
     assert float(recorded["torque_jitter"]) == pytest.approx(float(live["torque_jitter"]), rel=1e-4)
     assert float(recorded["val_loss"]) == pytest.approx(float(live["val_loss"]), rel=1e-4)
-    assert "already recorded" in command(common, "--dataset demos --operator human").err
-    assert "one way" in command(common, "--operator-ways 2").err
+    assert "already recorded" in command(common, "--dataset demos --operator human", status=2).err
+    assert "one way" in command(common, "--operator-ways 2", status=2).err
 
 
 def test_demonstrations_that_mostly_fail_are_reported(command):

@@ -26,6 +26,8 @@ from gaingym.errors import InputError
 from gaingym.measure.rollout import rollout
 from gaingym.policies import load_policy, loading
 
+pytestmark = pytest.mark.gym_api
+
 SLALOM = "gaingym/Slalom-v0"
 SETUP = Setup("slalom", {"posts": 1})
 CORE, OBS = SETUP.core(), rollout(SETUP, None, 0, 1).frames
@@ -64,8 +66,8 @@ def train(algorithm, name, steps=128, seed=0, callback=None, **wrapper):
 def assert_acts_as(source, model, env=None, named=None):
     obs = OBS if env is None else env.normalize_obs(OBS)
     policy = load_policy(source, CORE, named)
-    wanted = CORE.to_command(model.predict(obs, deterministic=True)[0])
-    np.testing.assert_allclose(policy(OBS), wanted, atol=1e-6)
+    expected = CORE.to_command(model.predict(obs, deterministic=True)[0])
+    np.testing.assert_allclose(policy(OBS), expected, atol=1e-6)
     return " ".join(getattr(policy, "notes", ()))
 
 
@@ -115,9 +117,9 @@ def test_each_checkpoint_gets_the_statistics_saved_with_it(algorithm):
     model.learn(128, CheckpointCallback(24, "c", save_vecnormalize=True))
     for folder, steps in (("a", 96), ("a", 192), ("c", 96)):
         path = f"{folder}/rl_model_{steps}_steps.zip"
-        own = f"rl_model_vecnormalize_{steps}_steps.pkl"
-        env = VecNormalize.load(f"{folder}/{own}", batch())
-        assert own in assert_acts_as(path, algorithm.load(path, device="cpu"), env)
+        paired = f"rl_model_vecnormalize_{steps}_steps.pkl"
+        env = VecNormalize.load(f"{folder}/{paired}", batch())
+        assert paired in assert_acts_as(path, algorithm.load(path, device="cpu"), env)
     late = "a/rl_model_192_steps.zip"
     assert "earlier checkpoint" in refusal(late, "a/rl_model_vecnormalize_96_steps.pkl")
 
@@ -184,8 +186,9 @@ def test_a_pickle_under_the_name_of_a_safe_format_is_not_run(name, command):
         torch.save(Trap(), file)
     command("record --posts 1 --episodes 2 --out demos")
     for words in ("evaluate", "record --out data --policy", "rehearse --dataset demos"):
-        done = command(words, name)
-        assert (done.status, "not a gaingym policy" in done.err) == (2, True)
+        refused = command(words, name, status=2)
+        assert "not a gaingym policy" in refused.err
+        assert "opened only if its name ends in .zip" in refused.err
     assert not Path("sprung").exists()
 
 
@@ -196,8 +199,8 @@ def test_a_zip_that_gaingym_exported_is_opened_without_its_pickles():
         for name in whole.namelist():
             content = json.dumps({"observation_space": trap})
             archive.writestr(name, content if name == "data" else whole.read(name))
-    wanted = load_policy(exported.with_suffix(".npz"))(OBS)
-    np.testing.assert_allclose(load_policy("policy.zip")(OBS), wanted, atol=1e-6)
+    expected = load_policy(exported.with_suffix(".npz"))(OBS)
+    np.testing.assert_allclose(load_policy("policy.zip")(OBS), expected, atol=1e-6)
     assert not Path("sprung").exists()
 
 
@@ -300,16 +303,16 @@ def test_a_saved_policy_keeps_the_actors_own_features(shared):
 def test_damaged_and_foreign_files_get_a_message(command):
     model = make(PPO, batch())
     torch.save(model.policy.state_dict(), "weights.pt")
-    assert "holds no Stable-Baselines3 policy" in command("evaluate weights.pt").err
+    assert "holds no Stable-Baselines3 policy" in command("evaluate weights.pt", status=2).err
     model.save("agent")
     for broken in ("data", "policy.pth"):
         with zipfile.ZipFile("agent.zip") as whole, zipfile.ZipFile("broken.zip", "w") as archive:
             for name in whole.namelist():
                 archive.writestr(name, whole.read(name)[: 99 if name == broken else None])
-        assert command("evaluate broken.zip").status == 2
+        command("evaluate broken.zip", status=2)
     Path("mine.py").write_text("act = abs")
-    assert "Leave out" in command("evaluate mine:act --vec-normalize any.pkl").err
-    assert command("evaluate agent.zip --episodes 2 --vec-normalize off").status == 0
+    assert "Leave out" in command("evaluate mine:act --vec-normalize any.pkl", status=2).err
+    command("evaluate agent.zip --episodes 2 --vec-normalize off")
 
 
 def test_a_policys_file_tells_the_controller_that_it_was_trained_under():
@@ -329,41 +332,42 @@ def test_a_policys_file_tells_the_controller_that_it_was_trained_under():
 
 
 def test_a_zip_sends_the_same_commands_under_any_gains_or_else_is_refused(command):
-    def first_commands(flags):
-        done = command(
-            "record --policy agent.zip --posts 1 --episodes 1 --overwrite --out d", flags
-        )
-        return data.read("d")[0].commands[0] if done.status == 0 else done.err
-
+    record = "record --policy agent.zip --posts 1 --episodes 1 --overwrite --out d"
     model = make(PPO, env := batch(kp=25, kd=40))
     model.save("agent")
-    wanted = env.to_command(model.predict(OBS[0], deterministic=True)[0])
+    expected = env.to_command(model.predict(OBS[0], deterministic=True)[0])
     for flags in ("", "--kp 400 --kd 20", "--servo sts3215", "--control-hz 50 --delay 0.1"):
-        np.testing.assert_allclose(first_commands(flags), wanted, rtol=0.05)
+        command(record, flags)
+        np.testing.assert_allclose(data.read("d")[0].commands[0], expected, rtol=0.05)
     make(PPO, batch(2, kp=[[25], [400]])).save("agent")
-    assert "Add --trained-kp" in first_commands("--kp 50")
+    assert "Add --trained-kp" in command(record, "--kp 50", status=2).err
 
 
 def test_the_expert_is_a_policy_for_one_environment_or_many():
     singles = [gymnasium.make(SLALOM, posts=1, kp=kp) for kp in (25, 400)]
-    wanted = np.array([env.unwrapped.expert(OBS[9]) for env in singles])
-    np.testing.assert_array_equal(sb3.ExpertPolicy(singles[0]).predict(OBS[9])[0], wanted[0])
+    expected = np.array([env.unwrapped.expert(OBS[9]) for env in singles])
+    np.testing.assert_array_equal(sb3.ExpertPolicy(singles[0]).predict(OBS[9])[0], expected[0])
     bare = [lambda env=env: env.unwrapped for env in singles]
     for many in (DummyVecEnv(bare), batch(2, kp=[[25], [400]])):
-        np.testing.assert_allclose(sb3.ExpertPolicy(many).predict(OBS[[9, 9]])[0], wanted, 1e-5)
+        np.testing.assert_allclose(sb3.ExpertPolicy(many).predict(OBS[[9, 9]])[0], expected, 1e-5)
     for wrapped in (VecNormalize(batch()), RescaleAction(singles[0], np.float32(0), 1)):
         with pytest.raises(InputError, match=type(wrapped).__name__):
             sb3.ExpertPolicy(wrapped)
 
 
+@pytest.mark.imitation
 def test_the_manuals_imitation_example_saves_a_policy_that_loads(command):
-    serialize = pytest.importorskip("imitation.policies.serialize")
-    page = (Path(__file__).parents[2] / "docs/other-policies.md").read_text("utf-8")
+    from imitation.policies import serialize
+
+    pages = (Path(__file__).parents[2] / "docs").glob("*.md")
+    manual = "".join(page.read_text("utf-8") for page in pages)
+    blocks = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    (example,) = [block for block in blocks if "SimpleDAggerTrainer" in block]
     names = {}
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
+    exec(example, names)
     model, env = train(PPO, "vecnormalize")
     assert_acts_as("dagger.pt", names["trainer"].policy)
-    assert command("evaluate dagger.pt --posts 1 --episodes 2").status == 0
+    command("evaluate dagger.pt --posts 1 --episodes 2")
     serialize.save_stable_model(Path("folder"), model)
     env.save("folder/statistics.pkl")
     assert_acts_as("folder", model, env)

@@ -74,9 +74,10 @@ def train(algorithm, env, steps=24, callback=None):
 
 def plain_loop(model, env):
     """The commands of each episode, in an environment of one simulation with the same wrappers."""
-    if (own := model.get_vec_normalize_env()) is not None and own.norm_obs:
+    trained = model.get_vec_normalize_env()
+    if trained is not None and trained.norm_obs:
         normaliser = env if isinstance(env, VecNormalize) else env.venv
-        normaliser.obs_rms, normaliser.training = own.obs_rms, False
+        normaliser.obs_rms, normaliser.training = trained.obs_rms, False
     env.seed(SEED)
     obs, state, starts, episodes = env.reset(), None, np.ones(1, bool), [[]]
     while len(episodes) <= EPISODES:
@@ -88,11 +89,11 @@ def plain_loop(model, env):
     return episodes[:-1]
 
 
-def assert_runs_as(policy, wanted, setup=SETUP):
+def assert_runs_as(policy, expected, setup=SETUP):
     for count in (1, EPISODES):
         runs = rollout(setup, policy, SEED, count)
-        assert runs.lengths.tolist() == [len(episode) for episode in wanted[:count]]
-        np.testing.assert_allclose(runs.commands[runs.live], np.vstack(wanted[:count]), atol=2e-5)
+        assert runs.lengths.tolist() == [len(episode) for episode in expected[:count]]
+        np.testing.assert_allclose(runs.commands[runs.live], np.vstack(expected[:count]), atol=2e-5)
 
 
 def refusal(source="agent.zip", core=CORE, **options):
@@ -133,13 +134,14 @@ MEMORYLESS = {
 }
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("case", CASES | MEMORYLESS)
 def test_a_zip_runs_as_in_a_plain_loop_whichever_observation_is_presented(case):
     algorithm, make = (CASES | MEMORYLESS)[case]
-    wanted = plain_loop(train(algorithm, make(2)), make(1))
+    expected = plain_loop(train(algorithm, make(2)), make(1))
     policy = load_policy("agent.zip", CORE, frame_padding=PADDING.get(case))
-    assert_runs_as(policy, wanted)
-    assert_runs_as(policy, wanted, SETUP.changed(observation="dict"))
+    assert_runs_as(policy, expected)
+    assert_runs_as(policy, expected, SETUP.changed(observation="dict"))
     assert policy.actor.batches
     assert policy.actor.has_memory == (case in CASES)
     assert loading.read_spec("agent.zip").settings["kp"] == [100, 100]
@@ -149,27 +151,29 @@ def test_a_zip_runs_as_in_a_plain_loop_whichever_observation_is_presented(case):
         assert "needs its statistics" in refusal(vec_normalize="off")
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize(
     ("make", "padding", "other"),
     [(lambda n: VecFrameStack(singles(n), 3), "zeros", "first"), (flattened, "first", "zeros")],
 )
 def test_a_flat_stack_runs_only_if_its_padding_is_named(make, padding, other):
-    wanted = plain_loop(train(PPO, make(1)), make(1))
+    expected = plain_loop(train(PPO, make(1)), make(1))
     assert "say what filled the stack" in refusal()
-    assert_runs_as(load_policy("agent.zip", CORE, frame_padding=padding), wanted)
+    assert_runs_as(load_policy("agent.zip", CORE, frame_padding=padding), expected)
     with pytest.raises(AssertionError):
-        assert_runs_as(load_policy("agent.zip", CORE, frame_padding=other), wanted)
+        assert_runs_as(load_policy("agent.zip", CORE, frame_padding=other), expected)
 
 
-@pytest.mark.skipif(not NEW_GYMNASIUM, reason="Gymnasium 0.29 has one padding and no dict stacks")
+# Not `gym_api`: Gymnasium 0.29 has one padding and no dict stacks.
 def test_gymnasiums_zero_padding_and_dict_stacks():
     def make(size):
         return singles(size, lambda e: FrameStack(e, 3, padding_type="zero"), observation="dict")
 
-    wanted = plain_loop(train(PPO, make(1)), make(1))
-    assert_runs_as(load_policy("agent.zip", CORE, frame_padding="zeros"), wanted)
+    expected = plain_loop(train(PPO, make(1)), make(1))
+    assert_runs_as(load_policy("agent.zip", CORE, frame_padding="zeros"), expected)
 
 
+@pytest.mark.gym_api
 def test_a_wider_observation_is_not_taken_for_a_stack():
     wide = {"posts": 1, "observe_gains": True}
     frames = CORE.observer.width
@@ -186,6 +190,7 @@ def test_a_wider_observation_is_not_taken_for_a_stack():
     assert "Give the task, the arm" in refusal(core=narrow, frame_padding="zeros")
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("wrap", [normalise_then_stack, stack_then_normalise])
 def test_a_stacks_checkpoint_gets_its_own_statistics(wrap):
     train(PPO, wrap(dicts(4)), callback=CheckpointCallback(8, "a", save_vecnormalize=True))
@@ -203,11 +208,12 @@ def test_a_stack_takes_in_the_frames_on_which_it_is_not_asked():
         SEED,
         2,
     )
-    # Asked at steps 0, 2 and 4, and each answer runs a step later.
+    # Queried at steps 0, 2 and 4, and each action runs a step later.
     actions = model.predict(runs.observations[:, 2:5].reshape(2, -1), deterministic=True)[0]
     np.testing.assert_allclose(runs.commands[:, 5], CORE.to_command(actions), atol=1e-6)
 
 
+@pytest.mark.gym_api
 def test_other_files_of_sb3_contrib():
     model = train(TQC, dicts(2))
     model.policy.save("policy.pth")
@@ -216,8 +222,8 @@ def test_other_files_of_sb3_contrib():
     model = ARS("MlpPolicy", env, n_delta=2, zero_policy=False, seed=0, device="cpu").learn(50)
     model.save("search")
     env.save("search.pkl")
-    wanted = plain_loop(model, VecNormalize(batch(1)))
-    assert_runs_as(load_policy("search.zip", CORE, "search.pkl"), wanted)
+    expected = plain_loop(model, VecNormalize(batch(1)))
+    assert_runs_as(load_policy("search.zip", CORE, "search.pkl"), expected)
     train(RecurrentPPO, batch(2)).policy.save("policy.pth")
     assert "Save the model" in refusal("policy.pth")
 
@@ -229,23 +235,22 @@ def test_a_missing_sb3_contrib_is_named(monkeypatch):
         load_policy("agent.zip", CORE)
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("algorithm", [PPO, RecurrentPPO])
 def test_a_model_in_memory_runs_as_in_a_plain_loop(algorithm):
     model = train(algorithm, batch(2))
-    wanted = plain_loop(model, batch(1))
-    assert_runs_as(model, wanted)
+    expected = plain_loop(model, batch(1))
+    assert_runs_as(model, expected)
 
     class Own:
         def predict(self, obs, state, episode_start):
             return model.predict(obs, state, episode_start, deterministic=True)
 
-    assert_runs_as(Own, wanted)
+    assert_runs_as(Own, expected)
 
 
 def test_evaluate_and_record_run_a_recurrent_dict_zip(command):
     train(RecurrentPPO, VecNormalize(dicts(2)))
     for flags in ("--out a", "--out b --observation dict"):
-        ran = command(f"evaluate agent.zip --posts 1 --episodes 2 {flags}")
-        assert ran.status == 0, ran.err
-    ran = command("record --out data --policy agent.zip --posts 1 --episodes 2")
-    assert ran.status == 0, ran.err
+        command(f"evaluate agent.zip --posts 1 --episodes 2 {flags}")
+    command("record --out data --policy agent.zip --posts 1 --episodes 2")

@@ -1,1 +1,1 @@
-"""LeRobot's policies, run through its own classes."""
+"""Support for `loaders/lerobot.py`: read a checkpoint, and run it through LeRobot's classes."""

@@ -1,15 +1,11 @@
-"""Whether a LeRobot checkpoint suits an environment, and what its commands mean there."""
-
-from collections.abc import Mapping
+"""Check that a LeRobot checkpoint's features and units fit an environment."""
 
 import numpy as np
 
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
-from gaingym.policies.lerobot.checkpoint import Checkpoint
+from gaingym.policies.lerobot.checkpoint import Checkpoint, Features
 from gaingym.policies.lerobot.keys import ACTION, IMAGES, REST, STATE
-
-Features = Mapping[str, tuple[int, ...]]
 
 
 def features_of(core: Core) -> dict[str, tuple[int, ...]]:
@@ -21,25 +17,24 @@ def features_of(core: Core) -> dict[str, tuple[int, ...]]:
 
 
 def listed(features: Features) -> str:
-    """Names and shapes, in words."""
+    """Names and shapes, as text."""
     return ", ".join(f"{name} {list(shape)}" for name, shape in features.items())
 
 
 def check_fit(checkpoint: Checkpoint, core: Core) -> None:
-    """Refuse a checkpoint with other features, units or action mode than the environment's."""
-    wanted, offered = checkpoint.features, features_of(core)
-    if wrong := checkpoint.lacking(offered):
+    """Refuse a checkpoint with other features or units than the environment's."""
+    offered = features_of(core)
+    if mismatched := checkpoint.lacking(offered):
         raise InputError(
-            f"{checkpoint.folder} does not fit this environment in {', '.join(wrong)}.\n"
-            f"  The checkpoint has:  {listed(wanted)}\n"
+            f"{checkpoint.folder} does not fit this environment in {', '.join(mismatched)}.\n"
+            f"  The checkpoint has:  {listed(checkpoint.features)}\n"
             f"  The environment has: {listed(offered)}\n"
             "Give the task, arm and cameras that its dataset was recorded with. If that dataset "
-            "has moved or was recorded anew, name the original with --trained-on."
+            "has moved or was recorded again, name the original with --trained-on."
         )
     ends = [checkpoint.statistics.get(f"{STATE}.{end}", 0.0) for end in ("min", "max")]
-    if (largest := max(np.abs(end).max() for end in ends)) > 2 * np.pi + np.abs(
-        core.arm.span
-    ).max():
+    largest = max(np.abs(end).max() for end in ends)
+    if largest > 2 * np.pi + np.abs(core.arm.span).max():
         raise InputError(
             f"{checkpoint.folder} was trained on joint positions of up to {largest:.0f}, so in "
             "degrees or a motor's units. gaingym's tasks are in radians."

@@ -1,4 +1,4 @@
-"""A LeRobot policy with its processors, as a `Policy` that gives its dataset's commands."""
+"""A LeRobot policy with its processors, as a `Policy` that returns its dataset's commands."""
 
 import sys
 from collections.abc import Mapping
@@ -18,26 +18,28 @@ from gaingym.errors import blamed
 from gaingym.policies.forms import Policy, Resettable, count, indexed
 from gaingym.policies.history import WithHistory
 from gaingym.policies.lerobot.checkpoint import Checkpoint
-from gaingym.policies.lerobot.keys import ACTION, REST, STATE
+from gaingym.policies.lerobot.keys import ACTION, AGENT_POS, ENVIRONMENT_STATE, REST, STATE
 
 _BLOCK_BYTES = 2**22  # of observations at once; a network's activations are many times that
-_MOST_ROWS = 256
+_MAX_ROWS = 256
 
 
 def best_device() -> str:
-    """A GPU if there is one."""
-    found = torch.accelerator.current_accelerator(check_available=True)
-    return "cpu" if found is None else found.type
+    """The available accelerator, or else the CPU."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    return "cpu" if accelerator is None else accelerator.type
 
 
 class Loaded:
     """The network and processors of a checkpoint, on a GPU if there is one."""
 
     def __init__(self, checkpoint: Checkpoint, task: str) -> None:
-        folder, self.features, self._task = checkpoint.folder, checkpoint.features, task
+        """`task` is the instruction for observations that carry none."""
+        folder = checkpoint.folder
+        self.features, self._task = checkpoint.features, task
         self._device = best_device()
-        # A network's random first weights must not use up draws that are the caller's. Some
-        # print their size, which must not end up in our JSON.
+        # Initialising the weights must not advance the caller's generator. Some networks print
+        # their size, which must not end up in the JSON on stdout.
         with (
             blamed(f"Loading {folder}"),
             torch.random.fork_rng(devices=[]),
@@ -49,10 +51,10 @@ class Loaded:
             if hasattr(config, "pretrained_backbone_weights"):
                 # They would be downloaded, only to be replaced by the checkpoint's.
                 config.pretrained_backbone_weights = None
-            kind = get_policy_class(config.type)
+            policy_class = get_policy_class(config.type)
             strict = config.type in ("act", "diffusion")  # others may leave out tied weights
-            self.network = kind.from_pretrained(folder, config=config, strict=strict)
-            self._before, self.after = make_pre_post_processors(
+            self.network = policy_class.from_pretrained(folder, config=config, strict=strict)
+            self._preprocess, self.postprocess = make_pre_post_processors(
                 config,
                 folder,
                 preprocessor_overrides={"device_processor": {"device": self._device}},
@@ -62,42 +64,46 @@ class Loaded:
     def prepared(self, obs: Any) -> dict[str, Any]:
         """One frame of N observations, vectors or our dict, as the network takes it.
 
-        The dict may have each one's instruction as `task`.
+        The dict may hold an instruction per row under `task`.
         """
         if not isinstance(obs, Mapping):
             split = -self.features[REST][0] if REST in self.features else self.features[STATE][0]
-            obs = {"agent_pos": obs[:, :split], "environment_state": obs[:, split:]}
-        numbers = {key: part for key, part in obs.items() if key != "task"}
-        batch = {k: v for k, v in preprocess_observation(numbers).items() if k in self.features}
-        return self._before(batch | {"task": list(obs.get("task", [self._task] * count(obs)))})
+            obs = {AGENT_POS: obs[:, :split], ENVIRONMENT_STATE: obs[:, split:]}
+        arrays = {key: part for key, part in obs.items() if key != "task"}
+        batch = {k: v for k, v in preprocess_observation(arrays).items() if k in self.features}
+        instructions = list(obs.get("task", [self._task] * count(obs)))
+        return self._preprocess(batch | {"task": instructions})
 
     def inference(self) -> Any:
         """The context in which `lerobot-eval` would call the network."""
         return torch.autocast(self._device) if self.config.use_amp else nullcontext()
 
     def reset(self) -> None:
-        """Forget the episode."""
-        for part in (self.network, self._before, self.after):
+        """Clear the queues of the network and the processors."""
+        for part in (self.network, self._preprocess, self.postprocess):
             part.reset()
 
     def as_policy(self) -> Policy:
-        """Whole chunks for many episodes at once, or else `select_action` on one at a time."""
-        policy, history = self.of_frames(), self.config.n_obs_steps
-        stacks = isinstance(policy, _Diffusion) and history > 1
-        return WithHistory(policy, history) if stacks else policy
+        """A batched policy of whole chunks if possible, or else `select_action` per episode."""
+        policy = self.without_history()
+        if isinstance(policy, _Diffusion) and self.config.n_obs_steps > 1:
+            return WithHistory(policy, self.config.n_obs_steps)
+        return policy
 
-    def of_frames(self) -> Policy:
-        """The same, but to be given its history."""
+    def without_history(self) -> Policy:
+        """As `as_policy`, but the caller stacks the frames for a Diffusion Policy."""
         if self.config.type == "diffusion":
             return _Diffusion(self)
-        with suppress(ValueError):  # its way to say that a chunk depends on more than one frame
+        with suppress(ValueError):  # LeRobot raises it if a chunk depends on several frames
             if self.config.type == "act" or self.network.chunk_inference_spec():
                 return _Chunks(self)
-        bind_relative_anchor(self.network, self._before)
+        bind_relative_anchor(self.network, self._preprocess)
         return Resettable(_StepByStep(self))
 
 
 class _StepByStep:
+    """Calls `select_action`, which executes the chunks itself."""
+
     def __init__(self, loaded: Loaded) -> None:
         self._loaded, self.reset = loaded, loaded.reset
 
@@ -105,30 +111,32 @@ class _StepByStep:
     def __call__(self, obs: Any) -> torch.Tensor:
         loaded = self._loaded
         with loaded.inference():
-            return loaded.after(loaded.network.select_action(loaded.prepared(obs))).float()
+            action = loaded.network.select_action(loaded.prepared(obs))
+            return loaded.postprocess(action).float()
 
 
 class _Chunks:
-    """`predict_action_chunk`, which unlike `select_action` keeps no queue."""
+    """Calls `predict_action_chunk`, which unlike `select_action` keeps no queue."""
 
     batched = True
 
     def __init__(self, loaded: Loaded) -> None:
         self._loaded = loaded
-        size = 4 * loaded.config.n_obs_steps * sum(map(np.prod, loaded.features.values()))
-        self._rows = int(np.clip(_BLOCK_BYTES // size, 1, _MOST_ROWS))
+        row_bytes = 4 * loaded.config.n_obs_steps * sum(map(np.prod, loaded.features.values()))
+        self._rows = int(np.clip(_BLOCK_BYTES // row_bytes, 1, _MAX_ROWS))
 
     def start(self, n: int, rng: np.random.Generator) -> Any:
         return None
 
     @torch.no_grad()
     def act(self, obs: Any, memory: Any) -> tuple[Array, Any]:
-        blocks = [slice(at, at + self._rows) for at in range(0, count(obs), self._rows)]
+        chunks = []
         with self._loaded.inference():
-            chunks = [
-                self._loaded.after(self._predict(indexed(obs, rows), memory and memory[rows]))
-                for rows in blocks
-            ]
+            for first in range(0, count(obs), self._rows):
+                rows = slice(first, first + self._rows)
+                block_memory = None if memory is None else memory[rows]
+                predicted = self._predict(indexed(obs, rows), block_memory)
+                chunks.append(self._loaded.postprocess(predicted))
         return torch.cat(chunks).float().numpy(), memory
 
     def _predict(self, obs: Any, memory: Any) -> torch.Tensor:
@@ -136,12 +144,12 @@ class _Chunks:
 
 
 class _Diffusion(_Chunks):
-    """Each episode has its own generator, so its draws do not depend on the others in a batch."""
+    """Each episode has its own generator, so its samples do not depend on the rest of the batch."""
 
     def __init__(self, loaded: Loaded) -> None:
         super().__init__(loaded)
         config = loaded.config
-        # All that it predicts. The executor decides how much of that runs.
+        # Return the whole prediction. The executor decides how much of it runs.
         config.n_action_steps = config.horizon - config.n_obs_steps + 1
 
     def start(self, n: int, rng: np.random.Generator) -> list[torch.Generator]:
@@ -149,11 +157,14 @@ class _Diffusion(_Chunks):
 
     def _predict(self, obs: Any, memory: list[torch.Generator]) -> torch.Tensor:
         config, network = self._loaded.config, self._loaded.network
-        frames = [self._loaded.prepared(one) for one in _oldest_first(obs, config.n_obs_steps)]
-        batch = {key: torch.stack([one[key] for one in frames], 1) for key in config.input_features}
+        frames = [self._loaded.prepared(frame) for frame in _oldest_first(obs, config.n_obs_steps)]
+        batch = {
+            key: torch.stack([frame[key] for frame in frames], dim=1)
+            for key in config.input_features
+        }
         shape = (config.horizon, *self._loaded.features[ACTION])
-        noise = torch.stack([torch.randn(shape, generator=one) for one in memory])
-        # The policy has no way to pass generators on to its scheduler, which takes one a row.
+        noise = torch.stack([torch.randn(shape, generator=generator) for generator in memory])
+        # The policy has no way to pass generators on to its scheduler, which takes one per row.
         scheduler = network.diffusion.noise_scheduler
         step = partial(type(scheduler).step, scheduler)
         scheduler.step = lambda *state, generator: step(*state, generator=memory)

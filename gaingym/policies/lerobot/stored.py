@@ -16,11 +16,11 @@ from gaingym.policies.lerobot.checkpoint import Checkpoint, require_lerobot
 
 @dataclass(frozen=True)
 class StoredCheckpoint:
-    """It is shown frames as `WithHistory` gives them, if it reads more than one.
+    """A checkpoint as a `Policy`. Several frames must come stacked, as by `WithHistory`.
 
     Attributes:
-        archive: the bytes of a zip of its `pretrained_model` folder: JSON and safetensors.
-        chunk: the commands to give, which may be fewer than the network predicts.
+        archive: the bytes of a zip of the `pretrained_model` folder: JSON and safetensors.
+        chunk: the number of commands to return, which may be fewer than the network predicts.
     """
 
     kind: ClassVar[str] = "lerobot"
@@ -30,7 +30,7 @@ class StoredCheckpoint:
 
     @classmethod
     def of(cls, folder: Path, chunk: int) -> "StoredCheckpoint":
-        """From a `pretrained_model` folder."""
+        """Pack a `pretrained_model` folder."""
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             for path in sorted(folder.iterdir()):
@@ -48,8 +48,9 @@ class StoredCheckpoint:
         from gaingym.policies.lerobot.policy import Loaded
 
         with tempfile.TemporaryDirectory() as scratch:
-            self.unpack(folder := Path(scratch, "pretrained_model"))
-            return Loaded(Checkpoint(folder), "").of_frames()
+            folder = Path(scratch, "pretrained_model")
+            self.unpack(folder)
+            return Loaded(Checkpoint(folder), task="").without_history()
 
     def start(self, n: int, rng: np.random.Generator) -> Any:
         return self._policy.start(n, rng)

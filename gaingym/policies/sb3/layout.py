@@ -11,8 +11,9 @@ from gymnasium.spaces import Box, Dict
 
 from gaingym.checks import Array
 from gaingym.errors import InputError
+from gaingym.policies.lerobot.keys import AGENT_POS, ENVIRONMENT_STATE
 
-KEYS = ("agent_pos", "environment_state")
+KEYS = (AGENT_POS, ENVIRONMENT_STATE)
 """The parts of a dict observation, in the order in which they make the vector."""
 WHOLE = ""
 """The key of an observation that is one array."""
@@ -28,7 +29,7 @@ def parts(value: Any) -> dict[str, Any]:
 
 
 def shapes_of(obs: Any) -> Shapes:
-    """Those of one row of a batch of observations."""
+    """The shape of each part, for one row of a batch of observations."""
     return {key: part.shape[1:] for key, part in parts(obs).items()}
 
 
@@ -38,7 +39,7 @@ def flatten(obs: Any) -> Array:
 
 
 def describe(shapes: Shapes) -> str:
-    """For a message."""
+    """Shapes as text, for an error message."""
     return str(shapes.get(WHOLE, shapes))
 
 
@@ -47,7 +48,8 @@ class Layout:
     """An observation that holds k frames of width d, oldest first.
 
     Attributes:
-        shapes: of each part. One that is w wide in a frame has (k × w,) or (k, w).
+        shapes: of each part. A part with w values per frame has the shape (k × w,) or (k, w).
+        frames: k.
     """
 
     shapes: Shapes
@@ -62,16 +64,19 @@ class Layout:
 
     @property
     def width(self) -> int:
-        """d."""
+        """The number of values per frame, d."""
         return sum(map(math.prod, self.shapes.values())) // self.frames
 
     @property
     def one_frame(self) -> "Layout":
-        """That of the observation before it was stacked."""
-        return Layout({k: (math.prod(s) // self.frames,) for k, s in self.shapes.items()}, 1)
+        """The layout of the observation before it was stacked."""
+        shapes: Shapes = {
+            key: (math.prod(shape) // self.frames,) for key, shape in self.shapes.items()
+        }
+        return Layout(shapes, frames=1)
 
     def split(self, obs: Any) -> Array:
-        """The policy's own observations as frames (N, k, d)."""
+        """Observations in the network's form, as frames (N, k, d)."""
         return flatten(obs)[:, self.columns]
 
     def join(self, frames: Array) -> Any:
@@ -79,23 +84,25 @@ class Layout:
         obs, start = {}, 0
         for key, shape in self.shapes.items():
             stop = start + math.prod(shape) // self.frames
-            obs[key], start = frames[:, :, start:stop].reshape(-1, *shape), stop
+            obs[key] = frames[:, :, start:stop].reshape(-1, *shape)
+            start = stop
         return obs.get(WHOLE, obs)
 
 
 def layout_of(path: Path, space: Box | Dict, joints: int, width: int | None) -> Layout:
-    """How `space` holds observations that are `width` wide; if that is None, a single one."""
+    """How `space` holds frames of `width` values. If `width` is None, it holds a single frame."""
     shapes = {key: box.shape for key, box in parts(space).items()}
     size = sum(map(math.prod, shapes.values()))
-    width = width or size
+    if width is None:
+        width = size
     frames = size // width
     widths = [width] if WHOLE in shapes else [joints, width - joints]
-    fits = any(
-        list(shapes.values()) == form
-        for form in ([(frames * w,) for w in widths], [(frames, w) for w in widths])
-    )
-    # Our environments mark their own space, and a wrapper that stacks frames makes a new one.
-    if not fits or (frames > 1 and vars(space).keys() & {"gaingym", "gaingym_control_hz"}):
+    concatenated = [(frames * part_width,) for part_width in widths]
+    with_frame_axis = [(frames, part_width) for part_width in widths]
+    fits = list(shapes.values()) in (concatenated, with_frame_axis)
+    # Our environments mark their space, and a wrapper that stacks frames makes an unmarked one.
+    unstacked = hasattr(space, "gaingym") or hasattr(space, "gaingym_control_hz")
+    if not fits or (frames > 1 and unstacked):
         raise wrong_width(path, shapes, width)
     return Layout(shapes, frames)
 

@@ -1,40 +1,24 @@
-"""A Stable-Baselines3 network with the wrappers that it was trained through, as a policy."""
+"""A Stable-Baselines3 network and the wrappers that it was trained through, as a `Policy`."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import blamed
 from gaingym.policies.forms import Range, to_commands
-from gaingym.policies.sb3.layout import Layout, flatten, wrong_width
-from gaingym.policies.sb3.statistics import Statistics
+from gaingym.policies.sb3.layout import flatten, wrong_width
+from gaingym.policies.sb3.wrappers import FIRST, Wrappers
 
-ZEROS, FIRST = "zeros", "first"
-"""What may fill a stack of frames as an episode begins: zeros, or the first observation."""
-Memory = tuple[Array, tuple[Array, ...]] | None
-"""The frames (N, k, d), with k = 0 before the first, and an LSTM's states (N, layers, size)."""
-
-
-class Wrappers(NamedTuple):
-    """What lay between the environment and the network.
-
-    Attributes:
-        statistics: of shape (k, d) if they are of whole stacks, or (1, d) if of single frames.
-        bounds: the network's own actions that mean −1 and 1.
-    """
-
-    layout: Layout
-    padding: str
-    statistics: Statistics | None
-    bounds: Range
+Memory = tuple[Array | None, tuple[Array, ...]] | None
+"""The frames (N, k, d), None before the first, and any LSTM states, each (N, layers, size)."""
 
 
 @dataclass(frozen=True)
 class SB3Policy:
-    """Raw observations (N, d), or their dict, to deterministic commands (N, n).
+    """Maps raw observations (N, d), or their dict, to deterministic commands (N, n).
 
     Attributes:
         span: the commands that the actions −1 and 1 stand for.
@@ -47,33 +31,39 @@ class SB3Policy:
     span: Range
 
     def start(self, n: int, rng: np.random.Generator) -> Memory:
-        """None, unless it stacks frames or is recurrent."""
-        layout, states = self.wrappers.layout, ()
+        """None, unless the policy is recurrent or stacks frames."""
         if hasattr(self.network, "lstm_hidden_state_shape"):
             layers, _, size = self.network.lstm_hidden_state_shape
-            states = tuple(np.zeros((2, n, layers, size), np.float32))
-        return (np.empty((n, 0, layout.width)), states) if states or layout.frames > 1 else None
+            return None, tuple(np.zeros((2, n, layers, size), np.float32))
+        if self.wrappers.layout.frames > 1:
+            return None, ()
+        return None
 
     def observe(self, obs: Any, memory: Memory) -> Memory:
-        """A stack takes in every frame. An LSTM moves on only when it is asked."""
-        return memory and (self._stack(obs, memory[0]), memory[1])
+        """A frame stack takes in every frame. An LSTM advances only on a query."""
+        if memory is None:
+            return None
+        frames, states = memory
+        return self._stack(obs, frames), states
 
     def act(self, obs: Any, memory: Memory) -> tuple[Array, Memory]:
         """Commands (N, n), and the new memory."""
         layout, _, statistics, (low, high) = self.wrappers
-        earlier, states = memory or (np.empty(0), ())
-        seen = frames = self._stack(obs, earlier)
+        frames, states = (None, ()) if memory is None else memory
+        inputs = frames = self._stack(obs, frames)
         if statistics is not None and len(statistics.mean) > 1:
-            seen = statistics.normalise(frames)
-        # sb3-contrib has the episodes on the second axis. Zeros are what it starts one from.
-        state = tuple(np.ascontiguousarray(part.swapaxes(0, 1)) for part in states) or None
+            inputs = statistics.normalise(frames)
+        state = _swap_batch_axis(states) if states else None
         with blamed(str(self.path)):
-            actions, state = self.network.predict(layout.join(seen), state, deterministic=True)
+            actions, state = self.network.predict(layout.join(inputs), state, deterministic=True)
         commands = to_commands((actions - (high + low) / 2) / ((high - low) / 2), self.span)
-        return commands, memory and (frames, tuple(part.swapaxes(0, 1) for part in state or ()))
+        if memory is None:
+            return commands, None
+        states = () if state is None else _swap_batch_axis(state)
+        return commands, (frames, states)
 
-    def _stack(self, obs: Any, earlier: Array) -> Array:
-        """The frames (N, k, d) after this observation."""
+    def _stack(self, obs: Any, frames: Array | None) -> Array:
+        """The frames (N, k, d), oldest first, after this observation."""
         layout, padding, statistics, _ = self.wrappers
         frame = flatten(obs)[:, None]
         if frame.shape[2] != layout.width:
@@ -81,6 +71,12 @@ class SB3Policy:
         # A stack around VecNormalize is padded with normalised zeros, not with raw ones.
         if statistics is not None and len(statistics.mean) == 1:
             frame = statistics.normalise(frame)
-        if not earlier.size:
-            earlier = (frame if padding == FIRST else np.zeros_like(frame)).repeat(layout.frames, 1)
-        return np.concatenate([earlier[:, 1:], frame], axis=1)
+        if frames is None:
+            filler = frame if padding == FIRST else np.zeros_like(frame)
+            frames = filler.repeat(layout.frames, axis=1)
+        return np.concatenate([frames[:, 1:], frame], axis=1)
+
+
+def _swap_batch_axis(states: tuple[Array, ...]) -> tuple[Array, ...]:
+    """A memory has the episodes on the first axis, and sb3-contrib has them on the second."""
+    return tuple(np.ascontiguousarray(state.swapaxes(0, 1)) for state in states)

@@ -9,13 +9,13 @@ from gaingym.checks import Array
 
 
 class StandIn:
-    """Takes the place of an object in a pickle, and only keeps what it was given.
+    """Takes the place of an object in a pickle, and only records the data meant for it.
 
     Attributes:
         name: of the class or function that would have made the object, without its module.
-        args: what that would have been called with.
-        state: what the object would then have been given; for most, a dict of its attributes.
-        items: what it would have been filled with, if it is a kind of dict.
+        args: the arguments of that call.
+        state: the object's pickled state, which is usually a dict of its attributes.
+        items: the object's items, if it is a kind of dict.
     """
 
     name = ""
@@ -30,7 +30,8 @@ class StandIn:
         self.state = state
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.items = self.items or {}
+        if self.items is None:
+            self.items = {}
         self.items[key] = value
 
     def _ignore(self, *_: Any) -> None:
@@ -48,8 +49,9 @@ class InertUnpickler(pickle.Unpickler):
 
 def attributes(value: Any) -> dict[str, Any]:
     """The attributes of a stand-in, or the items of any dict; empty for anything else."""
-    found = (value.items or value.state) if isinstance(value, StandIn) else value
-    return found if isinstance(found, dict) else {}
+    if isinstance(value, StandIn):
+        value = value.state if value.items is None else value.items
+    return value if isinstance(value, dict) else {}
 
 
 def numbers(value: Any) -> Array:

@@ -13,7 +13,7 @@ from gaingym.policies.sb3.safe_pickle import InertUnpickler, attributes, numbers
 
 OFF = "off"
 """In place of a file's name: the policy reads raw observations."""
-_MOST_BYTES = 2**24
+_MAX_BYTES = 2**24
 """Statistics take kilobytes. A larger pickle is something else, and is not read."""
 
 
@@ -22,13 +22,13 @@ class Statistics:
     """The running mean and variance of the observations.
 
     Attributes:
-        shapes: of the observation that they were taken of. Its W values are flattened here.
+        shapes: of the observation's parts. The arrays below hold its W values flattened.
         mean, variance: (W,).
-        applied: which values are normalised, (W,). Those of a dict's other keys stay raw.
-        count: the observations that they have seen, over all simulations.
+        applied: which values are normalised, (W,). A dict's other keys stay raw.
+        count: the number of observations seen, over all simulations.
         epsilon: added to the variance.
-        clip: the largest size of a normalised value.
-        updating: whether each step still changed them when they were saved.
+        clip: the largest magnitude of a normalised value.
+        updating: whether the wrapper was in training mode when it was saved.
         latest: the last raw observations that passed through, (N, W); None if there were none.
     """
 
@@ -49,10 +49,13 @@ class Statistics:
         return np.where(self.applied, scaled, obs).astype(np.float32)
 
     def take(self, index: Any) -> "Statistics":
-        """Those of some values. The shape that `index` gives takes the place of (W,)."""
-        arrays = {name: getattr(self, name)[index] for name in ("mean", "variance", "applied")}
+        """The statistics of the values at `index`, whose shape takes the place of (W,)."""
         return replace(
-            self, **arrays, latest=None if self.latest is None else self.latest[:, index]
+            self,
+            mean=self.mean[index],
+            variance=self.variance[index],
+            applied=self.applied[index],
+            latest=None if self.latest is None else self.latest[:, index],
         )
 
 
@@ -64,7 +67,7 @@ def read_statistics(path: Path) -> Statistics | None:
     if not path.is_file():
         raise InputError(f"There is no file of VecNormalize statistics at {path}.")
     try:
-        if path.stat().st_size > _MOST_BYTES:
+        if path.stat().st_size > _MAX_BYTES:
             raise ValueError("it is far too large")
         with path.open("rb") as file:
             return _parse(InertUnpickler(file).load())
@@ -74,34 +77,38 @@ def read_statistics(path: Path) -> Statistics | None:
 
 
 def _parse(wrapper: object) -> Statistics | None:
-    if (kind := getattr(wrapper, "name", type(wrapper).__name__)) != "VecNormalize":
-        raise ValueError(f"it holds a {kind}")
+    class_name = getattr(wrapper, "name", type(wrapper).__name__)
+    if class_name != "VecNormalize":
+        raise ValueError(f"it holds a {class_name}")
     saved = attributes(wrapper)
     if not numbers(saved["norm_obs"]):
         return None
     space = attributes(saved["observation_space"])
-    is_dict = "spaces" in space
-    boxes = attributes(space["spaces"]) if is_dict else {WHOLE: space}
+    if "spaces" in space:
+        boxes, running = attributes(space["spaces"]), attributes(saved["obs_rms"])
+    else:
+        boxes, running = {WHOLE: space}, {WHOLE: saved["obs_rms"]}
     shapes = {key: attributes(box)["_shape"] for key, box in parts(boxes).items()}
-    running = attributes(saved["obs_rms"]) if is_dict else {WHOLE: saved["obs_rms"]}
-    moments = {key: attributes(one) for key, one in running.items()}
+    moments = {key: attributes(running_mean) for key, running_mean in running.items()}
 
-    def joined(name: str, otherwise: float) -> Array:
-        arrays = {key: numbers(one[name]) for key, one in moments.items()}
-        if any(array.shape != shapes[key] for key, array in arrays.items()):
-            raise ValueError("their shapes differ")
-        return np.hstack([arrays.get(k, np.full(s, otherwise)).ravel() for k, s in shapes.items()])
+    def joined(moment: str, where_raw: float) -> Array:
+        arrays = {key: np.full(shape, where_raw) for key, shape in shapes.items()}
+        for key in moments:
+            arrays[key] = numbers(moments[key][moment])
+            if arrays[key].shape != shapes[key]:
+                raise ValueError("their shapes differ")
+        return np.hstack([array.ravel() for array in arrays.values()])
 
-    # A wrapper that was never reset has none, or an empty array.
-    old = saved.get("old_obs", 0.0)
-    latest = {key: numbers(one) for key, one in (attributes(old) or {WHOLE: old}).items()}
+    # A wrapper that was never reset has no `old_obs`, or an empty array.
+    old_obs = saved.get("old_obs", 0.0)
+    old_parts = attributes(old_obs) or {WHOLE: old_obs}
+    latest = {key: numbers(part) for key, part in old_parts.items()}
+    applied = [np.full(shape, key in moments).ravel() for key, shape in shapes.items()]
     statistics = Statistics(
         shapes=shapes,
         mean=joined("mean", 0.0),
         variance=joined("var", 1.0),
-        applied=np.hstack(
-            [np.full(shape, key in moments).ravel() for key, shape in shapes.items()]
-        ),
+        applied=np.hstack(applied),
         count=float(numbers(next(iter(moments.values()))["count"])),
         epsilon=float(numbers(saved["epsilon"])),
         clip=float(numbers(saved["clip_obs"])),

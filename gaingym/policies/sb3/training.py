@@ -1,4 +1,4 @@
-"""Whether a Stable-Baselines3 zip needs `VecNormalize` statistics, and which it gets.
+"""Whether a Stable-Baselines3 zip needs `VecNormalize` statistics, and which file holds them.
 
 A zip does not hold its statistics, but it holds the last observation that the model saw:
 
@@ -9,7 +9,6 @@ A zip does not hold its statistics, but it holds the last observation that the m
   if it is off-policy. They are a single frame if `VecFrameStack` lay outside.
 """
 
-import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,8 +23,8 @@ from gaingym.errors import InputError
 from gaingym.policies.sb3.layout import Layout, Shapes, describe, parts, shapes_of
 from gaingym.policies.sb3.statistics import OFF, Statistics, read_statistics
 
-_ROUNDING = 1e-4
-"""In standard deviations: well above float32's error, and below what a later training moves."""
+_TOLERANCE = 1e-4
+"""In standard deviations: well above float32's error, and below the effect of further training."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Training:
 
     @property
     def inner_shapes(self) -> Shapes | None:
-        """Those of the observation that `VecNormalize` got, if the file tells."""
+        """The shapes of the observation that `VecNormalize` received, if the file records them."""
         obs = self.model.get("_last_original_obs")
         return None if obs is None else shapes_of(obs)
 
@@ -58,89 +57,94 @@ class Training:
         return None if obs is None else self.layout.split(obs)[:, -1]
 
     def normalised(self) -> bool | None:
-        """Whether it was trained on normalised observations; None if the file does not tell."""
-        last = self.model.get("_last_obs")
+        """Whether training used normalised observations, or None if the file does not show."""
         if not self.steps:
             return None
-        if last is not None and all(box.dtype != np.float32 for box in parts(self.space).values()):
-            if self.stacked_last:  # which copies the values into an array of the space's type
-                return any((part == part.astype(np.float32)).all() for part in parts(last).values())
-            return any(part.dtype == np.float32 for part in parts(last).values())
-        return False if self.inner_shapes is None else None
+        last_obs = self.model.get("_last_obs")
+        space_has_float32 = any(box.dtype == np.float32 for box in parts(self.space).values())
+        if last_obs is not None and not space_has_float32:
+            arrays = parts(last_obs).values()
+            if self.stacked_last:  # VecFrameStack copies the values into an array of float64
+                return any((array == array.astype(np.float32)).all() for array in arrays)
+            return any(array.dtype == np.float32 for array in arrays)
+        if self.inner_shapes is None:
+            return False
+        return None
 
     def aligned(self, statistics: Statistics) -> Statistics | None:
-        """Statistics of its stacks as (k, d), or of its frames as (1, d); None if of neither."""
+        """Statistics of whole stacks as (k, d), or of single frames as (1, d); None if neither."""
+        layouts = [self.layout]
         # Frames with an axis of their own were stacked by Gymnasium, so before any VecNormalize.
-        flat = all(len(shape) == 1 for shape in self.layout.shapes.values())
-        for layout in [self.layout, self.layout.one_frame] if flat else [self.layout]:
+        if all(len(shape) == 1 for shape in self.layout.shapes.values()):
+            layouts.append(self.layout.one_frame)
+        for layout in layouts:
             if statistics.shapes == layout.shapes and self.inner_shapes in (None, layout.shapes):
                 return statistics.take(layout.columns)
         return None
 
     def reproduced_by(self, statistics: Statistics | None) -> bool:
-        """Whether these turn their last raw observation into the last that the policy saw."""
-        aligned, seen = statistics and self.aligned(statistics), self.last_frames()
-        if aligned is None or aligned.latest is None or seen is None:
-            return False
-        mine = aligned.normalise(aligned.latest)[:, -1]
-        return mine.shape == seen.shape and bool(np.abs(mine - seen).max() <= _ROUNDING)
-
-    def of_its_step(self, statistics: Statistics | None) -> bool:
-        """Whether these have seen the policy's steps of training, and one reset."""
-        seen = self.steps + self.model.get("n_envs", 1)
-        return statistics is not None and round(statistics.count) == seen
-
-    def objection(self, statistics: Statistics | None) -> str:
-        """Why these cannot be the policy's own statistics, if that is certain."""
+        """Whether the statistics map their last raw observation to the policy's last input."""
         if statistics is None:
-            return "they leave observations raw" if self.normalised() else ""
+            return False
+        aligned, expected = self.aligned(statistics), self.last_frames()
+        if aligned is None or aligned.latest is None or expected is None:
+            return False
+        actual = aligned.normalise(aligned.latest)[:, -1]
+        if actual.shape != expected.shape:
+            return False
+        return bool(np.abs(actual - expected).max() <= _TOLERANCE)
+
+    def same_step_count(self, statistics: Statistics | None) -> bool:
+        """Whether the statistics have seen exactly the policy's training steps, and one reset."""
+        observations = self.steps + self.model.get("n_envs", 1)
+        return statistics is not None and round(statistics.count) == observations
+
+    def mismatch(self, statistics: Statistics | None) -> str | None:
+        """Why the statistics cannot belong to this policy, or None if they may."""
+        if statistics is None:
+            return "they leave observations raw" if self.normalised() else None
         if self.normalised() is False:
-            return "it was trained on raw observations"
+            return "the policy was trained on raw observations"
         if self.aligned(statistics) is None:
-            wanted = describe(self.inner_shapes or self.layout.shapes)
-            return f"they are of observations of shape {describe(statistics.shapes)}, not {wanted}"
+            actual = describe(statistics.shapes)
+            expected = describe(self.inner_shapes or self.layout.shapes)
+            return f"they are for observations of shape {actual}, not {expected}"
         if statistics.count < self.steps:
             return "they have seen fewer steps, so an earlier checkpoint or another run wrote them"
-        # Progress is brought up to date after the callbacks, so it is 0 only once `learn` is over.
+        # Progress is updated after the callbacks, so it is 0 only once `learn` has returned.
         finished = self.model.get("_current_progress_remaining", 1) <= 0
         comparable = statistics.updating and self.last_frames() is not None
-        if finished and comparable and self.of_its_step(statistics):
-            another = "they do not reproduce its last observation, so another run wrote them"
-            return "" if self.reproduced_by(statistics) else another
-        return ""
-
-
-def trained_twice(model: Mapping[str, Any]) -> bool:
-    """Whether a model had learned before its last `learn`, perhaps in another environment."""
-    period = model["train_freq"].frequency if model.get("train_freq") else model.get("n_steps", 1)
-    rounds = math.ceil(model.get("num_timesteps", 0) / model.get("n_envs", 1) / period)
-    each = model.get("n_epochs") or model.get("gradient_steps", 1)
-    most_updates = rounds * each if each > 0 else model["num_timesteps"]
-    return model.get("_num_timesteps_at_start", 0) > 0 or model.get("_n_updates", 0) > most_updates
+        must_reproduce = finished and comparable and self.same_step_count(statistics)
+        if must_reproduce and not self.reproduced_by(statistics):
+            return "they do not reproduce the policy's last observation, so another run wrote them"
+        return None
 
 
 def choose_statistics(
-    path: Path, training: Training, named: str | Path | None
+    path: Path, training: Training, stated: str | Path | None
 ) -> tuple[Statistics | None, list[str]]:
     """The statistics of the policy in `path`, aligned with its frames, and notes for the user.
 
     Args:
-        named: the file that the user gave, `OFF`, or None to look beside the policy.
+        stated: the file that the user gave, `OFF`, or None to look beside the policy.
     """
-    normalised = training.normalised()
-    if str(named) == OFF and normalised:
-        raise InputError(f"{path} was trained through VecNormalize and needs its statistics.")
-    if str(named) == OFF or (named is None and normalised is False):
+    if str(stated) == OFF:
+        if training.normalised():
+            raise InputError(f"{path} was trained through VecNormalize and needs its statistics.")
         return None, []
-    if (file := _own_file(path, training) if named is None else Path(named)) is None:
-        return None, [f"{path} gets raw observations, as no statistics lie beside it."]
+    if stated is None and training.normalised() is False:
+        return None, []
+    file = _find_statistics(path, training) if stated is None else Path(stated)
+    if file is None:
+        return None, [f"{path} gets raw observations, as there are no statistics beside it."]
     statistics = read_statistics(file)
-    if objection := training.objection(statistics):
-        raise InputError(f"The statistics in {file} do not belong to {path}: {objection}.")
-    note = f"Used the statistics in {file}, which reproduce the zip's last observation."
+    if mismatch := training.mismatch(statistics):
+        raise InputError(f"The statistics in {file} do not belong to {path}: {mismatch}.")
     if statistics is None:
         return None, []
-    if not training.reproduced_by(statistics):
+    if training.reproduced_by(statistics):
+        note = f"Used the statistics in {file}, which reproduce the zip's last observation."
+    else:
         note = (
             f"Used the statistics in {file}, unconfirmed. They have seen {statistics.count:,.0f} "
             f"observations, and the policy {training.steps:,} steps."
@@ -148,30 +152,40 @@ def choose_statistics(
     return training.aligned(statistics), [note]
 
 
-def _own_file(path: Path, training: Training) -> Path | None:
-    """Its statistics, if their name or a check tells, or None if nothing speaks of any."""
+def _find_statistics(path: Path, training: Training) -> Path | None:
+    """The file beside the policy that its name or a check identifies.
+
+    Returns None if there are no statistics nearby and the policy's file records no training.
+    """
     # CheckpointCallback pairs NAME_N_steps.zip with NAME_vecnormalize_N_steps.pkl.
-    stem, paired = re.subn(r"(_\d+_steps)$", r"_vecnormalize\1", path.stem)
-    if paired and path.with_name(f"{stem}.pkl").is_file():
-        return path.with_name(f"{stem}.pkl")
-    found = {}
+    stem, is_checkpoint = re.subn(r"(_\d+_steps)$", r"_vecnormalize\1", path.stem)
+    paired = path.with_name(f"{stem}.pkl")
+    if is_checkpoint and paired.is_file():
+        return paired
+
+    nearby = {}
     for file in sorted([*path.parent.glob("*.pkl"), *path.parent.glob("*/*[nN]orm*.pkl")]):
         with suppress(InputError):  # some other pickle
-            found[file] = read_statistics(file)
-    possible = [file for file, statistics in found.items() if not training.objection(statistics)]
-    confirmed = [file for file in possible if training.reproduced_by(found[file])]
-    timely = [file for file in possible if training.of_its_step(found[file])]
-    if confirmed or len(timely) == 1:
-        return (confirmed or timely)[0]
-    if not (found or training.steps):
+            nearby[file] = read_statistics(file)
+    possible = [file for file in nearby if training.mismatch(nearby[file]) is None]
+    for file in possible:
+        if training.reproduced_by(nearby[file]):
+            return file
+    same_steps = [file for file in possible if training.same_step_count(nearby[file])]
+    if len(same_steps) == 1:
+        return same_steps[0]
+    if not nearby and not training.steps:
         return None
-    candidates = f" Nothing confirms {', '.join(map(str, list(found)[:3]))}." if found else ""
+
+    rejected = ""
+    if nearby:
+        rejected = f" Nothing confirms {', '.join(map(str, list(nearby)[:3]))}."
     if training.normalised():
         raise InputError(
-            f"{path} was trained through VecNormalize and needs its statistics.{candidates} Name "
-            "its own with --vec-normalize FILE."
+            f"{path} was trained through VecNormalize and needs its statistics.{rejected} Name "
+            "the right file with --vec-normalize FILE."
         )
     raise InputError(
-        f"{path} does not tell whether it was trained on normalised observations.{candidates} Name "
+        f"{path} does not record whether it was trained on normalised observations.{rejected} Name "
         f"its statistics with --vec-normalize FILE, or give --vec-normalize {OFF} if it has none."
     )

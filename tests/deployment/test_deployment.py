@@ -1,4 +1,4 @@
-"""A policy from elsewhere means what it was stated to mean, and a file runs no code."""
+"""An external policy means what it was stated to mean, and a file runs no code."""
 
 import json
 import sys
@@ -42,11 +42,10 @@ def _expert(command):
 )
 def test_another_controller_needs_the_trained_one_and_leaves_the_commands(command, asked, trained):
     for verb in ("evaluate", "record --out d --policy"):
-        refused = command(verb, "teacher:act", SMALL, asked)
-        assert refused.status == 2
+        refused = command(verb, "teacher:act", SMALL, asked, status=2)
         assert all(flag in refused.err for flag in trained.split()[::2])
     command("record --policy teacher:act --out usual", SMALL)
-    assert command("record --policy teacher:act --out other", SMALL, asked, trained).status == 0
+    command("record --policy teacher:act --out other", SMALL, asked, trained)
     usual, other = (data.read(name)[0].commands[0] for name in ("usual", "other"))
     assert other == pytest.approx(usual, rel=0.05)  # a servo's encoder rounds what it reads
 
@@ -59,10 +58,10 @@ def test_the_expert_of_other_gains_gets_its_true_score_in_either_form(command, r
 
 def test_a_report_says_of_the_training_only_what_was_stated(command):
     done = command("evaluate teacher:act --latency 0.6 --out a", SMALL)
-    said = [done.out, done.err, *(Path("a", n).read_text() for n in ("report.html", "method.txt"))]
-    assert not any("was trained with" in text for text in said)
+    texts = [done.out, done.err, *(Path("a", n).read_text() for n in ("report.html", "method.txt"))]
+    assert not any("was trained with" in text for text in texts)
     stated = command("evaluate teacher:act --kp 10 --trained-kp 100 --out b", SMALL)
-    assert "It ran with Kp 10, and was trained with Kp 100." in stated.out
+    assert "ran with Kp 10, and was trained with Kp 100." in stated.out
 
 
 @pytest.mark.parametrize("verb", ["evaluate", "record --out d --policy", "rehearse --dataset log"])
@@ -76,11 +75,12 @@ def test_a_policys_file_cannot_have_a_module_imported(command, results, verb):
         pack(header.pop("format"), header.pop("version"), header, arrays)
     )
     Path("planted.py").write_text("from gaingym.tasks import Slalom as Task")
-    done = command(verb, "shared.npz", "--arm planar2")
-    assert (done.status, "--task" in done.err, "planted" in sys.modules) == (2, True, False)
+    done = command(verb, "shared.npz", "--arm planar2", status=2)
+    assert "--task" in done.err
+    assert "planted" not in sys.modules
 
 
-def test_the_copy_error_counts_the_gripper_as_one_joint(command):
+def test_the_action_error_counts_the_gripper_as_one_joint(command):
     Path("loose.py").write_text(
         "import gymnasium, gaingym, numpy as np\n"
         "arm = gymnasium.make('gaingym/Pick-v0').unwrapped\n"
@@ -95,20 +95,23 @@ def test_the_copy_error_counts_the_gripper_as_one_joint(command):
     assert row["val_loss"] > 1e-6 > row["amplified_loss"]
 
 
-def test_waiting_for_an_answer_is_no_error_of_copying(command, results):
+def test_waiting_for_a_chunk_is_no_action_error(command, results):
     command("evaluate teacher:act --latency 0.1 --gust 0 --out a", SMALL)
     assert float(results("a")[0]["copy_error_own"]) < 0.3  # two steps in three are waits
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("name", ["PPO", "A2C", "SAC", "TD3"])
 def test_a_fine_tuned_zip_does_not_pass_for_one_of_its_first_gains(command, name):
     kind = getattr(pytest.importorskip("stable_baselines3"), name)
-    own = {"PPO": {"n_steps": 64}, "A2C": {}}.get(name, {"learning_starts": 40, "train_freq": 4})
+    options = {"PPO": {"n_steps": 64}, "A2C": {}}.get(
+        name, {"learning_starts": 40, "train_freq": 4}
+    )
     soft, stiff = (gymnasium.make("gaingym/Slalom-v0", posts=1, kp=kp) for kp in (50, 400))
-    kind("MlpPolicy", soft, policy_kwargs={"net_arch": [8]}, **own).learn(130).save("first")
+    kind("MlpPolicy", soft, policy_kwargs={"net_arch": [8]}, **options).learn(130).save("first")
     for reset in (True, False):
         kind.load("first", stiff).learn(70, reset_num_timesteps=reset).save("tuned")
-        assert "Add --trained-kp" in command("evaluate tuned.zip --kp 400", SMALL).err
+        assert "Add --trained-kp" in command("evaluate tuned.zip --kp 400", SMALL, status=2).err
     assert "trained with kp 50" in command("evaluate first.zip --kp 400", SMALL).err
 
 
@@ -129,11 +132,14 @@ class Both:
 
 
 def test_another_scaling_of_a_policy_is_another_case(command):
-    assert command("evaluate teacher:act --trained-kp 50 --out a", SMALL).status == 0
-    assert "other settings" in command("evaluate teacher:act --trained-kp 9 --out a", SMALL).err
+    command("evaluate teacher:act --trained-kp 50 --out a", SMALL)
+    assert (
+        "other settings"
+        in command("evaluate teacher:act --trained-kp 9 --out a", SMALL, status=2).err
+    )
 
 
-def test_an_answer_within_one_period_costs_a_blocking_loop_no_step(command, results):
+def test_a_latency_within_one_period_costs_a_blocking_loop_no_step(command, results):
     for latency in ("0", "0.01"):
         command("evaluate teacher:act --latency", latency, "--out", latency, SMALL)
     assert results("0")[0]["torque_jitter"] == results("0.01")[0]["torque_jitter"]
