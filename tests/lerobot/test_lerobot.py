@@ -27,10 +27,7 @@ from gaingym.policies import load_policy
 from gaingym.policies.spec import PolicyMetadata
 from gaingym.study.result import Result
 
-DOCS = Path(__file__).parents[2] / "docs"
-MANUAL = "".join(
-    (DOCS / f"{page}.md").read_text("utf-8") for page in ("test-a-lerobot-policy", "lerobot")
-)
+MANUAL = (Path(__file__).parents[2] / "docs/test-a-lerobot-policy.md").read_text("utf-8")
 ACT = "act/checkpoints/last/pretrained_model"
 OFFLINE = "--num_workers=0 --policy.push_to_hub=false --trackio.enable=false"
 PLUG_IN = "--env.type=gaingym --env.discover_packages_path=gaingym.lerobot"
