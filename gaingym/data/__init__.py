@@ -1,10 +1,11 @@
-"""Episodes in memory, and datasets in and out."""
+"""Episodes in memory, and the reading and writing of datasets and logs."""
 
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.logs.columns import Columns
 from gaingym.data.reading import read
+from gaingym.data.simulated import make_env
 from gaingym.data.trajectories import from_trajectories, to_trajectories
-from gaingym.data.writing import make_env, write
+from gaingym.data.writing import write
 
 __all__ = [
     "Columns",

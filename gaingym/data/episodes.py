@@ -1,4 +1,4 @@
-"""Episodes in memory: the one type that every reader gives and every writer takes."""
+"""Episodes in memory: the type that every reader returns and every writer takes."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ OPENING = "opening"
 
 
 class Metadata(BaseModel):
-    """What is known of how some episodes were made. None means that the source did not say."""
+    """How a set of episodes was recorded. None means that the source does not say."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -30,44 +30,48 @@ class Metadata(BaseModel):
     control_hz: PositiveFloat | None = None
     action_mode: ActionMode | None = None
     position_units: tuple[str, ...] | None = None
-    """One a joint: "rad" or "m". A log may have any unit of `Columns`, and "" where unknown."""
+    """Per joint: "rad" or "m". A log may have any unit of `Columns`, and "" where unknown."""
     command_units: tuple[str, ...] | None = None
     kp: tuple[float, ...] | None = None
-    """One for each joint that was simulated, N·m/rad."""
+    """Per simulated joint, in N·m/rad."""
     kd: tuple[float, ...] | None = None
-    """The same, N·m·s/rad."""
+    """Per simulated joint, in N·m·s/rad."""
     task: str | None = None
-    """The gaingym task, such as "slalom"; None for data from elsewhere."""
+    """The gaingym task, such as "slalom"; None for third-party data."""
     env_kwargs: dict[str, Any] = {}
-    """The environment's arguments, without the disturbances. Of a log, any controller's."""
+    """The environment's arguments, without the disturbances. For a log, its controller's."""
     disturbances: tuple[dict[str, Any], ...] = ()
-    """Those in force while recording, as the environment's `disturbances` argument."""
+    """The disturbances during the recording, as the environment's `disturbances` argument."""
     bandwidths: dict[NonNegativeInt, PositiveFloat] = {}
-    """For each column of the observation that a clone reads, the task's unit of distance."""
+    """The task's length scale for each observation column that a policy reads."""
     policy: str | None = None
-    """Who acted: "expert", or a policy's name."""
+    """"expert", or the name of the policy that acted."""
     seed: int | None = None
     operator: dict[str, Any] = {}
-    """The settings of the human operator who demonstrated, if one did."""
+    """The settings of the human operator who demonstrated, if any."""
     conventions: dict[str, tuple[float, float]] = {}
-    """The sign and the zero of each joint, by name, whose file does not count it as models do."""
+    """The sign and zero, by joint name, where the file's convention differs from the model's."""
 
     @property
     def has_gripper(self) -> bool:
         """Whether the last joint is a simulated gripper's opening."""
-        return (self.command_units or ("",))[-1] == OPENING
+        if not self.command_units:
+            return False
+        return self.command_units[-1] == OPENING
 
     def command_names(self) -> list[str]:
-        """A name for each column of a command, whose ending says what it is."""
-        endings = {"delta": ".delta", "velocity": ".vel", "tip": ".delta"}
-        names = self.joint_names[: len(self.joint_names) - self.has_gripper]
+        """A name for each command column. Its suffix shows the action mode."""
+        names = self.joint_names[:-1] if self.has_gripper else self.joint_names
         if self.action_mode == "tip":
             names = tuple(f"tip_{axis}" for axis in ("x", "y", "z", "rx", "ry", "rz"))
-        ending = endings.get(self.action_mode or "", ".target")
-        return [name + ending for name in names] + ["gripper.target"] * self.has_gripper
+        suffixes = {"absolute": ".target", "delta": ".delta", "velocity": ".vel", "tip": ".delta"}
+        columns = [name + suffixes[self.action_mode or "absolute"] for name in names]
+        if self.has_gripper:
+            columns.append("gripper.target")
+        return columns
 
     def named_task(self, task: str | None = None) -> str:
-        """`task`, safe to load. A module is imported only if the user names it."""
+        """The task to load. A task in a module is loaded only if the user names it as `task`."""
         if self.task is None:
             raise InputError("These episodes were not recorded in a gaingym environment.")
         if task is None and ":" in self.task:
@@ -80,7 +84,7 @@ class Metadata(BaseModel):
         return task or self.task
 
     def environment(self, arm: str | None = None) -> dict[str, Any]:
-        """`env_kwargs`, safe to build from. A file is opened only if the user names it as `arm`."""
+        """The checked `env_kwargs`. An arm's file is opened only if the user names it as `arm`."""
         stored = self.env_kwargs.get("arm", BUILT_IN[0])
         if arm is None and stored not in BUILT_IN:
             raise InputError(
@@ -94,33 +98,33 @@ class Metadata(BaseModel):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Episode:
-    """One unbroken run of F evenly spaced frames and T steps.
+    """An unbroken sequence of F evenly spaced frames and T steps.
 
     Row t of `commands` is issued at frame t and leads to frame t + 1. A simulated episode keeps
-    the frame it ended in, so F = T + 1. A log has a command on every row, so F = T.
+    its final frame, so F = T + 1. A log has a command on every row, so F = T.
     """
 
     positions: np.ndarray
     """(F, joints)."""
     commands: np.ndarray | None = None
-    """(T, joints): what was executed, in physical units, to be read by the action mode."""
+    """(T, joints): the executed commands, in physical units and in the action mode."""
     labels: np.ndarray | None = None
     """(T, joints): the expert's clean command at the same frame. Defaults to `commands`."""
     observations: np.ndarray | None = None
     """(F, width): gaingym's whole observation."""
     images: Mapping[str, np.ndarray | Images] = dataclasses.field(default_factory=dict)
-    """Each camera's, (F or T, height, width, 3) of uint8."""
+    """Per camera, (F or T, height, width, 3) of uint8."""
     extras: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    """The other arrays of the log that it was made from, (F or T, ...) each."""
+    """The source log's other arrays, (F or T, ...) each."""
     origin: Origin | None = None
-    """Its rows in someone else's log."""
+    """The episode's rows in a third-party log."""
     rewards: np.ndarray | None = None
     """(T,)."""
     terminated: bool = False
-    """Whether it reached an ending, as opposed to being cut off."""
+    """Whether the episode terminated, as opposed to being truncated."""
     success: bool | None = None
     stream: tuple[int, int] | None = None
-    """The seed and the episode's index under it, from which gaingym drew its start and gusts."""
+    """The seed and episode index from which gaingym drew the initial state and the gusts."""
 
     def __post_init__(self) -> None:
         if self.stream is not None:
@@ -136,7 +140,9 @@ class Episode:
             raise InputError(f"An episode of {frames} frames cannot have {self.steps} commands.")
         width = self.observations.shape[-1] if self.observations is not None else 0
         # A command's width depends on the action mode, so `Episodes` checks it.
-        size = joints if self.commands is None or self.commands.ndim < 2 else self.commands.shape[1]
+        size = joints
+        if self.commands is not None and self.commands.ndim >= 2:
+            size = self.commands.shape[1]
         shapes = {
             "positions": (frames, joints),
             "commands": (self.steps, size),
@@ -158,7 +164,7 @@ class Episode:
 
     @property
     def steps(self) -> int:
-        """T: the frames that were acted from are `positions[:steps]`."""
+        """T. The frames at which a command was issued are `positions[:steps]`."""
         return len(self.positions if self.commands is None else self.commands)
 
     def scaled(self, scale: ArrayLike, offset: ArrayLike, mode: ActionMode | None) -> "Episode":
@@ -172,14 +178,14 @@ class Episode:
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
-    """Some episodes of one arm in one setting. Iterate over it or index it."""
+    """A sequence of episodes of any lengths, from one arm in one setting."""
 
     episodes: Sequence[Episode]
     metadata: Metadata
     notes: tuple[str, ...] = ()
     """What the reader dropped, split or assumed, to be shown to the user."""
     turns: tuple[float, ...] = ()
-    """If any joint was unwrapped: a whole turn of each such joint, and 0 for the others."""
+    """If any joint was unwrapped: the full turn of each such joint, and 0 for the others."""
     commanded: "Episodes | None" = None
     """If only some joints have commands: these episodes with those joints and their commands."""
 
@@ -194,7 +200,7 @@ class Episodes:
                 )
             if episode.commands is not None and episode.commands.shape[1] != size:
                 raise InputError(
-                    f"Episode {index} has {episode.commands.shape[1]} commands a step, not {size}."
+                    f"Episode {index} has {episode.commands.shape[1]} command columns, not {size}."
                 )
 
     def __len__(self) -> int:
@@ -208,7 +214,7 @@ class Episodes:
 
     @property
     def steps(self) -> int:
-        """Steps in all episodes together."""
+        """The total number of steps."""
         return sum(episode.steps for episode in self)
 
     def select(self, indices: Iterable[int]) -> "Episodes":
@@ -217,36 +223,35 @@ class Episodes:
         for index in chosen:
             if not 0 <= index < len(self):
                 raise InputError(f"There is no episode {index}: they are 0 to {len(self) - 1}.")
-        commanded = self.commanded and self.commanded.select(chosen)
+        commanded = self.commanded.select(chosen) if self.commanded else None
         return replace(self, episodes=[self[index] for index in chosen], commanded=commanded)
 
     def joints(self, indices: Sequence[int]) -> "Episodes":
         """A log with only the joints at `indices`, in that order."""
         indices = list(indices)
-        picked: dict[str, Any] = {
-            name: tuple(values[index] for index in indices)
-            for name in ("joint_names", "position_units", "command_units", "kp", "kd")
-            if (values := getattr(self.metadata, name)) and max(indices) < len(values)
-        }
-        picked = {"kp": None, "kd": None} | picked
+        changes: dict[str, Any] = {"kp": None, "kd": None}
+        for field in ("joint_names", "position_units", "command_units", "kp", "kd"):
+            values = getattr(self.metadata, field)
+            if values and max(indices) < len(values):  # a gripper has no gains
+                changes[field] = tuple(values[index] for index in indices)
         episodes = [
             Episode(
-                positions=one.positions[:, indices],
-                commands=None if one.commands is None else one.commands[:, indices],
-                origin=one.origin,
+                positions=episode.positions[:, indices],
+                commands=None if episode.commands is None else episode.commands[:, indices],
+                origin=episode.origin,
             )
-            for one in self
+            for episode in self
         ]
-        turns = tuple(self.turns[index] for index in indices if self.turns)
-        metadata = self.metadata.model_copy(update=picked)
+        turns = tuple(self.turns[index] for index in indices) if self.turns else ()
+        metadata = self.metadata.model_copy(update=changes)
         return replace(self, episodes=episodes, metadata=metadata, turns=turns, commanded=None)
 
     def with_commands_for(self, indices: Sequence[int]) -> "Episodes":
         """A log in which only the joints at `indices` have commands."""
         if len(indices) in (0, len(self.metadata.joint_names)):
             return self
-        bare = [Episode(positions=one.positions, origin=one.origin) for one in self]
-        return replace(self, episodes=bare, commanded=self.joints(indices))
+        positions_only = [Episode(positions=e.positions, origin=e.origin) for e in self]
+        return replace(self, episodes=positions_only, commanded=self.joints(indices))
 
     def scaled(self, scale: np.ndarray, offset: np.ndarray, units: Sequence[str]) -> "Episodes":
         """A log with positions × `scale` + `offset`, (joints,) each, which are then in `units`."""
@@ -254,29 +259,35 @@ class Episodes:
         if commanded:
             part = [names.index(name) for name in commanded.metadata.joint_names]
             commanded = commanded.scaled(scale[part], offset[part], [units[i] for i in part])
-        said: dict[str, Any] = {
+        changes: dict[str, Any] = {
             "position_units": tuple(units) if any(units) else None,
             "conventions": {},
         }
         return Episodes(
-            [one.scaled(scale, offset, self.metadata.action_mode) for one in self],
-            self.metadata.model_copy(update=said),
+            [episode.scaled(scale, offset, self.metadata.action_mode) for episode in self],
+            self.metadata.model_copy(update=changes),
             self.notes,
             tuple(np.abs(scale * self.turns)) if self.turns else (),
             commanded,
         )
 
-    def described(self, **known: Any) -> "Episodes":
-        """With these fields of the metadata. Any `position_units` are those of all joints."""
-        commanded, own = self.commanded, dict(known)
-        if commanded and (units := known.get("position_units")):
+    def described(self, **changes: Any) -> "Episodes":
+        """A copy with these metadata fields. Any `position_units` must cover all joints."""
+        metadata = self.metadata.model_copy(update=changes)
+        if self.commanded is None:
+            return replace(self, metadata=metadata)
+        if units := changes.get("position_units"):
             unit_of = dict(zip(self.metadata.joint_names, units, strict=True))
-            own["position_units"] = tuple(unit_of[name] for name in commanded.metadata.joint_names)
-        metadata = self.metadata.model_copy(update=known)
-        return replace(self, metadata=metadata, commanded=commanded and commanded.described(**own))
+            commanded_names = self.commanded.metadata.joint_names
+            changes["position_units"] = tuple(unit_of[name] for name in commanded_names)
+        return replace(self, metadata=metadata, commanded=self.commanded.described(**changes))
+
+    def with_note(self, note: str) -> "Episodes":
+        """A copy with one more note for the user."""
+        return replace(self, notes=(*self.notes, note))
 
     def rate(self, flags: str = "--") -> float:
-        """Frames a second. `flags` is what the command's flags about the log begin with."""
+        """The rate in Hz. `flags` is the prefix of the command's log flags, for the error."""
         if self.metadata.control_hz is None:
             raise InputError(
                 f"The log has no timestamps and states no rate. Pass {flags}control-hz."
@@ -291,7 +302,7 @@ class Episodes:
         return episode.commands + relative * episode.positions[: episode.steps]
 
     def stacked(self, field: str) -> np.ndarray:
-        """(steps, ...): one field of every episode end to end, a row for each step."""
+        """(steps, ...): one field of all episodes, concatenated, with one row per step."""
         if any(getattr(episode, field) is None for episode in self):
             raise InputError(f"These episodes hold no {field}.")
         return np.concatenate([getattr(episode, field)[: episode.steps] for episode in self])

@@ -1,6 +1,7 @@
-"""A dataset's folder: read nothing outside it, and replace only one that gaingym wrote."""
+"""Dataset folders: read nothing outside them, and replace only those that gaingym wrote."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from gaingym.output import RECORD, read_record
 from gaingym.sim.servo import FILE as SERVO_FILE
 
 SIDECAR = "gaingym.json"
-# All that gaingym writes beside the sidecar, in each format. The first file counts the episodes.
-_LAYOUTS = (
+# The files that gaingym writes beside the sidecar for Minari and for LeRobot; the first counts the
+# episodes. Any other dataset that gaingym writes carries a record of its files instead.
+_FIXED_LAYOUTS = (
     ("data/metadata.json", "data/main_data.hdf5"),
     (
         "meta/info.json",
@@ -24,23 +26,35 @@ _LAYOUTS = (
     ),
 )
 _MOST_NAMED = 10
+_EPISODE_FILE = re.compile(r"(?:episode|demo)[_-]?([0-9]{1,9})", re.IGNORECASE)
+
+
+def episode_number(path: Path) -> int | None:
+    """The N of a file named episode_N or demo_N."""
+    match = _EPISODE_FILE.fullmatch(path.stem)
+    return int(match[1]) if match else None
+
+
+def is_episode_file(path: Path) -> bool:
+    """Whether the file's name says that it holds a single episode."""
+    return episode_number(path) is not None
 
 
 def inside(root: Path, path: Path) -> Path:
-    """`path`, unless a link takes it out of the dataset's folder."""
+    """Return `path`, or raise an error if a link leads it out of the dataset's folder."""
     resolved = path.resolve()
-    if not (resolved.is_relative_to(root.resolve()) or _cached(root.resolve(), resolved)):
+    if not (resolved.is_relative_to(root.resolve()) or _is_hub_blob(root.resolve(), resolved)):
         raise InputError(f"{str(path.relative_to(root))!r} leads outside the dataset's folder.")
     return path
 
 
 def files_in(root: Path, pattern: str) -> list[Path]:
-    """Found by listing, as the path templates in a dataset's metadata could point anywhere."""
-    found = sorted(root.glob(pattern), key=lambda path: natural_order(str(path)))
-    return [inside(root, path) for path in found]
+    """List files by pattern, since the path templates in metadata could point anywhere."""
+    paths = sorted(root.glob(pattern), key=lambda path: natural_order(str(path)))
+    return [inside(root, path) for path in paths]
 
 
-def _cached(root: Path, file: Path) -> bool:
+def _is_hub_blob(root: Path, file: Path) -> bool:
     """Hugging Face's cache links a snapshot's files to blobs: the repository's, or shared ones."""
     repositories = [folder.parent for folder in root.parents if folder.name == "snapshots"]
     return any(
@@ -51,7 +65,7 @@ def _cached(root: Path, file: Path) -> bool:
 
 
 def unchanging(path: Path) -> Callable[[], Path]:
-    """Gives `path` for a later read, unless another file has taken its place by then."""
+    """A function that returns `path` for a later read, or raises if the file has changed."""
 
     def identity() -> tuple[int, int] | None:
         return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None
@@ -72,17 +86,17 @@ def read_json(root: Path, name: str) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
-    """Strict JSON, making the folder if need be."""
+    """Write strict JSON, creating the folder if needed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
 def check_destination(path: Path, *, overwrite: bool) -> None:
-    """Refuse a place that is taken. Even when asked, replace only files that gaingym wrote."""
+    """Refuse an occupied path. Even with `overwrite`, allow only files that gaingym wrote."""
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     record = read_record(path) if path.is_dir() else {}
-    if "meta/info.json" in record:
+    if SIDECAR in record or "meta/info.json" in record:  # the latter is a LeRobot copy
         _check_no_others(path, [RECORD, *record])
         present = [name for name in record if (path / name).is_file()]
         if edited := [name for name in present if file_digest(path / name) != record[name]]:
@@ -93,6 +107,11 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
         raise InputError(f"{path} already holds a dataset. Pass --overwrite to replace it.")
 
 
+def has_fixed_layout(root: Path) -> bool:
+    """Whether `check_destination` recognises this new dataset without a record of its files."""
+    return any(all((root / name).is_file() for name in names) for names in _FIXED_LAYOUTS)
+
+
 def _json_or_nothing(root: Path, name: str) -> dict[str, Any]:
     try:
         return read_json(root, name) if (root / name).is_file() else {}
@@ -100,9 +119,9 @@ def _json_or_nothing(root: Path, name: str) -> dict[str, Any]:
         return {}
 
 
-def _layout(root: Path) -> tuple[str, ...]:
-    """The files of the format that `root` comes closest to."""
-    return max(_LAYOUTS, key=lambda names: sum((root / name).is_file() for name in names))
+def _closest_layout(root: Path) -> tuple[str, ...]:
+    """The fixed layout of which `root` has the most files."""
+    return max(_FIXED_LAYOUTS, key=lambda names: sum((root / name).is_file() for name in names))
 
 
 def _check_sidecar(path: Path) -> None:
@@ -110,12 +129,13 @@ def _check_sidecar(path: Path) -> None:
     sidecar = _json_or_nothing(path, SIDECAR)
     if sidecar.get("version") != 1 or not isinstance(sidecar.get("endings"), list):
         raise InputError(f"{path} exists and is not a dataset that gaingym wrote. Choose another.")
-    names = [SIDECAR, *_layout(path)]
+    layout = _closest_layout(path)
+    names = [SIDECAR, *layout]
     if "servo" in (sidecar.get("metadata") or {}).get("env_kwargs", ()):
         names.append(SERVO_FILE)
     _check_no_others(path, names)
-    # Minari and LeRobot can add episodes to our files.
-    index, written = _layout(path)[0], len(sidecar["endings"])
+    # Minari and LeRobot can append episodes to these files.
+    index, written = layout[0], len(sidecar["endings"])
     if (count := _json_or_nothing(path, index).get("total_episodes", written)) != written:
         raise InputError(
             f"Another tool changed {path}: {index} counts {count!r} episodes, and gaingym wrote "
@@ -136,8 +156,8 @@ def _check_no_others(root: Path, names: list[str]) -> None:
                 yield from search(entry)
 
     if others := list(search(root)):
-        more = f" and {len(others) - _MOST_NAMED:,} more" if others[_MOST_NAMED:] else ""
+        more = f" and {len(others) - _MOST_NAMED:,} more" if len(others) > _MOST_NAMED else ""
         raise InputError(
-            f"{root} holds a dataset and also {others[:_MOST_NAMED]}{more}, which are no part "
+            f"{root} holds a dataset and also {others[:_MOST_NAMED]}{more}, which are not part "
             "of it. Move them out, or choose another folder."
         )

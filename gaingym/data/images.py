@@ -1,4 +1,4 @@
-"""A camera's frames, fetched one at a time, so that memory does not grow with their number."""
+"""A camera's frames, loaded one at a time, so that memory does not grow with their number."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,13 +8,13 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 
 class Images(NDArrayOperatorsMixin):
-    """Stands for an array (frames, height, width, 3) of uint8.
+    """A lazy array (frames, height, width, 3) of uint8.
 
     An index loads one frame. A slice or a list of frames gives `Images` again, and loads nothing.
     Any other use as an array loads all of them.
 
     Args:
-        read: from one of `rows` to its image.
+        read: returns the image of one of `rows`.
         size: height and width.
     """
 
@@ -47,7 +47,7 @@ class Images(NDArrayOperatorsMixin):
         return frames
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        arrays = [np.asarray(one) if isinstance(one, Images) else one for one in inputs]
+        arrays = [np.asarray(value) if isinstance(value, Images) else value for value in inputs]
         return getattr(ufunc, method)(*arrays, **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -56,5 +56,5 @@ class Images(NDArrayOperatorsMixin):
         return getattr(np.asarray(self), name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Whoever unpickles it may not have the files.
+        # The process that unpickles the images may not have the files.
         return np.asarray, (np.asarray(self),)

@@ -1,4 +1,4 @@
-"""Where in its file each frame of a log lies, so that the rest of its row can be found again."""
+"""Map an episode's frames back to the rows of its source, to find their images and other arrays."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -7,26 +7,26 @@ from typing import Any
 import numpy as np
 
 from gaingym.data.images import Images
-from gaingym.data.table import Place, Table
+from gaingym.data.table import Place, SourceTable
 from gaingym.errors import InputError
 
 EXTRA = "log."
-"""What the name of a log's other array begins with in a dataset that gaingym writes."""
+"""The prefix of a log's other arrays in a dataset that gaingym writes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """One episode's place in a table.
+    """An episode's rows and columns in its source table.
 
     Attributes:
         rows: the table's row for each frame, (F,); a fraction where frames were resampled.
-        length: the rows of the whole table.
+        length: the number of rows in the whole table.
         positions, commands: the column of each joint, by the joint's name.
-        command_shift: the rows by which a command is stored after the frame that it is sent from.
-        clocks: the arrays of timestamps and of episode marks.
+        command_shift: how many rows after its frame a command is stored.
+        clocks: the names of the arrays of timestamps and episode labels.
     """
 
-    table: Table
+    table: SourceTable
     rows: np.ndarray
     length: int
     positions: Mapping[str, Place]
@@ -35,17 +35,17 @@ class Origin:
     clocks: tuple[str, ...]
 
     def at(self, frames: np.ndarray) -> "Origin":
-        """That of the episode's `frames` (K,), which may be fractions."""
+        """The origin of the episode's `frames` (K,), which may be fractional."""
         return replace(self, rows=np.interp(frames, np.arange(len(self.rows)), self.rows))
 
     @property
     def nearest_rows(self) -> np.ndarray:
-        """Whole row numbers, (F,)."""
+        """The nearest integer row for each frame, (F,)."""
         return self.rows.round().astype(int)
 
     def images(self) -> dict[str, Images]:
         """Each camera's image at each frame."""
-        return {name: whole[self.nearest_rows] for name, whole in self.table.cameras().items()}
+        return {name: images[self.nearest_rows] for name, images in self.table.cameras().items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy in another process cannot reach the table.
@@ -53,7 +53,7 @@ class Origin:
 
 
 def other_arrays(origin: Origin) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The table's other arrays of numbers or text with a row a frame, and the names of the rest."""
+    """The table's other per-frame arrays of numbers or text, and the names of unusable arrays."""
     table, places = origin.table, [*origin.positions.values(), *origin.commands.values()]
     arrays, left_out = {}, []
     for name in table.names:

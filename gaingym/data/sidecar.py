@@ -1,4 +1,4 @@
-"""gaingym.json: what a dataset of ours says beyond its host format."""
+"""gaingym.json: the metadata of a gaingym dataset that its host format has no place for."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,11 +15,11 @@ from gaingym.sim import servo as servo_file
 
 VERSION = 1
 CONTROLLER_FILE = "gaingym_controller.json"
-"""In a copy of someone else's dataset: the controller that its commands were retargeted to."""
+"""In a copy of a third-party dataset: the controller that its commands were retargeted to."""
 
 
 class Ending(BaseModel):
-    """One episode's fields that are not a row a step."""
+    """The fields of an episode that are not stored per step."""
 
     terminated: bool
     success: bool | None
@@ -28,7 +28,7 @@ class Ending(BaseModel):
     """The frame after the last command, if there is one. LeRobot has no row for it."""
 
     def fields(self) -> dict[str, Any]:
-        """As arguments of `Episode`."""
+        """The fields as keyword arguments of `Episode`."""
         return self.model_dump(exclude={"last_frame"})
 
 
@@ -54,7 +54,7 @@ class Sidecar(BaseModel):
         return cls(metadata=episodes.metadata, endings=endings)
 
     def write(self, root: Path) -> None:
-        """Store it in a dataset's folder."""
+        """Store the sidecar in a dataset's folder."""
         unused = {name for name in ("operator", "conventions") if not getattr(self.metadata, name)}
         write_json(root / SIDECAR, self.model_dump(mode="json", exclude={"metadata": unused}))
         _write_servo(root, self.metadata.env_kwargs)
@@ -85,7 +85,7 @@ def write_controller(root: Path, controller: Mapping[str, Any]) -> None:
 
 
 def read_controller(root: Path) -> dict[str, Any]:
-    """What `write_controller` stored there, if anything."""
+    """The settings that `write_controller` stored in the folder; empty if there are none."""
     if not (root / CONTROLLER_FILE).exists():
         return {}
     stored = read_json(root, CONTROLLER_FILE)
@@ -97,4 +97,7 @@ def read_controller(root: Path) -> dict[str, Any]:
 
 def controller_settings(controller: Mapping[str, Any], root: Path) -> dict[str, Any]:
     """A log's controller as settings, in which the dataset's folder stands for its servo."""
-    return controller_of(controller) | ({"servo": str(root)} if controller.get("servo") else {})
+    settings = dict(controller_of(controller))
+    if controller.get("servo"):
+        settings["servo"] = str(root)
+    return settings

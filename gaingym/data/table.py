@@ -1,7 +1,7 @@
-"""A file's named arrays, and which of them a name, a pattern or a slice means."""
+"""The named arrays that a format reads from a file, selected by name, pattern or slice."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gaingym.data.images import Images
-from gaingym.data.joints import unnamed
+from gaingym.data.joints import only_numbered
 from gaingym.errors import InputError, unknown_name
 from gaingym.progress import printable
 
@@ -32,32 +32,32 @@ class Block:
     places: list[Place]
 
     def take(self, columns: Sequence[int]) -> "Block":
-        """Only these columns."""
+        """The block with only these columns."""
         names = [self.names[column] for column in columns]
         return Block(self.values[:, columns], names, [self.places[column] for column in columns])
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
-    """Named arrays with a row a frame, loaded only when chosen, so that images stay on disk."""
+class SourceTable:
+    """Named arrays with one row per frame. They are loaded on demand, so images stay on disk."""
 
     names: Sequence[str]
     load: Callable[[str], np.ndarray]
     elements: Mapping[str, list[str]] = field(default_factory=dict)
     """The names of an array's columns, where the source gives them."""
     units: Mapping[str, str] = field(default_factory=dict)
-    """What a row of units says of each column."""
+    """Each column's entry in the file's row of units, if it has one."""
     one_episode: bool = False
     """Whether the source says that these rows are one episode."""
     seed: int | None = None
     cameras: Callable[[], Mapping[str, Images]] = dict
-    """Opens each camera's images, one a row."""
+    """Opens each camera's images, one per row."""
     image_arrays: Collection[str] = ()
-    """Those of `names` that hold them."""
+    """The `names` that hold images."""
     instructions: Callable[[], np.ndarray] | None = None
-    """Gives the task's text at each row."""
+    """Returns the task's text at each row."""
     lerobot: Path | None = None
-    """The folder of the LeRobot dataset whose rows these are."""
+    """The folder of the LeRobot dataset that these rows come from, if any."""
 
     def column(self, name: str) -> np.ndarray:
         """One array as it is stored."""
@@ -65,21 +65,7 @@ class Table:
 
     def numbers(self, requests: Sequence[str], within: str = "") -> Block:
         """The requested columns. A request may also name columns of the array `within`."""
-        blocks = []
-        inner = self.elements.get(within, [])
-        for request in requests:
-            part = re.fullmatch(r"(.+)\[(\d*):(\d*)\]", request)
-            for name in self._match(part[1] if part else request, self.names, inner):
-                block = self._block(name if name in self.names else within)
-                if name not in self.names:
-                    block = block.take([block.names.index(name)])
-                if part:
-                    width = len(block.names)
-                    start, stop = int(part[2] or 0), int(part[3] or width)
-                    if not start < stop <= width:
-                        raise InputError(f"{request!r} does not fit {width} columns.")
-                    block = block.take(range(start, stop))
-                blocks.append(block)
+        blocks = [block for request in requests for block in self._request(request, within)]
         if len({len(block.values) for block in blocks}) > 1:
             raise InputError(f"The columns {list(requests)} differ in length.")
         return Block(
@@ -88,17 +74,38 @@ class Table:
             [place for block in blocks for place in block.places],
         )
 
+    def _request(self, request: str, within: str) -> Iterator[Block]:
+        sliced = re.fullmatch(r"(.+)\[(\d*):(\d*)\]", request)
+        pattern = sliced[1] if sliced else request
+        for name in self._match(pattern, self.names, self.elements.get(within, [])):
+            if name in self.names:
+                block = self._block(name)
+            else:
+                array = self._block(within)
+                block = array.take([array.names.index(name)])
+            if sliced:
+                width = len(block.names)
+                start, stop = int(sliced[2] or 0), int(sliced[3] or width)
+                if not start < stop <= width:
+                    raise InputError(f"{request!r} does not fit {width} columns.")
+                block = block.take(range(start, stop))
+            yield block
+
     def _match(self, request: str, *choices: Sequence[str]) -> list[str]:
+        """The matches in the first list that has any: exact, then in any case, then as a glob."""
         for names in choices:
-            found = [name for name in names if name == request]
-            found = found or [name for name in names if name.lower() == request.lower()]
-            found = found or in_order([name for name in names if fnmatchcase(name, request)])
-            if len(set(found)) < len(found):
-                twice = next(name for name in found if found.count(name) > 1)
-                raise InputError(f"More than one column is named {twice!r}.")
-            if found:
-                return found
-        raise unknown_name("column", request, [printable(n) for names in choices for n in names])
+            matches = [name for name in names if name == request]
+            if not matches:
+                matches = [name for name in names if name.lower() == request.lower()]
+            if not matches:
+                matches = in_joint_order([name for name in names if fnmatchcase(name, request)])
+            if len(set(matches)) < len(matches):
+                duplicate = next(name for name in matches if matches.count(name) > 1)
+                raise InputError(f"More than one column is named {duplicate!r}.")
+            if matches:
+                return matches
+        available = [printable(name) for names in choices for name in names]
+        raise unknown_name("column", request, available)
 
     def _block(self, name: str) -> Block:
         values = self.load(name)
@@ -108,16 +115,18 @@ class Table:
             raise InputError(f"Expected {name!r} to be (frames, joints), got {values.shape}.")
         names = self.elements.get(name, [])
         if values.ndim == 1:
-            values, names = values[:, None], names if len(names) == 1 else [name]
+            values = values[:, None]
+            if len(names) != 1:
+                names = [name]
         elif len(names) != values.shape[1]:
             names = [f"{name}[{index}]" for index in range(values.shape[1])]
         places = [Place(name, column) for column in range(len(names))]
         return Block(values.astype(float, copy=False), names, places)
 
 
-def in_order(names: list[str]) -> list[str]:
-    """Numbered joints by their numbers. Named ones stay as the file has them."""
-    return sorted(names, key=natural_order) if unnamed(names) else names
+def in_joint_order(names: list[str]) -> list[str]:
+    """Sort numbered joints by number. Named joints keep the file's order."""
+    return sorted(names, key=natural_order) if only_numbered(names) else names
 
 
 def natural_order(name: str) -> list[str | float]:

@@ -1,4 +1,4 @@
-"""Episodes to and from the trajectories of the `imitation` library."""
+"""Convert episodes to and from the trajectories of the `imitation` library."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,16 +7,15 @@ import gymnasium
 import numpy as np
 
 from gaingym.data.episodes import Episodes
-from gaingym.data.simulated import describe, from_actions
-from gaingym.data.writing import make_env
+from gaingym.data.simulated import describe, from_actions, make_env
 from gaingym.errors import InputError, missing_extra
 
 
 def to_trajectories(episodes: Episodes, *, executed: bool = False, arm: str | None = None) -> list:
-    """One trajectory an episode, whose `acts` are the clean labels unless `executed`.
+    """One trajectory per episode, whose `acts` are the clean labels unless `executed`.
 
     Episodes from a gaingym environment give its observations, and actions in [-1, 1]. Others give
-    their positions and commands as they are, less a last command that leads to no frame.
+    their positions and commands unchanged, without a last command that leads to no frame.
     """
     try:
         from imitation.data.types import Trajectory, TrajectoryWithRew

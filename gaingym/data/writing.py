@@ -1,25 +1,27 @@
-"""Store episodes as a dataset that other tools can open."""
+"""Write episodes as a dataset that other tools can open."""
 
 import os
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, get_args
-
-import gymnasium
+from typing import TYPE_CHECKING, Literal
 
 from gaingym.checks import choice
-from gaingym.data.episodes import Episode, Episodes, Metadata
-from gaingym.data.folders import check_destination
+from gaingym.data.episodes import Episode, Episodes
+from gaingym.data.folders import check_destination, has_fixed_layout
+from gaingym.data.formats import WriteOptions, all_formats
 from gaingym.data.origin import other_arrays
-from gaingym.data.reading import needs_data_extra
 from gaingym.data.sidecar import Sidecar
 from gaingym.errors import InputError
 from gaingym.output import record_files, replacing
-from gaingym.registry import id_of
 
-Format = Literal["minari", "lerobot"]
+_WRITERS = {name: format.write for name, format in all_formats().items() if format.write}
+
+# The choices of `--format`, which a type checker cannot know.
+if TYPE_CHECKING:
+    Format = str
+else:
+    Format = Literal[tuple(_WRITERS)]
 
 
 def write(
@@ -31,95 +33,93 @@ def write(
     task: str | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Write the folder `path`, whole or not at all, as Minari or as LeRobot v3.0.
+    """Write the folder `path`, either completely or not at all.
 
     Args:
-        arm, task: for Minari, the arm's MJCF file and the task's `module:Class` again, if any.
+        format: a format that has a writer, such as "minari" or "lerobot" (v3.0).
+        arm, task: for Minari, the arm's MJCF file and the task's `module:Class`, if they are not
+            built in.
         overwrite: replace a dataset that gaingym wrote there. Nothing else is ever replaced.
     """
-    choice("format", format, get_args(Format))
+    writer = _WRITERS[choice("format", format, _WRITERS)]
     if any(episode.commands is None or not episode.steps for episode in episodes):
         raise InputError("Every episode of a dataset needs at least one command.")
     path = Path(path)
-    needs_env = format == "minari" and episodes.metadata.task is not None
     with (
-        needs_data_extra(f"Writing {format}"),
-        make_env(episodes.metadata, arm, task) if needs_env else nullcontext() as env,
+        all_formats()[format].requiring_libraries(f"Writing {format}"),
         replacing(path, partial(check_destination, path, overwrite=overwrite)) as folder,
     ):
-        if format == "lerobot":
-            from gaingym.data.formats.lerobot.writing import write_lerobot
-
-            write_lerobot(episodes, folder)
-        else:
-            from gaingym.data.formats.minari import write_minari
-
-            write_minari(episodes, folder, path.resolve().name, env)
+        writer(episodes, folder, WriteOptions(path.resolve().name, arm, task))
         Sidecar.of(episodes).write(folder)
+        if not has_fixed_layout(folder):
+            record_files(folder)
 
 
 def rewrite(
     old: Episodes, new: Episodes, path: Path, format: Format, *, overwrite: bool = False
 ) -> list[str]:
-    """Write `new`, which is the log `old` with other commands, with all else that the log holds.
+    """Write `new`, which is the log `old` with other commands, keeping the log's other contents.
 
     Returns notes on anything that could not be kept.
     """
-    origins = [episode.origin for episode in new if episode.origin is not None]
-    from_lerobot = [origin.table.lerobot is not None for origin in origins]
-    if format == "lerobot" and len(origins) == len(new) and all(from_lerobot):
-        from gaingym.data.formats.lerobot.copying import copy_lerobot
-
+    output_format = all_formats()[choice("format", format, _WRITERS)]
+    if output_format.copy is not None and output_format.can_copy(new):
         with replacing(path, partial(check_destination, path, overwrite=overwrite)) as folder:
-            notes = copy_lerobot(old, new, folder)
+            notes = output_format.copy(old, new, folder)
             record_files(folder)
         return notes
-    tables = {origin.table: origin for origin in origins}
-    others = {table: other_arrays(origin) for table, origin in tables.items()}
-    episodes = []
-    for episode in new:
-        if (origin := episode.origin) is not None:
-            arrays, rows = others[origin.table][0], origin.nearest_rows
-            extras = {name: a[rows.clip(max=len(a) - 1)] for name, a in arrays.items()}
-            images = {} if any(from_lerobot) else origin.images()
-            episode = replace(episode, extras=extras, images=images)
-        episodes.append(episode)
-    episodes, uneven = _with_shared_arrays(episodes)
-    write(replace(new, episodes=episodes), path, format, overwrite=overwrite)
-    left_out = sorted({name for _, names in others.values() for name in names} | uneven)
-    notes = []
-    if left_out:
-        notes.append(f"Left out {left_out}, which do not have one plain value in every frame.")
-    if any(from_lerobot):
-        notes.append("Cameras and task texts are kept only from LeRobot datasets to a LeRobot one.")
+    new, notes = _with_source_arrays(new)
+    write(new, path, format, overwrite=overwrite)
     return notes
 
 
-def _with_shared_arrays(episodes: list[Episode]) -> tuple[list[Episode], set[str]]:
-    """With only the images and extras that all have in one form, and the names of the others."""
-    forms = [
-        {(name, images.shape[1:], "image") for name, images in episode.images.items()}
-        | {(name, a.shape[1:], a.dtype.kind in "UO") for name, a in episode.extras.items()}
-        for episode in episodes
-    ]
-    uneven = {name for name, *_ in set.union(*forms) - set.intersection(*forms)}
-    even = [
-        replace(
-            episode,
-            images={name: v for name, v in episode.images.items() if name not in uneven},
-            extras={name: v for name, v in episode.extras.items() if name not in uneven},
+def _with_source_arrays(log: Episodes) -> tuple[Episodes, list[str]]:
+    """The log with the images and other arrays of its source, and notes on what was left out."""
+    origins = {e.origin.table: e.origin for e in log if e.origin is not None}
+    from_lerobot = any(table.lerobot is not None for table in origins)
+    arrays, left_out = {}, set()
+    for table, origin in origins.items():
+        arrays[table], unusable = other_arrays(origin)
+        left_out.update(unusable)
+    episodes = []
+    for episode in log:
+        if episode.origin is not None:
+            rows = episode.origin.nearest_rows
+            extras = {
+                name: values[rows.clip(max=len(values) - 1)]
+                for name, values in arrays[episode.origin.table].items()
+            }
+            images = {} if from_lerobot else episode.origin.images()
+            episode = replace(episode, extras=extras, images=images)
+        episodes.append(episode)
+    inconsistent = _inconsistent_arrays(episodes)
+    episodes = [_without_arrays(episode, inconsistent) for episode in episodes]
+    left_out |= inconsistent
+    notes = []
+    if left_out:
+        notes.append(
+            f"Left out {sorted(left_out)}, which do not have one plain value in every frame."
         )
-        for episode in episodes
-    ]
-    return even, uneven
+    if from_lerobot:
+        notes.append("Cameras and task texts are kept only from LeRobot datasets to a LeRobot one.")
+    return replace(log, episodes=episodes), notes
 
 
-def make_env(metadata: Metadata, arm: str | None = None, task: str | None = None) -> gymnasium.Env:
-    """The environment in which episodes were recorded, with its disturbances.
+def _inconsistent_arrays(episodes: list[Episode]) -> set[str]:
+    """The images and extras that some episode lacks, or has with another shape or type."""
+    signatures = []
+    for episode in episodes:
+        signature = {(name, images.shape[1:], "image") for name, images in episode.images.items()}
+        for name, values in episode.extras.items():
+            kind = "text" if values.dtype.kind in "UO" else "numbers"
+            signature.add((name, values.shape[1:], kind))
+        signatures.append(signature)
+    return {name for name, _, _ in set.union(*signatures) - set.intersection(*signatures)}
 
-    An `arm` from a file and a `task` from a module must be named again.
-    """
-    task, arguments = metadata.named_task(task), metadata.environment(arm)
-    if metadata.disturbances:
-        arguments["disturbances"] = list(metadata.disturbances)
-    return gymnasium.make(id_of(task), task=task, **arguments)
+
+def _without_arrays(episode: Episode, names: set[str]) -> Episode:
+    return replace(
+        episode,
+        images={name: images for name, images in episode.images.items() if name not in names},
+        extras={name: values for name, values in episode.extras.items() if name not in names},
+    )

@@ -48,6 +48,7 @@ def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("format", FORMATS)
 def test_a_dataset_gives_back_exactly_what_was_written(recorded, tmp_path, format):
     write(recorded, tmp_path / "set", format)
@@ -68,6 +69,7 @@ def test_a_one_joint_log_converts(tmp_path, format):
     assert back.metadata.control_hz == 12.5
 
 
+@pytest.mark.gym_api
 def test_minari_loads_ours_and_its_environment_replays_them(recorded, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     write(recorded, tmp_path / "slalom-v0")
@@ -83,6 +85,7 @@ def test_minari_loads_ours_and_its_environment_replays_them(recorded, tmp_path, 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+@pytest.mark.gym_api
 def test_reads_what_minari_itself_wrote(recorded, tmp_path, monkeypatch, storage):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     env = gymnasium.make("gaingym/Slalom-v0", **ARGUMENTS)
@@ -225,6 +228,7 @@ def test_only_our_datasets_are_replaced_and_only_when_asked(recorded, tmp_path):
         write(recorded, tmp_path / "set", overwrite=True)
 
 
+@pytest.mark.imitation
 def test_imitation_trajectories_both_ways(recorded):
     rollout = pytest.importorskip("imitation.data.rollout")
     env = gymnasium.make("gaingym/Slalom-v0", **ARGUMENTS)

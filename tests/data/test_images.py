@@ -22,8 +22,8 @@ KEY, LENGTHS = "observation.images.top", (50, 40)
 
 
 def with_images(episodes, make):
-    filmed = [replace(e, images={"top": make(len(e.positions))}) for e in episodes]
-    return replace(episodes, episodes=filmed)
+    with_camera = [replace(e, images={"top": make(len(e.positions))}) for e in episodes]
+    return replace(episodes, episodes=with_camera)
 
 
 def test_images_in_a_table_come_back_in_any_order(tmp_path):

@@ -48,7 +48,9 @@ def test_a_folder_of_episode_files_with_one_deleted(motion, tmp_path):
     (tmp_path / "._episode_7.hdf5").write_text("a Mac's companion file")
     (tmp_path / "summary.csv").write_text("episode,success\n7,1\n")
     log = read(tmp_path)
-    assert_array_equal([one.commands for one in log], [motion(seed=i)[1] for i in (7, 9, 10)])
+    assert_array_equal(
+        [episode.commands for episode in log], [motion(seed=i)[1] for i in (7, 9, 10)]
+    )
     assert log.notes == ("1 episode file(s) are missing.",)
 
 
@@ -114,6 +116,7 @@ def test_our_export_still_says_what_its_actions_are_without_its_sidecar(tmp_path
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("storage", ["hdf5", "arrow"])
 @pytest.mark.parametrize("new_gains", [{}, {"kp": 500}, {"kd": 25}])
+@pytest.mark.gym_api
 def test_a_collectors_env_spec_is_believed_only_if_it_replays(
     tmp_path, monkeypatch, storage, new_gains
 ):

@@ -55,8 +55,7 @@ def test_a_users_file_in_a_dataset_is_named_and_kept(command, tmp_path, format, 
     mine.write_text("{}")
     before = contents(tmp_path)
     for words in ([RECORD], ["retarget", SAMPLES[format], "--kp 50 --out set --overwrite"]):
-        refused = command(*words)
-        assert (refused.status, f"[{named!r}]" in refused.err) == (2, True)
+        assert f"[{named!r}]" in command(*words, status=2).err
         assert contents(tmp_path) == before
 
 

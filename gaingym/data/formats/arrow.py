@@ -1,4 +1,4 @@
-"""Arrow tables, as LeRobot and Minari store them, to and from NumPy arrays."""
+"""Convert between NumPy arrays and the Arrow tables that LeRobot, Minari and Parquet files hold."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset
 
-from gaingym.data.table import Table
+from gaingym.data.table import SourceTable
 from gaingym.errors import InputError
 
 
-def files_table(paths: list[Path], storage: str) -> Table:
-    """The files end to end. A field of a struct is named by its path, as in 'obs/qpos'."""
+def files_table(paths: list[Path], storage: str) -> SourceTable:
+    """The files, concatenated. A field of a struct is named by its path, as in 'obs/qpos'."""
     files = pyarrow.dataset.dataset([str(path) for path in paths], format=storage)
     fields = dict(_leaves(files.schema, ()))
 
     def load(name: str) -> np.ndarray:
         return to_numpy(files.to_table(columns={name: pc.field(*fields[name])})[name], name)
 
-    return Table(list(fields), load)
+    return SourceTable(list(fields), load)
 
 
 def _leaves(fields: Iterable[pa.Field], path: tuple[str, ...]) -> Iterator[tuple[str, tuple]]:
@@ -51,17 +51,20 @@ def from_numpy(values: np.ndarray, kind: pa.DataType | None = None) -> pa.Array:
 
     If given, `kind` is the type that the column must have.
     """
-    cell = getattr(kind, "value_type", kind)
-    whole = cell is not None and pa.types.is_integer(cell)
-    column = pa.array((values.round() if whole else values).ravel(), from_pandas=whole)
-    if values.shape[1:] != (1,) or cell is not kind:
+    cell_type = getattr(kind, "value_type", kind)
+    if cell_type is not None and pa.types.is_integer(cell_type):
+        column = pa.array(values.round().ravel(), from_pandas=True)  # NaN becomes null
+    else:
+        column = pa.array(values.ravel())
+    must_be_list = cell_type is not kind
+    if must_be_list or values.shape[1:] != (1,):
         for width in reversed(values.shape[1:]):
             column = pa.FixedSizeListArray.from_arrays(column, width)
     return column if kind is None else column.cast(kind)
 
 
 def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
-    """With a column in the place of the one of that name, or else at the end."""
+    """Replace the column of that name, or append it if there is none."""
     if name in table.column_names:
         return table.set_column(table.column_names.index(name), name, column)
     return table.append_column(name, column)

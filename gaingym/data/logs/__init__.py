@@ -1,1 +1,1 @@
-"""From a robot's log to episodes: its columns, clock, units and faults."""
+"""Turn a robot's log into episodes, and check them. `assembly` runs the steps in order."""

@@ -1,4 +1,4 @@
-"""What a user can say about someone else's log: its columns, its clock and its units."""
+"""The options for reading a third-party log: its columns, its clock and its units."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -14,38 +14,40 @@ Unit = Literal["rad", "deg", "ticks", "m", "mm", "normalised", "percent"]
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """How to read a log that gaingym did not write. Its own datasets say all of this inside."""
+    """How to read a log that gaingym did not write. Datasets that gaingym wrote need no options."""
 
     positions: tuple[str, ...] = ()
     """Columns or arrays of joint positions: names, patterns ('q_*') or slices ('obs[0:7]')."""
     commands: tuple[str, ...] = ()
-    """The same for joint targets, or 'none'. They pair with positions by name, or else in order."""
+    """Joint targets in the same forms, or 'none'. They pair with positions by name, or in order."""
     joints: tuple[str, ...] = ()
     """Other names for the joints, such as the model's, in the order of the positions."""
     time: str | None = None
     """The column of timestamps, or 'none' to take the rows as evenly spaced."""
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
-    """The unit of the timestamps; seconds unless given here or in the header."""
+    """The unit of the timestamps. Default: the header's unit, or else seconds."""
     episode: str | None = None
     """The column whose value changes between episodes, or 'none'."""
     control_hz: float | None = None
-    """Rows a second, for a log without timestamps."""
+    """The rate in Hz, for a log without timestamps."""
     action_mode: JointMode | None = None
-    """What a command is: a target (assumed), a target minus the position, or a velocity."""
+    """What a command is: a target (the default), a target minus the position, or a velocity."""
     command_shift: int = 0
     """1 if each row holds the command that led to it, not the one issued from it."""
     keep_jumps: bool = False
-    """Take jumps in position for motion, instead of starting a new episode there."""
+    """Treat jumps in position as motion, instead of starting a new episode there."""
     unit: tuple[Unit, ...] = ()
-    """One, or one a joint. normalised is -100 to 100 of a joint's range, and percent 0 to 100."""
+    """One value, or one per joint. Over a joint's range, normalised is -100 to 100 and percent is
+    0 to 100."""
     ticks_per_turn: int = 4096
-    """The encoder's steps in one turn."""
+    """The encoder's ticks per turn."""
     calibration: str | None = None
     """LeRobot's calibration file, for normalised joints whose readings do not show their range."""
     signs: tuple[float, ...] = ()
-    """One, or one a joint: -1 where the joint turns the other way than the model's."""
+    """One value, or one per joint: -1 where the joint turns opposite to the model's."""
     zeros: tuple[float, ...] = ()
-    """One, or one a joint: the reading at the model's zero. Half a turn for ticks, else 0."""
+    """One value, or one per joint: the reading at the model's zero. Default: half a turn for ticks,
+    otherwise 0."""
 
     def __post_init__(self) -> None:
         if self.control_hz is not None:

@@ -1,4 +1,4 @@
-"""A gripper as a log shows it."""
+"""Recognise a log's gripper, and the frames in which it holds an object."""
 
 import numpy as np
 from scipy.ndimage import binary_opening
@@ -6,16 +6,18 @@ from scipy.ndimage import binary_opening
 from gaingym.checks import Array
 from gaingym.data import joints
 
-STALL = 0.25  # s for which a gripper must stand short of its target, to be holding something
+STALL = 0.25  # s; a gripper that stalls short of its target for this long is holding something
 
 
 def is_gripper(name: str) -> bool:
-    """Whether a joint of a log has the name of one."""
-    return joints.holds(name, {"gripper", "jaw", "finger", "grip"})
+    """Whether a joint's name says that it is a gripper."""
+    return joints.mentions(name, {"gripper", "jaw", "finger", "grip"})
 
 
 def holding(position: Array, target: Array, rate: float) -> Array:
-    """The frames (T,) of an episode at which a gripper stands well short of its target."""
-    travel, frames = np.ptp(np.r_[position, target]), max(2, round(STALL * rate))
+    """(T,) bool: the frames at which a gripper stalls well short of its target."""
+    travel = np.ptp(np.concatenate([position, target]))
+    stall_frames = max(2, round(STALL * rate))
     still = np.abs(np.diff(position, prepend=position[0])) * rate < 0.2 * travel
-    return binary_opening(still & (np.abs(target - position) > 0.1 * travel), np.ones(frames))
+    short = np.abs(target - position) > 0.1 * travel
+    return binary_opening(still & short, np.ones(stall_frames))

@@ -1,8 +1,8 @@
-"""The units in which LeRobot logs a hobby arm, which its metadata does not state.
+"""Find the units of a LeRobot log, which its metadata does not state.
 
 Each reading is a whole number of encoder ticks, so the spacing of the readings shows the unit:
 360/4095 in degrees, 360/4096 under the calibration from before June 2025, and in the normalised
-units a share of the ticks in that joint's calibrated range.
+units 200 divided by the ticks in that joint's calibrated range.
 """
 
 from collections.abc import Sequence
@@ -24,19 +24,18 @@ _OLD_SO100 = {
     "wrist_flex": (1.0, 0.0),
     "wrist_roll": (1.0, 0.0),
 }
-_ENDS = ("range_min", "range_max")
-_FEWEST_READINGS = 8  # distinct ones, for a fit not to be chance
+_FEWEST_READINGS = 8  # distinct readings; fewer could lie on a grid by chance
 _MOST_READINGS = 200
 _FEWEST_TICKS = 200  # in a calibrated range
 _ON_GRID = 0.75  # of the readings; resampling moves a few off it
 
 
 def motor_units(positions: np.ndarray, names: Sequence[str]) -> tuple[str, ...] | None:
-    """The unit of each joint of `positions` (frames, joints), unless the readings do not tell."""
+    """The unit of each joint of `positions` (frames, joints), or None if they do not show it."""
     moving = _moving_joints(positions, names)
     if not moving or np.abs(positions).max() <= 2 * np.pi:
         return None
-    if all(_share_on_grid(readings, DEGREE_STEP) >= _ON_GRID for readings in moving):
+    if all(_fraction_on_grid(readings, DEGREE_STEP) >= _ON_GRID for readings in moving):
         unit = "deg"
     elif all(np.abs(readings).max() <= 100 and range_ticks(readings, 200) for readings in moving):
         unit = "normalised"
@@ -47,7 +46,7 @@ def motor_units(positions: np.ndarray, names: Sequence[str]) -> tuple[str, ...] 
 
 def unit_of_ends(ends: np.ndarray, names: Sequence[str]) -> str | None:
     """`deg`, `old-deg` or `normalised`, if each joint's extreme readings (2, joints) show which."""
-    ends = ends[:, [not joints.holds(name, {"gripper"}) for name in names]]
+    ends = _without_gripper(ends, names)
 
     def whole(steps: np.ndarray) -> np.ndarray:
         return np.abs(steps - steps.round()) < 2e-3
@@ -58,18 +57,16 @@ def unit_of_ends(ends: np.ndarray, names: Sequence[str]) -> str | None:
     for unit, step in (("deg", DEGREE_STEP), ("old-deg", OLD_DEGREE_STEP)):
         if whole(2 * ends / step).all():
             return unit
+    if np.abs(ends).max() > 100:
+        return None
     ticks = np.arange(_FEWEST_TICKS, 4096)[:, None, None]
-    in_range = np.abs(ends).max() <= 100
-    return (
-        "normalised"
-        if in_range and whole(ends * ticks / 100).all(axis=1).any(axis=0).all()
-        else None
-    )
+    both_ends_fit = whole(ends * ticks / 100).all(axis=1)  # (tick counts, joints)
+    return "normalised" if both_ends_fit.any(axis=0).all() else None
 
 
 def units_of(unit: str, names: Sequence[str]) -> tuple[str, ...]:
-    """LeRobot's gripper goes from 0 to 100, whichever unit the arm has."""
-    return tuple("percent" if joints.holds(name, {"gripper"}) else unit for name in names)
+    """Each joint's unit if the arm's is `unit`. LeRobot's gripper is always in percent."""
+    return tuple("percent" if joints.mentions(name, {"gripper"}) else unit for name in names)
 
 
 def old_so100(
@@ -77,12 +74,15 @@ def old_so100(
 ) -> dict[int, tuple[float, float]]:
     """The sign and zero of each joint by its column, if an SO arm had the old calibration."""
     prefixed = all(name.startswith("main_") for name in names)
-    if not (str(robot_type).startswith("so10") or (prefixed and robot_type in (None, "unknown"))):
+    is_so_arm = str(robot_type).startswith("so10") or (prefixed and robot_type in (None, "unknown"))
+    if not is_so_arm:
         return {}
     moving = _moving_joints(positions, names)
-    if not moving or any(_share_on_grid(q, OLD_DEGREE_STEP) < _ON_GRID for q in moving):
+    if not moving or any(_fraction_on_grid(q, OLD_DEGREE_STEP) < _ON_GRID for q in moving):
         return {}
-    if all(_share_on_grid(q, DEGREE_STEP) >= _share_on_grid(q, OLD_DEGREE_STEP) for q in moving):
+    if all(
+        _fraction_on_grid(q, DEGREE_STEP) >= _fraction_on_grid(q, OLD_DEGREE_STEP) for q in moving
+    ):
         return {}
     return {
         column: convention
@@ -96,33 +96,33 @@ def range_ticks(readings: np.ndarray, span: float, ticks_per_turn: int = 4096) -
     """The ticks in a calibrated range of `span` units, if one joint's `readings` show them."""
     readings = _distinct(readings)
     # Round numbers, such as tenths of a degree, lie on a grid too, and prove nothing.
-    if len(readings) < _FEWEST_READINGS or _share_on_grid(readings, 0.1) == 1:
+    if len(readings) < _FEWEST_READINGS or _fraction_on_grid(readings, 0.1) == 1:
         return None
     ticks = np.arange(_FEWEST_TICKS, min(ticks_per_turn, 2**15) + 1)
-    shares = _share_on_grid(readings, span / ticks[:, None])
-    if shares.max() < _ON_GRID:
+    fractions = _fraction_on_grid(readings, span / ticks[:, None])
+    if fractions.max() < _ON_GRID:
         return None
-    # Multiples of the true count fit as well, and over a short stretch so do its neighbours.
-    fitting = ticks[shares == shares.max()]
+    # Multiples of the true count fit as well, and over a short range so do its neighbours.
+    fitting = ticks[fractions == fractions.max()]
     return int(np.median(fitting[fitting < 1.1 * fitting[0]]))
 
 
-def one_range(
+def common_range_ticks(
     name: str, paths: Sequence[np.ndarray], span: float, ticks_per_turn: int
 ) -> int | None:
     """`range_ticks` of a joint over all episodes, which must share one calibration."""
     ticks = range_ticks(np.concatenate(paths), span, ticks_per_turn)
     for number, path in enumerate(paths):
-        if ticks and _share_on_grid(_distinct(path), span / ticks) >= _ON_GRID:
+        if ticks and _fraction_on_grid(_distinct(path), span / ticks) >= _ON_GRID:
             continue
-        own = range_ticks(path, span, ticks_per_turn)
-        if own and ticks and abs(own / ticks - 1) > 0.01:
+        episode_ticks = range_ticks(path, span, ticks_per_turn)
+        if episode_ticks and ticks and abs(episode_ticks / ticks - 1) > 0.01:
             raise InputError(
-                f"The robot was calibrated anew: the range of {name!r} has {own} ticks in episode "
-                f"{number}, and {ticks} in others. The same reading is then another angle, so use "
-                "the episodes of each calibration apart."
+                f"The robot was calibrated anew: the range of {name!r} has {episode_ticks} ticks "
+                f"in episode {number}, and {ticks} in others. The same reading then means another "
+                "angle, so use the episodes of each calibration separately."
             )
-        ticks = ticks or own
+        ticks = ticks or episode_ticks
     return ticks
 
 
@@ -131,10 +131,13 @@ def read_calibration(path: Path, names: Sequence[str]) -> list[float]:
     if not path.is_file():
         raise InputError(f"There is no calibration file at {path}.")
     motors = read_object(path)
-    found, ticks = joints.match(names, list(motors)), []
+    matched = joints.match(names, list(motors))
+    ticks = []
     for index, name in enumerate(names):
-        motor = list(motors.values())[found[index]] if index in found else None
-        low, high = (motor.get(end) if isinstance(motor, dict) else None for end in _ENDS)
+        motor = list(motors.values())[matched[index]] if index in matched else None
+        low, high = None, None
+        if isinstance(motor, dict):
+            low, high = motor.get("range_min"), motor.get("range_max")
         if not (isinstance(low, int | float) and isinstance(high, int | float) and low < high):
             raise InputError(
                 f"{path} gives no range_min below a range_max for {name!r}. It has {list(motors)}."
@@ -143,21 +146,23 @@ def read_calibration(path: Path, names: Sequence[str]) -> list[float]:
     return ticks
 
 
+def _without_gripper(positions: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    return positions[:, [not joints.mentions(name, {"gripper"}) for name in names]]
+
+
 def _moving_joints(positions: np.ndarray, names: Sequence[str]) -> list[np.ndarray]:
-    """The distinct readings of each joint that has enough of them, but for a gripper."""
-    arm = [
-        q for q, name in zip(positions.T, names, strict=True) if not joints.holds(name, {"gripper"})
-    ]
-    return [readings for readings in map(_distinct, arm) if len(readings) >= _FEWEST_READINGS]
+    """The distinct readings of each arm joint that has enough of them."""
+    distinct = map(_distinct, _without_gripper(positions, names).T)
+    return [readings for readings in distinct if len(readings) >= _FEWEST_READINGS]
 
 
 def _distinct(readings: np.ndarray) -> np.ndarray:
-    """Some of the distinct readings, the commonest first, as that one was not interpolated."""
+    """A sample of the distinct readings. The commonest is first, since it was not interpolated."""
     values, counts = np.unique(readings, return_counts=True)
     return values[np.argsort(-counts, kind="stable")[:_MOST_READINGS]]
 
 
-def _share_on_grid(readings: np.ndarray, step: np.ndarray | float) -> np.ndarray:
-    """The share of `readings` (K,) that are whole steps from the first, for steps (..., 1)."""
+def _fraction_on_grid(readings: np.ndarray, step: np.ndarray | float) -> np.ndarray:
+    """The fraction of `readings` (K,) that are whole steps from the first, for steps (..., 1)."""
     ticks = (readings - readings[0]) / step
     return (np.abs(ticks - ticks.round()) < 0.02).mean(axis=-1)

@@ -1,4 +1,8 @@
-"""Angles that wrap, as from 180° to -180°, made continuous."""
+"""Unwrap angles that wrap around, as from 180° to -180°.
+
+`np.unwrap` is not enough. It treats every step of over half a turn as a wrap, but a log seldom
+states its unit and may jump between episodes: a step of 5 may be 5° of real motion.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,75 +11,94 @@ import numpy as np
 from scipy import ndimage
 
 from gaingym.data.episodes import ActionMode, Episodes
-from gaingym.data.logs.rows import Rows
+from gaingym.data.logs.raw_rows import RawRows
 
 
 def unwrap(
-    runs: list[Rows], turns: Sequence[Sequence[float]], mode: ActionMode | None
+    segments: list[RawRows], possible_turns: Sequence[Sequence[float]], mode: ActionMode | None
 ) -> list[float]:
-    """Unwrap `runs` in place. Each joint's turn is one of its `turns`, in the log's unit.
+    """Unwrap the positions and commands of `segments` in place.
 
-    Returns the turn of each joint that wrapped, and 0 for the others.
+    Args:
+        possible_turns: per joint, the sizes that a full turn may have in the log's unit.
+
+    Returns:
+        The full turn of each joint that wrapped, and 0 for the others.
     """
-    found = [0.0] * len(turns)
-    spans = np.ptp(np.concatenate([run.positions for run in runs]), axis=0)
-    for joint, choices in enumerate(turns):
-        paths = [run.positions[:, joint] for run in runs]
-        sent = [run.commands[:, joint] for run in runs if run.commands is not None]
-        for turn in choices:
-            if 0.75 * turn < spans[joint] <= 1.001 * turn and _unwrapped(paths, turn):
-                found[joint] = turn
-                centre = _centre(paths, turn)
+    turns = [0.0] * len(possible_turns)
+    spans = np.ptp(np.concatenate([segment.positions for segment in segments]), axis=0)
+    for joint, candidates in enumerate(possible_turns):
+        paths = [segment.positions[:, joint] for segment in segments]
+        command_paths = [s.commands[:, joint] for s in segments if s.commands is not None]
+        for turn in candidates:
+            wrapped = _spans_a_turn(spans[joint], turn) and _remove_wraps(paths, turn)
+            if wrapped:
+                centre = _circular_mean(paths, turn)
                 for path in paths:
                     path -= turn * np.round((path.mean() - centre) / turn)
-            for path, commands in zip(paths, sent, strict=False):
+            for path, commands in zip(paths, command_paths, strict=False):
                 if mode in (None, "absolute"):
-                    _follow(commands, path[: len(commands)], turn, bool(found[joint]))
-                elif mode == "delta" and found[joint]:
+                    _unwrap_targets(commands, path[: len(commands)], turn, wrapped)
+                elif mode == "delta" and wrapped:
                     commands -= turn * np.round(commands / turn)
-            if found[joint]:
+            if wrapped:
+                turns[joint] = turn
                 break
-    return found
+    return turns
 
 
 def on_the_same_turn(episodes: Episodes, like: Episodes) -> Episodes:
-    """`episodes`, moved by whole turns to lie near `like` in joints that wrapped in either."""
-    none = np.zeros(len(like.metadata.joint_names))
-    turns = np.maximum(episodes.turns or none, like.turns or none)
+    """Shift `episodes` by whole turns to lie near `like`, in the joints that wrapped in either."""
+    no_turns = np.zeros(len(like.metadata.joint_names))
+    turns = np.maximum(episodes.turns or no_turns, like.turns or no_turns)
     if not turns.any():
         return episodes
-    centre, moved = like.stacked("positions").mean(axis=0), []
-    for one in episodes:
-        shift = turns * np.round((centre - one.positions.mean(axis=0)) / np.where(turns, turns, 1))
-        moved.append(one.scaled(1.0, shift, episodes.metadata.action_mode))
-    return replace(episodes, episodes=moved, turns=tuple(turns))
+    centre = like.stacked("positions").mean(axis=0)
+    shifted = []
+    for episode in episodes:
+        distance = centre - episode.positions.mean(axis=0)
+        shift = turns * np.round(distance / np.where(turns, turns, 1))
+        shifted.append(episode.scaled(1.0, shift, episodes.metadata.action_mode))
+    return replace(episodes, episodes=shifted, turns=tuple(turns))
 
 
-def _unwrapped(paths: list[np.ndarray], turn: float) -> bool:
-    """Remove each step of nearly a turn that leaves a step like its neighbours."""
+def _spans_a_turn(span: float, turn: float) -> bool:
+    """Whether values with this range could be wrapped: they fill most of one turn, and no more."""
+    return 0.75 * turn < span <= 1.001 * turn
+
+
+def _remove_wraps(paths: list[np.ndarray], turn: float) -> bool:
+    """Unwrap `paths` in place, and return whether any wrapped.
+
+    A step is a wrap if, less a whole turn, it is about as large as the steps around it.
+    """
     any_wrapped = False
     for path in paths:
-        turned = np.round(np.diff(path) / turn)
-        if turned.any():
-            left = np.abs(np.diff(path) - turn * turned)
-            around = ndimage.maximum_filter(left, footprint=[1, 1, 0, 1, 1], mode="constant")
-            turned *= left <= np.clip(3 * around, 0.01 * turn, 0.25 * turn)
-            path[1:] -= turn * turned.cumsum()
-            any_wrapped |= bool(turned.any())
+        steps = np.diff(path)
+        wraps = np.round(steps / turn)
+        if wraps.any():
+            remainder = np.abs(steps - turn * wraps)
+            nearby = ndimage.maximum_filter(remainder, footprint=[1, 1, 0, 1, 1], mode="constant")
+            wraps[remainder > np.clip(3 * nearby, 0.01 * turn, 0.25 * turn)] = 0
+            path[1:] -= turn * wraps.cumsum()
+            any_wrapped |= bool(wraps.any())
     return any_wrapped
 
 
-def _centre(paths: list[np.ndarray], turn: float) -> float:
-    """The mean direction, on the turn that the first path is on."""
+def _circular_mean(paths: list[np.ndarray], turn: float) -> float:
+    """The mean direction, on the same turn as the first path."""
     angles = np.concatenate(paths) * (2 * np.pi / turn)
     mean = np.arctan2(np.sin(angles).mean(), np.cos(angles).mean()) * turn / (2 * np.pi)
     return float(mean + turn * np.round((paths[0].mean() - mean) / turn))
 
 
-def _follow(commands: np.ndarray, path: np.ndarray, turn: float, wrapped: bool) -> None:
-    """Put the targets on the position's turn, if either wraps and the joint takes the short way."""
-    if not len(commands) or not (wrapped or 0.75 * turn < np.ptp(commands) <= 1.001 * turn):
+def _unwrap_targets(
+    targets: np.ndarray, positions: np.ndarray, turn: float, positions_wrapped: bool
+) -> None:
+    """Move the targets onto the positions' turn, in place, if either of the two wraps."""
+    if not len(targets) or not (positions_wrapped or _spans_a_turn(np.ptp(targets), turn)):
         return
-    nearest = commands + turn * np.round((path - commands) / turn)
-    if wrapped or (np.abs(nearest - path).max() < turn / 4 and _unwrapped([commands.copy()], turn)):
-        commands[:] = nearest
+    nearest = targets + turn * np.round((positions - targets) / turn)
+    takes_short_way = np.abs(nearest - positions).max() < turn / 4
+    if positions_wrapped or (takes_short_way and _remove_wraps([targets.copy()], turn)):
+        targets[:] = nearest

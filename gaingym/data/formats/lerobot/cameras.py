@@ -15,18 +15,18 @@ from gaingym.errors import InputError, missing_extra
 from gaingym.policies.lerobot.keys import IMAGES
 
 ROWS_AT_ONCE = 16  # of a table with images
-_READ_ON = 1.0  # s; to a frame further ahead than this, seeking is quicker
+_SEEK_BEYOND = 1.0  # s; seeking is faster than decoding to a frame further ahead than this
 
 
 def open_cameras(folder: Folder) -> dict[str, Images]:
-    """Each camera whose files are all there, with an image for each row."""
+    """Each camera whose files are all present, with one image per row."""
     cameras = {}
     for key, feature in folder.features.items():
         if not key.startswith(IMAGES) or (key in folder.video_keys and not folder.has_videos(key)):
             continue
         shape = feature["shape"]
         size = tuple(shape[:2] if shape[-1] in (1, 3) else shape[1:])
-        source = _Videos(folder, key) if key in folder.video_keys else _Pictures(folder, key)
+        source = _Videos(folder, key) if key in folder.video_keys else _ImageColumn(folder, key)
         rows = np.arange(len(folder.episode_index))
         cameras[key.removeprefix(IMAGES)] = Images(_checked(source.read, folder, size), rows, size)
     return cameras
@@ -56,15 +56,16 @@ def _checked(
     return checked
 
 
-class _Pictures:
-    """One camera's column. Reading its rows in order is quickest."""
+class _ImageColumn:
+    """One camera's column of encoded images. Reading the rows in order is fastest."""
 
     def __init__(self, folder: Folder, key: str) -> None:
         self._key, self._groups, lengths = key, [], []
         for path in folder.paths:
-            about, checked = pq.read_metadata(path), unchanging(path)
-            self._groups += [(checked, group) for group in range(about.num_row_groups)]
-            lengths += [about.row_group(group).num_rows for group in range(about.num_row_groups)]
+            metadata, checked_path = pq.read_metadata(path), unchanging(path)
+            for group in range(metadata.num_row_groups):
+                self._groups.append((checked_path, group))
+                lengths.append(metadata.row_group(group).num_rows)
         self._starts = np.cumsum([0, *lengths])
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._cells: Any = ()
@@ -79,13 +80,15 @@ class _Pictures:
             self._batches = open_table(path()).iter_batches(ROWS_AT_ONCE, [number], [self._key])
             self._group, self._first, self._cells = group, self._starts[group], ()
         while row >= self._first + len(self._cells):
-            self._first, self._cells = self._first + len(self._cells), next(self._batches)[0]
+            cells = next(self._batches)[0]
+            self._first += len(self._cells)
+            self._cells = cells
         file = io.BytesIO(self._cells[int(row - self._first)]["bytes"].as_py())
         return np.asarray(Image.open(file, formats=["PNG", "JPEG"]).convert("RGB"))
 
 
 class _Videos:
-    """One camera's video files, of which one is open. A row's timestamp finds its frame."""
+    """One camera's video files, opened one at a time. A row's timestamp locates its frame."""
 
     def __init__(self, folder: Folder, key: str) -> None:
         self._folder, self._key = folder, key
@@ -107,12 +110,9 @@ class _Videos:
                 self._file.close()
             self._file, self._path, self._time = av.open(path, format="mp4"), path, np.inf
         stream = self._file.streams.video[0]
-        wanted = (
-            start
-            + float(self._times[row])
-            - 0.5 / (stream.average_rate or self._folder.info["fps"])
-        )
-        if not self._time < wanted < self._time + _READ_ON:
+        half_frame = 0.5 / (stream.average_rate or self._folder.info["fps"])
+        wanted = start + float(self._times[row]) - half_frame
+        if not self._time < wanted < self._time + _SEEK_BEYOND:
             self._file.seek(int(max(0.0, wanted) / stream.time_base), stream=stream)
             self._frames = self._file.decode(stream)
         frame = next(frame for frame in self._frames if frame.time > wanted)

@@ -1,4 +1,4 @@
-"""Copy LeRobot datasets with other commands, and all else as it is."""
+"""Copy LeRobot datasets with new commands, leaving everything else unchanged."""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,8 @@ from gaingym.policies.lerobot.keys import ACTION
 from gaingym.progress import SlowProgress
 
 _REWRITTEN = ("info", "stats", "tasks", "episodes", "episodes_stats")  # under meta/
-_ENDINGS = {"absolute": ".pos", "delta": ".delta", "velocity": ".vel"}
+_DROPPED_FROM_INFO = ("total_videos", "total_chunks")  # v3.0 has neither
+_SUFFIXES = {"absolute": ".pos", "delta": ".delta", "velocity": ".vel"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class _Copy:
 
 
 def copy_lerobot(old: Episodes, new: Episodes, root: Path) -> list[str]:
-    """Fill the empty folder `root` with the datasets that `old` was read from, and give notes.
+    """Fill the empty folder `root` with the datasets that `old` was read from, and return notes.
 
     `new` has the same episodes with other commands, perhaps at a lower rate.
     """
@@ -63,11 +64,12 @@ def copy_lerobot(old: Episodes, new: Episodes, root: Path) -> list[str]:
     tasks = tasks or ["unknown"]
     copies = [_plan(folder, old, new, stride, tasks) for folder in folders]
     episodes, notes = _copy_videos(copies, root)
-    info = {k: v for k, v in first.info.items() if k not in ("total_videos", "total_chunks")}
-    info |= {"fps": first.info.get("fps", old.rate()) if stride == 1 else new.rate()}
+    info = {key: value for key, value in first.info.items() if key not in _DROPPED_FROM_INFO}
+    info["fps"] = first.info.get("fps", old.rate()) if stride == 1 else new.rate()
     info["features"] = _features(first, old, new, info["fps"])
-    if list(copies[0].lengths) != list(range(first.info.get("total_episodes", 0))) or folders[1:]:
-        info.pop("splits", None)  # they count episodes
+    keeps_all = list(copies[0].lengths) == list(range(first.info.get("total_episodes", 0)))
+    if len(folders) > 1 or not keeps_all:
+        info.pop("splits", None)  # splits refer to episode numbers
     has_statistics = (first.root / "meta/stats.json").is_file()
     statistics = read_json(first.root, "meta/stats.json") if has_statistics else {}
     write_folder(root, _rows(copies), episodes, info, tasks, statistics)
@@ -78,7 +80,7 @@ def copy_lerobot(old: Episodes, new: Episodes, root: Path) -> list[str]:
     for array in {place.array for place in places}:
         width = first.table.numbers([array]).values.shape[1]
         if count := width - sum(place.array == array for place in places):
-            unread.append(f"{count} column(s) of {array} were not read, and are as they were.")
+            unread.append(f"{count} column(s) of {array} were not read, and are unchanged.")
     if new.metadata.env_kwargs and not unread:
         write_controller(root, new.metadata.env_kwargs)
     if stride == 1 and sum(len(copy.rows) for copy in copies) > sum(len(e.positions) for e in new):
@@ -97,9 +99,13 @@ def _layout(folder: Folder) -> dict[str, Any]:
 
 
 def _plan(folder: Folder, old: Episodes, new: Episodes, stride: float, tasks: list[str]) -> _Copy:
-    """Each number moves by as much as `new` differs from `old`, and so keeps the file's form."""
+    """Choose the rows to keep, and compute the columns that change.
+
+    Each stored value changes by the difference between `new` and `old`, and so keeps the file's
+    unit and wrapping.
+    """
     frames = _Series(new, folder, "positions")
-    spans = {n: span for n, span in folder.spans.items() if frames.within(span)}
+    spans = {number: span for number, span in folder.spans.items() if frames.within(span)}
     wanted = [np.arange(span.start, span.stop - 1 + 1e-6, stride) for span in spans.values()]
     exact = np.concatenate(wanted)
     rows = exact.round().astype(int)
@@ -117,7 +123,10 @@ def _plan(folder: Folder, old: Episodes, new: Episodes, stride: float, tasks: li
         recorded = _Series(old.commanded or old, folder, "commands", origin.command_shift)
         edits.append((origin.commands, recorded, commands))
     else:
-        sent = [np.concatenate([commands.at(j, *e) for e in episodes]) for j in commands.joints]
+        sent = [
+            np.concatenate([commands.at(joint, span, at) for span, at in episodes])
+            for joint in commands.joints
+        ]
         if ACTION in folder.table.names:
             columns[EXTRA + ACTION] = column(ACTION)
         columns[ACTION] = np.column_stack(sent)
@@ -131,8 +140,9 @@ def _plan(folder: Folder, old: Episodes, new: Episodes, stride: float, tasks: li
     if stride % 1 and "timestamp" in folder.table.names:
         times = folder.table.load("timestamp").ravel()
         columns["timestamp"] = np.interp(exact, np.arange(len(times)), times)[:, None]
-    numbers = {text: index for index, text in enumerate(tasks)}
-    columns["task_index"] = np.array([[numbers.get(t, 0)] for t in folder.task_of_each_row()[rows]])
+    task_index = {text: index for index, text in enumerate(tasks)}
+    texts = folder.task_of_each_row()[rows]
+    columns["task_index"] = np.array([[task_index.get(text, 0)] for text in texts])
     return _Copy(folder, dict(zip(spans, map(len, wanted), strict=True)), rows, columns)
 
 
@@ -140,27 +150,27 @@ class _Series:
     """The positions or the commands of the episodes from one folder, by the folder's rows."""
 
     def __init__(self, episodes: Episodes, folder: Folder, field: str, shift: float = 0) -> None:
-        own = [e for e in episodes if _origin(e).table.lerobot == folder.root]
-        parts = [getattr(episode, field) for episode in own]
-        self.origin, self.joints = _origin(own[0]), episodes.metadata.joint_names
+        from_folder = [e for e in episodes if _origin(e).table.lerobot == folder.root]
+        parts = [getattr(episode, field) for episode in from_folder]
+        self.origin, self.joints = _origin(from_folder[0]), episodes.metadata.joint_names
         self._values, self._shift = np.concatenate(parts), shift
         self._rows = np.concatenate(
-            [_origin(e).rows[: len(part)] for e, part in zip(own, parts, strict=True)]
+            [_origin(e).rows[: len(part)] for e, part in zip(from_folder, parts, strict=True)]
         )
 
     def within(self, span: range) -> range:
-        """Which of the values lie in these rows."""
+        """The indices of the values that lie in these rows."""
         return range(*np.searchsorted(self._rows, [span.start, span.stop]))
 
     def at(self, joint: str, span: range, rows: np.ndarray) -> np.ndarray:
         """A joint's values at some `rows` of the episode that has the rows `span`."""
-        own = self.within(span)
-        values = self._values[own, self.joints.index(joint)]
-        return np.interp(rows, self._rows[own] + self._shift, values)
+        indices = self.within(span)
+        values = self._values[indices, self.joints.index(joint)]
+        return np.interp(rows, self._rows[indices] + self._shift, values)
 
 
 def _features(folder: Folder, old: Episodes, new: Episodes, fps: float) -> dict[str, Any]:
-    """The folder's, with names for the commands that say their new mode."""
+    """The folder's features, with command names that show the new action mode."""
     features = {key: dict(feature) for key, feature in folder.features.items()}
     for feature in features.values():
         if "fps" in feature:
@@ -168,7 +178,7 @@ def _features(folder: Folder, old: Episodes, new: Episodes, fps: float) -> dict[
     mode, places = new.metadata.action_mode or "absolute", _origin(new[0]).commands
 
     def named(joint: str) -> str:
-        return joint.removesuffix(".pos") + _ENDINGS[mode]
+        return joint.removesuffix(".pos") + _SUFFIXES[mode]
 
     if not places:
         if ACTION in features:
@@ -195,8 +205,10 @@ def _rows(copies: list[_Copy]) -> Iterator[pa.Table]:
                     kept = slice(*np.searchsorted(copy.rows, [read, read + len(batch)]))
                     table = pa.Table.from_batches([batch]).take(copy.rows[kept] - read)
                     read += len(batch)
-                    table = _with_columns(table, {k: v[kept] for k, v in copy.columns.items()})
-                    schema = schema or table.schema
+                    changed = {name: values[kept] for name, values in copy.columns.items()}
+                    table = _with_columns(table, changed)
+                    if schema is None:
+                        schema = table.schema
                     yield table.select(schema.names).cast(schema)
 
 
@@ -211,7 +223,7 @@ def _with_columns(table: pa.Table, columns: Mapping[str, np.ndarray]) -> pa.Tabl
 
 
 def _copy_videos(copies: list[_Copy], root: Path) -> tuple[list[dict[str, Any]], list[str]]:
-    """Copy each file whole. Gives each episode's metadata, and a note on any missing videos."""
+    """Copy the video files. Returns each episode's metadata, and a note if any are missing."""
     files: dict[str, dict[Path, int]] = {}
     episodes = []
     for copy in copies:
@@ -232,15 +244,16 @@ def _copy_videos(copies: list[_Copy], root: Path) -> tuple[list[dict[str, Any]],
                 )
             episodes.append(entry)
     moves = [(key, path, index) for key, known in files.items() for path, index in known.items()]
-    progress, missing = SlowProgress(), {}
+    progress = SlowProgress()
+    missing: list[str] = []
     for done, (key, path, index) in enumerate(moves):
         chunk, file = divmod(index, 1000)
         name = VIDEO_PATH.format(video_key=key, chunk_index=chunk, file_index=file)
         if path.is_file():
             inside(root, root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, root / name)
-        else:
-            missing[key] = True
+        elif key not in missing:
+            missing.append(key)
         progress("Copying videos", done / len(moves))
-    note = f"The videos of {list(missing)} are missing from the input, and so from the output."
+    note = f"The videos of {missing} are missing from the input, and so from the output."
     return episodes, [note] if missing else []

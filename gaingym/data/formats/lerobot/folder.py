@@ -13,24 +13,24 @@ import pyarrow.parquet as pq
 
 from gaingym.data.folders import files_in, inside, read_json
 from gaingym.data.formats import arrow
-from gaingym.data.table import Table
+from gaingym.data.table import SourceTable
 from gaingym.errors import InputError
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 LABEL, REWARD = "gaingym.label", "next.reward"
-"""LeRobot takes any name that starts with "action" or "observation" for a policy's own."""
+"""Not prefixed with "action" or "observation", which LeRobot would treat as policy features."""
 _TABLE_NAME = re.compile(r"(episode_|file-)[0-9]+\.parquet")
 
 
 class Folder:
-    """One dataset.
+    """An opened LeRobot dataset.
 
     Attributes:
-        info, features: its meta/info.json, and the features in that.
+        info, features: its meta/info.json, and the features listed there.
         paths: the Parquet files that hold its frames, in order.
-        table: their rows, end to end.
+        table: their rows, concatenated.
         episode_index: the episode of each row.
-        notes: on files that are missing, or are no part of it.
+        notes: on files that are missing, or are not part of the dataset.
     """
 
     def __init__(self, root: Path) -> None:
@@ -41,29 +41,30 @@ class Folder:
             )
         self.features: dict[str, dict[str, Any]] = self.info.get("features", {})
         self.notes: list[str] = []
-        self.paths = self._own_tables()
-        self.table: Table = arrow.files_table(self.paths, "parquet")
+        self.paths = self._frame_files()
+        self.table: SourceTable = arrow.files_table(self.paths, "parquet")
         self.episode_index = self.table.load("episode_index")
 
-    def _own_tables(self) -> list[Path]:
-        found = [path for path in files_in(self.root, "data/*/*.parquet") if path.name[0] != "."]
-        indices = {path: _episode_index(path) for path in found}
-        own = [path for path in found if len(indices[path])]
-        frames = sum(len(indices[path]) for path in own)
+    def _frame_files(self) -> list[Path]:
+        """The dataset's Parquet files, checked against the counts in meta/info.json."""
+        files = [path for path in files_in(self.root, "data/*/*.parquet") if path.name[0] != "."]
+        indices = {path: _episode_index(path) for path in files}
+        kept = [path for path in files if len(indices[path])]
+        frames = sum(len(indices[path]) for path in kept)
         promised = self.info.get("total_frames", frames)
         episodes = self.info.get("total_episodes", 0)
         if frames > promised:
-            # A copy of a file, or an episode whose recording was not finished.
-            listed = [p for p in own if _TABLE_NAME.fullmatch(p.name) and indices[p][0] < episodes]
+            # There may be a copy of a file, or an episode whose recording was not finished.
+            listed = [p for p in kept if _TABLE_NAME.fullmatch(p.name) and indices[p][0] < episodes]
             if sum(len(indices[path]) for path in listed) == promised:
-                own, frames = listed, promised
-        strays = [path.relative_to(self.root).as_posix() for path in found if path not in own]
-        unread = (
-            f" These are truncated, or are no tables of episodes: {strays[:10]}." if strays else ""
-        )
-        if not own:
+                kept, frames = listed, promised
+        strays = [path.relative_to(self.root).as_posix() for path in files if path not in kept]
+        unread = ""
+        if strays:
+            unread = f" These are truncated, or are not tables of episodes: {strays[:10]}."
+        if not kept:
             raise InputError(f"It has no Parquet files of episodes under data/.{unread}")
-        count = len(np.unique(np.concatenate([indices[path] for path in own])))
+        count = len(np.unique(np.concatenate([indices[path] for path in kept])))
         if count < episodes and not strays:
             self.notes.append(
                 f"meta/info.json counts {episodes} episodes and data/ holds {count}: the others "
@@ -76,8 +77,8 @@ class Folder:
                 f"{frames}, so the dataset {fault}.{unread}"
             )
         elif strays:
-            self.notes.append(f"Left out {strays[:10]}, which are no part of the dataset.")
-        return own
+            self.notes.append(f"Left out {strays[:10]}, which are not part of the dataset.")
+        return kept
 
     @cached_property
     def spans(self) -> dict[int, range]:
@@ -92,7 +93,9 @@ class Folder:
         paths = files_in(self.root, "meta/episodes/*/*.parquet")
         rows = [row for path in paths for row in pq.read_table(path).to_pylist()]
         episodes = {row["episode_index"]: row for row in rows or self._lines("episodes")}
-        for line in [] if rows else self._lines("episodes_stats"):
+        if rows:
+            return episodes
+        for line in self._lines("episodes_stats"):
             episodes.setdefault(line["episode_index"], {}).update(
                 (f"stats/{feature}/{name}", value)
                 for feature, statistics in line["stats"].items()
@@ -119,7 +122,8 @@ class Folder:
     def task_of_each_episode(self) -> list[str]:
         """The first task of each episode that the metadata lists, by which LeRobot groups them."""
         numbers = range(self.info.get("total_episodes", len(self.spans)))
-        return [(self.episodes.get(number, {}).get("tasks") or [""])[0] for number in numbers]
+        task_lists = [self.episodes.get(number, {}).get("tasks") for number in numbers]
+        return [tasks[0] if tasks else "" for tasks in task_lists]
 
     @property
     def video_keys(self) -> list[str]:
@@ -128,14 +132,14 @@ class Folder:
 
     def video(self, key: str, episode: int) -> tuple[Path, float]:
         """An episode's video, which may be missing, and the second at which the episode begins."""
-        # Named here, as the path templates in the metadata could point anywhere.
-        about = self.episodes.get(episode, {})
-        if (chunk := about.get(f"videos/{key}/chunk_index")) is not None:
-            name = f"{key}/chunk-{chunk:03d}/file-{about[f'videos/{key}/file_index']:03d}.mp4"
+        # The name is built here, since the path templates in the metadata could point anywhere.
+        entry = self.episodes.get(episode, {})
+        if (chunk := entry.get(f"videos/{key}/chunk_index")) is not None:
+            name = f"{key}/chunk-{chunk:03d}/file-{entry[f'videos/{key}/file_index']:03d}.mp4"
         else:
             chunk = episode // self.info.get("chunks_size", 1000)
             name = f"chunk-{chunk:03d}/{key}/episode_{episode:06d}.mp4"
-        start = about.get(f"videos/{key}/from_timestamp", 0.0)
+        start = entry.get(f"videos/{key}/from_timestamp", 0.0)
         return inside(self.root, self.root / "videos" / name), start
 
     def has_videos(self, key: str) -> bool:
@@ -149,7 +153,7 @@ class Folder:
 
 
 def _episode_index(path: Path) -> np.ndarray:
-    """That of each row of a file; empty if the file is not a table of episodes."""
+    """The episode of each row of a file; empty if the file is not a table of episodes."""
     try:
         with pq.ParquetFile(path) as file:
             if "episode_index" in file.schema_arrow.names:

@@ -1,4 +1,4 @@
-"""The episodes of a LeRobot dataset."""
+"""Read the episodes of a LeRobot dataset."""
 
 from dataclasses import replace
 from functools import cache, partial
@@ -22,14 +22,18 @@ def read_lerobot(root: Path, columns: Columns) -> Episodes:
     """The dataset in the folder `root`."""
     folder = Folder(root)
     if (sidecar := Sidecar.read(root)) and len(sidecar.endings) == len(folder.spans):
-        return _read_own(folder, sidecar)
-    elements = {key: element_names(about.get("names")) for key, about in folder.features.items()}
-    pictures = [key for key, about in folder.features.items() if about.get("dtype") == "image"]
+        return _read_gaingym_dataset(folder, sidecar)
+    elements = {
+        key: element_names(feature.get("names")) for key, feature in folder.features.items()
+    }
+    image_keys = [
+        key for key, feature in folder.features.items() if feature.get("dtype") == "image"
+    ]
     table = replace(
         folder.table,
         elements=elements,
         cameras=cache(partial(open_cameras, folder)),
-        image_arrays=[name for name in folder.table.names if name.partition("/")[0] in pictures],
+        image_arrays=[name for name in folder.table.names if name.partition("/")[0] in image_keys],
         instructions=cache(folder.task_of_each_row),
         lerobot=root,
     )
@@ -46,19 +50,23 @@ def read_lerobot(root: Path, columns: Columns) -> Episodes:
 
 
 def _with_motor_units(episodes: Episodes, folder: Folder) -> Episodes:
-    """With the units, signs and zeros that the encoder's steps show."""
+    """Add the units, signs and zeros that the encoder's steps show to the metadata."""
     names, positions = episodes.metadata.joint_names, episodes.stacked("positions")
-    origin, stored = episodes[0].origin, element_names(folder.features.get(STATE, {}).get("names"))
+    stored = element_names(folder.features.get(STATE, {}).get("names"))
+    origin = episodes[0].origin
     assert origin is not None
     # The user may have given the joints other names.
-    own = [
+    file_names = [
         stored[place.column] if place.array == STATE and place.column < len(stored) else name
         for name, place in origin.positions.items()
     ]
-    old = motors.old_so100(positions, own, folder.info.get("robot_type"))
+    old_calibration = motors.old_so100(positions, file_names, folder.info.get("robot_type"))
     units = episodes.metadata.position_units
-    units = units or (motors.units_of("deg", own) if old else motors.motor_units(positions, own))
-    conventions = {names[column]: convention for column, convention in old.items()}
+    if not units and old_calibration:
+        units = motors.units_of("deg", file_names)
+    elif not units:
+        units = motors.motor_units(positions, file_names)
+    conventions = {names[column]: convention for column, convention in old_calibration.items()}
     return episodes.described(position_units=units, conventions=conventions)
 
 
@@ -76,7 +84,7 @@ def element_names(names: Any) -> list[str]:
     return [f"{group}_{name}" for group in names for name in element_names(names[group])]
 
 
-def _read_own(folder: Folder, sidecar: Sidecar) -> Episodes:
+def _read_gaingym_dataset(folder: Folder, sidecar: Sidecar) -> Episodes:
     table, cameras = folder.table, open_cameras(folder)
     states, commands, labels = (table.numbers([name]).values for name in (STATE, ACTION, LABEL))
     joints = states.shape[1]

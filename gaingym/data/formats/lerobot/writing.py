@@ -23,7 +23,7 @@ VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.m
 _DATA = "data/chunk-000/file-000.parquet"
 _QUANTILES = (1, 10, 50, 90, 99)
 _GROUP_BYTES = 2**24  # a reader of one frame may have to read its whole row group
-_PICTURE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+_IMAGE_CELL = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 Statistics = dict[str, dict[str, list]]
 """For each feature, its count, mean and so on."""
@@ -31,13 +31,13 @@ Statistics = dict[str, dict[str, list]]
 
 def write_lerobot(episodes: Episodes, root: Path) -> None:
     """Fill the empty folder `root`."""
-    about = episodes.metadata
-    if about.control_hz is None:
+    metadata = episodes.metadata
+    if metadata.control_hz is None:
         raise InputError("A LeRobot dataset needs a rate, and these episodes have none.")
-    # These names say what an action is, and outlive gaingym.json.
-    commands = {"names": about.command_names()}
+    # These names say what an action is, even if gaingym.json is lost.
+    commands = {"names": metadata.command_names()}
     features: dict[str, Any] = {
-        STATE: {"names": about.joint_names},
+        STATE: {"names": metadata.joint_names},
         ACTION: commands,
         LABEL: commands,
     }
@@ -47,19 +47,19 @@ def write_lerobot(episodes: Episodes, root: Path) -> None:
     for name, values in episodes[0].extras.items():
         dtype = "string" if values.dtype.kind in "UO" else values.dtype.name
         features[name] = {"dtype": dtype, "shape": values.shape[1:] or (1,), "names": None}
-    task = about.task or "unknown"
+    task = metadata.task or "unknown"
     index: list[dict[str, Any]] = [{"tasks": [task], "length": e.steps} for e in episodes]
     rows = (
         batch
         for episode, entry in zip(episodes, index, strict=True)
-        for batch in _rows(episode, about.control_hz, entry)
+        for batch in _rows(episode, metadata.control_hz, entry)
     )
-    info = {"robot_type": "gaingym" if about.task else None, "fps": about.control_hz}
+    info = {"robot_type": "gaingym" if metadata.task else None, "fps": metadata.control_hz}
     write_folder(root, rows, index, info | {"features": features}, [task])
 
 
 def _rows(episode: Episode, rate: float, entry: dict[str, Any]) -> Iterator[pa.Table]:
-    """An episode's rows, in doubles to be exact. `entry` gets the statistics of its images."""
+    """An episode's rows, in float64 to be exact. Adds the statistics of its images to `entry`."""
     steps, joints = episode.steps, episode.positions.shape[1]
     rest = None if episode.observations is None else episode.observations[:, joints:]
     recorded = {STATE: episode.positions, ACTION: episode.commands, LABEL: episode.labels}
@@ -76,7 +76,7 @@ def _rows(episode: Episode, rate: float, entry: dict[str, Any]) -> Iterator[pa.T
         batch = table.slice(start, size)
         for name, images in episode.images.items():
             frames = np.asarray(images[start : start + len(batch)])
-            cells = pa.array([{"bytes": _png(frame)} for frame in frames], _PICTURE)
+            cells = pa.array([{"bytes": _png(frame)} for frame in frames], _IMAGE_CELL)
             batch = batch.append_column(IMAGES + name, cells)
             stride = max(1, frames.shape[1] // 24)
             samples[name].append(frames[0, ::stride, ::stride].reshape(-1, 3).copy())
@@ -105,10 +105,10 @@ def write_folder(
     """Fill the empty folder `root`, and number its rows and episodes.
 
     Args:
-        episodes: what meta/episodes is to say of each: its `length`, `tasks`, videos and images.
-        info: that of meta/info.json. Features of plain numbers need no dtype and shape.
+        episodes: each episode's entry in meta/episodes: its `length`, `tasks`, videos and images.
+        info: the contents of meta/info.json. Features of plain numbers need no dtype and shape.
         tasks: the text of each `task_index`.
-        statistics: those of the features that are not plain numbers, unless `episodes` has them.
+        statistics: for the features that are not plain numbers, unless `episodes` has them.
     """
     edges = np.cumsum([0, *(episode["length"] for episode in episodes)]).tolist()
     _write_rows(root / _DATA, rows, edges)
@@ -123,16 +123,19 @@ def write_folder(
         entry |= {"dataset_from_index": start, "dataset_to_index": stop}
         for table in ("data", "meta/episodes"):
             entry |= {f"{table}/chunk_index": 0, f"{table}/file_index": 0}
-        own = {name: _statistics(values[start:stop]) for name, values in numbers.items()}
-        index.append(entry | _columns(own))
+        episode_statistics = {
+            name: _statistics(values[start:stop]) for name, values in numbers.items()
+        }
+        index.append(entry | _columns(episode_statistics))
     (root / "meta/episodes/chunk-000").mkdir(parents=True)
     pq.write_table(pa.Table.from_pylist(index), root / "meta/episodes/chunk-000/file-000.parquet")
     texts = pd.DataFrame({"task_index": range(len(tasks))}, index=pd.Index(tasks, name="task"))
     texts.to_parquet(root / "meta/tasks.parquet")
     pooled = {name: _pooled(index, name) for name in features.keys() - numbers.keys()}
-    whole = {name: found for name, found in pooled.items() if found} | (statistics or {})
-    whole |= {name: _statistics(values) for name, values in numbers.items()}
-    write_json(root / "meta/stats.json", whole)
+    totals = {name: values for name, values in pooled.items() if values}
+    totals |= statistics or {}
+    totals |= {name: _statistics(values) for name, values in numbers.items()}
+    write_json(root / "meta/stats.json", totals)
     videos = any(feature.get("dtype") == "video" for feature in features.values())
     defaults = {"splits": {"train": f"0:{len(episodes)}"}, "chunks_size": 1000}
     defaults |= {"data_files_size_in_mb": 100, "video_files_size_in_mb": 200}
@@ -161,7 +164,8 @@ def _write_rows(path: Path, rows: Iterable[pa.Table], edges: Sequence[int]) -> N
             counters = {"frame_index": index - starts[episode], "episode_index": episode}
             for name, values in (counters | {"index": index}).items():
                 group = arrow.with_column(group, name, pa.array(values))
-            writer = writer or pq.ParquetWriter(path, group.schema)
+            if writer is None:
+                writer = pq.ParquetWriter(path, group.schema)
             writer.write_table(group)
             done += len(group)
             progress("Writing frames", done / edges[-1])
@@ -175,7 +179,8 @@ def _row_groups(rows: Iterable[pa.Table]) -> Iterator[pa.Table]:
     size = 0
     for batch in rows:
         waiting.append(batch)
-        if (size := size + batch.nbytes) > _GROUP_BYTES:
+        size += batch.nbytes
+        if size > _GROUP_BYTES:
             yield pa.concat_tables(waiting, promote_options="permissive")
             waiting, size = [], 0
     if waiting:
@@ -183,7 +188,7 @@ def _row_groups(rows: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _plain_numbers(path: Path) -> dict[str, np.ndarray]:
-    """The file's columns of numbers, or of one list of numbers a row; (rows, width) each."""
+    """The file's columns of numbers, or of one list of numbers per row; (rows, width) each."""
     numbers = {}
     with pq.ParquetFile(path) as file:
         for field in file.schema_arrow:
@@ -196,19 +201,19 @@ def _plain_numbers(path: Path) -> dict[str, np.ndarray]:
 
 
 def _statistics(values: np.ndarray) -> dict[str, list]:
-    """Of the rows of `values`. One that is missing counts as the mean of the others."""
+    """LeRobot's statistics over the rows. A missing value counts as the mean of its column."""
     values = values.astype(float)
     if not np.isfinite(values).all():
         values = np.ma.masked_invalid(values)
         values = np.where(values.mask, values.mean(axis=0).filled(0.0), values.data)
     named = {name: getattr(values, name)(axis=0) for name in ("min", "max", "mean", "std")}
     quantiles = np.percentile(values, _QUANTILES, axis=0)
-    named |= {f"q{share:02d}": row for share, row in zip(_QUANTILES, quantiles, strict=True)}
+    named |= {f"q{percent:02d}": row for percent, row in zip(_QUANTILES, quantiles, strict=True)}
     return {"count": [len(values)]} | {name: row.tolist() for name, row in named.items()}
 
 
 def _columns(statistics: Statistics) -> dict[str, list]:
-    """Under the names of meta/episodes."""
+    """Flatten statistics into the columns of meta/episodes."""
     return {
         f"stats/{feature}/{name}": value
         for feature, named in statistics.items()
@@ -220,16 +225,17 @@ def _pooled(episodes: Sequence[Mapping[str, Any]], feature: str) -> dict[str, li
     """A feature's statistics from those of each episode, if all have them."""
     prefix = f"stats/{feature}/"
     columns = [key for key in episodes[0] if key.startswith(prefix)]
-    each = {
+    per_episode = {
         key.removeprefix(prefix): np.array([episode[key] for episode in episodes])
         for key in columns
         if all(episode.get(key) is not None for episode in episodes)
     }
-    if not each.keys() >= {"count", "min", "max", "mean", "std"}:
+    if not per_episode.keys() >= {"count", "min", "max", "mean", "std"}:
         return {}
-    counts = each["count"].ravel()
-    pooled = {name: np.average(values, 0, counts) for name, values in each.items()}
-    variance = np.average(each["std"] ** 2 + (each["mean"] - pooled["mean"]) ** 2, 0, counts)
-    pooled |= {"min": each["min"].min(axis=0), "max": each["max"].max(axis=0)}
+    counts = per_episode["count"].ravel()
+    pooled = {name: np.average(values, 0, counts) for name, values in per_episode.items()}
+    deviations = per_episode["mean"] - pooled["mean"]
+    variance = np.average(per_episode["std"] ** 2 + deviations**2, 0, counts)
+    pooled |= {"min": per_episode["min"].min(axis=0), "max": per_episode["max"].max(axis=0)}
     pooled |= {"std": np.sqrt(variance), "count": counts.sum(keepdims=True)}
     return {name: values.tolist() for name, values in pooled.items()}

@@ -1,4 +1,4 @@
-"""Where a log without marks stops being one motion: jumps in position."""
+"""Find jumps in position, which separate the episodes of a log that does not mark them."""
 
 import numpy as np
 from scipy import ndimage
@@ -32,7 +32,7 @@ def find_jumps(positions: np.ndarray, commands: np.ndarray | None) -> np.ndarray
 
 
 def _stands_out(size: np.ndarray) -> np.ndarray:
-    """Which changes dwarf those around them. A slow sensor's are judged by its other readings."""
+    """Which changes dwarf those around them. For a slow sensor, only its updates count."""
     moved = np.flatnonzero(size)
     holds = np.diff(moved, prepend=-1)
     sudden = _dwarfs(size)
@@ -43,12 +43,12 @@ def _stands_out(size: np.ndarray) -> np.ndarray:
 
 
 def _dwarfs(size: np.ndarray) -> np.ndarray:
-    # The third largest, so that a glitch's way out and way back do not hide each other.
+    # The third largest, so that the two edges of a spike do not hide each other.
     return size > 3 * ndimage.rank_filter(size, -3, size=9, mode="mirror")
 
 
 def _unexplained(position: np.ndarray, command: np.ndarray) -> np.ndarray:
-    """What a regression on recent commands leaves of each change: a fast servo's steps vanish."""
+    """The residual of each change, regressed on recent commands. A servo's steps leave none."""
     change = np.diff(position)
     memory = min(COMMAND_MEMORY, len(change) // 8)
     padded = np.pad(command, (memory, 0), mode="edge")
