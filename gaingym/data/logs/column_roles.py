@@ -48,9 +48,9 @@ def select_columns(table: SourceTable, columns: Columns) -> tuple[RawRows, Selec
     positions = _positions(table, columns, notes)
     length = len(positions.values)
     file_names = _stored_joint_names(table, positions.names)
-    joint_names = columns.joints or tuple(file_names)
-    if len(joint_names) != len(file_names):
-        raise InputError(f"--joints needs a name for each of {file_names}, got {len(joint_names)}.")
+    names = columns.joints or tuple(file_names)
+    if len(names) != len(file_names):
+        raise InputError(f"--joints needs a name for each of {file_names}, got {len(names)}.")
 
     commands = None
     command_places: dict[int, Place] = {}
@@ -75,14 +75,14 @@ def select_columns(table: SourceTable, columns: Columns) -> tuple[RawRows, Selec
         table=table,
         rows=np.arange(length),
         length=length,
-        positions=dict(zip(joint_names, positions.places, strict=True)),
-        commands={joint_names[joint]: place for joint, place in command_places.items()},
+        positions=dict(zip(names, positions.places, strict=True)),
+        commands={names[joint]: place for joint, place in command_places.items()},
         command_shift=columns.command_shift,
         clocks=tuple(name for name in (time_column, episode_column) if name),
     )
     selection = Selection(
         file_names=file_names,
-        joint_names=joint_names,
+        joint_names=names,
         header_units=[_header_unit(table, name) for name in positions.names],
         commanded_joints=sorted(command_places),
         action_mode=action_mode,
