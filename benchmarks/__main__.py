@@ -53,8 +53,10 @@ def main(
     for part in parts:
         row = measures[part]()
         missed |= not row.holds
-        verdict = "holds" if row.holds else "MISSED"
-        print(f"\n{row.measure}\n  {row.result}; target {row.target}: {verdict}")
+        line = row.result
+        if row.target:
+            line += f"; target {row.target}: {'holds' if row.holds else 'MISSED'}"
+        print(f"\n{row.measure}\n  {line}")
         print(textwrap.indent(row.detail, "    "), flush=True)
     return int(missed)
 

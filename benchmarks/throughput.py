@@ -123,7 +123,7 @@ def one_reach(repeats: int, seconds: float) -> Row:
 
 
 def kernel_queries(repeats: int, seconds: float) -> Row:
-    """The kernel clone asked as a measurement asks it: 200 gusted runs, one step at a time."""
+    """The kernel clone, queried as in a measurement: 200 rollouts under a gust, step by step."""
     setup = Setup("slalom", {"gust": 1.5})
     runs = rollout(setup, None, 0, 200)
     steps = runs.observations[:, : runs.lengths.min()].transpose(1, 0, 2)

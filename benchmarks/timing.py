@@ -13,7 +13,7 @@ Contender = Callable[[], int]
 
 
 class Row(NamedTuple):
-    """One line of the report. `holds` says whether `result` meets `target`."""
+    """One line of the report. `holds` says whether `result` meets `target`, if there is one."""
 
     measure: str
     target: str

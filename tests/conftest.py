@@ -27,6 +27,28 @@ REAL_ARMS = {
 }
 
 
+EXPECTED_SKIPS = ("GAINGYM_TEST_DATA is unset", "needs Gymnasium 1.x", "scripts/test-lerobot runs")
+
+
+def _fail_if_skipped(report):
+    """In CI, a test that lacks a program or a library must not pass for one that ran."""
+    if report.skipped and os.environ.get("GAINGYM_FAIL_ON_SKIP"):
+        reason = str(report.longrepr)
+        if not any(expected in reason for expected in EXPECTED_SKIPS):
+            report.outcome, report.longrepr = "failed", f"Unexpected skip: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _quiet_machine(tmp_path_factory):
     """One BLAS thread, and a scratch folder for the log that MuJoCo writes where it runs."""

@@ -47,7 +47,9 @@ class Demonstrations:
         if "action_mode" in given:
             raise InputError("Each policy keeps its action mode. A log's is --log.action-mode.")
         self.given = dict(given)
-        named = RunSettings.parse({"task": FreeSpace, "cameras": given.get("cameras")})
+        # These are used before the others are known, so they are checked first.
+        early = {key: given[key] for key in ("cameras", *_ARM) if key in given}
+        named = RunSettings.parse({"task": FreeSpace, **early})
         self.cameras = named.cameras or ()
         self.log = log = read_as_stored(dataset, columns)
         self._columns = units_for(log, columns)

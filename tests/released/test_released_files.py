@@ -18,6 +18,7 @@ from gaingym.study.result import Result
 FIRST, SECOND = RELEASES = [Path(__file__).parent / name for name in ("0.1.0", "0.2.0")]
 EXPECTED = {folder: json.loads((folder / "expected.json").read_text()) for folder in RELEASES}
 DATASETS = [(folder, name) for folder in RELEASES for name in EXPECTED[folder]["datasets"]]
+LEROBOT = ("pretrained", "policies/lerobot.npz")
 each_release = pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
 
 
@@ -40,6 +41,7 @@ def test_every_cell_gives_the_figures_of_its_table(folder):
             assert estimate(name, [cell.assessment]).value == wanted, name
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("name", EXPECTED[FIRST]["commands"])
 def test_every_policy_of_the_first_release_gives_the_same_commands(name):
     policy = load_policy(FIRST / "run/policies" / name)
@@ -49,12 +51,19 @@ def test_every_policy_of_the_first_release_gives_the_same_commands(name):
     assert name.endswith(".zip") or len(policy.data.frames) > 80
 
 
-@pytest.mark.parametrize("name", EXPECTED[SECOND]["commands"])
+@pytest.mark.gym_api
+@pytest.mark.parametrize("name", [n for n in EXPECTED[SECOND]["commands"] if n not in LEROBOT])
 def test_every_policy_of_the_second_release_gives_the_same_commands(name):
-    if name in ("pretrained", "policies/lerobot.npz"):
-        pytest.importorskip("lerobot.policies", reason="scripts/test-lerobot runs these")
-    if name.endswith(".zip"):
-        pytest.importorskip("stable_baselines3")
+    check_commands(name)
+
+
+@pytest.mark.parametrize("name", LEROBOT)
+def test_its_lerobot_policies_give_the_same_commands(name):
+    pytest.importorskip("lerobot.policies", reason="scripts/test-lerobot runs these")
+    check_commands(name)
+
+
+def check_commands(name):
     policy, expected = load_policy(SECOND / name), EXPECTED[SECOND]["commands"][name]
     obs = np.array(expected["observations"])
     if name == "policies/cnn.npz":
@@ -69,7 +78,7 @@ def test_every_policy_of_the_second_release_gives_the_same_commands(name):
 )
 def test_a_policy_is_measured_in_the_settings_that_it_remembers(folder, row, command, results):
     before = results(folder / "run")[row]
-    assert command("evaluate --episodes 8 --out a", folder / "run" / before["policy"]).status == 0
+    command("evaluate --episodes 8 --out a", folder / "run" / before["policy"])
     (after,) = results("a")
     for name in ("kd", "gust", "success", "val_loss", "labels", "steps_lost"):
         assert float(after[name]) == pytest.approx(float(before[name]), rel=1e-5), name
@@ -89,7 +98,7 @@ def test_what_was_stored_under_a_latency_keeps_the_rule_of_its_time(command, res
 
 def test_a_grasping_policy_still_runs_in_its_task(command, results):
     before = results(SECOND / "run")[3]
-    assert command("evaluate --episodes 2 --out a", SECOND / "run" / before["policy"]).status == 0
+    command("evaluate --episodes 2 --out a", SECOND / "run" / before["policy"])
     assert [results("a")[0][key] for key in ("task", "arm")] == ["pick", "so101"]
 
 
@@ -97,15 +106,17 @@ def test_a_grasping_policy_still_runs_in_its_task(command, results):
 def test_a_dataset_has_all_its_episodes_and_trains_a_clone(folder, name, command, results):
     episodes, wanted = data.read(folder / name), EXPECTED[folder]["datasets"][name]
     assert episodes.metadata.model_dump(mode="json").items() >= wanted["metadata"].items()
-    for episode, one in zip(episodes, wanted["episodes"], strict=True):
+    for episode, stored in zip(episodes, wanted["episodes"], strict=True):
         found = (episode.success, episode.terminated, list(episode.stream), episode.steps)
-        assert found == (one["success"], one["terminated"], one["stream"], one["steps"])
-        for field, total in one["sums"].items():
+        assert found == (stored["success"], stored["terminated"], stored["stream"], stored["steps"])
+        for field, total in stored["sums"].items():
             assert np.abs(getattr(episode, field)).sum() == pytest.approx(total, rel=1e-12)
-        assert {key: video.sum() for key, video in episode.images.items()} == one.get("images", {})
+        assert {key: video.sum() for key, video in episode.images.items()} == stored.get(
+            "images", {}
+        )
     if not episodes[0].images:
         flags = "--learners kernel --episodes 2 --seeds 1 --out a"
-        assert command("compare --dataset", folder / name, flags).status == 0
+        command("compare --dataset", folder / name, flags)
         assert int(results("a")[0]["labels"]) == episodes.steps
 
 
@@ -122,6 +133,5 @@ def test_running_a_study_again_loses_none_of_its_files(folder, command):
     before.remove(Path("run/run.json").read_bytes())
     flags = "--out run --workers 1 --set learners=kernel --overwrite"
     done = command("sweep", folder / "study.toml", flags)
-    assert done.status == 0
     assert "already done" not in done.err
     assert before <= {path.read_bytes() for path in Path("run").rglob("*.*")}

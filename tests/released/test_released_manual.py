@@ -1,7 +1,6 @@
 """The Python examples of a released manual still run, and still do what it said."""
 
 import json
-from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,6 +20,7 @@ def run(page, *chosen):
     return SimpleNamespace(**names)
 
 
+@pytest.mark.gym_api
 def test_environments(command):
     Path("panda.xml").write_text(
         Path(__file__)
@@ -34,6 +34,7 @@ def test_environments(command):
     assert page.env.action_space.shape == (7,)
 
 
+@pytest.mark.gym_api
 def test_rl(command):
     assert run("rl", 0).env.num_envs == 64
     native = [] if gymnasium.__version__ < "1" else [1]
@@ -43,9 +44,8 @@ def test_rl(command):
     assert type(page.env).__name__ == "RecordVideo"
 
 
+@pytest.mark.imitation
 def test_data(command, monkeypatch):
-    if not find_spec("imitation"):
-        pytest.skip("needs imitation")
     monkeypatch.setenv("MINARI_DATASETS_PATH", "data")
     command("record --out data/slalom-v0 --episodes 2 --gust 1.5")
     page = run("data")
