@@ -33,10 +33,12 @@ def test_recordings_give_the_figures_of_compare(run, tmp_path):
     run("record", *COURSE, *LEROBOT, "--episodes", 5, "--out", "demos")
     runs = run("record", "--policy", policy, "--purpose", "runs", *LEROBOT, "--out", "runs")
     assert runs["success"]["value"] == row["success"]
-    found = run("diagnose", "--demos", "demos", "--rollouts", "runs", "--out", "page")["rollouts"]
+    rollouts = run("diagnose", "--demos", "demos", "--rollouts", "runs", "--out", "page")[
+        "rollouts"
+    ]
     again = run(*study, "--dataset", "demos", "--out", "again")["results"][0]
     for name in ("beyond_one_bandwidth", "pull_back"):
-        assert found[name]["value"] == pytest.approx(row[name], rel=1e-9)
+        assert rollouts[name]["value"] == pytest.approx(row[name], rel=1e-9)
         assert again[name] == pytest.approx(row[name], rel=1e-9)
     assert "runs leave the data" in (tmp_path / "page/report.html").read_text(encoding="utf-8")
 

@@ -35,7 +35,7 @@ def test_images_in_a_table_come_back_in_any_order(tmp_path):
     data.write(stored, tmp_path / "set", "lerobot")
     back = data.read(tmp_path / "set")
     for episode, index in ((2, 5), (0, 0), (1, stored[1].steps - 1), (1, 0)):
-        ours, theirs = (one[episode].images["top"][index] for one in (back, stored))
+        ours, theirs = (log[episode].images["top"][index] for log in (back, stored))
         np.testing.assert_array_equal(ours, theirs)
     assert (back[0].images["top"] / 255)[3].max() == back[0].images["top"][3, :].max() / 255
     copy = pickle.loads(pickle.dumps(back))
@@ -94,10 +94,10 @@ def test_a_videos_frames_are_found_by_their_time(tmp_path, version):
     (tmp_path / "meta/info.json").write_text(json.dumps(info))
     assert open_cameras(Folder(tmp_path)) == {}
     if version == "v2.1":
-        for number, own in enumerate(shades):
+        for number, frames in enumerate(shades):
             video(
                 tmp_path / f"videos/chunk-000/{KEY}/episode_{number:06d}.mp4",
-                own[: 50 - 11 * number],
+                frames[: 50 - 11 * number],
             )
     else:
         video(tmp_path / f"videos/{KEY}/chunk-000/file-000.mp4", np.concatenate(shades)[:-1])

@@ -109,8 +109,8 @@ def test_our_export_still_says_what_its_actions_are_without_its_sidecar(tmp_path
     info["features"]["action"]["names"] = list(demos.metadata.joint_names)
     (tmp_path / "set/meta/info.json").write_text(json.dumps(info))
     assert read(tmp_path / "set")[0].commands is None
-    told = read(tmp_path / "set", Columns(action_mode=mode))
-    assert_array_equal(told.stacked("commands"), demos.stacked("commands"))
+    stated = read(tmp_path / "set", Columns(action_mode=mode))
+    assert_array_equal(stated.stacked("commands"), demos.stacked("commands"))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
