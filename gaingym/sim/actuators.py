@@ -12,7 +12,7 @@ from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.sim.chain import moment_arms
 
-# Powers of two, so that a slope comes out as the very number in the file.
+# Powers of two, so that a finite difference gives exactly the number in the file.
 _NUDGE, _PUSH, _HUGE = 2.0**-16, 2.0**26, 2.0**80
 _SLOWEST_STATE = 10.0  # s; a winding's temperature is slower, and stays as it starts
 _SETPOINTS = mujoco.mjtCtrlInput.mjINPUT_POS.value | mujoco.mjtCtrlInput.mjINPUT_VEL.value
@@ -27,7 +27,7 @@ class Drives:
         drag: a motor's back-EMF, which no command sets; (n,) in N·m·s/rad.
         torque_range: lowest and highest torque at rest, (n, 2) in N·m; infinite without a limit.
         linked: the actuators that drive several of the joints, or through a lever that changes
-            with the pose. Their figures hold at the given pose, with those joints moving equally.
+            with the pose. Their values hold at the given pose, with those joints moving equally.
     """
 
     kp: Array
@@ -61,11 +61,8 @@ def read_drives(model: mujoco.MjModel, qpos: Array, joints: Sequence[int]) -> Dr
         kp += stiffness * scale
         push[:, limited.controls(actuator)] = np.sign(np.outer(here, gains))
         is_dc = model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_DCMOTOR.value
-        if (
-            stiffness
-            or (gains.any() and not is_dc)
-            or model.actuator_ctrlspec[actuator] & _SETPOINTS
-        ):
+        has_setpoint = model.actuator_ctrlspec[actuator] & _SETPOINTS
+        if stiffness or has_setpoint or (gains.any() and not is_dc):
             kd += damping * scale
             if stiffness or damping:
                 limited.unclamp_command(actuator)  # its range is of targets, not of torques
@@ -118,11 +115,11 @@ class _Bench:
         self.model.actuator_actlimited[actuator] = 0
 
     def law(self, actuator: int) -> tuple[float, float, Array]:
-        """k, b and g (controls,) of its force, g · controls − k × length − b × speed."""
+        """k, b and g (controls,) in the actuator's force, g · controls − k × length − b × speed."""
         point = np.zeros(2 + len(self.controls(actuator)))
         slopes = self._slopes(actuator, point, _NUDGE)
         stiffness, damping, gains = -slopes[0], -slopes[1], slopes[2:]
-        # Elsewhere, with the target brought along so that a servo stays within its voltage.
+        # Probe a second point, moving the target too so that a servo stays within its voltage.
         point[:2] = 0.375, 2.0**-8
         if gains[:1].any():
             point[2] = stiffness * point[0] / gains[0]
@@ -143,14 +140,16 @@ class _Bench:
             fault = "it is a spring that no command moves"
         else:
             noise = 1e-9 * np.abs(slopes).max()
-            return stiffness * (stiffness > noise), damping * (damping > noise), gains
+            stiffness = stiffness if stiffness > noise else 0.0
+            damping = damping if damping > noise else 0.0
+            return stiffness, damping, gains
         raise InputError(
             f"Actuator {_name(self.model, actuator)} is neither a PD servo nor a motor: {fault}. "
             "Remove that from the model, or use a <position> or <motor> actuator."
         )
 
     def is_force_limited(self, actuator: int, gains: Array) -> bool:
-        """Whether its force range, and not its command's range, sets its most force at rest."""
+        """Whether the actuator's force range, rather than its control range, limits it at rest."""
         most = self._force(actuator, np.r_[0, 0, _PUSH * np.sign(gains)])
         limit = self.model.actuator_forcerange[actuator, 1]
         return bool(self.model.actuator_forcelimited[actuator] and most >= limit)
@@ -177,7 +176,7 @@ class _Bench:
         return (np.array(nudged) - self._force(actuator, point)) / nudge
 
     def _force(self, actuator: int, point: Array) -> float:
-        """Its settled force at `point`: its length, its speed, then its controls."""
+        """The actuator's steady-state force at `point`: its length, speed and controls."""
         data, out = self.data, self.model.actuator_outadr[actuator]
         data.ctrl[:] = 0.0
         data.actuator_length[out], data.actuator_velocity[out] = point[:2]
@@ -186,7 +185,7 @@ class _Bench:
         return float(data.actuator_force[out])
 
     def _settle(self, actuator: int) -> None:
-        """Bring each of its states to where it stops changing, or to the end that it runs to."""
+        """Bring each of the actuator's states to its steady value, or to its limit."""
         model, act = self.model, self.data.act
         states = model.actuator_actadr[actuator] + np.arange(model.actuator_actnum[actuator])
         act[states] = 0.0

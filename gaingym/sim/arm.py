@@ -21,6 +21,7 @@ from gaingym.sim.servo import Servo
 
 _SCRATCH = 256
 _POSITIONS = mujoco.mjtStage.mjSTAGE_POS.value
+_VELOCITIES = mujoco.mjtStage.mjSTAGE_VEL.value
 _MOST_REMEMBERED = 64
 _remembered: dict[Hashable, Any] = {}
 
@@ -39,9 +40,9 @@ class Arm:
         torque_range: lowest and highest motor torque, (n, 2), infinite where there is no limit.
         limits: lowest and highest joint position, (n, 2), infinite where there is no limit.
         friction, damping, stiffness: dry friction, passive drag and passive springs, each (n,).
-        gripper: the working one, if the arm was loaded for a task that uses it.
-        servo: the one in its joints, or None for the ideal PD servo.
-        spec, model: what a scene starts from, and the n joints alone.
+        gripper: the working gripper, if the arm was loaded for a task that uses it.
+        servo: the servo in the arm's joints, or None for the ideal PD servo.
+        spec, model: the spec that a scene starts from, and a model of the n joints alone.
     """
 
     def __init__(self, spec: mujoco.MjSpec, home: Array, kp: Array, kd: Array) -> None:
@@ -59,17 +60,23 @@ class Arm:
         self.limits = _ranges(model.jnt_limited, model.jnt_range)
         self.torque_range = _ranges(model.jnt_actfrclimited, model.jnt_actfrcrange)
         self.torque_limit = np.abs(self.torque_range).min(axis=1)
-        bits, off = mujoco.mjtDisableBit, model.opt.disableflags
-        self.friction = model.dof_frictionloss * (
-            not off & (bits.mjDSBL_FRICTIONLOSS.value | bits.mjDSBL_CONSTRAINT.value)
-        )
+        bits = mujoco.mjtDisableBit
         levers = moment_arms(model, home, range(self.n), "tendon")[0]
         damping = model.dof_damping + model.tendon_damping @ levers**2
-        self.damping = damping * (not off & bits.mjDSBL_DAMPER.value)
-        self.stiffness = model.jnt_stiffness * (not off & bits.mjDSBL_SPRING.value)
+        self.friction = self._unless_disabled(
+            model.dof_frictionloss, bits.mjDSBL_FRICTIONLOSS, bits.mjDSBL_CONSTRAINT
+        )
+        self.damping = self._unless_disabled(damping, bits.mjDSBL_DAMPER)
+        self.stiffness = self._unless_disabled(model.jnt_stiffness, bits.mjDSBL_SPRING)
         self.tip_site: int = model.site(mjcf.TIP).id
         self.tip_body: int = model.body(mjcf.TIP).id
         self._make_scratch()
+
+    def _unless_disabled(self, values: Array, *bits: mujoco.mjtDisableBit) -> Array:
+        """A copy of `values`, or zeros if the model sets any of the disable `bits`."""
+        if any(self.model.opt.disableflags & bit.value for bit in bits):
+            return np.zeros_like(values)
+        return values.copy()
 
     def _make_scratch(self) -> None:
         self._data = mujoco.MjData(self.model)
@@ -93,7 +100,7 @@ class Arm:
 
     @cached_property
     def least_inertia(self) -> Array:
-        """What each motor has to turn at the home pose when the other joints give way; (n,)."""
+        """The inertia (n,) that each motor drives at the home pose with the other joints free."""
         return 1 / np.diag(np.linalg.inv(self.inertia(self.home)))
 
     def torque_for(self, q: Array, velocity: Array, acceleration: Array) -> Array:
@@ -108,15 +115,15 @@ class Arm:
         """The torques (N, n) that hold the arm's weight at poses q (N, n)."""
         torques, bias = np.empty(q.shape), self._scratch.bind("qfrc_bias")
         for at in range(0, len(q), _SCRATCH):
-            ids = np.arange(min(_SCRATCH, len(q) - at), dtype=np.int32)
-            self._qpos[ids] = q[at : at + _SCRATCH]
-            untimed(self._scratch.forward, ids, mujoco.mjtStage.mjSTAGE_VEL.value)
-            torques[at : at + _SCRATCH] = bias[ids]
+            count = min(_SCRATCH, len(q) - at)
+            self._qpos[:count] = q[at : at + count]
+            untimed(self._scratch.forward, np.arange(count, dtype=np.int32), _VELOCITIES)
+            torques[at : at + count] = bias[:count]
         return torques
 
     @cached_property
     def most_gravity(self) -> Array:
-        """About the largest of those torques in any pose, (n,)."""
+        """The approximate largest gravity torque over all poses, (n,)."""
         poses = np.random.default_rng(0).uniform(self.span[:, 0], self.span[:, 1], (1024, self.n))
         return np.abs(self.gravity(poses)).max(axis=0)
 
@@ -126,7 +133,7 @@ class Arm:
         mujoco.mj_fwdVelocity(self.model, self._data)
 
     def tips(self, q: Array) -> Array:
-        """Tip positions (N, 3) in world metres at poses q (N, n)."""
+        """End-effector positions (N, 3) in world metres at poses q (N, n)."""
         tips = np.empty((len(q), 3))
         for at in range(0, len(q), _SCRATCH):
             ids = np.arange(min(_SCRATCH, len(q) - at), dtype=np.int32)
@@ -136,7 +143,7 @@ class Arm:
         return tips
 
     def kinematics(self, q: Array) -> tuple[Array, Array]:
-        """Tip positions (N, 3) and their Jacobians (N, 3, n) at poses q (N, n)."""
+        """End-effector positions (N, 3) and their Jacobians (N, 3, n) at poses q (N, n)."""
         tips, jacobians = np.empty((len(q), 3)), np.empty((len(q), 3, self.n))
         for at in range(0, len(q), _SCRATCH):
             rows = slice(at, at + _SCRATCH)
@@ -146,7 +153,7 @@ class Arm:
         return tips, jacobians
 
     def frames(self, q: Array) -> tuple[Array, Array, Array]:
-        """The tip's position (N, 3), axes (N, 3, 3) and Jacobian (N, 6, n) at poses q (N, n).
+        """The end effector's position (N, 3), axes (N, 3, 3) and Jacobian (N, 6, n) at q (N, n).
 
         The Jacobian's last three rows give the angular velocity, about the world's axes.
         """
@@ -205,9 +212,9 @@ class Arm:
             binary.tobytes() + np.array([self.home, *gains]).tobytes()
         ).hexdigest()
 
-    def remember(self, what: Hashable, search: Callable[[], T]) -> T:
+    def remember(self, subject: Hashable, search: Callable[[], T]) -> T:
         """The result of a slow `search`, shared by all equal arms of this process."""
-        key = (self.fingerprint, what)
+        key = (self.fingerprint, subject)
         if key not in _remembered:
             if len(_remembered) >= _MOST_REMEMBERED:
                 _remembered.clear()
@@ -229,13 +236,13 @@ def load_arm(
     """Load a built-in arm by name, an MJCF file or an `MjSpec`, which is left unchanged.
 
     Args:
-        tip: the site or body that does the task. By default a site on the last link, or else
+        tip: the site or body of the end effector. Default: a site on the last link, or else
             the far end of that link and what it carries.
-        joints: the joints to control, base first. By default those between the base and the tip,
-            grippers left out. All others are held rigid at the home pose.
-        gripper: keep the model's gripper working, or add a plain one. The tip is then between the
-            fingers.
-        servo: put this one in each of the arm's joints.
+        joints: the joints to control, base first. Default: those between the base and the end
+            effector, except grippers. All others are held rigid at the home pose.
+        gripper: keep the model's gripper working, or add a plain one. The end effector is then
+            between the fingers.
+        servo: a servo to install in each of the arm's joints.
     """
     spec, model = mjcf.read_spec(source)
     data = mujoco.MjData(model)
@@ -248,7 +255,8 @@ def load_arm(
             f"Actuator {drives.linked[0]} drives several of the arm's joints, or one through a "
             "lever that changes with the pose. gaingym needs each joint to have its own drive."
         )
-    home, whole = data.qpos[model.jnt_qposadr[chain]].copy(), spec.copy() if gripper else None
+    home = data.qpos[model.jnt_qposadr[chain]].copy()
+    whole = spec.copy() if gripper else None
     try:
         mjcf.rewrite(spec, model, data, chain, (body, point), drives)
         arm = Arm(spec, home, drives.kp, drives.kd)
@@ -260,8 +268,8 @@ def load_arm(
             spec, working, hand = with_hand(whole, data, chain, point, drives, arm.reach)
         if servo is not None:
             gains = servo.gains(arm.n)
-            for one in (spec, working):
-                servo.install(one, arm.joint_names)
+            servo.install(spec, arm.joint_names)
+            servo.install(working, arm.joint_names)
         arm = Arm(spec, home, *gains)
         arm.spec, arm.gripper, arm.servo = working, hand, servo
         return arm

@@ -1,4 +1,4 @@
-"""Find in a compiled model which joints make the arm, and where its tip is."""
+"""Find in a compiled model which joints make the arm, and where its end effector is."""
 
 import copy
 import re
@@ -27,7 +27,7 @@ def home_qpos(model: mujoco.MjModel) -> Array:
     """
     keys = [model.key(i) for i in range(model.nkey)]
     keys = [key for key in keys if key.name or (key.qpos != model.qpos0).any()]
-    keys = [key for key in keys if key.name == "home"] or keys
+    keys.sort(key=lambda key: key.name != "home")
     qpos = (keys[0].qpos if keys else model.qpos0).copy()
     for joint in np.flatnonzero(model.jnt_limited & np.isin(model.jnt_type, _SCALAR)):
         low, high = model.jnt_range[joint]
@@ -41,7 +41,7 @@ def home_qpos(model: mujoco.MjModel) -> Array:
 
 
 def moment_arms(model: mujoco.MjModel, qpos: Array, joints: Sequence[int], of: str) -> Array:
-    """How each actuator's or tendon's length changes with n joints; `of` is either word.
+    """How lengths change with n joints; `of` is "actuator" or "tendon".
 
     The shape is (2, their number, n): at `qpos` (nq,), and at another pose of these joints.
     """
@@ -65,18 +65,20 @@ def moment_arms(model: mujoco.MjModel, qpos: Array, joints: Sequence[int], of: s
 def find_arm(
     model: mujoco.MjModel, data: mujoco.MjData, tip: str | None, joints: Sequence[str] | None
 ) -> tuple[list[int], int, Array]:
-    """The controlled joints from base to tip, the tip's body, and the tip in world metres.
+    """The controlled joints, base first, and the end effector's body and position in metres.
 
     `data` holds the kinematics of the home pose.
     """
     chain = _named_joints(model, joints) if joints is not None else None
     if tip is None:
-        chain = chain or _longest_chain(model)
+        if chain is None:
+            chain = _longest_chain(model)
         body, point = _default_tip(model, data, int(model.jnt_bodyid[chain[-1]]))
     else:
         body, point = _named_tip(model, data, tip)
     above = _joints_above(model, body)
-    chain = chain or [joint for joint in above if not _is_gripper(model, joint)]
+    if chain is None:
+        chain = [joint for joint in above if not _is_gripper(model, joint)]
     for joint in above:
         if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_FREE.value:
             raise InputError(
@@ -98,8 +100,8 @@ def find_arm(
 def _joints_above(model: mujoco.MjModel, body: int) -> list[int]:
     if body == 0:
         return []
-    own = np.flatnonzero(model.jnt_bodyid == body).tolist()
-    return _joints_above(model, int(model.body_parentid[body])) + own
+    joints = np.flatnonzero(model.jnt_bodyid == body).tolist()
+    return _joints_above(model, int(model.body_parentid[body])) + joints
 
 
 def _is_gripper(model: mujoco.MjModel, joint: int) -> bool:
@@ -168,7 +170,9 @@ def _default_tip(model: mujoco.MjModel, data: mujoco.MjData, last: int) -> tuple
         centre, half = model.geom_aabb[geom].reshape(2, 3)
         if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_CAPSULE.value:
             half = np.array([0.0, 0.0, model.geom_size[geom, 1]])
-        axis = np.eye(3)[half.argmax()] * half.max() * (np.ptp(half) > 0)
+        axis = np.zeros(3)
+        if np.ptp(half) > 0:  # a sphere or a cube has no longest axis
+            axis[half.argmax()] = half.max()
         turn = data.geom_xmat[geom].reshape(3, 3)
         points += [data.geom_xpos[geom] + turn @ (centre + sign * axis) for sign in (1, -1)]
     distance = np.linalg.norm(np.array(points) - data.xpos[last], axis=1)

@@ -1,4 +1,4 @@
-"""Gusts, action noise and shoves, for a whole batch."""
+"""Gusts, action noise and state perturbations, for a whole batch."""
 
 import math
 from collections.abc import Sequence
@@ -16,25 +16,26 @@ from gaingym.theory.noise import window_variance
 
 KINDS = ("torque", "velocity", "wind", "action", "shove")
 USUAL_SIZE = {"torque": 1.5, "velocity": 0.05, "wind": 3.0, "action": 0.01}
-"""Each kind of gust, and its size on `planar2` when none is given."""
+"""Each kind of gust, and its default size on `planar2`."""
 _MOST_OF_LIMIT = 0.1
 
 
 def usual_size(kind: str, arm: Arm) -> float:
-    """The size of a gust that is to `arm` what the usual one is to `planar2`, at any gains.
+    """The default size of a gust on `arm`, scaled from that on `planar2`. Gains play no part.
 
-    A torque or a wind gives the tip the same acceleration, in reaches a second squared, but takes
-    at most a tenth of any motor's limit. The other kinds are motions, which need no scaling.
+    A torque or a wind gives the end effector the same acceleration relative to the arm's reach, but
+    takes at most a tenth of any motor's limit. The other kinds are motions, which need no scaling.
     """
     choice("gust_kind", kind, USUAL_SIZE)
     if kind not in ("torque", "wind") or not arm.reach:
         return USUAL_SIZE[kind]
-    (usual, _), (own, most) = (_effect(kind, one) for one in (load_arm("planar2"), arm))
-    return float(f"{min(USUAL_SIZE[kind] * usual / own, most):.2g}")
+    reference, _ = _effect(kind, load_arm("planar2"))
+    acceleration, largest = _effect(kind, arm)
+    return float(f"{min(USUAL_SIZE[kind] * reference / acceleration, largest):.2g}")
 
 
 def _effect(kind: str, arm: Arm) -> tuple[float, float]:
-    """The tip's RMS acceleration in reaches under a gust of size 1, and the largest fair size."""
+    """The end effector's RMS acceleration per reach under a unit gust, and the largest size."""
     pose = ready_pose(arm)
     jacobian = arm.kinematics(pose[None])[1][0]
     torques = jacobian.T if kind == "wind" else np.eye(arm.n)
@@ -47,14 +48,14 @@ class Disturbance:
     """One source of disturbance on one simulator.
 
     Args:
-        kind: `torque` (N·m), `velocity` (Kd times a speed in rad/s), `wind` (N on the tip),
-            `action` (added to the command) or `shove` (a displacement in rad, once).
-        std: one number, or one a joint (for wind, one a world axis). For the three gusts it is
-            the standard deviation of the mean over 50 ms. For a shove it is the displacement.
-        correlation_time: seconds over which the noise remembers itself; None for white noise.
-        step: for a shove, the control step at whose end it comes.
-        beside: the disturbances already there, so that two of a kind draw different noise.
-        commands: how many the arm takes, if not one a joint.
+        kind: `torque` (N·m), `velocity` (Kd times a speed in rad/s), `wind` (N on the end
+            effector), `action` (added to the command) or `shove` (a single displacement in rad).
+        std: one number, or one per joint (for wind, per world axis). For the three gusts it is
+            the standard deviation of the mean over 50 ms. For `shove` it is the displacement.
+        correlation_time: in seconds; None for white noise.
+        step: for `shove`, the control step at whose end it is applied.
+        beside: the existing disturbances, so that two of a kind draw different noise.
+        commands: the size of the arm's command, if it is not the number of joints.
     """
 
     def __init__(
@@ -70,9 +71,12 @@ class Disturbance:
     ) -> None:
         choice("kind of disturbance", kind, KINDS)
         self.kind, self.step = kind, whole("step", step, 1, 10**9)
-        self.std = per_joint(
-            f"The {kind} std", std, {"wind": 3, "action": commands}.get(kind) or sim.arm.n
-        )
+        width = sim.arm.n
+        if kind == "wind":
+            width = 3
+        elif kind == "action" and commands:
+            width = commands
+        self.std = per_joint(f"The {kind} std", std, width)
         if kind != "shove" and (self.std < 0).any():
             raise InputError(f"The {kind} std cannot be negative, got {std!r}.")
         tau = number("correlation_time", correlation_time or 0.0)
@@ -102,9 +106,9 @@ class Disturbance:
 def combine(
     disturbances: Sequence[Disturbance], kd: Array, keys: Array, steps: Array
 ) -> tuple[Array | None, Array | None, Array | None]:
-    """One step's command noise (N, n), joint torque (N, pieces, n) and tip force (N, pieces, 3).
+    """One step's command noise (N, n), joint torque (N, pieces, n) and wind (N, pieces, 3).
 
-    Each is None if nothing makes it.
+    Each is None if no disturbance produces it.
     """
     totals: dict[str, Array] = {}
     for disturbance in disturbances:

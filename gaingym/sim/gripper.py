@@ -30,14 +30,14 @@ _ALIGNED = 0.8  # the cosine within which the hand counts as lying along the las
 
 @dataclass(frozen=True, kw_only=True)
 class Gripper:
-    """A gripper at K openings. The tip's z axis points out of the hand, and x across the fingers.
+    """A gripper at K openings. Its z axis points out of the hand, and x across the fingers.
 
     Attributes:
         joints: the names of its g joints, which follow the arm's in `qpos`.
         openings, poses: the opening (K,), and where the joints are then (K, g).
         gaps, centres: the distance between the pads, and their middle along x; (K,) in metres.
         weights, zero: opening = weights · joint positions − zero.
-        width: that of an object which suits it, in metres. The tip is at such an object's centre.
+        width: the width of a suitable object, in metres. The end effector is at its centre.
         squeeze: the force on each pad when it holds that object, in newtons.
     """
 
@@ -80,12 +80,12 @@ class Gripper:
 
 
 def descendants(model: mujoco.MjModel, body: int) -> list[int]:
-    """A body and all that it carries."""
-    found = [body]
+    """A body and all its descendants."""
+    bodies = [body]
     for other in range(body + 1, model.nbody):
-        if model.body_parentid[other] in found:
-            found.append(other)
-    return found
+        if model.body_parentid[other] in bodies:
+            bodies.append(other)
+    return bodies
 
 
 def hand_joints(model: mujoco.MjModel, qpos: Array, chain: list[int]) -> list[int]:
@@ -98,15 +98,18 @@ def hand_joints(model: mujoco.MjModel, qpos: Array, chain: list[int]) -> list[in
 def approach_axis(data: mujoco.MjData, chain: list[int], tip: Array) -> Array:
     """The direction (3,) in which a hand that ends at `tip` (3,) points."""
     anchors = [data.xpos[data.model.body_rootid[data.model.jnt_bodyid[chain[0]]]]]
-    ways = [tip - at for at in (*data.xanchor[chain[::-1]], *anchors)]
-    way = next((way for way in ways if np.linalg.norm(way) > 0.01), data.xaxis[chain[-1]])
-    way = way / np.linalg.norm(way)
+    directions = [tip - at for at in (*data.xanchor[chain[::-1]], *anchors)]
+    direction = next(
+        (direction for direction in directions if np.linalg.norm(direction) > 0.01),
+        data.xaxis[chain[-1]],
+    )
+    direction = direction / np.linalg.norm(direction)
     roll = data.xaxis[chain[-1]]
-    if abs(roll @ way) > _ALIGNED or np.linalg.norm(tip - data.xanchor[chain[-1]]) <= 0.01:
-        return roll * np.copysign(1, roll @ way)
+    if abs(roll @ direction) > _ALIGNED or np.linalg.norm(tip - data.xanchor[chain[-1]]) <= 0.01:
+        return roll * np.copysign(1, roll @ direction)
     axes = data.xmat[data.model.jnt_bodyid[chain[-1]]].reshape(3, 3).T
-    nearest = axes[np.abs(axes @ way).argmax()]
-    return nearest * np.sign(nearest @ way)
+    nearest = axes[np.abs(axes @ direction).argmax()]
+    return nearest * np.sign(nearest @ direction)
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ class Drive:
     Attributes:
         joints: their names.
         middle, half: position = middle + half × opening, (d,) each.
-        force: the most that the motors give, in joules for a unit of opening.
+        force: the motors' largest force, in joules per unit of opening.
         separate: whether each joint has a motor of its own, so that nothing yet ties them.
     """
 
@@ -128,14 +131,16 @@ class Drive:
 
 
 def read_drive(data: mujoco.MjData, chain: list[int], joints: list[int]) -> Drive:
-    """The drive of the hand's `joints`, in a model as its file has it."""
+    """The drive of the hand's `joints`, in the unmodified model."""
     model = data.model
     levers = moment_arms(model, data.qpos, joints, "actuator")[0]
     motors, moved = levers[levers.any(axis=1)], levers.any(axis=0)
-    driven = [joint for joint, one in zip(joints, moved, strict=True) if one]
+    driven = [joint for joint, is_moved in zip(joints, moved, strict=True) if is_moved]
     names = [joint_name(model, joint) for joint in driven]
     if len(motors) > _MOST_MOTORS:
-        raise InputError(f"The hand has {len(motors)} motors, so it is no gripper that one opens.")
+        raise InputError(
+            f"The hand has {len(motors)} motors, and a gripper may have at most {_MOST_MOTORS}."
+        )
     if not model.jnt_limited[driven].all():
         raise InputError(f"The gripper's joints {names} need a range, from closed to open.")
     # Each motor in the direction that spreads its fingers, as far as kinematics can tell.
@@ -173,7 +178,8 @@ def install(spec: mujoco.MjSpec, drive: Drive, force: float) -> tuple[Array, flo
         tendon.stiffness[:] = tendon.damping[:] = 0
         for name, weight in zip(drive.joints, weights, strict=True):
             tendon.wrap_joint(name, weight)
-        for other in range(1, len(drive.joints) * drive.separate):
+        followers = range(1, len(drive.joints)) if drive.separate else ()
+        for other in followers:
             tie = spec.add_equality(type=mujoco.mjtEq.mjEQ_JOINT, objtype=mujoco.mjtObj.mjOBJ_JOINT)
             tie.name1, tie.name2 = drive.joints[other], drive.joints[0]
             slope = drive.half[other] / drive.half[0]
@@ -196,7 +202,7 @@ def install(spec: mujoco.MjSpec, drive: Drive, force: float) -> tuple[Array, flo
 
 
 def loosen(spec: mujoco.MjSpec, model: mujoco.MjModel, joints: list[int], force: float) -> None:
-    """Cap what holds back the hand's `joints`, since their motor may now be weaker than the file's.
+    """Cap the resistance of the hand's `joints`, as their motor may be weaker than the file's.
 
     Fingers often inherit the friction, drag and inertia of the arm's large joints.
     """

@@ -24,7 +24,7 @@ def with_hand(
 ) -> tuple[mujoco.MjSpec, mujoco.MjSpec, Gripper]:
     """The bare arm with its gripper welded, the same with the gripper working, and that gripper.
 
-    `spec` is used up. `data` is its model's home pose, and `tip` (3,) where the arm ends.
+    `spec` is modified. `data` is its model's home pose, and `tip` (3,) where the arm ends.
     """
     scale = float(np.clip(reach, 0.4, 1.0))
     if not gripper.hand_joints(data.model, data.qpos, chain):
@@ -46,7 +46,7 @@ def with_hand(
     for geom in solid:
         geom.contype = 1
 
-    # About the most that is wanted, to start with. How far the pads travel is not known yet.
+    # Start with a rough force, since the pads' travel is not known yet.
     usual = gripper.MOST_SQUEEZE * scale**2
     force = min(drive.force, usual * 0.1 * scale)
     gripper.loosen(working, model, fingers, force)
@@ -63,8 +63,8 @@ def with_hand(
 
     mjcf.rewrite(spec, model, data, chain, (last, tip), drives)
     turn = data.xmat[last].reshape(3, 3)
-    for one in (spec, working):
-        marker = one.body(mjcf.TIP)
+    for variant in (spec, working):
+        marker = variant.body(mjcf.TIP)
         marker.pos = turn.T @ (grasp - data.xpos[last])
         mujoco.mju_mat2Quat(marker.quat, (turn.T @ axes).ravel())
     hand = Gripper(
@@ -82,7 +82,7 @@ def with_hand(
 def _shapes(
     spec: mujoco.MjSpec, data: mujoco.MjData, chain: list[int], size: float
 ) -> list[mujoco.MjsGeom]:
-    """The geoms that may touch things. A link without any gets capsules, and all can be seen."""
+    """The geoms that may touch things. Bare links get capsules, and all links are made visible."""
     model, solid = data.model, []
     arm = gripper.descendants(model, int(model.jnt_bodyid[chain[0]]))
     hand = gripper.descendants(model, int(model.jnt_bodyid[chain[-1]]))
@@ -90,41 +90,43 @@ def _shapes(
     geoms = [(links[model.geom_bodyid[geom.id]], geom) for geom in spec.geoms]
     bodies = {body.id: body for body in spec.bodies}
     for link in np.unique(links[arm]).tolist():
-        own = [geom for owner, geom in geoms if owner == link]
-        touching = [geom for geom in own if geom.contype or geom.conaffinity] or own
-        if not own and (link not in hand or link == hand[0]):
-            touching = own = _capsules(bodies[link], link, data, size, arm[0], hand[0])
-        if not any(geom.group < _VISIBLE for geom in own):
-            for geom in own:
+        link_geoms = [geom for owner, geom in geoms if owner == link]
+        touching = [geom for geom in link_geoms if geom.contype or geom.conaffinity]
+        if not link_geoms and (link not in hand or link == hand[0]):
+            link_geoms = _capsules(bodies[link], link, data, size, arm[0], hand[0])
+        if not touching:
+            touching = link_geoms
+        if not any(geom.group < _VISIBLE for geom in link_geoms):
+            for geom in link_geoms:
                 geom.group, geom.rgba = 2, _LIGHT
-        # The first link stands on the table.
-        solid += touching * (link != arm[0])
+        if link != arm[0]:  # the first link stands on the table
+            solid += touching
     return solid
 
 
 def _capsules(
     body: mujoco.MjsBody, link: int, data: mujoco.MjData, size: float, first: int, last: int
 ) -> list[mujoco.MjsGeom]:
-    """From a link's origin through the bodies fixed to it, to the links that it carries."""
+    """Capsules from a link's origin, through the bodies fixed to it, to its child links."""
     model = data.model
-    ways = [
+    segments = [
         data.xpos[[parent, child]]
         for child, parent in enumerate(model.body_parentid)
         if model.body_weldid[parent] == link and child
     ]
     if link == first:
-        ways.append(data.xpos[[link, model.body_rootid[link]]])
+        segments.append(data.xpos[[link, model.body_rootid[link]]])
     if link == last:  # the palm ends where the fingers begin, or it would press on the object
-        for start, end in ways:
+        for start, end in segments:
             end -= (end - start) * min(0.5, 0.025 * size / (np.linalg.norm(end - start) + 1e-9))
-    made = []
-    for way in [*ways, data.xpos[[link, link]]]:
-        ends = (way - data.xpos[link]) @ data.xmat[link].reshape(3, 3)
+    capsules = []
+    for segment in [*segments, data.xpos[[link, link]]]:
+        ends = (segment - data.xpos[link]) @ data.xmat[link].reshape(3, 3)
         long = np.linalg.norm(ends[1] - ends[0]) > 1e-3
         geom = body.add_geom(group=2, rgba=_LIGHT if long else _BLUE, mass=0, density=0)
         geom.type = mujoco.mjtGeom.mjGEOM_CAPSULE if long else mujoco.mjtGeom.mjGEOM_SPHERE
         geom.size, geom.pos = [(0.025 if long else 0.034) * size, 0, 0], [0, 0, 0]
         if long:
             geom.fromto = ends.ravel()
-        made.append(geom)
-    return made
+        capsules.append(geom)
+    return capsules

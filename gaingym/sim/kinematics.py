@@ -1,4 +1,4 @@
-"""Differential inverse kinematics: joint velocities and poses that put the tip somewhere."""
+"""Differential inverse kinematics: joint velocities and poses for an end-effector goal."""
 
 import numpy as np
 
@@ -25,29 +25,31 @@ def _least_squares(jacobian: Array, motion: Array, damping: float) -> Array:
 def joint_velocity(
     arm: Arm, jacobian: Array, tip_velocity: Array, to_posture: Array, limit: float
 ) -> Array:
-    """Joint velocities (N, n) for tip velocities (N, 3), by damped least squares.
+    """Joint velocities (N, n) for end-effector velocities (N, 3), by damped least squares.
 
-    Spare joints work off `to_posture` (N, n) without moving the tip; nothing else would bring
-    them back from a gust. The whole vector is scaled down to keep each joint within `limit`.
+    Redundant joints reduce the error `to_posture` (N, n) in the null space; nothing else would
+    bring them back after a gust. The vector is scaled down to keep each joint within `limit`.
     """
     velocity = _least_squares(jacobian, tip_velocity, _DAMPING * arm.reach**2)
     if arm.n > 2:
-        wish = _POSTURE_RATE * to_posture
-        velocity += wish - _least_squares(jacobian, apply(jacobian, wish), 1e-9 * arm.reach**2)
+        preferred = _POSTURE_RATE * to_posture
+        velocity += preferred - _least_squares(
+            jacobian, apply(jacobian, preferred), 1e-9 * arm.reach**2
+        )
     return velocity / np.maximum(1.0, np.abs(velocity).max(axis=1, keepdims=True) / limit)
 
 
 def solve_poses(
     arm: Arm, targets: Array, guess: Array, posture: Array | None = None, rounds: int = 60
 ) -> tuple[Array, Array]:
-    """Poses (N, n) near `guess` whose tips are at `targets` (N, 3), and the misses (N,) in metres.
+    """Poses (N, n) near `guess` that reach `targets` (N, 3), and their errors (N,) in metres.
 
-    Spare joints settle as near to `posture` as they can. Joint limits are kept.
+    Redundant joints settle as near to `posture` as they can. Joint limits are kept.
     """
     q = np.broadcast_to(guess, (len(targets), arm.n)).copy()
     for turn in range(rounds):
         tips, jacobian = arm.kinematics(q)
-        # The last rounds leave the posture alone, so that the tip converges.
+        # The last rounds leave the posture alone, so that the position converges.
         settling = posture is not None and turn < rounds - 5
         spare = 0.15 * (posture - q) if settling else np.zeros_like(q)
         q += joint_velocity(arm, jacobian, targets - tips, spare, 0.3)
@@ -56,7 +58,7 @@ def solve_poses(
 
 
 def joint_motion(jacobian: Array, twist: Array, lever: float, damping: float) -> Array:
-    """The joints' motion (N, n) for the tip's, (N, 6), by damped least squares.
+    """The joints' motion (N, n) for an end-effector twist (N, 6), by damped least squares.
 
     Where the arm cannot do both, a radian of rotation counts as `lever` metres. `damping` is in
     metres too.
@@ -68,19 +70,19 @@ def joint_motion(jacobian: Array, twist: Array, lever: float, damping: float) ->
     return np.linalg.solve(gram, apply(columns, twist * weights)[..., None])[..., 0]
 
 
-def spare_motion(jacobian: Array, wish: Array) -> Array | float:
-    """As much of a motion of the joints (N, n) as neither moves nor turns the tip."""
-    if wish.shape[1] <= 6:
+def spare_motion(jacobian: Array, preferred: Array) -> Array | float:
+    """The projection of a joint motion (N, n) onto the null space of the Jacobian (N, 6, n)."""
+    if preferred.shape[1] <= 6:
         return 0.0
-    return wish - joint_motion(jacobian, apply(jacobian, wish), 1.0, 1e-5)
+    return preferred - joint_motion(jacobian, apply(jacobian, preferred), 1.0, 1e-5)
 
 
 def solve_frames(
     arm: Arm, points: Array, axes: Array, guess: Array, posture: Array, rounds: int = 50
 ) -> tuple[Array, Array]:
-    """Poses (N, n) from `guess` that put the tip at `points` (N, 3) with `axes` (N, 3, 3).
+    """Poses (N, n) from `guess` that reach `points` (N, 3) with orientations `axes` (N, 3, 3).
 
-    Also gives which of them (N,) do, a little short of the joints' limits.
+    Poses stay slightly inside the joint limits. Also returns which of them (N,) converged.
     """
     from scipy.spatial.transform import Rotation
 
@@ -99,12 +101,12 @@ def solve_frames(
 
 
 def dexterity(arm: Arm, q: Array) -> Array:
-    """Singular values (N, min(3, n)) of the tip's Jacobian over the reach, largest first."""
+    """Singular values (N, min(3, n)) of the position Jacobian over the reach, largest first."""
     return np.linalg.svd(arm.kinematics(q)[1], compute_uv=False) / arm.reach
 
 
 def ready_pose(arm: Arm) -> Array:
-    """The home pose, or a bent one near it if the tip cannot move freely there; (n,)."""
+    """The home pose, or a bent pose near it if the home pose is nearly singular; (n,)."""
     low, high = arm.span.T
     margin = 0.15 * (high - low)
     offsets = np.random.default_rng(0).uniform(-1.5, 1.5, (512, arm.n)) * arm.hinges

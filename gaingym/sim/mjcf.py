@@ -23,7 +23,7 @@ from gaingym.sim.servo import stick
 
 BUILT_IN = ("planar2", "spatial7", "so101", "mass")
 TIP = "gaingym_tip"
-"""The name of the massless body, and of its site, that marks the tip in a rewritten model."""
+"""The name of the massless body and the site that mark the end effector in a rewritten model."""
 
 _BODY_EQUALITIES = (mujoco.mjtEq.mjEQ_CONNECT.value, mujoco.mjtEq.mjEQ_WELD.value)
 _MASS_OPTIONS = (
@@ -36,7 +36,7 @@ Source: TypeAlias = str | os.PathLike | mujoco.MjSpec
 
 
 def as_source(value: object) -> Source:
-    """`value`, if it is of a kind that can stand for an arm."""
+    """`value`, after checking that it is a name, a path or an `MjSpec`."""
     if not isinstance(value, Source):
         raise InputError(f"arm must be a name, an MJCF path or an MjSpec, got {value!r}.")
     return value
@@ -64,10 +64,12 @@ def read_spec(source: Source) -> tuple[mujoco.MjSpec, mujoco.MjModel]:
 def _parse(path: Path) -> mujoco.MjSpec:
     if zipfile.is_zipfile(path):
         return from_archive(path.read_bytes())
-    # MuJoCo reads only UTF-8, and picks its parser by the name's exact ending. Under a name in
-    # the same folder, includes and meshes are still found.
-    content, alias = path.read_bytes(), f"{path.absolute()}.xml"
+    # MuJoCo's parser cannot read UTF-16, and Python's rejects models that MuJoCo accepts.
+    content = path.read_bytes()
     text = content.decode(json.detect_encoding(content), errors="replace")
+    # MuJoCo picks its parser by the exact suffix. An alias in the same folder keeps includes and
+    # meshes resolvable.
+    alias = f"{path.absolute()}.xml"
     try:
         spec = mujoco.MjSpec.from_file(alias, include={alias: text.encode() or b" "})
     except ValueError as error:
@@ -138,7 +140,7 @@ def rewrite(
 
     body, point = tip
     local = data.xmat[body].reshape(3, 3).T @ (point - data.xpos[body])
-    # Forces act at a body's centre of mass, so wind on the tip needs a body of its own.
+    # Forces act at a body's centre of mass, so wind on the end effector needs its own body.
     marker = bodies[body].add_body(name=TIP, pos=local, ipos=[0, 0, 0], explicitinertial=True)
     marker.add_site(name=TIP, pos=[0, 0, 0], group=5)
 
@@ -186,7 +188,7 @@ def skip_idle_stages(model: mujoco.MjModel, fixed_drag: bool) -> None:
 
 
 def _keep_masses(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
-    """Write in the masses that compiler options made, so that those touch nothing added later."""
+    """Make masses that compiler options set explicit, so that the options affect no new body."""
     plain = mujoco.MjSpec().compiler
     compilers = [spec.compiler, *(body.compiler for body in spec.bodies)]  # attached models' too
     if all(
@@ -252,7 +254,8 @@ def _drop_couplings(
                 f"The equality constraint {equality.name or equality.id!r} ties the arm's joints. "
                 "gaingym controls open chains only."
             )
-        held += [equality] * (not in_gripper)
+        if not in_gripper:
+            held.append(equality)
     for tendon in spec.tendons:
         wraps = model.tendon_adr[tendon.id] + np.arange(model.tendon_num[tendon.id])
         over = model.wrap_objid[wraps][model.wrap_type[wraps] == mujoco.mjtWrap.mjWRAP_JOINT.value]
@@ -270,8 +273,11 @@ def _drop_couplings(
 
 
 def _carriers(model: mujoco.MjModel, body: int) -> set[int]:
-    own = set(np.flatnonzero(model.jnt_bodyid == body).tolist())
-    return own | _carriers(model, model.body_parentid[body]) if body else own
+    """The joints that move `body`."""
+    if body == 0:
+        return set()
+    joints = set(np.flatnonzero(model.jnt_bodyid == body).tolist())
+    return joints | _carriers(model, model.body_parentid[body])
 
 
 def _weld(

@@ -1,4 +1,4 @@
-"""Where and how wide a gripper grips.
+"""Measure a gripper's grasp point and the gap between its pads.
 
 Nothing is assumed of its mechanism: the fingers are moved in MuJoCo, and rays find their pads.
 """
@@ -67,7 +67,9 @@ def measure(
     side = np.linalg.svd(across)[2][0]
     side *= np.sign(side @ across[np.linalg.norm(across, axis=1).argmax()])
     tips = (closed[ends] + moves[level] - wrist) @ ahead
-    origin = middle + side * (np.ptp(np.sign(across @ side)) == 0) * (across @ side).mean() / 2
+    origin = middle.copy()
+    if np.ptp(np.sign(across @ side)) == 0:  # only one jaw moves
+        origin += side * (across @ side).mean() / 2
     origin += ahead * (tips.max() - 0.005 * scale - (origin - wrist) @ ahead)
     end = origin @ ahead + 0.005 * scale
 
@@ -84,7 +86,7 @@ def measure(
     length = min(_ray(data, geom, origin, -ahead) for geom in solid.tolist()) + 0.005 * scale
     facing = np.abs(lags - lags[0]) <= _MOST_SKEW * np.abs(gaps)
     width = _width(gaps, min(gaps[facing].max() / 2, 0.055 * reach, 0.05), length)
-    # A slanted jaw meets the object's upper edge before its tip is there.
+    # A slanted jaw meets the object's upper edge before its fingertip does.
     level = min(int(np.searchsorted(gaps, 1.2 * width)), _LEVELS - 1)
     with suppress(InputError):  # a finger may be a bare pad
         upper = sweep(level, centres[level] + ahead * (end - 0.85 * width - centres[level] @ ahead))
@@ -101,7 +103,7 @@ def measure(
 
 
 def _width(gaps: Array, wanted: float, length: float) -> float:
-    """The size of an object, near the `wanted` one, for fingers with these gaps and this length."""
+    """An object's width, near `wanted`, that suits fingers with these gaps and this length."""
     closed, widest, width = gaps[0], gaps[-1], min(wanted, length)
     if closed > 0.7 * width:  # fingers that never meet
         width = min(closed / 0.7, closed + (widest - closed) / 3)
@@ -140,30 +142,30 @@ def _pads(
     data.qpos[:] = qpos
     mujoco.mj_kinematics(model, data)
     pads, points = [], []
-    for way in (side, -side):
-        distance, pad = min((_ray(data, geom, origin, way), geom) for geom in solid)
+    for direction in (side, -side):
+        distance, pad = min((_ray(data, geom, origin, direction), geom) for geom in solid)
         if np.isinf(distance):
             raise InputError("The gripper has no two fingertips straight across from each other.")
         pads.append(pad)
-        offset = origin + distance * way - data.geom_xpos[pad]
+        offset = origin + distance * direction - data.geom_xpos[pad]
         points.append(offset @ data.geom_xmat[pad].reshape(3, 3))
     return np.array(pads), np.array(points)
 
 
-def _ray(data: mujoco.MjData, geom: int, origin: Array, way: Array) -> float:
+def _ray(data: mujoco.MjData, geom: int, origin: Array, direction: Array) -> float:
     """How far a ray goes to a geom, or infinity. A mesh counts as its hull, as in a contact."""
     from scipy.spatial import ConvexHull
 
     model, at, turn = data.model, data.geom_xpos[geom], data.geom_xmat[geom]
     if model.geom_type[geom] != mujoco.mjtGeom.mjGEOM_MESH.value:
         size, kind = model.geom_size[geom], model.geom_type[geom]
-        distance = mujoco.mju_rayGeom(at, turn, size, origin, way, kind)
+        distance = mujoco.mju_rayGeom(at, turn, size, origin, direction, kind)
         return distance if distance >= 0 else np.inf
-    if np.linalg.norm(np.cross(at - origin, way)) > model.geom_rbound[geom]:
+    if np.linalg.norm(np.cross(at - origin, direction)) > model.geom_rbound[geom]:
         return np.inf
     vertices = at + _vertices(model, geom) @ turn.reshape(3, 3).T
     faces = ConvexHull(vertices - origin, qhull_options="QJ").equations
-    slopes = faces[:, :3] @ way
+    slopes = faces[:, :3] @ direction
     crossings = -faces[:, 3] / np.where(slopes == 0, 1e-12, slopes)
     enters, leaves = crossings[slopes < 0].max(), crossings[slopes >= 0].min()
     return float(enters) if 0 <= enters <= leaves else np.inf

@@ -15,7 +15,7 @@ _DARK, _METAL = (0.22, 0.24, 0.28, 1.0), (0.62, 0.65, 0.7, 1.0)
 def add_plain_gripper(
     spec: mujoco.MjSpec, data: mujoco.MjData, chain: list[int], tip: Array, scale: float
 ) -> None:
-    """Mount it on a site named flange or attachment, or else at `tip` (3,), in world metres.
+    """Mount the gripper on a site named flange or attachment, or else at `tip` (3,) in metres.
 
     At `scale` 1 it opens 8 cm. `data` holds the kinematics of `spec`'s compiled model.
     """
@@ -27,14 +27,14 @@ def add_plain_gripper(
             tip = data.site_xpos[site]
     ahead = approach_axis(data, chain, tip)
     body = next(body for body in spec.bodies if body.id == last)
-    # A tool beyond the flange comes off.
+    # Remove any tool beyond the flange.
     beyond = np.isin(model.geom_bodyid, hand) & ((data.geom_xpos - tip) @ ahead > 0.005)
     for geom in [geom for geom in spec.geoms if beyond[geom.id]]:
         spec.delete(geom)
     turn, mount = data.xmat[last].reshape(3, 3), body.add_frame()
     mount.pos = turn.T @ (tip - data.xpos[last])
     mujoco.mju_quatZ2Vec(mount.quat, turn.T @ ahead)
-    # As a model of its own, so that it gets none of the arm's defaults.
+    # Attached as a separate model, so that it inherits none of the arm's defaults.
     spec.attach(_parallel_gripper(scale), prefix="gaingym_", frame=mount)
 
 

@@ -1,7 +1,7 @@
 """Keep MuJoCo's profiler out of gaingym's own calls.
 
 MuJoCo's Python bindings install a timer that reads the clock around every stage of every step. On
-a small arm that is half of all the time. They offer no way to remove it, but the C global
+a small arm that is half of the run time. They offer no way to remove it, but the C global
 `mjcb_time` is documented, and a null there turns profiling off. It changes no result.
 """
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 def _find_timer() -> ctypes.c_void_p:
     try:
-        # Asking the bindings for the symbol finds the very library that they are linked to.
+        # Asking the bindings for the symbol finds the library that they are linked to.
         bindings = ctypes.CDLL(inspect.getfile(sys.modules[mujoco.mj_step.__module__]))
         return ctypes.c_void_p.in_dll(bindings, "mjcb_time")
     except (KeyError, OSError, TypeError, ValueError):

@@ -28,12 +28,12 @@ def find_ros_meshes(spec: mujoco.MjSpec, urdf: Path) -> None:
         else:
             package, _, name = rest.partition("/")
             places = (folder / name for folder in _package_folders(package, urdf.absolute()))
-            if (found := next(filter(Path.is_file, places), None)) is None:
+            if (file := next(filter(Path.is_file, places), None)) is None:
                 raise InputError(
                     f"{urdf} needs {mesh.file}, and no package around it has that file. Add the "
                     f"folder that holds {package} to the variable ROS_PACKAGE_PATH."
                 )
-            mesh.file = str(found)
+            mesh.file = str(file)
 
 
 def _only_shapes(spec: mujoco.MjSpec, mesh: str) -> bool:
@@ -43,7 +43,7 @@ def _only_shapes(spec: mujoco.MjSpec, mesh: str) -> bool:
 
 
 def _package_folders(package: str, urdf: Path) -> Iterator[Path]:
-    """Where a package may lie: in a workspace around the file, or where ROS would look."""
+    """Candidate folders for a package: in a workspace around the file, or where ROS would look."""
     for variable, inner in (("ROS_PACKAGE_PATH", ""), ("AMENT_PREFIX_PATH", "share")):
         roots = [Path(root) for root in os.environ.get(variable, "").split(os.pathsep) if root]
         yield from (root if root.name == package else root / inner / package for root in roots)

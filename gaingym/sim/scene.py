@@ -44,7 +44,7 @@ class Scene:
     def spec(self) -> mujoco.MjSpec:
         """The model to edit, which starts as the bare arm with all its contacts off."""
         spec = self.arm.spec.copy()
-        # What is added would otherwise get the arm's defaults, such as its motors' inertia.
+        # New elements would otherwise inherit the arm's defaults, such as its motors' inertia.
         plain = mujoco.MjSpec()
         for kind, names in _DEFAULTS.items():
             for name in names:
@@ -54,7 +54,7 @@ class Scene:
 
     @property
     def tip(self) -> mujoco.MjsBody:
-        """The massless body at the arm's tip."""
+        """The massless body at the end effector."""
         return self.spec.body(mjcf.TIP)
 
     def allow_contact(self, longest_substep: float) -> None:
@@ -63,7 +63,7 @@ class Scene:
         self.longest_substep = min(self.longest_substep, longest_substep)
 
     def sense_touch(self, radius: float) -> None:
-        """Report the force on the tip's geoms within `radius` metres as `contact_force`."""
+        """Report the force on the end effector within `radius` metres as `contact_force`."""
         sphere = mujoco.mjtGeom.mjGEOM_SPHERE
         self.tip.add_site(name="gaingym_touch", type=sphere, size=[radius] * 3, group=5)
         self.spec.add_sensor(
@@ -97,16 +97,18 @@ class Scene:
     ) -> mujoco.MjsGeom:
         """A hard box that the arm and `loose` boxes touch. `half` and `at` are (3,) in metres."""
         box = body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=half, pos=at, rgba=colour)
-        box.contype, box.conaffinity, box.condim = 2 * loose, 3, 4
+        box.contype = 2 if loose else 0
+        box.conaffinity, box.condim = 3, 4
         # Above any that a model gives its fingers, so that every gripper meets the same surface.
-        box.priority, box.friction = 100 - loose, [1.0, 0.005, 0.0001]
+        box.priority = 99 if loose else 100
+        box.friction = [1.0, 0.005, 0.0001]
         box.solref, box.solimp[:3] = [_HARD, 1.0], [0.99, 0.999, 0.001]
         return box
 
     def sense_contact(self, body: mujoco.MjsBody, net: bool = False) -> None:
         """Count the force on a body towards `contact_force`.
 
-        That is the sum of all that press on it or, with `net`, what is left where they cancel.
+        That is the sum of the contacts' normal forces or, with `net`, their resultant.
         """
         if net:
             self._sense_net_force(body.name)

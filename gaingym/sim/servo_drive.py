@@ -1,89 +1,66 @@
-"""The parts of a real servo that MuJoCo's joints and actuators lack, for N simulations."""
+"""The servos of a batch of simulations: their parameters on an arm, and their firmware."""
 
 import numpy as np
 from mujoco.batch import Batch
 
 from gaingym.checks import Array
-from gaingym.sim import streams
+from gaingym.sim import servo_law, streams
 from gaingym.sim.arm import Arm
-from gaingym.sim.servo import Parameters, Servo
-
-NO_LIMIT = 1e9
-FIGURES = (
-    "stiffness", "damping", "armature", "friction", "load_friction", "torque_limit", "speed_limit",
-    "backlash",
-)  # fmt: skip
+from gaingym.sim.servo import Servo
+from gaingym.sim.servo_law import NO_LIMIT, TERMS, Firmware, Parameters, active_terms
+from gaingym.sim.servo_law import rounded as rounded
+from gaingym.sim.servo_law import within as within
 
 
-def rounded(values: Array, step: float) -> Array:
-    """To the nearest of an encoder's steps, if it has any."""
-    return np.round(values / step) * step if step else values
+def parameters_on(arm: Arm, servo: Parameters) -> dict[str, Array]:
+    """Each parameter of `servo` at each joint of `arm`, (n,)."""
+    parameters = {name: servo.each(name, arm.n, NO_LIMIT) for name in TERMS}
+    if servo.torque_limit is None:
+        parameters["torque_limit"] = np.minimum(arm.torque_limit, NO_LIMIT)
+    return parameters
 
 
-def within(value: Array, centre: Array, reach: Array) -> Array:
-    """`value`, brought within `reach` of `centre`. Backlash and a speed limit both do this."""
-    return np.minimum(np.maximum(value, centre - reach), centre + reach)
+def model_parameters(arm: Arm) -> dict[str, Array]:
+    """The parameters (n,) of the ideal servo that the arm's model describes."""
+    parameters = parameters_on(arm, Parameters(stiffness=1.0, damping=0.0, armature=0.0))
+    parameters.update(damping=arm.damping, armature=arm.model.dof_armature, friction=arm.friction)
+    return parameters
 
 
 class ServoDrive:
-    """Each simulation's servo, and the target that its firmware is following.
+    """The servos of N simulations.
 
     Attributes:
-        figures: each of `FIGURES`, (N, n).
+        parameters: each term of the law, (N, n).
     """
 
     def __init__(self, arm: Arm, servo: Servo, size: int) -> None:
         self._arm, self.servo = arm, servo
-        self._own = self._figures(servo)
-        self.figures = {name: np.tile(value, (size, 1)) for name, value in self._own.items()}
-        self._taken_up, self._ramp = np.zeros((2, size, arm.n))
-
-    def _figures(self, parameters: Parameters) -> dict[str, Array]:
-        figures = {name: parameters.each(name, self._arm.n, NO_LIMIT) for name in FIGURES}
-        if parameters.torque_limit is None:
-            figures["torque_limit"] = np.minimum(self._arm.torque_limit, NO_LIMIT)
-        return figures
+        self._nominal = parameters_on(arm, servo)
+        self.parameters = {name: np.tile(row, (size, 1)) for name, row in self._nominal.items()}
+        terms = active_terms([vars(sample) for sample in (servo, *servo.draws)])
+        self.firmware = Firmware(self.parameters, terms, np.zeros((len(terms), size, arm.n)))
 
     def draw(self, rows: Array, keys: Array) -> None:
-        """Give the episodes `keys`, in the simulations `rows`, one of the servo's draws each."""
+        """Give each of the simulations `rows` the posterior sample of its episode in `keys`."""
         picks = (streams.uniform(keys, "servo", 1)[:, 0] * len(self.servo.draws)).astype(int)
         for pick in np.unique(picks):
-            for name, value in self._figures(self.servo.draws[pick]).items():
-                self.figures[name][rows[picks == pick]] = value
+            for name, value in parameters_on(self._arm, self.servo.draws[pick]).items():
+                self.parameters[name][rows[picks == pick]] = value
 
-    def strength(self, rows: Array) -> Array:
-        """The factor (R, n) by which these simulations' stiffness differs from the servo's own."""
-        return self.figures["stiffness"][rows] / self._own["stiffness"]
+    def relative_stiffness(self, rows: Array) -> Array:
+        """The stiffness (R, n) of the simulations `rows`, relative to the nominal servo's."""
+        return self.parameters["stiffness"][rows] / self._nominal["stiffness"]
 
-    def install(self, batch: Batch, rows: Array) -> None:
-        """Write the drag and the torque limit of the simulations `rows`."""
-        n, limit = self._arm.n, self.figures["torque_limit"][rows]
-        batch.expand("dof_damping")[rows, :n] = self.figures["damping"][rows]
-        if self.servo.torque_limit is not None:
-            batch.expand("jnt_actfrcrange")[rows, :n] = np.stack([-limit, limit], axis=-1)
+    def write_motor(self, batch: Batch, rows: Array) -> None:
+        """Write the damping and the torque limit of the simulations `rows`."""
+        servo_law.write_motor(batch, rows, self.parameters, self.servo.torque_limit is not None)
+
+    def write_friction(self, batch: Batch, q: Array) -> None:
+        """Write the dry friction for the load at the poses `q` (N, n)."""
+        gravity_torque = self._arm.gravity(q) if self.servo.load_friction else 0.0
+        servo_law.write_friction(batch, self.parameters, gravity_torque)
 
     def reset(self, rows: Array, q: Array) -> None:
-        """Have the simulations `rows` aim at where they are, (R, n)."""
-        self._taken_up[rows] = self._ramp[rows] = q
-
-    def load(self, batch: Batch, q: Array) -> None:
-        """Set the friction for the weight that the joints bear at poses `q` (N, n)."""
-        weight = np.abs(self._arm.gravity(q)) if self.servo.load_friction else 0.0
-        friction = self.figures["friction"] + self.figures["load_friction"] * weight
-        batch.expand("dof_frictionloss")[:, : self._arm.n] = friction
-
-    def controls(self, goal: Array, rows: Array | slice, count: int, seconds: float) -> Array:
-        """The controls (R, count, nu) of `count` physics steps of `seconds` towards `goal` (N, nu).
-
-        A gripper's, after the arm's, are left as they are.
-        """
-        n, figures = self._arm.n, self.figures
-        goal = goal[rows]
-        self._taken_up[rows] = within(
-            self._taken_up[rows], goal[:, :n], figures["backlash"][rows] / 2
-        )
-        reach = figures["speed_limit"][rows, None] * seconds * np.arange(1, count + 1)[:, None]
-        controls = np.repeat(goal[:, None], count, axis=1)
-        controls[..., :n] = within(self._taken_up[rows, None], self._ramp[rows, None], reach)
-        self._ramp[rows] = controls[:, -1, :n]
-        return controls
+        """Make the simulations `rows` hold the positions `q` (R, n)."""
+        self.firmware.outputs[:, rows] = q

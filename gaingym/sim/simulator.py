@@ -13,6 +13,7 @@ from mujoco.batch import Batch, SimulationError
 
 from gaingym.checks import Array
 from gaingym.errors import DivergenceError
+from gaingym.sim import servo_law
 from gaingym.sim.mjcf import TIP
 from gaingym.sim.profiler import untimed
 from gaingym.sim.scene import PAIR, Scene
@@ -27,7 +28,9 @@ _METERED = ("qfrc_actuator", "sensordata")
 
 def cores() -> int:
     """The processor cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 class Simulator:
@@ -39,8 +42,8 @@ class Simulator:
         substeps: each simulation's physics steps in a control period, (N,).
         meter: while true, every step fills `peak_torque` and `mean_torque` (N, n) of the motors.
         peak_force, mean_force: the largest and the mean contact force of the last step, (N,).
-        sensors, sensor_peaks: `sensordata` as that step ended, and its largest size in the step.
-        axes: if the arm has a gripper, a live view of the tip's axes, (N, 9).
+        sensors, sensor_peaks: `sensordata` as that step ended, and its peak magnitude in the step.
+        axes: if the arm has a gripper, a live view of the end effector's axes, (N, 9).
         fixtures: if there are k mocap bodies, their positions (N, k, 3) and quaternions (N, k, 4).
     """
 
@@ -103,41 +106,40 @@ class Simulator:
 
     def at_limit(self) -> Array:
         """Whether a motor of each simulation reached its torque limit in the metered step, (N,)."""
-        limit = (
-            self.arm.torque_limit if self._drive is None else self._drive.figures["torque_limit"]
-        )
+        limit = self.arm.torque_limit
+        if self._drive is not None:
+            limit = self._drive.parameters["torque_limit"]
         return (self.peak_torque >= 0.999 * limit).any(axis=1)
 
     def draw_servos(self, rows: Array, keys: Array) -> None:
-        """Give the simulations `rows` the servos that the episodes `keys` draw."""
+        """Give the simulations `rows` the servo's posterior samples for the episodes `keys`."""
         assert self._drive is not None
         self._drive.draw(rows, keys)
         self._write_law(rows)
 
     def _write_law(self, rows: Array) -> None:
         """torque = Kp (target − q) − Kd q̇, or for a target velocity Kd (target − q̇)."""
-        n, kp, kd = self.arm.n, self.kp[rows] * self._holds_position, self.kd[rows]
+        n, kd = self.arm.n, self.kd[rows]
+        kp = self.kp[rows] if self._holds_position else np.zeros_like(kd)
+        armature = self.model.dof_armature[:n]
         added = added_inertia(self.arm, kd, self.dt / self.substeps[rows, None])
         if self._drive is not None:
-            self._drive.install(self.batch, rows)
-            kp = kp * self._drive.strength(rows)
-            added = added + self._drive.figures["armature"][rows] - self.model.dof_armature[:n]
-        bias = self.batch.expand("actuator_biasprm")  # a gripper's actuator follows the arm's
-        self.batch.expand("actuator_gainprm")[rows, :n, 0] = kp if self._holds_position else kd
-        bias[rows, :n, 1], bias[rows, :n, 2] = -kp, -kd
+            self._drive.write_motor(self.batch, rows)
+            kp = kp * self._drive.relative_stiffness(rows)
+            added = added + self._drive.parameters["armature"][rows] - armature
+        servo_law.write_gains(self.batch, rows, kp if self._holds_position else kd, kp, kd)
         self._padded = self._padded or bool(added.any())
         if self._padded:
-            weight = self.model.dof_invweight0[:n]
-            self.batch.expand("dof_armature")[rows, :n] = self.model.dof_armature[:n] + added
-            # Friction and joint limits take their hardness from this inverse inertia.
-            self.batch.expand("dof_invweight0")[rows, :n] = weight / (1 + weight * added)
+            inverse = self.model.dof_invweight0[:n]
+            inverse = inverse / (1 + inverse * added)
+            servo_law.write_armature(self.batch, rows, armature + added, inverse)
 
     def reset(self, rows: Array, qpos: Array, qvel: Array, fixtures: Array | None = None) -> None:
         """Restart the simulations `rows` (sorted), the solver's warm start too.
 
         `fixtures` (R, k, 7) place the mocap bodies.
         """
-        # A state row is all that a simulation is. Writing it costs a tenth of `Batch.reset`.
+        # A state row fully describes a simulation, and writing it costs a tenth of `Batch.reset`.
         self.batch.state[rows], self.batch.warning[rows] = self._blank, 0
         self.qpos[rows], self.qvel[rows] = qpos, qvel
         if self.fixtures is not None and fixtures is not None:
@@ -154,8 +156,10 @@ class Simulator:
         self.batch.forward(None, _POSITIONS)
 
     def scene(self, rows: Array | slice) -> Array:
-        """All that decides how the simulations `rows` look: `qpos`, then `fixtures`."""
-        parts = [part[rows] for part in (self.qpos, *(self.fixtures or ()))]
+        """The state needed to render the simulations `rows`: `qpos`, then `fixtures`."""
+        parts = [self.qpos[rows]]
+        if self.fixtures is not None:
+            parts += [part[rows] for part in self.fixtures]
         return np.hstack([part.reshape(len(part), -1) for part in parts])
 
     def displace(self, rows: Array, displacement: Array) -> None:
@@ -176,8 +180,8 @@ class Simulator:
 
         Args:
             target, older: what the servos follow, (N, n), and then any gripper's opening.
-            torque: outside torque on the joints in each gust piece, (N, pieces, n).
-            force: outside force on the tip in each gust piece, (N, pieces, 3) in newtons.
+            torque: external torque on the joints in each gust interval, (N, pieces, n).
+            force: external force on the end effector, (N, pieces, 3) in newtons.
             active: which simulations to advance, (N,); the others stand still.
         """
         loaded = torque is not None or force is not None
@@ -186,16 +190,19 @@ class Simulator:
         self._loaded = loaded
         if self.meter or self._senses or self._drive:
             self.peak_torque[:] = self.mean_torque[:] = 0.0
+        if self._senses:
             self.peak_force[:] = self.mean_force[:] = self.sensor_peaks[:] = 0.0
         if self._drive is not None:
-            self._drive.load(self.batch, self.qpos[:, : self.arm.n])
+            self._drive.write_friction(self.batch, self.qpos[:, : self.arm.n])
         for substeps in self._rates:
             rows = active
             if len(self._rates) > 1:
-                rows = (self.substeps == substeps) & (True if active is None else active)
+                rows = self.substeps == substeps
+                if active is not None:
+                    rows &= active
             plan = _segments(substeps, self.pieces if loaded else 1, fraction)
-            for count, piece, stale, last in plan:
-                self._ctrl[:] = target + stale * (older - target) if stale else target
+            for count, piece, share, last in plan:
+                self._ctrl[:] = servo_law.delayed(target, older, share) if share else target
                 if torque is not None:
                     self.torque[:] = torque[:, piece]
                 if force is not None:
@@ -205,15 +212,17 @@ class Simulator:
             self._diverged()
 
     def _advance(self, rows: Array | None, count: int, substeps: int, last: bool) -> None:
-        at, controls = slice(None) if rows is None else rows, None
-        if self._drive is not None:
-            controls = self._drive.controls(self._ctrl, at, count, self.dt / substeps)
+        at = slice(None) if rows is None else rows
         try:
             if not (self.meter or self._senses or self._drive):
-                # Without the position stage the tip would lag the joints by one substep.
+                # Without the position stage the end effector would lag the joints by one substep.
                 untimed(self.batch.step, rows, count, _POSITIONS if last else _NO_STAGE)
                 return
-            log = untimed(self.batch.rollout, count, controls, record=_METERED, ids=rows)
+            if self._drive is None:
+                log = untimed(self.batch.rollout, count, None, record=_METERED, ids=rows)
+            else:
+                targets, step = self._ctrl[at, None], self.dt / substeps
+                log = self._drive.firmware.rollout(self.batch, targets, count, step, _METERED, rows)
             if last:
                 untimed(self.batch.forward, rows, _POSITIONS)
         except SimulationError as error:
@@ -235,19 +244,21 @@ class Simulator:
         raise DivergenceError(
             f"Simulation {row} diverged ({mujoco.mjtWarning(kind).name}) at kp={self.kp[row]}, "
             f"kd={self.kd[row]}. Its state is not data: reset it, and check that the commands "
-            "and disturbances are of a sane size."
+            "and disturbances have plausible magnitudes."
         )
 
 
 @lru_cache(maxsize=256)
 def _segments(substeps: int, pieces: int, fraction: float) -> list[tuple[int, int, float, bool]]:
-    """Runs of substeps with constant inputs: (count, gust piece, old command's share, is last).
+    """Split a period into segments with constant inputs.
 
-    The old command acts for `fraction` of the period. The substep in which it ends gets a blend.
+    The older target acts for `fraction` of the period. Each segment is its number of physics steps,
+    its gust interval, the older target's share of it, and whether it is the last.
     """
     switch, length = fraction * substeps, substeps // pieces
     cuts = sorted({*range(0, substeps + 1, length), math.floor(switch), math.ceil(switch)})
-    return [
-        (end - start, start // length, min(1.0, max(0.0, switch - start)), end == substeps)
-        for start, end in pairwise(cuts)
-    ]
+    segments = []
+    for start, end in pairwise(cuts):
+        share = float(servo_law.older_share(fraction, substeps, start))
+        segments.append((end - start, start // length, share, end == substeps))
+    return segments

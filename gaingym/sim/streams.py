@@ -37,12 +37,12 @@ def policy_seeds(keys: Array) -> list[int]:
 
 
 def policy_seed(seed: int, episode: int) -> int:
-    """The same for episode number `episode` after `env.reset(seed=seed)`."""
+    """The policy's seed in episode number `episode` after `env.reset(seed=seed)`."""
     return policy_seeds(episode_keys(seed, episode))[0]
 
 
 def uniform(keys: Array, purpose: str, size: int, step: ArrayLike = 0) -> Array:
-    """Draws (N, size) from the open interval (0, 1). `step` is one number or one a key."""
+    """Draws (N, size) from the open interval (0, 1). `step` is one number or one per key."""
     stream = _mix(keys, zlib.crc32(purpose.encode()))
     counters = np.reshape(step, (-1, 1)) * size + np.arange(size)
     return ((_mix(stream[:, None], counters) >> _12) + 0.5) * 2.0**-52

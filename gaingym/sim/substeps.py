@@ -18,7 +18,7 @@ _LEAST_ACCELERATION = 5000.0  # rad/s², which its motor must still reach: 1 ms 
 
 
 def added_inertia(arm: Arm, kd: Array, substep: Array | float) -> Array:
-    """Armature (..., n) in kg·m² with which very light joints bear a physics step of `substep` s.
+    """Armature (..., n) in kg·m² that keeps very light joints stable at a step of `substep` s.
 
     A torque limit and dry friction are integrated explicitly. They chatter unless the inertia is
     at least Kd × step / 2, which on a bare wrist would take steps of a microsecond. It is zero for
@@ -36,7 +36,7 @@ def _explicit(arm: Arm) -> Array:
 def choose_substeps(
     arm: Arm, inertia: Array, kp: Array, kd: Array, dt: float, longest: float = math.inf
 ) -> int:
-    """The fewest physics steps a period with which MuJoCo follows the exact step response.
+    """The fewest physics steps per period with which MuJoCo follows the exact step response.
 
     `kp` is zero in velocity mode. The error is predicted by running the integrator's own linear
     recursion against the exact one.

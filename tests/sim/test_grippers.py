@@ -138,7 +138,7 @@ def test_our_so101_moves_and_weighs_as_the_published_one(arm):
     assert ours.joint_names == theirs.joint_names
     np.testing.assert_allclose(ours.limits, theirs.limits, atol=1e-4)
     poses = np.random.default_rng(0).uniform(-1.5, 1.5, (50, 5))
-    wrists = [[one.anchors(q)[-1] for q in poses] for one in (ours, theirs)]
+    wrists = [[arm.anchors(q)[-1] for q in poses] for arm in (ours, theirs)]
     np.testing.assert_allclose(*wrists, atol=1e-3)
     np.testing.assert_allclose(ours.gravity(poses), theirs.gravity(poses), atol=0.05)
 

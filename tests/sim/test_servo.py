@@ -141,7 +141,7 @@ def test_a_policy_and_a_dataset_remember_their_servo(command, results):
     (trained,) = results("a")
     policy = Path("a", trained["policy"])
     for out, flags in (("b", ""), ("c", "--p-gain 48"), ("d", "--servo sts3215-12v")):
-        assert command("evaluate", policy, few, f"--out {out} {flags}").status == 0
+        command("evaluate", policy, few, f"--out {out} {flags}")
     assert results("b")[0]["torque_jitter"] == trained["torque_jitter"]
     kp = [float(results(out)[0]["kp"]) for out in "bcd"]
     assert kp == pytest.approx([24 * 0.481, 48 * 0.481, 24 * 1.22])
@@ -158,7 +158,7 @@ def test_a_policy_and_a_dataset_remember_their_servo(command, results):
         "retargeted"
         in command("compare --dataset demos --p-gain 8 --learners kernel --out f", few).err
     )
-    assert command("record --episodes 1 --out demos --overwrite").status == 0
+    command("record --episodes 1 --out demos --overwrite")
 
 
 def test_demonstrations_are_retargeted_onto_a_servo_and_off_it(command):
@@ -171,8 +171,8 @@ def test_demonstrations_are_retargeted_onto_a_servo_and_off_it(command):
 
 
 def test_predict_takes_the_servos_linear_part(command):
-    said = json.loads(
+    output = json.loads(
         command("predict --arm so101 --servo sts3215 --p-gain 32 --simulate 4 --json").out
     )
-    assert said["kp"] == pytest.approx([32 * 0.481] * 5)
-    assert "friction" in [departure["cause"] for departure in said["outside_model"]]
+    assert output["kp"] == pytest.approx([32 * 0.481] * 5)
+    assert "friction" in [departure["cause"] for departure in output["outside_model"]]

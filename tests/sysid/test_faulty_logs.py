@@ -14,7 +14,7 @@ from gaingym.data.logs.units import on_arm
 from gaingym.errors import InputError
 from gaingym.sim.arm import load_arm
 from gaingym.sysid.twin.faults import checked
-from gaingym.sysid.twin.windows import servo_logs
+from gaingym.sysid.twin.logs import on_joints
 
 TWIN = "twin log --arm so101 --p-gain 16 --out twin"
 WRIST = np.eye(5)[3]
@@ -46,15 +46,15 @@ def test_both_commands_find_the_same_faults(robot, command, finding, spoil, caus
             assert cause in joint["reasons"]["lag"]
         else:
             assert joint["lag"] == pytest.approx(0.1, rel=0.05)
-    refused = command(TWIN)
-    assert (refused.status, Path("twin").exists()) == (2, False)
+    refused = command(TWIN, status=2)
+    assert not Path("twin").exists()
     assert cause in refused.err
 
 
 def test_one_hand_guided_episode_is_found_among_others(robot, command):
     *driven, (guided, _) = robot.episodes
     robot.save("log", [*driven, (guided, guided)])
-    assert "In episode 3 the commands are a copy" in command(TWIN).err
+    assert "In episode 3 the commands are a copy" in command(TWIN, status=2).err
 
 
 def test_faults_show_in_one_episode_through_rounding_and_beside_another_unit(robot):
@@ -78,21 +78,19 @@ def test_a_leader_that_is_off_its_follower_is_named(robot, command):
     robot.save("log", [(q, u + 17 * WRIST) for q, u in robot.episodes])
     offsets = [joint["offset"] for joint in identified(command)["joints"]]
     assert offsets == [None, None, None, pytest.approx(-17, abs=0.1), None]
-    said, refused = command("identify log").out, command(TWIN).err
-    assert "wrist_flex stands 17 of the log's units" in said
+    output, refused = command("identify log").out, command(TWIN, status=2).err
+    assert "wrist_flex stands 17 of the log's units" in output
     assert "wrist_flex stands 17°" in refused
-    assert "calibration" in said
+    assert "calibration" in output
     assert "calibration" in refused
-    assert (
-        "calibration"
-        in command("retarget log --arm so101 --servo sts3215 --p-gain 32 --out new").err
-    )
+    retarget = "retarget log --arm so101 --servo sts3215 --p-gain 32 --out new"
+    assert "calibration" in command(retarget, status=2).err
 
 
 def test_a_small_offset_is_taken_out_before_a_twin_is_fitted(robot):
     robot.save("log", [(q, u + 4 * np.eye(5)[0]) for q, u in robot.episodes])
     arm = load_arm("so101")
-    episodes, (note,) = checked(servo_logs(read("log"), arm, Columns())[0], arm, 1 / 30, True)
+    episodes, (note,) = checked(on_joints(read("log"), arm, Columns())[0], arm, 1 / 30, True)
     assert "shoulder_pan stands 4" in note
     np.testing.assert_allclose(np.degrees(episodes[0].targets), robot.episodes[0][1], atol=0.02)
 
@@ -112,10 +110,10 @@ def test_a_clip_in_the_driver_is_not_put_down_to_the_servo(robot, command):
 def test_a_loop_that_ran_slow_in_some_episodes_is_named_by_their_own_numbers(robot, command):
     slow = [robot.targets(seed, hertz=1.0) for seed in (7, 8)]
     robot.save("log", [*robot.episodes, *((robot.follow(u, hz=15), u) for u in slow)])
-    for said in (command("identify log --episodes 2 3 4 5").out, command(TWIN).err):
-        assert "In episodes 4 to 5, every joint" in said
-        assert "ran slow there, at about 15 Hz" in said
-        assert "record longer" not in said
+    for output in (command("identify log --episodes 2 3 4 5").out, command(TWIN, status=2).err):
+        assert "In episodes 4 to 5, every joint" in output
+        assert "ran slow there, at about 15 Hz" in output
+        assert "record longer" not in output
     again = identified(command, "--episodes 4 5 --time none --control-hz 15")
     assert again["joints"][0]["lag"] == pytest.approx(0.1, rel=0.05)
 
@@ -123,10 +121,10 @@ def test_a_loop_that_ran_slow_in_some_episodes_is_named_by_their_own_numbers(rob
 @pytest.mark.parametrize("flags", ["", "--control-hz 18.5"])
 def test_true_timestamps_go_before_the_nominal_rate(robot, command, flags):
     robot.save("log", [(robot.follow(u, hz=18.5), u) for _, u in robot.episodes], fps=20, hz=18.5)
-    found = identified(command, flags)
-    assert found["control_hz"] == pytest.approx(18.5)
-    assert found["joints"][0]["lag"] == pytest.approx(0.1, rel=0.02)
-    assert "Its metadata says 20 Hz" in found["notes"][0]
+    result = identified(command, flags)
+    assert result["control_hz"] == pytest.approx(18.5)
+    assert result["joints"][0]["lag"] == pytest.approx(0.1, rel=0.02)
+    assert "Its metadata says 20 Hz" in result["notes"][0]
 
 
 def test_timestamps_in_another_unit_are_not_taken_for_a_slow_loop(robot):
@@ -195,7 +193,7 @@ def test_episodes_of_two_calibrations_are_refused(robot):
 def test_normalised_joints_that_show_no_steps_need_their_calibration(robot, command):
     sent = robot.episodes[0][1]
     robot.save("log", [(robot.follow(sent, tick=1e-9), sent)])
-    assert "with --calibration" in command(TWIN, "--unit normalised").err
+    assert "with --calibration" in command(TWIN, "--unit normalised", status=2).err
     log, arm = read("log", Columns(unit="normalised")), load_arm("so101")
     ranges = {name: {"range_min": 100, "range_max": 2148} for name in reversed(robot.joints)}
     Path("arm.json").write_text(json.dumps(ranges))

@@ -254,7 +254,6 @@ def real_logs():
 
 
 def test_so101(real_logs):
-    pytest.importorskip("pyarrow")
     ratios = [joint.error_ratio for joint in identify(read(real_logs / "so101")).joints]
     assert (np.array(ratios) < [0.16, 0.33, 0.50, 0.29, 0.18, 0.65]).all()
 
@@ -266,9 +265,9 @@ def test_a_real_servos_motions_agree_or_are_called_saturated(real_logs, name):
     assert step.findings == chirp.findings == ["saturated"]
     assert step.top_speed == pytest.approx(chirp.top_speed, rel=0.1)
     assert gentle.trailing_time is not None
-    for one, other in combinations((step, gentle, chirp, slow), 2):
-        for figure in one.intervals.keys() & other.intervals.keys():
-            lows, highs = zip(one.intervals[figure], other.intervals[figure], strict=True)
+    for first, second in combinations((step, gentle, chirp, slow), 2):
+        for figure in first.intervals.keys() & second.intervals.keys():
+            lows, highs = zip(first.intervals[figure], second.intervals[figure], strict=True)
             assert max(lows) <= min(highs)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 
 import mujoco
@@ -73,16 +74,16 @@ TWIN = "twin log.csv --arm arm.xml --p-gain 16 --out twin"
 def test_a_servo_of_any_size_is_found_and_predicts_another_gain(command, size):
     hidden, positions, targets = hidden_log(size)
     save(positions, targets)
-    assert command(TWIN).status == 0
-    found = load_servo("twin")
-    assert (found.stiffness, found.damping) == pytest.approx((size, 1.2 * size), rel=0.08)
-    assert (
-        min(one.stiffness for one in found.draws) < size < max(one.stiffness for one in found.draws)
+    command(TWIN)
+    fitted = load_servo("twin")
+    assert (fitted.stiffness, fitted.damping) == pytest.approx((size, 1.2 * size), rel=0.08)
+    sampled = [sample.stiffness for sample in fitted.draws]
+    assert min(sampled) < size < max(sampled)
+    true, predicted = (
+        replay("arm.xml", servo, targets[:, 0], targets, RATE, p_gain=6)
+        for servo in (hidden, "twin")
     )
-    true, told = (
-        replay("arm.xml", one, targets[:, 0], targets, RATE, p_gain=6) for one in (hidden, "twin")
-    )
-    assert np.abs(told - true).mean() < 0.006
+    assert np.abs(predicted - true).mean() < 0.006
 
 
 def test_touches_and_wrong_zeros_do_not_spoil_it_and_plain_mujoco_runs_it(command):
@@ -92,9 +93,9 @@ def test_touches_and_wrong_zeros_do_not_spoil_it_and_plain_mujoco_runs_it(comman
     positions[:3, :, 0] = positions[:3, :, 0].clip(max=np.quantile(positions[:3, :, 0], 5 / 6))
     zeros = np.array([0.25, -0.3])
     save(positions - zeros, targets - zeros)
-    said = json.loads(command(TWIN, "--json").out)
-    assert said["servo"]["stiffness"] == pytest.approx(1, rel=0.1)
-    assert said["zeros"] == pytest.approx(zeros, abs=0.1)
+    output = json.loads(command(TWIN, "--json").out)
+    assert output["servo"]["stiffness"] == pytest.approx(1, rel=0.1)
+    assert output["zeros"] == pytest.approx(zeros, abs=0.1)
 
     assert "friction that grows with the load" in Path("twin/twin.xml").read_text()
     model = mujoco.MjModel.from_xml_path("twin/twin.xml")
@@ -106,12 +107,11 @@ def test_touches_and_wrong_zeros_do_not_spoil_it_and_plain_mujoco_runs_it(comman
         while data.time < step / RATE - 1e-9:
             mujoco.mj_step(model, data)
     assert np.abs(np.array(run) + zeros - clean[3])[RATE:].mean() < 0.008
-    assert "already exists" in command(TWIN).err
+    assert "already exists" in command(TWIN, status=2).err
 
 
 def rewrite(name):
     _, q, u = hidden_log()
-    noise = np.random.default_rng(0).normal(0, 0.05, q.shape).cumsum(axis=1)
     return {
         "ranges": (np.degrees(q), np.degrees(u)),
         "different units": (q, u / 10),
@@ -119,7 +119,6 @@ def rewrite(name):
         "another order": (q, u[..., ::-1]),
         "other sign": (q * [-1, 1], u * [-1, 1]),
         "other order": (q[..., ::-1], u[..., ::-1]),
-        "a model of another arm": (q + noise, u),
     }[name]
 
 
@@ -132,14 +131,26 @@ def rewrite(name):
         "another order",
         "other sign",
         "other order",
-        "a model of another arm",
     ],
 )
 def test_a_log_that_it_cannot_follow_gets_no_twin_and_the_cause(command, cause):
     save(*rewrite(cause))
-    refused = command(TWIN)
-    assert (refused.status, Path("twin").exists()) == (2, False)
+    refused = command(TWIN, status=2)
+    assert not Path("twin").exists()
     assert cause in refused.err
+
+
+def test_positions_that_no_servo_explains_are_refused_by_the_held_out_check(command):
+    _, positions, targets = hidden_log()
+    drift = np.random.default_rng(0).normal(0, 0.05, positions.shape).cumsum(axis=1)
+    drift[..., 0] = 0.0
+    save(positions + drift, targets)
+    refused = command(TWIN, "--trust-log", status=2)
+    assert not Path("twin").exists()
+    error = re.search(r"is (\d+) mrad off at elbow on held-out frames", refused.err)
+    assert error is not None, refused.err
+    # The servo explains all but the drift, whose held-out size bounds the reported error.
+    assert 0.3 < int(error[1]) / (1e3 * np.abs(drift[3, :, 1]).mean()) < 3
 
 
 def first_order(targets, rate, top_speed=np.inf):
@@ -158,12 +169,12 @@ def test_a_limit_is_given_only_for_a_joint_that_shows_it(command):
     targets = jumps.repeat(RATE, axis=1)
     save(first_order(targets, RATE, np.array([1.5, np.inf])), targets)
     flags = "--arm arm.xml --kp 50 --kd 4 --gravity-compensation true --out twin"
-    said = command("twin log.csv", flags).out
+    output = command("twin log.csv", flags).out
     assert load_servo("twin").speed_limit == [pytest.approx(1.5, rel=0.15), 1e6]
-    assert "elbow: unknown" in said
+    assert "elbow: unknown" in output
 
 
-def test_a_fast_log_with_an_idle_joint_shows_no_limit_and_keeps_the_models_figures(command):
+def test_a_fast_log_with_an_idle_joint_shows_no_limit_and_keeps_the_models_parameters(command):
     Path("arm.xml").write_text(ARM.format(0.25).replace('"elbow"', '"elbow" damping="0.07"'))
     time = np.arange(8000) / 2000
     targets = np.column_stack([0.2 * np.sin(1.5 * time) + 0.03 * np.sin(7 * time), 0 * time])
@@ -190,7 +201,7 @@ def test_a_fast_log_with_an_idle_joint_shows_no_limit_and_keeps_the_models_figur
 )
 def test_gains_that_could_be_per_joint_are_refused_with_the_forms_to_write(command, gains, advice):
     save(*hidden_log()[1:])
-    assert advice in command("twin log.csv --arm arm.xml --out twin --p-gain", gains).err
+    assert advice in command("twin log.csv --arm arm.xml --out twin --p-gain", gains, status=2).err
 
 
 @pytest.fixture
@@ -201,10 +212,11 @@ def data():
 
 
 def misses(arm, log, rate, **gains):
-    """The errors of the twin's free runs along a log's episodes."""
-    frames = min(one.steps for one in log)
+    """The errors of the twin's open-loop rollouts along a log's episodes."""
+    frames = min(episode.steps for episode in log)
     q, targets = (
-        np.array([getattr(one, part)[:frames] for one in log]) for part in ("positions", "commands")
+        np.array([getattr(episode, part)[:frames] for episode in log])
+        for part in ("positions", "commands")
     )
     return replay(arm, "twin", q[:, 0], targets, rate, **gains) - q
 
@@ -244,9 +256,9 @@ def test_a_real_frankas_first_run_predicts_its_others(command, data):
 
 def test_a_real_so101s_twin_halves_the_published_models_error(command, data):
     flags = "--p-gain 16 --out twin --json"
-    said = json.loads(
+    output = json.loads(
         command("twin", data / "logs/so101", "--arm", data / "arms/so101/so101.xml", flags).out
     )
-    assert said["held_out"]["twin"]["rms"] < said["held_out"]["published"]["rms"] / 2
-    assert 6 < 16 * said["servo"]["stiffness"] < 20
+    assert output["held_out"]["twin"]["rms"] < output["held_out"]["published"]["rms"] / 2
+    assert 6 < 16 * output["servo"]["stiffness"] < 20
     assert mujoco.MjModel.from_xml_path("twin/twin.xml").nu == 6

@@ -1,4 +1,4 @@
-"""Dry friction as a gust leaves it: averaged over the velocities that the gust causes."""
+"""Statistical linearisation of dry friction, over the velocities that a gust causes."""
 
 import numpy as np
 
@@ -7,15 +7,15 @@ from gaingym.envs.core import Core
 from gaingym.measure.forecast.route import Route
 from gaingym.theory.noise import GUST_WINDOW
 
-_CREEP = 1e-6  # (rad/s)², which keeps the slope of an unshaken joint's friction finite
+_CREEP = 1e-6  # (rad/s)², keeps the slope finite for an undisturbed joint
 
 
 def friction_drag(core: Core, route: Route, inertia: Array, damping: Array, power: Array) -> Array:
-    """Friction's mean slope (K, n) in N·m·s/rad, which stands for it in a linear map.
+    """The viscous damping (K, n), in N·m·s/rad, that is equivalent to dry friction.
 
     Args:
         inertia: the mass matrix at each step of the route, (K, n, n).
-        damping, power: each joint's own damping (n,), and its random torque's intensity (K, n).
+        damping, power: each joint's damping (n,), and the intensity of its random torque (K, n).
     """
     arm, drag = core.arm, np.zeros_like(power)
     if not arm.friction.any():

@@ -18,7 +18,7 @@ from gaingym.terminal.printing import Printout, print_json, print_notes
 class Options(Output, Columns):
     """Fit each joint's servo from its targets and positions, and check it on held-out frames."""
 
-    # The first is apart, so that a list such as --episodes 0 2 does not swallow it.
+    # A separate field, so that a list such as --episodes 0 2 does not consume the first log.
     log: tyro.conf.Positional[Path]
     """A LeRobot or Minari folder, an HDF5, NPZ, Parquet or CSV file, or a folder of those."""
     more: tyro.conf.Positional[tuple[Path, ...]] = ()
@@ -32,6 +32,7 @@ class Options(Output, Columns):
 
 
 def main(argv: list[str]) -> int:
+    """Run the command."""
     options = parse(Options, "identify", argv)
     with report_folder(options) as folder:
         episodes = read([options.log, *options.more], options)
@@ -48,7 +49,7 @@ def main(argv: list[str]) -> int:
         print_json(result.to_dict())
     else:
         printout = Printout(report.answer(result))
-        printout.table(report.figure_table(result))
+        printout.table(report.parameter_table(result))
         printout.text(report.summary(result), *report.missing(result))
         if (scalings := report.scaling_table(result))[1]:
             printout.table(scalings, "Amplification if the gains were scaled")

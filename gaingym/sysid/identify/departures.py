@@ -1,5 +1,6 @@
 """Whether a joint saturates, stalls or falls short, so that no linear servo describes it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from gaingym.data.logs.log_checks import Run
 from gaingym.sysid.identify.fit import LinearFit
 from gaingym.sysid.identify.model import ServoModel
-from gaingym.sysid.identify.nonlinear import NonlinearServo, Pieces
+from gaingym.sysid.identify.nonlinear import NonlinearServo, WindowFitter
 from gaingym.sysid.identify.signals import between_readings, peak_speeds, stalled_share
 
 _NEEDED = 0.5  # a term is needed if it leaves less than this share of the squared error
@@ -23,64 +24,67 @@ class Departures:
 
     saturated: bool = False
     top_speed: float | None = None
-    gentle_runs: tuple[int, ...] = ()
+    slower_runs: tuple[int, ...] = ()
     """Of a saturated joint, the runs that stay under its highest speed."""
     reach: float | None = None
-    """The share of a slow move of the target that the joint makes, if that is not all of it."""
+    """The share of a slow move of the target that the joint makes, if it differs from 1."""
     stalled: float = 0.0
-    """The share of frames in which it stands far from its target, if that is not a mere few."""
+    """The share of frames in which the joint stands far from its target; 0 if they are few."""
     rivals: tuple[ServoModel, ...] = ()
-    """Servos with friction, load or limits set apart, which fit better than the linear one."""
+    """The linear parts of servos with friction, load or limits that fit better than `fit`."""
 
 
 def departures(
     runs: Sequence[Run], fit: LinearFit, lead: int, rate: float, slow_sensor: bool
 ) -> Departures:
     """Test the linear `fit` against servos with more terms. Positions are of order 1."""
-    measured = [(np.diff(q, prepend=np.nan) != 0) | (not slow_sensor) for _, q in runs]
+    measured = [np.ones(len(q), dtype=bool) for _, q in runs]
     if slow_sensor:
+        measured = [np.diff(q, prepend=np.nan) != 0 for _, q in runs]
         runs = [(u, between_readings(q)) for u, q in runs]
     stalled = stalled_share(runs, lead + max(4, round(0.2 * rate)))
-    found = Departures(stalled=stalled if stalled > _STALLED else 0.0)
+    result = Departures(stalled=stalled if stalled > _STALLED else 0.0)
     # Between sparse readings misfit does not last, so a large error of any kind is examined.
     if fit.misfit < 0.005 and fit.unexplained < 0.04:
-        return found
+        return result
     stride = max(1, min(round(rate / _RATE), (min(len(q) for _, q in runs) - lead) // 8))
     if slow_sensor:
         stride = 1  # thinning could skip every reading
     thinned = [(u[::stride], q[::stride]) for u, q in runs]
-    pieces = Pieces(thinned, max(2, -(-lead // stride)), [seen[::stride] for seen in measured])
+    fitter = WindowFitter(
+        thinned, max(2, math.ceil(lead / stride)), [seen[::stride] for seen in measured]
+    )
     starts = _starts(thinned, fit, stride)
-    free = pieces.fit(pieces.best(starts), "friction", "gain")
-    limited = _with_limits(pieces, free, thinned)
+    unlimited = fitter.fit(fitter.best(starts), "friction", "gain")
+    limited = _with_limits(fitter, unlimited, thinned)
 
     def needed(rich: NonlinearServo, plain: NonlinearServo) -> bool:
         return rich.error < _NEEDED * plain.error
 
     if limited.error > 0.5**2:  # nothing explains this joint
-        return found
+        return result
     # None of these servos stalls, so a limit might only be standing in for that.
-    if needed(limited, free) and not found.stalled:
+    if needed(limited, unlimited) and not result.stalled:
         peaks = peak_speeds(runs, max(2, round(0.08 * rate)))
-        # Short of its top speed, it was torque that ran out.
+        # A joint that stays below this servo's top speed was limited by torque instead.
         reached = (limited.pull - limited.friction) / limited.lag / stride < 1.3 * peaks.max()
         return replace(
-            found,
+            result,
             saturated=True,
             top_speed=float(peaks.max()) if reached else None,
-            gentle_runs=tuple(np.flatnonzero(peaks < 0.85 * peaks.max()).tolist()),
+            slower_runs=tuple(np.flatnonzero(peaks < 0.85 * peaks.max()).tolist()),
         )
-    if abs(free.gain - 1) > _REACH and needed(
-        free, pieces.fit(replace(free, gain=1.0), "friction")
-    ):
-        return replace(found, reach=free.gain)
-    bar = min(0.8 * pieces.fit(starts[0]).error, 2 * min(free.error, limited.error))
+    if abs(unlimited.gain - 1) > _REACH:
+        unit_gain = fitter.fit(replace(unlimited, gain=1.0), "friction")
+        if needed(unlimited, unit_gain):
+            return replace(result, reach=unlimited.gain)
+    threshold = min(0.8 * fitter.fit(starts[0]).error, 2 * min(unlimited.error, limited.error))
     rivals = [
         ServoModel(servo.lag * stride, servo.inertia * stride**2, servo.delay * stride)
-        for servo in (free, limited)
-        if servo.error < bar
+        for servo in (unlimited, limited)
+        if servo.error < threshold
     ]
-    return replace(found, rivals=tuple(rivals))
+    return replace(result, rivals=tuple(rivals))
 
 
 def _starts(runs: Sequence[Run], fit: LinearFit, stride: int) -> list[NonlinearServo]:
@@ -101,14 +105,16 @@ def _starts(runs: Sequence[Run], fit: LinearFit, stride: int) -> list[NonlinearS
     ]
 
 
-def _with_limits(pieces: Pieces, free: NonlinearServo, runs: Sequence[Run]) -> NonlinearServo:
-    """The best servo with limits. One that is never reached has no gradient, so start near them."""
+def _with_limits(
+    fitter: WindowFitter, unlimited: NonlinearServo, runs: Sequence[Run]
+) -> NonlinearServo:
+    """The best servo with limits. An unreached limit has no gradient, so start near them."""
     speed = peak_speeds(runs, 3).max()
     starts = [
         replace(
-            free,
-            lag=(lag := max(0.5, free.lag * share)),
-            inertia=max(0.2, free.inertia * share**power),
+            unlimited,
+            lag=(lag := max(0.5, unlimited.lag * share)),
+            inertia=max(0.2, unlimited.inertia * share**power),
             delay=delay,
             friction=0.01,
             pull=speed * lag,
@@ -116,10 +122,10 @@ def _with_limits(pieces: Pieces, free: NonlinearServo, runs: Sequence[Run]) -> N
         )
         for share in (1, 0.5, 0.2)
         for power in (1, 2, 4)
-        for delay in (free.delay, 0.1)
+        for delay in (unlimited.delay, 0.1)
         for frames in (0.5, 3, 8, 20, 50)
     ]
-    on_speed, on_torque = pieces.best(starts), pieces.best([replace(s, pull=1e3) for s in starts])
+    on_speed, on_torque = fitter.best(starts), fitter.best([replace(s, pull=1e3) for s in starts])
     terms = ("friction", "gain", "acceleration")
-    fits = (pieces.fit(on_speed, *terms, "pull", "skew"), pieces.fit(on_torque, *terms))
+    fits = (fitter.fit(on_speed, *terms, "pull", "skew"), fitter.fit(on_torque, *terms))
     return min(fits, key=lambda servo: servo.error)

@@ -1,4 +1,4 @@
-"""Identify each joint's servo from a log, and say which of its figures the log determines."""
+"""Identify each joint's servo from a log, and say which of its parameters the log determines."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -13,11 +13,12 @@ from gaingym.data.episodes import Episodes
 from gaingym.data.logs import log_checks
 from gaingym.data.logs.log_checks import Run
 from gaingym.errors import InputError
+from gaingym.sysid.hold_out import hold_out
 from gaingym.sysid.identify.departures import departures
 from gaingym.sysid.identify.findings import record
 from gaingym.sysid.identify.fit import LinearFit, covering, fit_servo, shared_error_ratio
-from gaingym.sysid.identify.model import Trace
-from gaingym.sysid.identify.parameters import FIGURES, Joint, fill
+from gaingym.sysid.identify.model import JointFrames
+from gaingym.sysid.identify.parameters import PARAMETERS, Joint, fill
 from gaingym.sysid.identify.signals import refresh_interval
 
 FEWEST_FRAMES = 10  # in an episode, after its lead
@@ -59,10 +60,10 @@ def identify(
 
     Args:
         max_delay: the longest delay to consider, in seconds.
-        numbers: those of the episodes to use; all if there are none.
+        numbers: the episodes to use. Default: all.
         progress: wraps the loop over joints.
     """
-    numbers = list(dict.fromkeys(numbers)) or range(len(episodes))
+    numbers = list(dict.fromkeys(numbers)) if len(numbers) else range(len(episodes))
     episodes = (episodes.commanded or episodes).select(numbers)
     rate, names = episodes.rate(), episodes.metadata.joint_names
     longest = number("max_delay", max_delay, 0, 10) * rate
@@ -76,9 +77,8 @@ def identify(
         for index in progress(range(len(names))):
             if index not in checked:
                 continue
-            parts = [[(u[:, index], q[:, index]) for u, q in part] for part in (fitted, held, runs)]
-            whole = dict(zip(numbered, parts[2], strict=True))
-            _fit(joints[index], parts[0], parts[1], whole, rate, longest)
+            whole = dict(zip(numbered, _column(runs, index), strict=True))
+            _fit(joints[index], _column(fitted, index), _column(held, index), whole, rate, longest)
     if slow := [joint.name for joint in joints if "slow sensor" in joint.findings]:
         notes.append(
             f"The readings of {slow} are refreshed less often than they are logged, so only the "
@@ -88,22 +88,28 @@ def identify(
     if poor:
         notes.append(f"On held-out frames the fit is no better than the target itself for {poor}.")
     if any(MIXED in joint.reasons.values() for joint in joints):
-        notes.append("Some joints differ between episodes, so any figure here may be an average.")
+        notes.append(
+            "Some joints differ between episodes, so any parameter here may be an average."
+        )
     frames = [sum(len(positions) - lead for _, positions in part) for part in (fitted, held)]
     return Identification(rate, frames[0], frames[1], joints, (*episodes.notes, *notes))
+
+
+def _column(runs: Sequence[Run], joint: int) -> list[Run]:
+    return [(targets[:, joint], positions[:, joint]) for targets, positions in runs]
 
 
 def _checked(
     runs: dict[int, Run], names: Sequence[str], rate: float
 ) -> tuple[list[Joint], set[int]]:
-    """The joints with what the checks of a log found, and the columns of those that passed."""
-    every = list(runs.values())
+    """The joints with the results of the log checks, and the columns of those that passed."""
+    all_runs = list(runs.values())
     faults, slow = log_checks.joint_faults(runs, names, rate), log_checks.slow_loop(runs, rate)
     joints = [Joint(name) for name in names]
-    for index, (joint, offset) in enumerate(zip(joints, log_checks.offsets(every), strict=True)):
+    for index, (joint, offset) in enumerate(zip(joints, log_checks.offsets(all_runs), strict=True)):
         if fault := faults.get(index, slow):
             joint.findings.append(fault.kind)
-            joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), fault.message)
+            joint.reasons = dict.fromkeys((*PARAMETERS, "error_ratio"), fault.message)
         elif offset:
             joint.findings.append("offset")
             joint.offset = float(offset)
@@ -139,15 +145,15 @@ def _runs(
 
 
 def _hold_out(runs: list[Run], lead: int) -> tuple[list[Run], list[Run]]:
-    """Every fourth run from the last, if that is a fair share; or else the last quarter."""
-    lengths = np.array([len(positions) - lead for _, positions in runs])
-    out = np.arange(len(runs))[::-1] % 4 == 0
-    if 0.15 <= lengths[out].sum() / lengths.sum() <= 0.4:
-        return [runs[i] for i in np.flatnonzero(~out)], [runs[i] for i in np.flatnonzero(out)]
-    cuts = np.clip(lengths.sum() * 3 // 4 - (lengths.cumsum() - lengths), 0, lengths)
-    pairs = list(zip(runs, cuts, strict=True))
-    fitted = [(u[: lead + cut], q[: lead + cut]) for (u, q), cut in pairs if cut]
-    held = [(u[cut:], q[cut:]) for (u, q), cut in pairs if lead + cut < len(q)]
+    """Hold out every fourth run from the last, or else the last quarter of the frames."""
+    lengths = [len(positions) - lead for _, positions in runs]
+    chosen = range(len(runs) - 1, -1, -4)
+    parts = hold_out(runs, lengths, chosen, (0.15, 0.4), sum(lengths) * 3 // 4)
+    # Each segment keeps the `lead` frames before its first.
+    fitted, held = (
+        [(targets[first : end + lead], q[first : end + lead]) for (targets, q), first, end in part]
+        for part in parts
+    )
     return fitted, held
 
 
@@ -159,13 +165,12 @@ def _fit(
     rate: float,
     longest: float,
 ) -> None:
-    """Give `joint` its figures, or the reasons for their absence."""
+    """Give `joint` its parameters, or the reasons for their absence."""
     lead, runs = _lead(longest), list(numbered.values())
     fitted = [_from_rest(run, lead) for run in fitted]
-    for side, skip, what in ((1, lead, "joint never moves"), (0, 0, "target never changes")):
-        if all(np.ptp(run[side][skip:]) <= 1e-9 * np.abs(run[side]).max() for run in fitted):
-            joint.reasons = dict.fromkeys((*FIGURES, "error_ratio"), f"The {what} while fitted.")
-            return
+    if reason := _no_motion(fitted, lead):
+        joint.reasons = dict.fromkeys((*PARAMETERS, "error_ratio"), reason)
+        return
     refresh = refresh_interval(runs, rate)
     if refresh:
         joint.findings.append("slow sensor")
@@ -176,28 +181,39 @@ def _fit(
     def scaled(part: list[Run]) -> list[Run]:
         return [((u - centre) / scale, (q - centre) / scale) for u, q in part]
 
-    def trace(part: list[Run]) -> Trace:
-        return Trace(scaled(part), lead, slow_sensor=bool(refresh))
+    def flat(part: list[Run]) -> JointFrames:
+        return JointFrames(scaled(part), lead, slow_sensor=bool(refresh))
 
-    fit = fit_servo(trace(fitted), longest, rate)
+    fit = fit_servo(flat(fitted), longest, rate)
     shortest = max(len(positions) - lead for _, positions in held) // 3
-    check = Trace(scaled(held), lead, known=min(shortest, max(4, round(0.1 * rate))))
-    free = np.where(check.known, np.nan, check.free_run(fit.model, fit.offset)[0])
-    joint.held_out = np.array([check.targets, check.positions, free]) * scale + centre
-    errors = (np.array([free, check.targets]) - check.positions)[:, ~check.known]
-    ours, naive = np.linalg.norm(errors, axis=1)
-    if naive > 1e-9 and max(check.positions.std(), check.targets.std()) > _AT_REST:
-        joint.error_ratio = float(ours / naive)
+    check = JointFrames(scaled(held), lead, known=min(shortest, max(4, round(0.1 * rate))))
+    rollout = np.where(check.known, np.nan, check.open_loop(fit.model, fit.offset)[0])
+    joint.held_out = np.array([check.targets, check.positions, rollout]) * scale + centre
+    errors = (np.array([rollout, check.targets]) - check.positions)[:, ~check.known]
+    fit_error, target_error = np.linalg.norm(errors, axis=1)
+    if target_error > 1e-9 and max(check.positions.std(), check.targets.std()) > _AT_REST:
+        joint.error_ratio = float(fit_error / target_error)
     else:
-        joint.reasons["error_ratio"] = "In the held-out frames it rests or sits on its target."
-    long_runs = [trace([run]) for run in runs if len(run[1]) >= lead + FEWEST_IN_ALL][:8]
+        joint.reasons["error_ratio"] = "In the held-out frames the joint is at rest or on target."
+    long_runs = [flat([run]) for run in runs if len(run[1]) >= lead + FEWEST_IN_ALL][:8]
     whole = [_from_rest(run, lead) for run in runs]
-    found = departures(scaled(whole), fit, lead, rate, bool(refresh))
-    departure = record(joint, found, list(numbered), scale * rate)
-    if objection := departure or _objection(fit, long_runs, longest):
-        joint.reasons |= dict.fromkeys(FIGURES, objection)
+    nonlinear = departures(scaled(whole), fit, lead, rate, bool(refresh))
+    objection = record(joint, nonlinear, list(numbered), scale * rate)
+    if objection is None:
+        objection = _objection(fit, long_runs, longest)
+    if objection:
+        joint.reasons |= dict.fromkeys(PARAMETERS, objection)
     else:
-        fill(joint, covering(fit, found.rivals), rate)
+        fill(joint, covering(fit, nonlinear.rivals), rate)
+
+
+def _no_motion(runs: list[Run], lead: int) -> str | None:
+    """A reason to fit nothing, if the positions or the targets are constant."""
+    if all(np.ptp(q[lead:]) <= 1e-9 * np.abs(q).max() for _, q in runs):
+        return "The joint never moves in the fitted frames."
+    if all(np.ptp(targets) <= 1e-9 * np.abs(targets).max() for targets, _ in runs):
+        return "The target never changes in the fitted frames."
+    return None
 
 
 def _from_rest(run: Run, lead: int) -> Run:
@@ -209,8 +225,8 @@ def _from_rest(run: Run, lead: int) -> Run:
     return run
 
 
-def _objection(fit: LinearFit, long_runs: list[Trace], longest: float) -> str | None:
-    """Why no figure of this fit should be believed."""
+def _objection(fit: LinearFit, long_runs: list[JointFrames], longest: float) -> str | None:
+    """Why no parameter of this fit should be believed."""
     if fit.unexplained > 0.7:
         return (
             f"The position does not follow the target: the fit misses by {fit.unexplained:.0%} of "

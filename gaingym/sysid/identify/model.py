@@ -34,7 +34,7 @@ class ServoModel:
 
     @property
     def trailing(self) -> float:
-        """Frames by which the joint trails a slowly moving target, the hold's half frame aside."""
+        """Frames by which the joint trails a slow target, excluding the hold's half frame."""
         return self.lag + self.delay
 
     @property
@@ -63,15 +63,15 @@ class ServoModel:
         return expm(frames * np.array([[0, 1], [-1 / self.inertia, -self.lag / self.inertia]]))
 
 
-class Trace:
-    """One joint's targets and positions over several runs, laid end to end as (frames,) arrays.
+class JointFrames:
+    """One joint's runs as flat (frames,) arrays, so that one linear filter simulates them all.
 
     Args:
         runs: (targets, positions) of equal length, for each run.
         lead: frames at the start of each run that only supply targets, at least one more than the
-            delay. Their positions answer to targets from before the log, so they are left out.
-        known: how many frames after those may serve to fit the run's starting state; all of them
-            unless given.
+            delay. Their positions respond to targets from before the log, so they are left out.
+        known: how many frames after those may serve to fit the run's initial state.
+            Default: all of them.
         slow_sensor: leave out the frames that only repeat the last reading.
     """
 
@@ -83,7 +83,10 @@ class Trace:
         kept = [np.arange(len(q)) >= lead for _, q in runs]
         if slow_sensor:
             fresh = [np.diff(q, prepend=np.nan) != 0 for _, q in runs]
-            kept = [a & b if (a & b).any() else a for a, b in zip(kept, fresh, strict=True)]
+            kept = [
+                rows & new if (rows & new).any() else rows
+                for rows, new in zip(kept, fresh, strict=True)
+            ]
         self._rows = np.flatnonzero(np.concatenate(kept))
         self.targets = self._sent[self._rows]
         self.positions = np.concatenate([positions for _, positions in runs])[self._rows]
@@ -94,7 +97,7 @@ class Trace:
         self._impulse = np.eye(1, self.age.max() + 1)[0]
         self.known = self.age < (known or len(self._impulse))
 
-    def free_run(self, model: ServoModel, offset: float | None = None) -> tuple[np.ndarray, float]:
+    def open_loop(self, model: ServoModel, offset: float | None = None) -> tuple[np.ndarray, float]:
         """The positions that the targets alone give, and the offset, fitted unless given."""
         numerator, denominator = model.filter()
         forced = lfilter(numerator, denominator, self._sent)[self._rows - int(model.delay)]
@@ -103,10 +106,10 @@ class Trace:
         free = lfilter([1], denominator, self._impulse)
         terms = np.column_stack([free / np.abs(free).max(), np.diff(free, prepend=0)])[self.age]
         wanted = np.column_stack([self.positions - forced, np.ones(len(forced))])
-        left = wanted - self._explained(terms, wanted)
+        error, per_offset = (wanted - self._explained(terms, wanted)).T
         if offset is None:
-            offset = float(left[:, 0] @ left[:, 1] / (left[:, 1] @ left[:, 1] + 1e-9))
-        return self.positions - left[:, 0] + offset * left[:, 1], offset
+            offset = float(error @ per_offset / (per_offset @ per_offset + 1e-9))
+        return self.positions - error + offset * per_offset, offset
 
     def _explained(self, terms: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """The least-squares fit of `wanted` (frames, 2) by `terms` (frames, 2), run by run."""

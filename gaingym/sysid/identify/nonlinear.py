@@ -1,10 +1,13 @@
-"""A servo with what the linear one lacks: a static gain, dry friction and limits.
+"""A single-joint servo with what the linear model lacks: a static gain, dry friction and limits.
 
     inertia q̈ + lag q̇ = clip(gain × target(t − delay) + offset − q, ±pull) − friction sign(q̇)
 
-and |q̈| ≤ acceleration. A load makes the two ends of the clip differ, by ±`skew` × pull. Fitting it
-with and without a term shows whether the log needs that term. Time is in frames,
-and positions are of order 1.
+and |q̈| ≤ acceleration. A load shifts both ends of the clip by `skew` × pull. Fitting with and
+without a term shows whether the log needs that term. Time is in frames, and positions are of
+order 1.
+
+The saturation and the friction are those of `servo_law`. The integrator is not MuJoCo,
+because `identify` has no model of the arm: each frame is one exact step of the linear part.
 """
 
 import math
@@ -16,6 +19,8 @@ from scipy.linalg import expm
 from scipy.optimize import least_squares
 
 from gaingym.data.logs.log_checks import Run
+from gaingym.sim.servo_law import friction_torque, saturated
+from gaingym.sysid.windows import Segment, Trajectory, cut
 
 _BOUNDS = {
     "lag": (0.05, np.inf),
@@ -28,7 +33,7 @@ _BOUNDS = {
     "skew": (-0.6, 0.6),
     "acceleration": (1e-7, np.inf),
 }
-_PIECE, _MOST_PIECES = 100, 60
+_WINDOW, _MOST_WINDOWS = 100, 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,28 +52,26 @@ class NonlinearServo:
     error: float = math.inf
 
 
-class Pieces:
-    """Runs cut into pieces of one length, which are simulated side by side from measured states.
+class WindowFitter:
+    """Fits servos to windows of one joint's runs, each simulated from its measured first state.
 
     Args:
         lead: frames at the start of each run that only supply targets.
-        measured: for each run, which of its positions are readings and not filled in.
+        measured: for each run, which of its positions are readings rather than interpolated.
     """
 
     def __init__(self, runs: Sequence[Run], lead: int, measured: Sequence[np.ndarray]) -> None:
-        length = min(_PIECE, int(np.median([len(q) for _, q in runs])) - lead - 1)
-        cuts = [
-            (u[at - lead : at + length], q[at - 1 : at + length], seen[at : at + length])
-            for (u, q), seen in zip(runs, measured, strict=True)
-            if len(q) >= lead + length
-            for at in (*range(lead, len(q) - length, length), len(q) - length)
-        ]
-        cuts.sort(key=lambda cut: -np.ptp(cut[1]))  # the largest moves say most about limits
-        self._lead = lead
-        self._targets, positions, self._measured = (
-            np.array(side).T for side in zip(*cuts[:_MOST_PIECES], strict=True)
-        )
-        self._positions, self._speed = positions[1:], (positions[2] - positions[0]) / 2
+        length = min(_WINDOW, int(np.median([len(q) for _, q in runs])) - lead - 1)
+        segments = []
+        for (targets, q), is_reading in zip(runs, measured, strict=True):
+            if len(q) >= lead + length:
+                trajectory = Trajectory(q[:, None], targets[:, None], is_reading)
+                for first in (*range(lead, len(q) - length, length), len(q) - length):
+                    segments.append((trajectory, first, first + length))
+        segments.sort(key=_motion, reverse=True)  # the largest moves say most about limits
+        windows = cut(segments[:_MOST_WINDOWS], dt=1.0, lead=lead, velocity_span=1)
+        self._lead, self._speed, self._measured = lead, windows.velocity[:, 0], windows.valid.T
+        self._targets, self._positions = windows.targets[..., 0].T, windows.positions[..., 0].T
 
     def fit(self, start: NonlinearServo, *extra: str) -> NonlinearServo:
         """Fit the lag, inertia, delay, offset and the `extra` terms."""
@@ -84,7 +87,7 @@ class Pieces:
             errors = self._errors([servo(x), *map(servo, x + np.diag(steps))])
             return (errors[:, 1:] - errors[:, :1]) / steps
 
-        found = least_squares(
+        solution = least_squares(
             lambda x: self._errors([servo(x)])[:, 0],
             np.clip([getattr(start, name) for name in names], low + 1e-3 * low + 1e-9, high),
             jacobian,
@@ -93,18 +96,22 @@ class Pieces:
             ftol=2e-3,
             max_nfev=30,
         )
-        return replace(servo(found.x), error=float(np.mean(found.fun**2)))
+        return replace(servo(solution.x), error=float(np.mean(solution.fun**2)))
 
     def best(self, servos: Sequence[NonlinearServo]) -> NonlinearServo:
-        """The one of `servos` that follows the log most closely."""
+        """The servo in `servos` that follows the log most closely."""
         return servos[int(np.argmin(np.sum(self._errors(servos) ** 2, axis=0)))]
 
     def _errors(self, servos: Sequence[NonlinearServo]) -> np.ndarray:
-        """Simulated less measured positions, (frames of all pieces, servos)."""
-        friction, pull, most = np.array([(s.friction, s.pull, s.acceleration) for s in servos]).T
+        """Simulated less measured positions, (frames of all windows, servos)."""
+        friction, pull, acceleration = np.array(
+            [(s.friction, s.pull, s.acceleration) for s in servos]
+        ).T
         skew = np.array([s.skew for s in servos])
         down, up = pull * (skew - 1), pull * (skew + 1)
         step = expm(np.array([[[0, 1], [-1 / s.inertia, -s.lag / s.inertia]] for s in servos]))
+        # Per frame: q gains rise × drive + glide × speed, and speed becomes push × drive +
+        # keep × speed. A drive of −coast × speed therefore stops the joint.
         rise, glide, push, keep = 1 - step[:, 0, 0], step[:, 0, 1], -step[:, 1, 0], step[:, 1, 1]
         coast = keep / push
         targets = np.stack([s.gain * self._delayed(s.delay) + s.offset for s in servos], axis=-1)
@@ -112,17 +119,22 @@ class Pieces:
         q, speed = self._positions[0, :, None], self._speed[:, None]
         for frame, target in enumerate(targets):
             simulated[frame] = q
-            drive = np.minimum(np.maximum(target - q, down), up)
-            # Friction takes whatever part of its range comes nearest to stopping the joint.
-            drive -= np.minimum(np.maximum(drive + coast * speed, -friction), friction)
+            drive = saturated(target - q, down, up)
+            drive -= friction_torque(drive + coast * speed, friction)
             change = push * drive + (keep - 1) * speed
-            allowed = 1 / np.maximum(1, np.abs(change) / most)
+            allowed = 1 / np.maximum(1, np.abs(change) / acceleration)
             q = q + speed + allowed * (rise * drive + (glide - 1) * speed)
             speed = speed + allowed * change
         errors = (simulated - self._positions[:, :, None]) * self._measured[:, :, None]
         return errors.reshape(-1, len(servos))
 
     def _delayed(self, delay: float) -> np.ndarray:
-        """The mean target over each frame, (frames, pieces)."""
+        """The mean target over each frame, (frames, windows)."""
         rows = np.arange(len(self._positions)) + self._lead - int(delay)
         return (1 - delay % 1) * self._targets[rows] + delay % 1 * self._targets[rows - 1]
+
+
+def _motion(segment: Segment) -> float:
+    """The range of the positions in a segment and in the frame before it."""
+    trajectory, first, end = segment
+    return float(np.ptp(trajectory.positions[first - 1 : end]))

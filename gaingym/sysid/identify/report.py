@@ -40,36 +40,41 @@ def answer(result: Identification) -> Answer:
     """How far the joints trail their targets, and which are not linear servos."""
     known = [joint for joint in result.joints if joint.trailing_time is not None]
     count, step = len(result.joints), "fit a simulated servo with the command twin"
-    found = "The log does not tell how far any joint trails its target."
+    headline = "The log does not determine how far any joint trails its target."
     if known:
-        times = sorted(1000 * (joint.trailing_time or 0.0) for joint in known)
-        span = " to ".join(dict.fromkeys(f"{time:.0f}" for time in (times[0], times[-1])))
-        who = f"{len(known)} of the {count} joints trail their targets"
-        found = f"{who if count > 1 else 'The joint trails its target'} by {span} ms."
-    odd = [
-        f"{printable(joint.name)} {_FINDINGS[finding]}"
-        for joint in result.joints
-        for finding in [finding for finding in joint.findings if finding in _FINDINGS][:1]
-    ]
-    why = f"A linear servo does not describe every joint: {listed(odd, 3)}." if odd else ""
-    if not odd and (vague := sum(joint.damping_ratio is None for joint in result.joints)):
-        why = f"For {vague} of {count}, the log does not settle the frequency and the damping."
-    if known or odd:
+        times = [1000 * joint.trailing_time for joint in known if joint.trailing_time is not None]
+        span = " to ".join(dict.fromkeys(f"{time:.0f}" for time in (min(times), max(times))))
+        headline = f"The joint trails its target by {span} ms."
+        if count > 1:
+            headline = f"{len(known)} of the {count} joints trail their targets by {span} ms."
+    nonlinear = []
+    for joint in result.joints:
+        if findings := [_FINDINGS[kind] for kind in joint.findings if kind in _FINDINGS]:
+            nonlinear.append(f"{printable(joint.name)} {findings[0]}")
+    why = ""
+    if nonlinear:
+        why = f"A linear servo does not describe every joint: {listed(nonlinear, 3)}."
+    elif vague := sum(joint.damping_ratio is None for joint in result.joints):
+        why = f"For {vague} of {count}, the log does not determine the frequency and the damping."
+    if known or nonlinear:
         step += ", which has friction and limits, and needs your arm's model and gains."
     else:
         step = "record longer, with quick and varied moves of every joint."
     if offsets := _offsets(result):
-        why = " ".join([*offsets[:3], why if odd else ""]).strip()
+        why = " ".join([*offsets[:3], why] if nonlinear else offsets[:3])
         step = "unless that joint bears a load, calibrate the leader and the follower again."
     if any(_MISREAD.intersection(joint.findings) for joint in result.joints):
-        step = "check those joints and their columns, as said below the table."
+        step = "check those joints and their columns, as described below the table."
     if not known and any(MIXED in joint.reasons.values() for joint in result.joints):
-        why, step = "The episodes do not share one servo.", "fit them apart, with `--episodes`."
+        why, step = (
+            "The episodes do not share one servo.",
+            "fit them separately, with `--episodes`.",
+        )
     if slow := [joint for joint in result.joints if "slow loop" in joint.findings]:
         why, step = slow[0].reasons["lag"], "fit those alone, with `--episodes`."
     if all("copied" in joint.findings for joint in result.joints):
         step = "name the column that holds the real targets, with `--commands`."
-    return Answer(found, why, step)
+    return Answer(headline, why, step)
 
 
 def _offsets(result: Identification) -> list[str]:
@@ -82,15 +87,15 @@ def _offsets(result: Identification) -> list[str]:
 
 
 def summary(result: Identification) -> str:
-    """One sentence on what the figures rest on."""
+    """How many frames were fitted and held out."""
     return (
         f"Fitted on {result.fitted_frames:,} frames at {result.control_hz:g} Hz and checked on "
-        f"{result.held_out_frames:,} others. Under each figure is its 95 % interval."
+        f"{result.held_out_frames:,} others. Under each value is its 95 % interval."
     )
 
 
-def figure_table(result: Identification) -> TextTable:
-    """A header, and a row a joint."""
+def parameter_table(result: Identification) -> TextTable:
+    """A header, and a row per joint."""
     rows = [[printable(j.name), *(_cell(j, name) for name in TITLES)] for j in result.joints]
     return ["joint", *TITLES.values()], rows
 
@@ -115,22 +120,22 @@ def scaling_table(result: Identification) -> TextTable:
 
 
 def missing(result: Identification) -> list[str]:
-    """A line for each reason that figures are missing, naming them and their joints."""
+    """A line for each reason that parameters are missing, naming them and their joints."""
     joints = defaultdict(list)
     for joint in result.joints:
         for reason in dict.fromkeys(joint.reasons.values()):
             names = [name for name, why in joint.reasons.items() if why == reason]
-            figures = ", ".join(TITLES[name].partition(" (")[0] for name in names)
-            joints[figures, reason].append(printable(joint.name))
+            parameters = ", ".join(TITLES[name].partition(" (")[0] for name in names)
+            joints[parameters, reason].append(printable(joint.name))
     return [
-        f"No {figures} for {', '.join(names)}. {printable(reason)}"
-        for (figures, reason), names in joints.items()
+        f"No {parameters} for {', '.join(names)}. {printable(reason)}"
+        for (parameters, reason), names in joints.items()
     ] + _offsets(result)[3:]
 
 
 def page(result: Identification, log_name: str, command: str) -> Page:
     """The report."""
-    joints = Section("Each joint", tables=[("", figure_table(result))])
+    joints = Section("Each joint", tables=[("", parameter_table(result))])
     joints.notes = [
         summary(result),
         "Lag is Kd/Kp and frequency is √(Kp/M): positions alone give these ratios, not the gains.",
@@ -141,19 +146,20 @@ def page(result: Identification, log_name: str, command: str) -> Page:
     with styled():
         lead = _trailing(result.joints[:MOST_PANELS])
         if checked := [joint for joint in result.joints if joint.held_out is not None]:
-            runs = _free_runs(checked, result.control_hz)
-            first = Picture(runs.panels[:1], runs.caption)
-            lead, rest = (lead, runs.panels) if lead else (first, runs.panels[1:])
+            rollouts = _rollout_picture(checked, result.control_hz)
+            rest = rollouts.panels
+            if lead is None:
+                lead, rest = Picture(rest[:1], rollouts.caption), rest[1:]
             if rest:
-                sections.append(Section("The fit", pictures=[Picture(rest, runs.caption)]))
+                sections.append(Section("The fit", pictures=[Picture(rest, rollouts.caption)]))
     if (scalings := scaling_table(result))[1]:
-        said = "The amplification now, and with P or D scaled. Lower P or higher D passes on less."
+        intro = "The amplification now, and with P or D scaled. Lower P or higher D reduces it."
         caveat = (
             "A lower P also lets loads and pushes move the joint further. Friction is counted as "
             "part of D, so where friction is large, scaling D does less than this table says."
         )
         sections.append(
-            Section("What other gains would do", [said], [], [("", scalings)], [caveat])
+            Section("What other gains would do", [intro], [], [("", scalings)], [caveat])
         )
     method = f"We fitted a linear servo with delay to each joint with {made_with()}. "
     method += summary(result).partition(". ")[0] + "."
@@ -173,17 +179,17 @@ def _trailing(joints: list[Joint]) -> Picture | None:
     return picture("trailing", [axes], "Each joint's lag plus its delay, with 95% intervals.")
 
 
-def _free_runs(joints: list[Joint], rate: float) -> Picture:
+def _rollout_picture(joints: list[Joint], rate: float) -> Picture:
     panels = []
     for joint in joints[:MOST_PANELS]:
         title = f"{printable(joint.name)[:40]}: error ratio {_cell(joint, 'error_ratio')}"
         axes = panel(title, xlabel="time (s)", ylabel="position (the log's unit)")
-        targets, positions, free = np.asarray(joint.held_out)[:, :_MOST_FRAMES]
+        targets, positions, rollout = np.asarray(joint.held_out)[:, :_MOST_FRAMES]
         time = np.arange(len(targets)) / rate
         axes.step(time, targets, where="post", color=PALE, lw=1, label="target")
         axes.plot(time, positions, color=COLOURS[0], lw=1.8, label="measured")
-        axes.plot(time, free, color=COLOURS[1], lw=1.2, ls="--", label="fitted servo")
+        axes.plot(time, rollout, color=COLOURS[1], lw=1.2, ls="--", label="fitted servo")
         legend(axes)
         panels.append(axes)
-    caption = f"Free runs of the fitted servo on held-out frames, up to {_MOST_FRAMES:,}."
-    return picture("free-runs", panels, caption, len(joints))
+    caption = f"Open-loop rollouts of the fitted servo on held-out frames, up to {_MOST_FRAMES:,}."
+    return picture("rollout-runs", panels, caption, len(joints))

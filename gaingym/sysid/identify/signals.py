@@ -37,7 +37,7 @@ def between_readings(positions: np.ndarray) -> np.ndarray:
 
 
 def stalled_share(runs: Sequence[Run], window: int) -> float:
-    """The share of frames amid `window` in which the joint stands still, far from its target."""
+    """The share of frames in which the joint is still over `window` frames, far from its target."""
     gaps = [u - q for u, q in runs]
     usual = np.median(np.concatenate(gaps))  # a constant offset is no stall
     far = _STALL * np.ptp(np.concatenate([u for u, _ in runs]))
@@ -54,7 +54,7 @@ def stalled_share(runs: Sequence[Run], window: int) -> float:
 
 
 def peak_speeds(runs: Sequence[Run], span: int) -> np.ndarray:
-    """The highest speed that each run keeps up over `span` frames, in units a frame."""
+    """The highest speed that each run sustains over `span` frames, in units per frame."""
     peaks = []
     for _, q in runs:
         speed = np.abs(q[span:] - q[:-span]) / span

@@ -1,4 +1,4 @@
-"""Why a log does not fit an arm: a fault of its own, or a wrong unit, sign or joint order."""
+"""Why a log does not fit an arm: a fault in the log, or a wrong unit, sign or joint order."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,36 +11,38 @@ from gaingym.checks import Array
 from gaingym.data.logs import log_checks
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
-from gaingym.sysid.twin.windows import ServoLog
+from gaingym.sysid.windows import Trajectory
 from gaingym.thinning import evenly
 
 _MOST_FRAMES = 3000
-_BETTER = 0.75  # of the misfit, which another reading of the log must get below
+_BETTER = 0.75  # another reading of the log must leave less than this share of the misfit
 _LEAST_OFFSET, _MOST_OFFSET = 0.02, 0.1  # rad
 
 
 def checked(
-    episodes: Sequence[ServoLog], arm: Arm, dt: float, has_register: bool
-) -> tuple[list[ServoLog], list[str]]:
-    """The episodes less any small offset of their targets, and notes. A faulty log is refused."""
+    episodes: Sequence[Trajectory], arm: Arm, dt: float, has_register: bool
+) -> tuple[list[Trajectory], list[str]]:
+    """The episodes with small target offsets removed, and notes. A faulty log is refused."""
     names = dict.fromkeys(episode.log for episode in episodes)
     passed, notes = [], []
     for name in names:
         log = [episode for episode in episodes if episode.log == name]
         offsets = _offsets(log, arm, has_register)
-        said = [
+        offset_notes = [
             _describe_offset(arm, joint, offsets[joint]) for joint in range(arm.n) if offsets[joint]
         ]
-        faults = _faults(log, arm, dt) or (said if np.abs(offsets).max() > _MOST_OFFSET else [])
+        faults = _faults(log, arm, dt)
+        if not faults and np.abs(offsets).max() > _MOST_OFFSET:
+            faults = offset_notes
         if faults:
             where = f"In {name}: " if len(names) > 1 else ""
             raise InputError(f"The log gets no twin. {where}{' '.join(faults)}")
         passed += [replace(episode, targets=episode.targets + offsets) for episode in log]
-        notes += [f"{offset} The fit leaves that out." for offset in said]
+        notes += [f"{note} The fit removes that offset." for note in offset_notes]
     return passed, notes
 
 
-def _faults(log: Sequence[ServoLog], arm: Arm, dt: float) -> list[str]:
+def _faults(log: Sequence[Trajectory], arm: Arm, dt: float) -> list[str]:
     runs = {episode.number: (episode.targets, episode.positions) for episode in log}
     faults = log_checks.joint_faults(runs, arm.joint_names, 1 / dt).values()
     if messages := [fault.message for fault in faults if fault.kind != log_checks.IDLE]:
@@ -52,8 +54,8 @@ def _faults(log: Sequence[ServoLog], arm: Arm, dt: float) -> list[str]:
     return []
 
 
-def _offsets(log: Sequence[ServoLog], arm: Arm, has_register: bool) -> Array:
-    """Position less target (n,) of each joint that keeps from its target, and not by sagging."""
+def _offsets(log: Sequence[Trajectory], arm: Arm, has_register: bool) -> Array:
+    """Position less target (n,) where that is steady and not explained by sag; otherwise 0."""
     offsets = log_checks.offsets([(e.targets, e.positions) for e in log], _LEAST_OFFSET)
     gaps = np.concatenate([episode.positions - episode.targets for episode in log]).mean(axis=0)
     sags = np.mean(
@@ -62,7 +64,7 @@ def _offsets(log: Sequence[ServoLog], arm: Arm, has_register: bool) -> Array:
     for joint in np.flatnonzero(offsets):
         sag, others = sags[joint], np.delete(sags, joint)
         if has_register and np.abs(others).max(initial=0) > max(0.3 * abs(sag), 1e-9):
-            # The other joints show how far a servo gives way under a torque.
+            # The other joints show the servo's compliance.
             sag *= max(0.0, np.delete(gaps, joint) @ others / (others @ others))
         elif has_register and abs(sag) > 1e-9:  # it bears nearly all the weight
             sag = np.copysign(offsets[joint], sag)
@@ -76,36 +78,33 @@ def _describe_offset(arm: Arm, joint: int, offset: float) -> str:
     return log_checks.describe_offset(arm.joint_names[joint], size)
 
 
-def misread_joints(episodes: Sequence[ServoLog], arm: Arm, dt: float) -> str:
-    """Another sign, order or unit of the joints under which their sag fits the weight far better.
+def misread_joints(episodes: Sequence[Trajectory], arm: Arm, dt: float) -> str:
+    """Describe another sign, order or unit under which the sag fits gravity far better, if any.
 
-    A servo follows its targets whichever way they are read, so only the weight can tell.
+    A servo follows its targets whichever way they are read, so only gravity can tell.
     """
     window = max(5, round(0.1 / dt) | 1)
-    usable = [one for one in episodes if len(one) > window]
+    usable = [episode for episode in episodes if len(episode) > window]
     if not usable:
         return ""
-    columns = [
-        np.concatenate([part(one)[one.free] for one in usable])
-        for part in (
-            lambda one: one.positions,
-            lambda one: (one.targets - one.positions) * one.p,
-            lambda one: savgol_filter(one.positions, window, 2, 1, dt, axis=0),
-            lambda one: savgol_filter(one.positions, window, 2, 2, dt, axis=0),
-        )
-    ]
-    motion = np.array(columns)[:, :: len(columns[0]) // _MOST_FRAMES + 1]
+    motions = []
+    for episode in usable:
+        q = episode.positions
+        effort = (episode.targets - q) * episode.p
+        speed, acceleration = (savgol_filter(q, window, 2, order, dt, axis=0) for order in (1, 2))
+        motions.append(np.array([q, effort, speed, acceleration])[:, episode.valid])
+    motion = np.concatenate(motions, axis=1)
+    motion = motion[:, :: motion.shape[1] // _MOST_FRAMES + 1]
     as_read = _misfit(arm, *motion)
     others = {
-        why: _misfit(arm, motion[0] @ change, *(motion[1:] @ np.sign(change)))
-        for why, change in _readings(arm)
+        reading: _misfit(arm, motion[0] @ change, *(motion[1:] @ np.sign(change)))
+        for reading, change in _readings(arm)
     }
-    why = min(others, key=others.__getitem__)
-    if others[why] >= _BETTER * as_read:
+    reading = min(others, key=others.__getitem__)
+    if others[reading] >= _BETTER * as_read:
         return ""
-    return (
-        f"Its joints' sag fits the model's weight {1 - others[why] / as_read:.0%} better if {why}."
-    )
+    improvement = 1 - others[reading] / as_read
+    return f"Its joints' sag fits the model's weight {improvement:.0%} better if {reading}."
 
 
 def _readings(arm: Arm) -> Iterator[tuple[str, Array]]:
@@ -124,21 +123,19 @@ def _readings(arm: Arm) -> Iterator[tuple[str, Array]]:
 
 
 def _misfit(arm: Arm, q: Array, effort: Array, speed: Array, acceleration: Array) -> float:
-    """What is left of the moving joints' effort by drag, friction, inertia and the weight."""
-    weight, left, loads = arm.gravity(q), [], []
+    """The mean effort of the moving joints that drag, friction, inertia and gravity leave over."""
+    weight, efforts, loads = arm.gravity(q), [], []
     for joint in range(arm.n):
         moving = np.abs(speed[:, joint]) > 0.1 * np.abs(speed[:, joint]).mean() + 1e-9
-        own = np.column_stack([speed[:, joint], np.sign(speed[:, joint]), acceleration[:, joint]])[
-            moving
-        ]
-        borne = weight[moving, joint]
-        wanted = np.column_stack([effort[moving, joint], borne, np.abs(borne) * own[:, 1]])
-        unexplained = wanted - own @ np.linalg.lstsq(own, wanted, rcond=None)[0]
-        left.append(unexplained[:, 0])
+        direction, load = np.sign(speed[moving, joint]), weight[moving, joint]
+        terms = np.column_stack([speed[moving, joint], direction, acceleration[moving, joint]])
+        wanted = np.column_stack([effort[moving, joint], load, np.abs(load) * direction])
+        unexplained = wanted - terms @ np.linalg.lstsq(terms, wanted, rcond=None)[0]
+        efforts.append(unexplained[:, 0])
         loads.append(unexplained[:, 1:])
-    rest, load = np.concatenate(left), np.concatenate(loads)
+    rest, load = np.concatenate(efforts), np.concatenate(loads)
     if not len(rest):
         return 0.0
-    # One servo serves all joints, and the weight never lifts the arm.
+    # All joints share the coefficients of the load, which cannot be negative.
     shares = np.linalg.lstsq(load, rest, rcond=None)[0].clip(min=0)
     return float(np.abs(rest - load @ shares).mean())

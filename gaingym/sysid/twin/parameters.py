@@ -1,4 +1,4 @@
-"""A servo's figures as one vector for an optimiser, in units that suit a servo of any size."""
+"""A servo's parameters as one vector for an optimiser, in units that suit a servo of any size."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,56 +7,47 @@ from functools import cached_property
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.sim import servo_law
 from gaingym.sim.arm import Arm
-from gaingym.sim.servo import UNLIMITED
-from gaingym.sysid.twin.open_loop import Figures
-from gaingym.sysid.twin.windows import LEAD, Stretches
+from gaingym.sim.servo_drive import model_parameters
+from gaingym.sim.servo_law import UNLIMITED, ParameterArrays, Term
+from gaingym.sysid.windows import Windows
+
+_ZERO = Term(
+    label="Joint zeros (rad)",
+    motion="slow sweeps of each joint through a wide range, under its weight",
+    off=0.0,
+    low=-0.6,
+    high=0.6,
+    spread=0.2,
+)
 
 
-@dataclass(frozen=True)
-class Term:
-    """How one figure is searched.
-
-    Attributes:
-        logarithm: whether its coordinate is its logarithm.
-        per_kp: whether it is first divided by Kp, which makes it a time or an angle.
-        spread: the standard deviation of the coordinate before any log is seen.
-        off: its value where the term is left out; None if it never is.
-    """
-
-    logarithm: bool
-    per_kp: bool
-    spread: float
-    low: float
-    high: float
-    off: float | None = None
+def _fitted_terms() -> dict[str, Term]:
+    """The terms of the law and the arm's joint zeros, in the order in which they are tried."""
+    terms = {}
+    for name, term in servo_law.TERMS.items():
+        terms[name] = term
+        if name == "backlash":
+            terms["zero"] = _ZERO
+    return terms
 
 
-TERMS = {
-    "stiffness": Term(True, False, 1.5, 1e-6, 1e6),
-    "damping": Term(True, True, 1.5, 1e-5, 5.0),
-    "armature": Term(True, True, 1.0, 1e-7, 1.0),
-    "friction": Term(False, True, 0.05, 0.0, 1.0),
-    "delay": Term(False, False, 0.05, 0.0, LEAD / 2),
-    "backlash": Term(False, False, 0.02, 0.0, 0.2, off=0.0),
-    "zero": Term(False, False, 0.2, -0.6, 0.6, off=0.0),
-    "load_friction": Term(False, False, 0.3, 0.0, 1.0, off=0.0),
-    "speed_limit": Term(True, False, 1.0, 1e-3, 1e3, off=UNLIMITED),
-    "torque_limit": Term(True, True, 1.0, 1e-4, 100.0, off=UNLIMITED),
-}
+TERMS = _fitted_terms()
 OPTIONAL = [name for name, term in TERMS.items() if term.off is not None]
-_SHARED = ("delay", "backlash", "load_friction")
+ADDED_LAST = frozenset(name for name, term in TERMS.items() if not term.in_first_fit)
 
 
 @dataclass(frozen=True)
 class Unknowns:
-    """Which figures are fitted. A point is a vector of their coordinates, (K,).
+    """Which parameters are fitted. A point is a vector of their coordinates, (K,).
 
     Attributes:
         p: the largest P register of each joint, or else its largest Kp; (n,).
-        per_joint: whether each joint has a servo of its own.
-        compensated: whether the controller holds the arm's weight.
-        idle: the joints that hardly move, and so get no figures of their own.
+        per_joint: whether each joint has its own servo.
+        compensated: whether the controller compensates gravity.
+        left_out: the terms that are switched off.
+        idle: the joints that hardly move, and so are not fitted.
         unreached: pairs of a limit and a joint at which the log does not show it.
         stronger: whether the joints give more torque than the model's own limits allow.
     """
@@ -73,13 +64,19 @@ class Unknowns:
 
     @cached_property
     def columns(self) -> dict[str, slice]:
-        """Where each fitted figure lies in a point."""
-        columns, at = {}, 0
+        """Where each fitted parameter lies in a point."""
+        columns, start = {}, 0
         for name in TERMS:
-            if name not in self.left_out and (name != "stiffness" or self.has_register):
-                own = name == "zero" or (self.per_joint and name not in _SHARED)
-                columns[name] = slice(at, at := at + (self.arm.n if own else 1))
+            if name in self.left_out or (name == "stiffness" and not self.has_register):
+                continue
+            size = self.arm.n if name == "zero" or self._is_per_joint(name) else 1
+            columns[name] = slice(start, start + size)
+            start += size
         return columns
+
+    def _is_per_joint(self, name: str) -> bool:
+        """Whether `name` is a parameter of the servo that is fitted at each joint."""
+        return self.per_joint and name != "zero" and not TERMS[name].shared
 
     def each(self, field: str) -> Array:
         """One field of the terms for each coordinate, (K,)."""
@@ -94,67 +91,65 @@ class Unknowns:
         return low, high
 
     def point(self, coordinates: Mapping[str, Array]) -> Array:
-        """Points (..., K) from each figure's coordinates, (..., 1) or (..., n)."""
-        parts = [
-            np.broadcast_to(one := coordinates[name], (*one.shape[:-1], at.stop - at.start))
-            for name, at in self.columns.items()
-        ]
+        """Points (..., K) from each parameter's coordinates, (..., 1) or (..., n)."""
+        parts = []
+        for name, at in self.columns.items():
+            values = coordinates[name]
+            parts.append(np.broadcast_to(values, (*values.shape[:-1], at.stop - at.start)))
         return np.clip(np.concatenate(parts, axis=-1), *self.bounds)
 
     def coordinates(self, point: Array) -> dict[str, Array]:
         """The inverse of `point`."""
         return {name: point[..., at] for name, at in self.columns.items()}
 
-    def figures(self, points: Array) -> Figures:
-        """The servos of points (S, K)."""
-        shape, found = (len(points), self.arm.n), {}
+    @property
+    def _largest_p(self) -> Array:
+        return self.p if self.per_joint else self.p.max()
+
+    def parameters(self, points: Array) -> ParameterArrays:
+        """The parameters (S, n) of the servos at `points` (S, K), as `OpenLoop` takes them."""
+        shape = (len(points), self.arm.n)
+        parameters = {"stiffness": np.ones(shape)}
         for name, values in self.coordinates(points).items():
-            found[name] = np.broadcast_to(
-                np.exp(values) if TERMS[name].logarithm else values, shape
-            )
-        kp = found.setdefault("stiffness", np.ones(shape)) * (
-            self.p if self.per_joint else self.p.max()
-        )
-        found = {name: one * kp if TERMS[name].per_kp else one for name, one in found.items()}
-        found = {name: np.array(values) for name, values in found.items()}
+            parameters[name] = np.full(shape, np.exp(values) if TERMS[name].logarithm else values)
+        kp = parameters["stiffness"] * self._largest_p
+        for name in self.columns:
+            if TERMS[name].per_kp:
+                parameters[name] *= kp
         for name, joint in self.unfitted:
-            found[name][:, joint] = self._stand_in(name, found[name])[..., joint]
-        off = {name: np.full(shape, self._stand_in(name)) for name in self.left_out}
-        return found | off | {"compensated": np.full(shape, float(self.compensated))}
+            parameters[name][:, joint] = self._default(name, parameters[name])[..., joint]
+        for name in self.left_out:
+            parameters[name] = np.full(shape, self._default(name))
+        parameters["compensated"] = np.full(shape, float(self.compensated))
+        return parameters
 
     @cached_property
     def unfitted(self) -> set[tuple[str, int]]:
-        """Pairs of a figure and a joint at which it has a stand-in, though fitted at others."""
-        own = [name for name in self.columns if name not in (*_SHARED, "zero") and self.per_joint]
-        idle = {(name, joint) for name in own for joint in self.idle}
-        return idle | {(name, joint) for name, joint in self.unreached if name in own}
+        """Pairs of a fitted parameter and a joint at which it takes a default instead."""
+        names = [name for name in self.columns if self._is_per_joint(name)]
+        idle = {(name, joint) for name in names for joint in self.idle}
+        return idle | {(name, joint) for name, joint in self.unreached if name in names}
 
-    def _stand_in(self, name: str, fitted: Array | None = None) -> Array:
-        """A figure (n,) or (S, n) where the log does not show it: none, or the model's own."""
+    def _default(self, name: str, fitted: Array | None = None) -> Array:
+        """The value (n,) or (S, n) of a parameter that the log does not show."""
         arm = self.arm
         if name == "torque_limit" and not self.stronger:
             return np.minimum(arm.torque_limit, UNLIMITED)
         if (off := TERMS[name].off) is not None:
             return np.full(arm.n, off)
-        if self.has_register and fitted is not None:  # the model's own are those of another servo
+        if self.has_register and fitted is not None:  # the model's values describe another servo
             return np.median(np.delete(fitted, self.idle, axis=1), axis=1)[:, None] * np.ones(arm.n)
-        return {
-            "damping": arm.damping,
-            "armature": arm.model.dof_armature,
-            "friction": arm.friction,
-        }[name]
+        return model_parameters(arm)[name]
 
-    def guesses(self, stretches: Stretches, count: int) -> Array:
-        """Points (count, K) spread over all that the log's lag and errors make plausible."""
-        rng, q = np.random.default_rng(0), stretches.positions
-        # As they would be at the largest gains, to which the coordinates refer.
-        errors = (
-            np.abs(stretches.targets[:, stretches.lead :] - q) * (stretches.p / self.p)[:, None]
-        )
-        errors, poses = errors[stretches.counted], q[stretches.counted]
-        speeds = np.abs(np.diff(q, axis=1))[stretches.counted[:, 1:]] / stretches.dt
-        over = 0 if self.per_joint else None
-        lag, usual = lag_of(stretches), errors.mean(axis=over) + 1e-6
+    def guesses(self, windows: Windows, count: int) -> Array:
+        """Points (count, K) spread over the range that the log's lag and errors make plausible."""
+        rng, q = np.random.default_rng(0), windows.positions
+        # Scaled to the largest gains, to which the coordinates refer.
+        errors = np.abs(windows.targets[:, windows.lead :] - q) * (windows.p / self.p)[:, None]
+        errors, poses = errors[windows.valid], q[windows.valid]
+        speeds = np.abs(np.diff(q, axis=1))[windows.valid[:, 1:]] / windows.dt
+        axis = 0 if self.per_joint else None
+        lag, mean_error = lag_of(windows), errors.mean(axis=axis) + 1e-6
 
         def between(low: Array | float, high: Array | float) -> Array:
             return np.log(low) + (np.log(high) - np.log(low)) * rng.uniform(size=(count, 1))
@@ -163,32 +158,36 @@ class Unknowns:
         weights = np.abs(self.arm.gravity(poses[:: len(poses) // 200 + 1]))
         weight = weights.mean(axis=0).max()
         inertia = np.diag(self.arm.inertia(self.arm.home)).max()
-        kps = [inertia / lag**2, *[weight / errors.mean(axis=0).max()] * int(weight > 1e-9)]
+        kps = [inertia / lag**2]
+        if weight > 1e-9:
+            kps.append(weight / errors.mean(axis=0).max())
         share = rng.uniform(0.1, 1.0, (count, 1))
         damping = np.log(lag * share) if self.has_register else between(0.003 * lag, 0.5 * lag)
         stiffness = between(0.3 * min(kps), 10 * max(kps)) - np.log(self.p.max())
-        kp = np.exp(stiffness * self.has_register) * (self.p if self.per_joint else self.p.max())
-        stall = np.exp(between(0.25, 1)) * (errors.max(axis=over) + 1e-4)
+        kp = np.exp(stiffness) * self._largest_p if self.has_register else self._largest_p
+        stall = np.exp(between(0.25, 1)) * (errors.max(axis=axis) + 1e-4)
+        if self.compensated:
+            stall = stall + weights.max(axis=axis) / kp
         return self.point(
             {
                 "stiffness": stiffness,
                 "damping": damping,
                 "armature": between(0.02 * lag**2, 0.5 * lag**2),
-                "friction": usual * rng.uniform(0, 0.4, (count, 1)),
+                "friction": mean_error * rng.uniform(0, 0.4, (count, 1)),
                 "delay": lag * (1 - share) * rng.uniform(0.3, 1, (count, 1)),
                 "load_friction": rng.uniform(0, 0.4, (count, 1)),
-                # Both limits start where they only just act, or nothing would move them.
-                "torque_limit": np.log(stall + self.compensated * weights.max(axis=over) / kp),
-                "speed_limit": between(0.9, 1.5) + np.log(speeds.max(axis=over) + 1e-3),
+                # A limit out of reach has no gradient, so both start where they only just act.
+                "torque_limit": np.log(stall),
+                "speed_limit": between(0.9, 1.5) + np.log(speeds.max(axis=axis) + 1e-3),
             }
         )
 
 
-def lag_of(stretches: Stretches) -> float:
+def lag_of(windows: Windows) -> float:
     """Seconds by which the positions trail the targets."""
-    q, lead = stretches.positions, stretches.lead
-    misses = []
+    q, lead = windows.positions, windows.lead
+    mismatches = []
     for back in range(lead + 1):
-        errors = stretches.targets[:, lead - back :][:, : q.shape[1]] - q
-        misses.append(np.abs(errors - errors.mean(axis=1, keepdims=True))[stretches.counted].mean())
-    return max(float(np.argmin(misses)), 0.5) * stretches.dt
+        errors = windows.targets[:, lead - back :][:, : q.shape[1]] - q
+        mismatches.append(np.abs(errors - errors.mean(axis=1, keepdims=True))[windows.valid].mean())
+    return max(float(np.argmin(mismatches)), 0.5) * windows.dt

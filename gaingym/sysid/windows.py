@@ -1,0 +1,98 @@
+"""A log as trajectories, and as the batch of windows along which a servo is simulated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from gaingym.checks import Array
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """One episode of n joints.
+
+    Attributes:
+        positions, targets: (T, n). Row t's target is sent as row t's position is read.
+        valid: the frames (T,) that a fit may use, such as those in which the gripper is empty.
+        p, kd: the P register or else Kp, and Kd; (n,). Empty if the gains are unknown.
+        log, number: the name of the episode's log, and its number there.
+    """
+
+    positions: Array
+    targets: Array
+    valid: Array
+    p: Array = field(default_factory=lambda: np.empty(0))
+    kd: Array = field(default_factory=lambda: np.empty(0))
+    log: str = ""
+    number: int = 0
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def thinned(self, stride: int) -> Self:
+        """The trajectory with every `stride`-th frame."""
+        kept = {name: getattr(self, name)[::stride] for name in ("positions", "targets", "valid")}
+        return replace(self, **kept)
+
+
+Segment = tuple[Trajectory, int, int]
+"""A trajectory, a first frame and an end."""
+
+
+@dataclass(frozen=True)
+class Windows:
+    """A batch of W windows, padded to F frames that are `dt` apart.
+
+    Attributes:
+        positions: (W, F, n).
+        targets: (W, lead + F, n), starting with those sent before the window.
+        before: the position (W, n) when the first of those targets was sent.
+        velocity: the velocity (W, n) at the window's first frame.
+        p, kd: (W, n).
+        valid: the frames (W, F) that a fit may use. Padding is not valid.
+    """
+
+    dt: float
+    positions: Array
+    targets: Array
+    before: Array
+    velocity: Array
+    p: Array
+    kd: Array
+    valid: Array
+
+    @property
+    def lead(self) -> int:
+        """The number of targets before the first position."""
+        return self.targets.shape[1] - self.positions.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, rows: Array) -> Self:
+        arrays = {name: values[rows] for name, values in vars(self).items() if name != "dt"}
+        return replace(self, **arrays)
+
+
+def cut(segments: Sequence[Segment], dt: float, lead: int, velocity_span: int) -> Windows:
+    """One window for each segment.
+
+    Args:
+        lead: how many targets from before the segment to include.
+        velocity_span: the frames on each side of the central difference for the first velocity.
+    """
+    length = max(end - first for _, first, end in segments)
+    rows = []
+    for trajectory, first, end in segments:
+        q = trajectory.positions
+        frames, sent = np.arange(first, first + length), np.arange(first - lead, first + length)
+        # Until its first target, an episode is assumed to hold its first position.
+        targets = np.where(sent[:, None] < 0, q[0], trajectory.targets[sent.clip(0, end - 1)])
+        span = min(first, velocity_span, len(q) - 1 - first)
+        velocity = (q[first + max(span, 1)] - q[first - span]) / (max(1, 2 * span) * dt)
+        inside = np.minimum(frames, end - 1)
+        before, valid = q[max(0, first - lead)], trajectory.valid[inside] & (frames < end)
+        rows.append((q[inside], targets, before, velocity, trajectory.p, trajectory.kd, valid))
+    return Windows(dt, *map(np.array, zip(*rows, strict=True)))
