@@ -1,1 +1,1 @@
-"""The learners that ship with gaingym. They plug in by entry point, as any other does."""
+"""The learners that ship with gaingym. They plug in by entry point, like third-party ones."""

@@ -24,12 +24,13 @@ def train(
     history: PositiveInt = 1,
 ) -> Any:
     """Clone the demonstrations in `batches` gradient steps; with cameras, from their images."""
-    kind, usual = Cloner, (BATCHES, BATCH_SIZE)
+    cloner_class, default_batches, default_size = Cloner, BATCHES, BATCH_SIZE
     if job.core.cameras.names:
         if history > 1:
             raise InputError("With cameras, bc reads one frame, so history must be 1.")
-        kind, usual = camera_cloner.CameraCloner, (camera_cloner.BATCHES, camera_cloner.BATCH_SIZE)
+        cloner_class = camera_cloner.CameraCloner
+        default_batches, default_size = camera_cloner.BATCHES, camera_cloner.BATCH_SIZE
     job.stack(history)
     demos = job.demonstrations()
-    cloner = kind(job, demos, hidden, batch_size or usual[1], learning_rate, chunk)
-    return job.with_history(cloner.fit(demos, batches or usual[0]))
+    cloner = cloner_class(job, demos, hidden, batch_size or default_size, learning_rate, chunk)
+    return job.with_history(cloner.fit(demos, batches or default_batches))

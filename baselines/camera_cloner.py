@@ -43,13 +43,13 @@ class CameraCloner(cloning.Cloner):
     def set_demonstrations(self, demonstrations: Any) -> None:
         features: Any = self.policy.features_extractor
 
-        def show(rows: Array) -> None:
-            # Straight to the extractor: the library would copy an observation to floats twice.
+        def load_images(rows: Array) -> None:
+            # Images bypass the library, which would convert each observation to floats twice.
             chosen = {name: images[rows] for name, images in demonstrations.images.items()}
             features.images = torch.from_numpy(stacked(chosen, self.cameras))
 
         obs, acts = demonstrations.observations, self.labels(demonstrations)
-        self._demo_data_loader = cloning.Batches(obs, acts, self.batch_size, self.rng, show)
+        self._demo_data_loader = cloning.Batches(obs, acts, self.batch_size, self.rng, load_images)
 
     def model(self) -> Any:
         encoder: Any = self.policy.features_extractor.encoder

@@ -42,7 +42,7 @@ class Affine(BaseFeaturesExtractor):
 
 
 class Tanh(torch.nn.Module):
-    """tanh by way of the sigmoid. On some processors torch's own takes a seventh of a step."""
+    """tanh computed from the sigmoid. On some CPUs `torch.tanh` takes a seventh of a step."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return (x + x).sigmoid_().mul(2).sub_(1)
@@ -52,7 +52,7 @@ class Tanh(torch.nn.Module):
 class Loss(bc.BehaviorCloningLossCalculator):
     """The library's loss at its default of no L2 term, in half the time.
 
-    It builds no distribution, and leaves out the value and the norm, which have no weight.
+    It builds no distribution, and skips the value head and the L2 norm, which have zero weight.
     """
 
     def __call__(self, policy: Any, obs: Any, acts: Any) -> bc.BCTrainingMetrics:
@@ -75,18 +75,18 @@ class Batches:
         acts: Array,
         size: int,
         rng: np.random.Generator,
-        announce: Callable[[Array], None] = lambda rows: None,
+        on_batch: Callable[[Array], None] = lambda rows: None,
     ) -> None:
         self.obs, self.acts = torch.tensor(obs).float(), torch.tensor(acts).float()
-        self.size, self.rng, self.announce = size, rng, announce
+        self.size, self.rng, self.on_batch = size, rng, on_batch
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         # Several passes at once, so that a set smaller than a batch still fills one.
-        passes = -(-8 * self.size // len(self.obs))
+        passes = math.ceil(8 * self.size / len(self.obs))
         order = np.concatenate([self.rng.permutation(len(self.obs)) for _ in range(passes)])
         order = order[: len(order) // self.size * self.size].reshape(-1, self.size)
         for rows, obs, acts in zip(order, self.obs[order], self.acts[order], strict=True):
-            self.announce(rows)
+            self.on_batch(rows)
             yield {"obs": obs, "acts": acts}
 
 
@@ -159,9 +159,11 @@ class Cloner(bc.BC):
         self._demo_data_loader = Batches(obs, acts, self.batch_size, self.rng)
 
     def train(self, *, n_batches: int, **_: Any) -> None:
-        """Take `n_batches` steps, from the full learning rate down to none."""
-        (settings,), progress = self.optimizer.param_groups, SlowProgress()
-        settings["lr"], shares = self.learning_rate, iter(np.linspace(0, 1, n_batches + 1)[1:])
+        """Take `n_batches` gradient steps, annealing the learning rate to zero."""
+        (settings,) = self.optimizer.param_groups
+        settings["lr"] = self.learning_rate
+        shares = iter(np.linspace(0, 1, n_batches + 1)[1:])
+        progress = SlowProgress()
 
         def step() -> None:
             done = next(shares)
@@ -187,7 +189,7 @@ class Cloner(bc.BC):
         return NetworkModel.fold(actor_layers(self.policy), before, after, shape)
 
     def fit(self, frames: Frames, batches: int) -> NetworkModel:
-        """Go on training on `frames`, and return the result."""
+        """Continue training on `frames`, and return the model."""
         self.set_demonstrations(frames)
         self.train(n_batches=batches)
         return self.model()

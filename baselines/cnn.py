@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.envs.observer import AGENT_POS, ENVIRONMENT_STATE, PIXELS
 from gaingym.errors import missing_extra
 from gaingym_baselines.network import NetworkModel
 
@@ -50,13 +51,13 @@ class Encoder(torch.nn.Module):
         return torch.cat(points, dim=1)
 
     def flat_weights(self) -> Array:
-        """All its weights, joined."""
+        """All the weights as one vector."""
         return np.concatenate([part.detach().numpy().ravel() for part in self.parameters()])
 
     @classmethod
     def restored(cls, cameras: int, weights: Array) -> "Encoder":
         """The encoder whose `flat_weights` these are."""
-        # Its random first weights must not use up draws that are the caller's.
+        # Initialising the weights must not advance the caller's random generator.
         with torch.random.fork_rng(devices=[]):
             encoder, rest = cls(cameras), torch.tensor(weights)
         for part in encoder.requires_grad_(False).parameters():
@@ -98,6 +99,6 @@ class CameraModel:
         return Encoder.restored(len(self.cameras), self.encoder)
 
     def __call__(self, obs: Mapping[str, Any]) -> Array:
-        points = self._encoder.keypoints(stacked(obs["pixels"], self.cameras.tolist())).numpy()
+        points = self._encoder.keypoints(stacked(obs[PIXELS], self.cameras.tolist())).numpy()
         head = NetworkModel(self.sizes, self.parameters, self.shape)
-        return head(np.hstack([obs["agent_pos"], obs["environment_state"], points]))
+        return head(np.hstack([obs[AGENT_POS], obs[ENVIRONMENT_STATE], points]))

@@ -25,7 +25,7 @@ from imitation.data.types import Trajectory
 from gaingym.sb3 import ArmVecEnv, ExpertPolicy
 
 _BATCHES, _QUICK_BATCHES = cloning.BATCHES // 2, 600
-_CLOSE = 0.07  # copy error on the training frames
+_GOOD_FIT = 0.07  # relative action error on the training frames
 
 
 class _Cloner(cloning.Cloner):
@@ -34,23 +34,23 @@ class _Cloner(cloning.Cloner):
     allowed: int | None = None
     """The labels that this round may take."""
     offered = 0
-    """The steps that the trainer held before this round. It keeps whole runs, used or not."""
+    """The steps that the trainer held before this round. It keeps whole episodes, used or not."""
     quick = False
     """Whether to try a short round first."""
 
     def train(self, *, n_batches: int, **_: Any) -> None:
         if self.quick:
             super().train(n_batches=_QUICK_BATCHES)
-            self.quick = self._copy_error() < _CLOSE
+            self.quick = self._action_error() < _GOOD_FIT
         if not self.quick:
             super().train(n_batches=n_batches)
 
-    def _copy_error(self) -> float:
+    def _action_error(self) -> float:
         frames, mode = self.job.frames, self.job.core.mode
-        missed = self.model()(frames.observations)[:, 0] - frames.commands
+        errors = self.model()(frames.observations)[:, 0] - frames.commands
         motion = frames.commands - mode.origin(frames.observations[:, : mode.joints])
-        size, wrong = (np.linalg.norm(one[:, : mode.arm_size]) for one in (motion, missed))
-        return float(wrong / size) if size else 0.0
+        size = np.linalg.norm(motion[:, : mode.arm_size])
+        return float(np.linalg.norm(errors[:, : mode.arm_size]) / size) if size else 0.0
 
     def set_demonstrations(self, demonstrations: Any) -> None:
         steps = demonstrations.dataset
@@ -69,7 +69,7 @@ class _Trainer(dagger.SimpleDAggerTrainer):
 
     @property
     def batch_size(self) -> int:
-        # The trainer would collect at least this many steps a round, whatever runs were asked.
+        # The trainer would collect at least this many steps per round, ignoring `runs`.
         return 1
 
     def create_trajectory_collector(self) -> dagger.InteractiveTrajectoryCollector:
@@ -80,7 +80,7 @@ class _Trainer(dagger.SimpleDAggerTrainer):
     def _act(self, obs: Array) -> Array:
         core = self.core
         if not core.steps[0]:
-            # The mean. The library would sample, which is a gust that nobody asked for.
+            # Use the mean action. The library would sample, which adds an unwanted disturbance.
             policy = adapt(self.job.with_history(self.bc_trainer.model()), self.job.span)
             actor = Actor(policy, core.mode.size, self.job.span)
             memory = actor.policy.start(1, self.rng)
@@ -98,23 +98,23 @@ def train(
     learning_rate: PositiveFloat = cloning.LEARNING_RATE,
     history: PositiveInt = 1,
 ) -> Any:
-    """Clone the demonstrations, then add `rounds` rounds of `runs` runs driven by the learner.
+    """Clone the demonstrations, then add `rounds` rounds of `runs` on-policy rollouts.
 
     Each round, and the first cloning, takes `batches` gradient steps. By default that is 2,000,
-    or 600 for as long as those are enough to copy the labels closely.
+    or 600 for as long as those are enough to fit the labels closely.
     """
     job.stack(history)
     demos = job.demonstrations(share=0.5)
     cloner = _Cloner(job, demos, hidden, batch_size, learning_rate)
     cloner.offered, cloner.quick = len(demos), batches is None
-    # One simulation: in a batch, those that finish early start runs beyond the number asked.
+    # One simulation: in a batch, those that finish early would start more episodes than `runs`.
     env = ArmVecEnv(job.setup.changed(fixed_horizon=False).core())
     env._reseed([stream(job.seed, "collected")])
     # The trainer gathers single frames, and the job stacks them for the network.
     cloner.observation_space = env.observation_space
     datasets.disable_progress_bars()
     # A fresh folder, as the trainer would also learn from whatever an old one holds.
-    # Of the whole runs that the trainer labels, the cloner takes and counts what the budget allows.
+    # The trainer labels whole episodes; the cloner takes and counts only what the budget allows.
     with tempfile.TemporaryDirectory(prefix="gaingym-dagger-") as scratch, overheard(None):
         trainer = _Trainer(
             venv=env,
@@ -140,14 +140,12 @@ def train(
 
 
 def _trajectories(job: Job, frames: Frames) -> list[Trajectory]:
-    episodes = [frames[frames.episode == index] for index in np.unique(frames.episode)]
-    # A trajectory has one more observation than actions; cloning never reads it.
-    return [
-        Trajectory(
-            obs=np.vstack([one.observations, one.observations[-1:]])[:, : job.core.observer.width],
-            acts=job.core.to_action(one.commands).astype(np.float32),
-            infos=None,
-            terminal=True,
-        )
-        for one in episodes
-    ]
+    trajectories = []
+    for index in np.unique(frames.episode):
+        episode = frames[frames.episode == index]
+        obs = episode.observations[:, : job.core.observer.width]
+        # A trajectory has one more observation than actions; cloning never reads it.
+        obs = np.vstack([obs, obs[-1:]])
+        actions = job.core.to_action(episode.commands).astype(np.float32)
+        trajectories.append(Trajectory(obs=obs, acts=actions, infos=None, terminal=True))
+    return trajectories

@@ -1,11 +1,13 @@
 """A flow-matching policy of chunks, alone and with DAgger's and DART's collection."""
 
+from functools import partial
 from typing import Any
 
 from pydantic import PositiveFloat, PositiveInt
 
 from gaingym.checks import Array
 from gaingym.learning import Frames, Job, reads_images
+from gaingym_baselines.aggregation import aggregate
 from gaingym_baselines.flow_model import FlowModel
 from gaingym_baselines.flow_trainer import FlowTrainer
 from gaingym_baselines.noise_injection import inject
@@ -28,7 +30,7 @@ def train(
     job.stack(history)
     demos = job.demonstrations()
     trainer = FlowTrainer(job, demos, chunk, hidden, steps, batch_size, learning_rate)
-    return job.with_history(trainer.fit(demos, batches or trainer.usual_batches))
+    return job.with_history(trainer.fit(demos, batches or trainer.default_batches))
 
 
 @reads_images
@@ -44,15 +46,15 @@ def train_dagger(
     chunk: PositiveInt = CHUNK,
     history: PositiveInt = 1,
 ) -> Any:
-    """Clone, then add the expert's chunks on `rounds` × `runs` runs; `batches` steps each time."""
+    """Clone, then add the expert's chunks on `rounds` × `runs` on-policy rollouts.
+
+    Each fit takes `batches` gradient steps.
+    """
     job.stack(history)
     demos = job.demonstrations(share=0.5)
     trainer = FlowTrainer(job, demos, chunk, hidden, steps, batch_size, learning_rate)
-    batches = batches or trainer.usual_batches // 2
-    for rounds_left in range(rounds, 0, -1):
-        driver = job.with_history(trainer.fit(job.frames, batches))
-        job.collect(driver, runs, rounds_left, chunk=chunk)
-    return job.with_history(trainer.fit(job.frames, batches))
+    fit = partial(trainer.fit, batches=batches or trainer.default_batches // 2)
+    return aggregate(job, fit, rounds, runs, chunk)
 
 
 @reads_images
@@ -73,13 +75,12 @@ def train_dart(
     job.stack(history)
     demos = job.demonstrations(share=0.5)
     trainer = FlowTrainer(job, demos, chunk, hidden, steps, batch_size, learning_rate)
+    fit = partial(trainer.fit, batches=batches or trainer.default_batches // 2)
 
-    def fit(frames: Frames) -> FlowModel:
-        return trainer.fit(frames, batches or trainer.usual_batches // 2)
-
-    def answers(model: FlowModel, frames: Frames) -> Array:
-        images = {name: one[frames.earlier(history)] for name, one in frames.images.items()}
+    def predict(model: FlowModel, frames: Frames) -> Array:
+        rows = frames.earlier(history)
+        images = {name: pixels[rows] for name, pixels in frames.images.items()}
         noise = job.rng.normal(size=(len(frames), model.centre.size))
         return model.sample(frames.observations, images, noise)
 
-    return inject(job, fit, rounds, runs, noise_scale, chunk, answers)
+    return inject(job, fit, rounds, runs, noise_scale, chunk, predict)

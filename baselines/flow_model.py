@@ -9,13 +9,14 @@ import numpy as np
 from scipy.special import expit
 
 from gaingym.checks import Array
+from gaingym.envs.observer import AGENT_POS, ENVIRONMENT_STATE, PIXELS
 from gaingym.sim import streams
 from gaingym_baselines.network import Layer, split_layers
 
 
 @dataclass(frozen=True)
 class FlowModel:
-    """Carries Gaussian noise to a chunk of commands, along a straight path in `steps` Euler steps.
+    """Transports Gaussian noise to an action chunk, along a straight path in `steps` Euler steps.
 
     The network reads the inputs, any keypoints, the point x on the path and its time t. It gives
     the chunk that it expects at the end, so the velocity is (chunk − x) / (1 − t).
@@ -23,7 +24,7 @@ class FlowModel:
     Attributes:
         columns, mean, spread: the inputs, and what standardises them; (k,).
         centre, scale: the same for a chunk, (H, n).
-        from_pose: how many of a command's first columns count from the joints' positions.
+        from_pose: how many of a command's first columns are offsets from the joint positions.
         sizes, parameters: the widths of a SiLU network, and its weights and biases, joined.
         cameras, encoder: their names, and the weights of their `Encoder`; both may be empty.
     """
@@ -43,18 +44,18 @@ class FlowModel:
     encoder: Array
 
     def start(self, n: int, rng: np.random.Generator) -> Array:
-        """Each episode's random key, and the answers that it has had; (n, 2)."""
+        """Each episode's random key, and its number of queries so far; (n, 2)."""
         return np.column_stack([rng.integers(2**63, size=n), np.zeros(n, int)]).astype(np.uint64)
 
     def act(self, obs: Any, memory: Array) -> tuple[Array, Array]:
-        keys, answers = memory.T
-        noise = streams.normal(keys, "flow", self.centre.size, answers.astype(int))
+        keys, queries = memory.T
+        noise = streams.normal(keys, "flow", self.centre.size, queries.astype(int))
         images = {}
         if isinstance(obs, Mapping):
-            images = obs["pixels"]
-            obs = np.concatenate([obs["agent_pos"], obs["environment_state"]], -1)
+            images = obs[PIXELS]
+            obs = np.concatenate([obs[AGENT_POS], obs[ENVIRONMENT_STATE]], -1)
         chunks = self.sample(obs.reshape(len(obs), -1), images, noise)
-        return chunks, np.column_stack([keys, answers + np.uint64(1)])
+        return chunks, np.column_stack([keys, queries + np.uint64(1)])
 
     def sample(self, vectors: Array, images: Mapping[str, Array], noise: Array) -> Array:
         """Chunks (N, H, n) for observations (N, d), and standard normal `noise` (N, H × n)."""
@@ -62,10 +63,10 @@ class FlowModel:
         if len(self.cameras):
             inputs = np.hstack([inputs, self._keypoints(images)])
         (weight, bias), *later = self._layers
-        known, x = inputs @ weight[:, : inputs.shape[1]].T + bias, noise
+        from_inputs, x = inputs @ weight[:, : inputs.shape[1]].T + bias, noise
         for step in range(int(self.steps)):
             t = step / self.steps
-            hidden = known + x @ weight[:, inputs.shape[1] : -1].T + t * weight[:, -1]
+            hidden = from_inputs + x @ weight[:, inputs.shape[1] : -1].T + t * weight[:, -1]
             for matrix, offset in later:
                 hidden = (hidden * expit(hidden)) @ matrix.T + offset
             x = x + (hidden - x) / (self.steps - step)

@@ -23,7 +23,7 @@ CAMERA_BATCHES, CAMERA_BATCH_SIZE = 12_000, 64
 
 
 class FlowTrainer:
-    """A network that can be trained on as more frames come. The first `frames` set its scales."""
+    """A network that can be trained further as frames arrive. The first `frames` set its scales."""
 
     def __init__(
         self,
@@ -39,13 +39,13 @@ class FlowTrainer:
         self._generator = torch.Generator().manual_seed(int(job.rng.integers(2**31)))
         mode = job.core.mode
         # An absolute target is learned as an offset from the pose, which is far more precise.
-        self._from_pose = mode.arm_size * (mode.name == "absolute")
+        self._from_pose = mode.arm_size if mode.name == "absolute" else 0
         inputs, labels = frames.observations[:, job.columns], self._labels(frames)
         self._mean = inputs.mean(axis=0)
         self._spread = np.maximum(inputs.std(axis=0), job.bandwidth)
         self._centre, self._scale = labels.mean(axis=0), np.maximum(labels.std(axis=0), 1e-4)
         self._cameras, self._learning_rate = list(frames.images), learning_rate
-        self.usual_batches = CAMERA_BATCHES if self._cameras else BATCHES
+        self.default_batches = CAMERA_BATCHES if self._cameras else BATCHES
         self._batch_size = batch_size or (CAMERA_BATCH_SIZE if self._cameras else BATCH_SIZE)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self._generator.initial_seed())
@@ -65,7 +65,8 @@ class FlowTrainer:
         """Take `batches` more steps on `frames`, at a learning rate that falls as a cosine."""
         standard = (frames.observations[:, self._job.columns] - self._mean) / self._spread
         labels = (self._labels(frames) - self._centre) / self._scale
-        inputs, ends = (torch.tensor(one).float().flatten(1) for one in (standard, labels))
+        inputs = torch.tensor(standard).float().flatten(1)
+        ends = torch.tensor(labels).float().flatten(1)
         earlier, rng = frames.earlier(self._job.history), self._generator
         weights = [*self._network.parameters(), *self._encoder.parameters()]
         optimizer = torch.optim.AdamW(weights, self._learning_rate, (0.9, 0.99), fused=True)
@@ -73,14 +74,16 @@ class FlowTrainer:
         progress = SlowProgress()
         for batch in range(batches):
             rows = torch.randint(len(frames), (self._batch_size,), generator=rng)
-            seen, end = inputs[rows], ends[rows]
+            condition, end = inputs[rows], ends[rows]
             if self._cameras:
-                shown = {name: one[earlier[rows.numpy()]] for name, one in frames.images.items()}
-                seen = torch.cat([seen, self._encoder.keypoints(stacked(shown, self._cameras))], 1)
-            # Mostly early times, when the answer must come from the inputs and not from x.
+                history = earlier[rows.numpy()]
+                images = {name: pixels[history] for name, pixels in frames.images.items()}
+                keypoints = self._encoder.keypoints(stacked(images, self._cameras))
+                condition = torch.cat([condition, keypoints], 1)
+            # Mostly early times, when the prediction must come from the inputs and not from x.
             t = torch.rand(len(rows), 1, generator=rng) ** 2
             x = torch.lerp(torch.randn(end.shape, generator=rng), end, t)
-            loss = torch.nn.functional.mse_loss(self._network(torch.cat([seen, x, t], 1)), end)
+            loss = torch.nn.functional.mse_loss(self._network(torch.cat([condition, x, t], 1)), end)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

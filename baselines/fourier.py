@@ -46,7 +46,7 @@ def train(
     chunk: PositiveInt = 1,
     history: PositiveInt = 1,
 ) -> Any:
-    """Clone the demonstrations. `length_scale` is in rad; other inputs scale with bandwidth."""
+    """Clone the demonstrations. `length_scale` is in rad, and other inputs scale in proportion."""
     job.stack(history)
     demos = job.demonstrations()
     labels = demos.chunks(chunk)
@@ -59,9 +59,9 @@ def train(
         labels.mean(axis=0),
     )
     gram, moments = ridge * np.eye(features), np.zeros((features, labels[0].size))
-    for at in range(0, len(demos), _BLOCK):
-        basis = model.features(demos.observations[at : at + _BLOCK])
+    for first in range(0, len(demos), _BLOCK):
+        basis = model.features(demos.observations[first : first + _BLOCK])
         gram += basis.T @ basis
-        moments += basis.T @ (labels[at : at + _BLOCK] - model.mean).reshape(len(basis), -1)
+        moments += basis.T @ (labels[first : first + _BLOCK] - model.mean).reshape(len(basis), -1)
     model.weights[:] = np.linalg.solve(gram, moments).reshape(model.weights.shape)
     return job.with_history(model)

@@ -11,6 +11,7 @@ from scipy.spatial import cKDTree
 
 from gaingym.checks import Array
 from gaingym.learning import Frames, Job
+from gaingym_baselines.aggregation import aggregate
 from gaingym_baselines.noise_injection import inject
 
 REACH = 3.0
@@ -19,11 +20,11 @@ _PAIRS = 4_000_000  # of a query and a neighbour, held at once
 
 @dataclass(frozen=True)
 class KernelModel:
-    """Gaussian weights, zero beyond three bandwidths; the nearest frame if none is that near.
+    """Gaussian weights, zero beyond three length scales; the nearest frame if none is closer.
 
     Attributes:
-        columns, bandwidth: what it reads, (k,).
-        frames: training inputs in bandwidths, (D, k).
+        columns, bandwidth: the input columns and their length scales, (k,).
+        frames: training inputs in length scales, (D, k).
         labels: (D, H, n).
     """
 
@@ -41,24 +42,25 @@ class KernelModel:
     def __call__(self, obs: Array) -> Array:
         queries = obs[:, self.columns] / self.bandwidth
         blocks = min(len(queries), 1 + len(queries) * len(self.frames) // _PAIRS)
-        return np.concatenate([self._answer(block) for block in np.array_split(queries, blocks)])
+        return np.concatenate([self._predict(block) for block in np.array_split(queries, blocks)])
 
-    def _answer(self, queries: Array) -> Array:
+    def _predict(self, queries: Array) -> Array:
         pairs = cKDTree(queries).sparse_distance_matrix(self._tree, REACH, output_type="ndarray")
         weights = np.exp(-0.5 * pairs["v"] ** 2)
         labels = self.labels.reshape(len(self.frames), -1)
         shape = (len(queries), len(labels))
         sums = coo_array((weights, (pairs["i"], pairs["j"])), shape=shape) @ labels
         totals = np.bincount(pairs["i"], weights, len(queries))
-        if (alone := totals == 0).any():
-            sums[alone], totals[alone] = labels[self._tree.query(queries[alone])[1]], 1.0
-        return (sums.reshape(len(queries), -1) / totals[:, None]).reshape(
-            -1, *self.labels.shape[1:]
-        )
+        isolated = totals == 0
+        if isolated.any():
+            nearest = self._tree.query(queries[isolated])[1]
+            sums[isolated], totals[isolated] = labels[nearest], 1.0
+        means = sums.reshape(len(queries), -1) / totals[:, None]
+        return means.reshape(-1, *self.labels.shape[1:])
 
 
 def fit(job: Job, frames: Frames, width: float = 1.0, chunk: int = 1) -> KernelModel:
-    """The clone of `frames`, with a kernel `width` times the task's bandwidth."""
+    """The clone of `frames`, with a kernel `width` times the task's length scale."""
     bandwidth = job.bandwidth * width
     inputs = frames.observations[:, job.columns] / bandwidth
     return KernelModel(job.columns, bandwidth, inputs, frames.chunks(chunk))
@@ -79,12 +81,9 @@ def train_dagger(
     runs: PositiveInt = 5,
     history: PositiveInt = 1,
 ) -> Any:
-    """Clone the demonstrations, then add the expert's labels on the clone's own runs."""
+    """Clone the demonstrations, then add the expert's labels on on-policy rollouts."""
     job.stack(history)
-    job.demonstrations(share=0.5)
-    for rounds_left in range(rounds, 0, -1):
-        job.collect(job.with_history(fit(job, job.frames, width)), runs, rounds_left)
-    return job.with_history(fit(job, job.frames, width))
+    return aggregate(job, lambda frames: fit(job, frames, width), rounds, runs)
 
 
 def train_dart(

@@ -1,6 +1,7 @@
 """LeRobot's ACT and Diffusion Policy as learners, at sizes that suit a CPU."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any, get_type_hints
@@ -45,7 +46,7 @@ DIFFUSION: dict[str, Any] = {
     "pretrained_backbone_weights": None,
     "use_group_norm": True,
 }
-_OURS = {"n_obs_steps": "history", "temporal_ensemble_coeff": "ensemble"}
+_ALIASES = {"n_obs_steps": "history", "temporal_ensemble_coeff": "ensemble"}
 
 
 def _configurable(config: type, defaults: dict[str, Any], **same: str) -> Callable[[Any], Learner]:
@@ -55,16 +56,20 @@ def _configurable(config: type, defaults: dict[str, Any], **same: str) -> Callab
     """
 
     def decorate(learner: Any) -> Learner:
-        learner.aliases = _OURS | same
-        fixed = {one.name for one in fields(PreTrainedConfig)} | {"normalization_mapping"}
-        hints, keyword = get_type_hints(config), inspect.Parameter.KEYWORD_ONLY
-        own = [one for one in fields(config) if one.name not in {*fixed, *learner.aliases}]
-        named = list(inspect.signature(learner).parameters.values())[:-1]
-        named += [
-            inspect.Parameter(f.name, keyword, default=defaults.get(f.name, f.default)) for f in own
-        ]
-        learner.__signature__ = inspect.Signature(named)
-        learner.__annotations__ |= {one.name: hints[one.name] for one in own}
+        learner.aliases = _ALIASES | same
+        excluded = {field.name for field in fields(PreTrainedConfig)}
+        excluded |= {"normalization_mapping", *learner.aliases}
+        hints = get_type_hints(config)
+        parameters = list(inspect.signature(learner).parameters.values())[:-1]  # less `**config`
+        for field in fields(config):
+            if field.name in excluded:
+                continue
+            default = defaults.get(field.name, field.default)
+            parameters.append(
+                inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            )
+            learner.__annotations__[field.name] = hints[field.name]
+        learner.__signature__ = inspect.Signature(parameters)
         return reads_images(learner)
 
     return decorate
@@ -92,11 +97,11 @@ def train_diffusion(
     history: PositiveInt = 1,
     **config: Any,
 ) -> Any:
-    """The same for its Diffusion Policy. The `horizon` is the shortest that holds a chunk."""
+    """Train LeRobot's Diffusion Policy. `horizon` defaults to the shortest that fits a chunk."""
     job.stack(history)
     options: dict[str, Any] = DIFFUSION | config | {"n_obs_steps": history, "n_action_steps": chunk}
     needed, unit = chunk + history - 1, 2 ** len(options["down_dims"])
-    if options.setdefault("horizon", -(-needed // unit) * unit) < needed:
+    if options.setdefault("horizon", math.ceil(needed / unit) * unit) < needed:
         raise InputError(f"A chunk of {chunk} with history {history} needs a horizon of {needed}.")
     model = fit(job, "diffusion", options, chunk, batches, batch_size or _batch_size(job))
     return job.with_history(model)

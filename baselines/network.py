@@ -28,7 +28,7 @@ class NetworkModel:
     Attributes:
         sizes: the width of the observation, then of each layer.
         parameters: each layer's weight and bias, flattened and joined.
-        shape: of one answer, (H, n).
+        shape: of one action chunk, (H, n).
     """
 
     kind: ClassVar[str] = "network"
@@ -54,12 +54,12 @@ class NetworkModel:
 
     def __call__(self, obs: Array) -> Array:
         *hidden, last = self.layers()
-        answers = []
+        outputs = []
         for x in np.array_split(obs, 1 + len(obs) // _BLOCK):
             for weight, bias in hidden:
                 x = np.tanh(x @ weight.T + bias)
-            answers.append(x @ last[0].T + last[1])
-        return np.concatenate(answers).reshape(len(obs), *self.shape)
+            outputs.append(x @ last[0].T + last[1])
+        return np.concatenate(outputs).reshape(len(obs), *self.shape)
 
     def export(self, policy: TrainedPolicy) -> bytes:
         """A PPO zip of a plain `MlpPolicy`, which old and new Stable-Baselines3 both load.

@@ -29,7 +29,7 @@ class _NoisyExpert:
         return self.core.to_command(self.core.to_action(self.core.expert(state) + noise)), memory
 
 
-def _answers(model: Any, frames: Frames) -> Array:
+def _predict(model: Any, frames: Frames) -> Array:
     return model(frames.observations)
 
 
@@ -40,24 +40,26 @@ def inject(
     runs: int,
     noise_scale: float,
     chunk: int = 1,
-    answers: Callable[[Any, Frames], Array] = _answers,
+    predict: Callable[[Any, Frames], Array] = _predict,
 ) -> Any:
     """Let the expert demonstrate under noise with the covariance of the learner's own error.
 
     The error is measured on frames that the learner has not yet trained on: at first the last
     fifth of the demonstrations, then each round's new ones. Labels are the expert's clean
-    commands. `noise_scale` multiplies the noise's standard deviation. `answers` gives a
+    commands. `noise_scale` multiplies the noise's standard deviation. `predict` gives a
     model's chunks (M, H, n) for some frames.
     """
     demos = job.demonstrations(share=0.5)
-    seen = max(1, len(demos) * 4 // 5)
-    model, fresh = fit(demos[:seen]), demos[min(seen, len(demos) - 1) :]
-    # The anchor decides what a chunk's labels count from.
+    fitted = max(1, len(demos) * 4 // 5)
+    model, unseen = fit(demos[:fitted]), demos[min(fitted, len(demos) - 1) :]
+    # The anchor decides what a chunk's labels are relative to.
     setup = job.demo_setup.changed(anchor="step" if demos.from_first is None else "chunk")
     for rounds_left in range(rounds, 0, -1):
-        errors = answers(model, fresh)[:, 0] - fresh.commands
+        errors = predict(model, unseen)[:, 0] - unseen.commands
         expert = _NoisyExpert(job.core, noise_scale**2 * errors.T @ errors / len(errors))
         if rounds_left < rounds:
             model = fit(job.frames)
-        fresh = job.collect(expert, runs, rounds_left, setup, chunk) or fresh
+        collected = job.collect(expert, runs, rounds_left, setup, chunk)
+        if len(collected):
+            unseen = collected
     return job.with_history(fit(job.frames))

@@ -39,7 +39,7 @@ def train(
         batch_size=16 * n_envs,
         n_epochs=5,
         gamma=gamma,
-        ent_coef=0.03,  # or its noise dies out before it has got past the slalom's last post
+        ent_coef=0.03,  # keeps exploring until the policy has passed the slalom's last post
         learning_rate=lambda remaining: learning_rate * remaining,
         policy_kwargs={"net_arch": list(hidden), "log_std_init": log_std_init},
         seed=int(job.rng.integers(2**31)),
@@ -48,8 +48,8 @@ def train(
     model.set_logger(Logger(None, []))
     arm.seed(stream(job.seed, "reinforcement"))
     model.learn(timesteps)
-    seen: Any = env.obs_rms
-    spread = np.sqrt(seen.var + env.epsilon)
-    before = np.diag(1 / spread), -seen.mean / spread
+    statistics: Any = env.obs_rms
+    spread = np.sqrt(statistics.var + env.epsilon)
+    before = np.diag(1 / spread), -statistics.mean / spread
     after = np.diag(core.half_range[0]), core.centre[0]
     return NetworkModel.fold(actor_layers(model.policy), before, after, (1, core.mode.size))

@@ -11,8 +11,8 @@ def report(model: BaseAlgorithm, env: VecEnv) -> None:
     scaling = model.get_vec_normalize_env()
     obs, results = env.reset(), {}
     while len(results) < env.num_envs:
-        seen = scaling.normalize_obs(obs) if scaling else obs
-        obs, _, dones, infos = env.step(model.predict(seen, deterministic=True)[0])
+        inputs = scaling.normalize_obs(obs) if scaling else obs
+        obs, _, dones, infos = env.step(model.predict(inputs, deterministic=True)[0])
         # Counting later episodes too would favour the short ones.
         for row in dones.nonzero()[0]:
             results.setdefault(row, infos[row]["is_success"])

@@ -1,4 +1,4 @@
-"""Checks on numbers from users, made once at the door."""
+"""Validation of the values that users pass in."""
 
 import math
 from collections.abc import Collection
@@ -15,7 +15,8 @@ Array = NDArray[Any]
 
 def number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
     """`value` as a finite float in [low, high]."""
-    value = value.item() if isinstance(value, np.ndarray) and not value.ndim else value
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value.item()
     if isinstance(value, bool):
         raise InputError(f"{name} cannot be true or false.")
     if not isinstance(value, Real) or not math.isfinite(value):
@@ -60,14 +61,14 @@ def finite(name: str, value: Any) -> Array:
         array = np.asarray(value, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be numbers, got {value!r}.") from None
-    if np.count_nonzero(np.isfinite(array)) != array.size:  # quicker than `all` on a few
+    if np.count_nonzero(np.isfinite(array)) != array.size:  # faster than `all` on small arrays
         shown = value if array.size <= 16 else "an array that holds one"
         raise InputError(f"{name} must be finite, with no NaN or infinity, got {shown}.")
     return array
 
 
 def per_joint(name: str, value: Any, n: int, rows: int | None = None) -> Array:
-    """One number or one a joint as shape (n,); with `rows`, also one row a simulation."""
+    """A scalar or per-joint values as shape (n,). With `rows`, (rows, n) is accepted too."""
     array = finite(name, value)
     if array.shape in ((), (1,), (n,)):
         return np.broadcast_to(array, (n,)).copy()

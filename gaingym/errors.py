@@ -17,7 +17,7 @@ class InputError(GaingymError, ValueError):
 
 
 class DivergenceError(GaingymError, RuntimeError):
-    """The physics blew up, so its state is not data."""
+    """The simulation diverged, so its state is meaningless."""
 
 
 class MissingDependencyError(GaingymError, ImportError):
@@ -26,7 +26,7 @@ class MissingDependencyError(GaingymError, ImportError):
 
 @contextmanager
 def blamed(name: str) -> Iterator[None]:
-    """Turn whatever a user's code raises into an error that names that code."""
+    """Turn any exception from a user's code into an `InputError` that names that code."""
     try:
         yield
     except GaingymError:
@@ -36,18 +36,20 @@ def blamed(name: str) -> Iterator[None]:
 
 
 def broken_contract(name: str, wanted: str, returned: object) -> InputError:
-    """An error that names a user's method, what it must return and what it did."""
-    return InputError(f"{name} must return {wanted}, but returned {_sketch(returned)}.")
+    """An error that names a user's method, what it must return and what it returned."""
+    return InputError(f"{name} must return {wanted}, but returned {_summary(returned)}.")
 
 
-def _sketch(value: object) -> str:
+def _summary(value: object) -> str:
     if isinstance(value, np.ndarray):
-        spoiled = value.dtype.kind == "f" and not np.isfinite(value).all()
-        return f"a {value.dtype} array of shape {value.shape}{' with NaN or infinity' * spoiled}"
+        text = f"a {value.dtype} array of shape {value.shape}"
+        if value.dtype.kind == "f" and not np.isfinite(value).all():
+            text += " with NaN or infinity"
+        return text
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key!r}: {_sketch(one)}" for key, one in value.items()) + "}"
+        return "{" + ", ".join(f"{key!r}: {_summary(item)}" for key, item in value.items()) + "}"
     if isinstance(value, tuple) and len(value) < 6:
-        return f"a {type(value).__name__} ({', '.join(map(_sketch, value))})"
+        return f"a {type(value).__name__} ({', '.join(map(_summary, value))})"
     return reprlib.repr(value)
 
 

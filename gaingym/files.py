@@ -1,4 +1,4 @@
-"""Writes that either finish or leave nothing, and arrays stored without pickle."""
+"""Atomic file writes, hashes, and array archives that need no pickle."""
 
 import hashlib
 import io
@@ -39,7 +39,7 @@ def digest(*parts: bytes | Array) -> str:
 
 
 def file_digest(path: Path) -> str:
-    """The `digest` of a file's bytes, of any number."""
+    """The `digest` of a file of any size."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
@@ -66,18 +66,21 @@ def pack(kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str
 def unpack(
     source: Path | bytes, kind: str, version: int
 ) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The header and arrays that `pack` made, of this kind, and this version or older."""
-    path, content = (source, source.read_bytes()) if isinstance(source, Path) else ("This", source)
+    """Read the header and arrays of a `pack` archive of this kind, up to this version."""
+    if isinstance(source, Path):
+        path, content = str(source), source.read_bytes()
+    else:
+        path, content = "This", source
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             arrays = dict(archive)
         header = json.loads(str(arrays.pop("header")))
-        found = header["format"], header["version"]
+        stored_kind, stored_version = header["format"], header["version"]
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path} is not a {kind} file, or is damaged.") from None
-    if found[0] != kind:
-        raise InputError(f"{path} is a {found[0]} file, not a {kind} file.")
-    check_version(path, found[1], version)
+    if stored_kind != kind:
+        raise InputError(f"{path} is a {stored_kind} file, not a {kind} file.")
+    check_version(path, stored_version, version)
     return header, arrays
 
 

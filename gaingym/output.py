@@ -1,4 +1,4 @@
-"""Output folders: one writer at a time, all of a run's files or none, and none that is not ours."""
+"""Output folders: one writer at a time, all-or-nothing writes, and users' files left alone."""
 
 import errno
 import json
@@ -24,15 +24,15 @@ _FIGURES = (".png", ".pdf", ".gif")
 
 
 class OutputFolder:
-    """A folder that this run holds. Get one from `claim`.
+    """A folder that this run has locked. Get one from `claim`.
 
-    Its record has a hash of each file that gaingym wrote there. One that has been edited since is
-    set aside under `superseded/` before it is replaced, and any other file is left alone.
+    The folder's record holds a hash of each file that gaingym wrote there. A file that has been
+    edited since is moved under `superseded/` before it is replaced. Other files are left alone.
     """
 
     def __init__(self, path: Path, first: str) -> None:
         self.path, self._record = path, read_record(path)
-        # Earlier releases kept no record, so beside their first file any file may be ours.
+        # Earlier releases kept no record, so if their main file is there any file may be ours.
         self._unrecorded = not self._record and (path / first).exists()
 
     def is_foreign(self, name: str) -> bool:
@@ -55,17 +55,17 @@ class OutputFolder:
         for name in present:
             _move(self.path / name, self._superseded / name)
         if present:
-            more = f" and {len(present) - 3} more" if present[3:] else ""
+            more = f" and {len(present) - 3} more" if len(present) > 3 else ""
             say(f"Moved the earlier {', '.join(present[:3])}{more} to {self._superseded}.")
 
     def publish(
         self, files: Mapping[str, bytes], figures: str = "figures", keep: Collection[str] = ()
     ) -> None:
-        """Write these files, by their paths in the folder. If one cannot be, nothing changes.
+        """Write these files, by their paths in the folder. If any write fails, nothing changes.
 
         Args:
-            figures: the folder in which our earlier figures are removed, lest they pass for new.
-            keep: earlier files to set aside, and not to replace.
+            figures: the subfolder from which gaingym's outdated figures are removed.
+            keep: earlier files to move under `superseded/` rather than overwrite.
         """
         if foreign := [name for name in files if self.is_foreign(name)]:
             say(f"Not written, as files of yours in {self.path} have their names: {foreign}")
@@ -78,7 +78,7 @@ class OutputFolder:
         removed = [str(name) for name in outdated if self._is_as_written(str(name))]
         record = {k: v for k, v in self._record.items() if k not in (*removed, *keep)}
         record |= {name: digest(content) for name, content in files.items()}
-        # The record goes first, so that no new file is ever taken for the user's.
+        # The record is moved first, so that a new file is never mistaken for the user's.
         drafts = {RECORD: _listing(record), **files}
         with _scratch(self.path / PARTIAL, self.path) as scratch:
             for name, content in drafts.items():
@@ -97,7 +97,7 @@ class OutputFolder:
 
 @contextmanager
 def claim(path: Path, names: Sequence[str], overwrite: bool) -> Iterator[OutputFolder]:
-    """Hold a folder for a run that may write these files, and always writes the first."""
+    """Lock a folder for a run that may write the files `names`, and always writes the first."""
     with _locked(path, path):
         folder = OutputFolder(path, names[0])
         for name in names:
@@ -146,7 +146,7 @@ def replacing(path: Path, check: Callable[[], None]) -> Iterator[Path]:
 
 @contextmanager
 def _locked(folder: Path, shown: Path) -> Iterator[None]:
-    """Make and lock a folder. Afterwards, the folders that were made for nothing are removed."""
+    """Create and lock a folder. On exit, remove any created folders that are still empty."""
     if file := next(filter(Path.is_file, (folder, *folder.parents)), None):
         raise InputError(f"Cannot write to {shown}: {file} is a file, not a folder.")
     with ExitStack() as undo:
@@ -162,7 +162,7 @@ def _locked(folder: Path, shown: Path) -> Iterator[None]:
         except (NotImplementedError, OSError) as error:
             if getattr(error, "errno", errno.ENOSYS) not in _NO_LOCKS:
                 raise
-            say(f"The disk of {shown} has no locks, so aim no second run at it meanwhile.")
+            say(f"The disk of {shown} has no locks, so do not start a second run there.")
         yield
 
 
@@ -181,7 +181,7 @@ def _scratch(folder: Path, shown: Path) -> Iterator[Path]:
         folder.mkdir()
         yield folder
     except OSError as error:
-        # Libraries name the hidden folder, or nothing.
+        # The original error names the scratch folder, or no path at all.
         cause = os.strerror(error.errno) if error.errno else str(error)
         failure = type(error)(f"Cannot write {shown}: {cause}.")
         failure.errno = error.errno
@@ -191,7 +191,7 @@ def _scratch(folder: Path, shown: Path) -> Iterator[Path]:
 
 
 def _sync(folder: Path) -> None:
-    """Some disks say that they are full only now, and the old files must outlive that."""
+    """Flush the new files. Some disks report being full only now, while the old files exist."""
     for file in filter(Path.is_file, folder.rglob("*")):
         with file.open("r+b") as opened:
             os.fsync(opened.fileno())
@@ -219,4 +219,5 @@ def read_record(folder: Path) -> dict[str, str]:
         return {}
     stored = read_object(folder / RECORD)
     check_version(folder / RECORD, stored.get("version"), VERSION)
-    return files if isinstance(files := stored.get("files"), dict) else {}
+    files = stored.get("files")
+    return files if isinstance(files, dict) else {}

@@ -1,4 +1,4 @@
-"""Lines for the person at the terminal, and progress with time left."""
+"""Messages and progress on standard error."""
 
 import multiprocessing
 import sys
@@ -14,18 +14,21 @@ _LOG_PERIOD = 5.0  # seconds between lines where there is no terminal
 
 
 def say(text: str) -> None:
-    """A line on standard error."""
+    """Print a line on standard error."""
     print(text, file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:
-    """Text from a file with its control characters spelt out, so that a terminal only shows it."""
+    """Escape control characters, so that text from a file cannot drive the terminal."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 @contextmanager
 def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yield a function to call as each of `total` items ends: a bar, or lines for a log."""
+    """Yield a function to call after each of `total` items.
+
+    A terminal shows a bar with the time left. Without a terminal, a line is logged periodically.
+    """
     console, began = Console(stderr=True), time.monotonic()
     done, logged = 0, began
     columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
@@ -48,7 +51,7 @@ def progress(what: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 def with_progress(what: str, items: range) -> Iterator[int]:
-    """`items`, with the count and the time left."""
+    """Iterate over `items` under `progress`."""
     with progress(what, len(items)) as advance:
         for item in items:
             yield item
@@ -56,13 +59,14 @@ def with_progress(what: str, items: range) -> Iterator[int]:
 
 
 class SlowProgress:
-    """Takes a task and its share done. It speaks every few seconds, so quick work is mute."""
+    """Reports a task and its fraction done every few seconds, so quick work prints nothing."""
 
     def __init__(self) -> None:
         self._last = time.monotonic()
 
     def __call__(self, task: str, share: float) -> None:
-        # A worker's lines would break into its parent's bar.
-        if time.monotonic() - self._last > _LOG_PERIOD and multiprocessing.parent_process() is None:
-            self._last = time.monotonic()
+        now = time.monotonic()
+        # Only the main process prints, since a worker's lines would break its parent's bar.
+        if now - self._last > _LOG_PERIOD and multiprocessing.parent_process() is None:
+            self._last = now
             say(f"{task}: {share:.0%}")

@@ -1,4 +1,4 @@
-"""The names of tasks, and their Gymnasium ids. It imports none of them."""
+"""The names of tasks and their Gymnasium ids. No task is imported here."""
 
 import re
 from importlib.metadata import entry_points
@@ -29,11 +29,9 @@ def register_task(name: str, task: str | type) -> None:
     if not re.fullmatch(r"[A-Za-z][\w-]*", name):
         raise InputError(f"A task's name takes letters, digits, - and _, got {name!r}.")
     id = id_of(name)
-    if (
-        (name in SHIPPED and name in TASKS)
-        or ENVIRONMENTS.get(id, name) != name
-        or id in (ANY_TASK, FOR_LEROBOT)
-    ):
+    replaces_shipped = name in SHIPPED and name in TASKS
+    id_is_taken = ENVIRONMENTS.get(id, name) != name or id in (ANY_TASK, FOR_LEROBOT)
+    if replaces_shipped or id_is_taken:
         raise InputError(f"The name {name!r} is taken, as {id}.")
     if name not in TASKS:
         _register(id, name)
@@ -42,15 +40,16 @@ def register_task(name: str, task: str | type) -> None:
 
 def id_of(task: str) -> str:
     """The environment id for a task's name or a `module:Class`."""
-    words = re.split(r"[-_]", task)
-    return (
-        ANY_TASK if ":" in task else f"gaingym/{''.join(w[:1].upper() + w[1:] for w in words)}-v0"
-    )
+    if ":" in task:
+        return ANY_TASK
+    camel_case = "".join(word[:1].upper() + word[1:] for word in re.split(r"[-_]", task))
+    return f"gaingym/{camel_case}-v0"
 
 
 def task_of(id: str) -> str | None:
     """The task's name for an environment id, with or without the `gaingym:` prefix."""
-    if (name := id.removeprefix("gaingym:")) not in (*ENVIRONMENTS, ANY_TASK):
+    name = id.removeprefix("gaingym:")
+    if name not in (*ENVIRONMENTS, ANY_TASK):
         raise unknown_name("environment", id, ENVIRONMENTS)
     return ENVIRONMENTS.get(name)
 

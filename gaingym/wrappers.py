@@ -1,7 +1,7 @@
-"""Disturbances as wrappers. They stack, and each also wraps either kind of batch.
+"""Disturbance wrappers. They stack, and also wrap Gymnasium and Stable-Baselines3 batches.
 
-A gust's `std` is that of its mean over 50 ms, whatever the control rate. `std` is one number or
-one a joint. With a `correlation_time` in seconds the noise is AR(1); without, it is white.
+A gust's `std` is that of its mean over 50 ms, at any control rate. `std` is one value or one per
+joint. With a `correlation_time` in seconds the noise is AR(1); otherwise it is white.
 """
 
 from collections.abc import Iterator
@@ -120,7 +120,7 @@ class VelocityGust(_Disturbed):
 
 
 class Wind(_Disturbed):
-    """`Wind(env, std, correlation_time=None)`: newtons on the tip, along each world axis."""
+    """`Wind(env, std, correlation_time=None)`: N on the end effector, along each world axis."""
 
     kind = "wind"
 
@@ -137,7 +137,7 @@ class ActionNoise(_Disturbed):
 class Shove(_Disturbed):
     """`Shove(env, std, step=10)`: move the joints by exactly `std` rad at the end of one step.
 
-    It happens once an episode, so a `correlation_time` has nothing to act on.
+    This state perturbation happens once per episode, so `correlation_time` has no effect.
     """
 
     kind = "shove"

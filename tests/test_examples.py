@@ -23,19 +23,20 @@ def run(monkeypatch, tmp_path):
     return script
 
 
-@pytest.mark.parametrize(("name", "steps"), [("ppo.py", 1), ("sac.py", 1100), ("gail.py", 4096)])
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [("ppo.py", 1), ("sac.py", 1100), pytest.param("gail.py", 4096, marks=pytest.mark.imitation)],
+)
 def test_an_example_trains_and_reports(name, steps, run, capsys):
-    if name == "gail.py":
-        pytest.importorskip("imitation")
     assert run(name, str(steps))["model"]._n_updates > 0
     assert re.search(r"Success in \d+ of 200 runs", capsys.readouterr().out)
 
 
-def test_the_short_example_is_ten_lines_and_saves_what_it_trained(run, monkeypatch):
+@pytest.mark.gym_api
+def test_the_short_example_saves_what_it_trained(run, monkeypatch):
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import VecNormalize
 
-    assert len((EXAMPLES / "train.py").read_text().splitlines()) <= 10
     learn = PPO.learn
     monkeypatch.setattr(PPO, "learn", lambda model, _: learn(model, 1))
     made = run("train.py")

@@ -34,7 +34,7 @@ def log(tmp_path_factory):
 @pytest.fixture
 def run(command, log):
     shutil.copytree(log, "log")
-    return lambda name, *more: command(WRITERS[name], "--out paper", *more)
+    return lambda name, *more, status=0: command(WRITERS[name], "--out paper", *more, status=status)
 
 
 def contents(folder="paper"):
@@ -46,8 +46,8 @@ def contents(folder="paper"):
 def test_a_folder_in_use_is_refused(run, name):
     Path("paper").mkdir()
     with filelock.FileLock("paper/.lock"):
-        done = run(name)
-    assert (done.status, "Another gaingym run" in done.err, contents()) == (2, True, {})
+        done = run(name, status=2)
+    assert ("Another gaingym run" in done.err, contents()) == (True, {})
 
 
 @pytest.mark.parametrize("name", ["diagnose", "compare", "predict"])
@@ -58,7 +58,7 @@ def test_the_users_pictures_stay_whatever_their_names(run, name):
     for file, content in mine.items():
         Path("paper", file).write_bytes(content)
     for flags in ("", "--overwrite"):
-        assert run(name, flags).status == 0
+        run(name, flags)
         assert contents().items() >= mine.items()
 
 
@@ -66,7 +66,7 @@ def test_our_figures_that_a_new_report_lacks_are_removed_unless_edited(run):
     run("diagnose")
     ours, edited, *_ = sorted(Path("paper/figures").iterdir())
     edited.write_bytes(b"retouched")
-    assert run("identify", "--overwrite").status == 0
+    run("identify", "--overwrite")
     assert (ours.exists(), edited.read_bytes()) == (False, b"retouched")
 
 
@@ -79,7 +79,8 @@ def test_an_edited_table_is_set_aside_and_a_table_of_the_users_own_is_refused(ru
     assert Path("paper/pooled.tex").read_text() == table
     Path("other").mkdir()
     Path("other/pooled.tex").write_text("mine")
-    assert "from something else" in command(WRITERS["compare"], "--out other --overwrite").err
+    refused = command(WRITERS["compare"], "--out other --overwrite", status=2)
+    assert "from something else" in refused.err
     assert contents("other") == {"pooled.tex": b"mine"}
 
 
@@ -87,8 +88,8 @@ def test_a_folder_of_an_earlier_release_is_replaced_and_its_files_kept(run):
     shutil.copytree(RELEASED / "twin", "paper")
     Path("paper/report.html").write_text("old")
     before = contents()
-    assert "--overwrite" in run("twin").err
-    assert run("twin", "--overwrite").status == 0
+    assert "--overwrite" in run("twin", status=2).err
+    run("twin", "--overwrite")
     assert contents("paper/superseded/1") == before
 
 
@@ -104,23 +105,23 @@ def test_a_full_disk_leaves_the_earlier_run_whole(run, monkeypatch, name, room):
         sync(descriptor)
 
     monkeypatch.setattr(os, "fsync", filling)
-    done = run(name, "--overwrite", "--gust 3" if name == "compare" else "--bandwidth 0.1")
-    assert (done.status, "No space left" in done.err) == (2, True)
+    change = "--gust 3" if name == "compare" else "--bandwidth 0.1"
+    assert "No space left" in run(name, "--overwrite", change, status=2).err
     after = contents()
     assert after.items() >= before.items()
     assert all(file.startswith(("cells/", "policies/")) for file in after.keys() - before.keys())
 
 
 def test_a_refused_command_leaves_no_folder_and_a_newer_record_is_named(run, command):
-    assert command("identify absent.csv --out a/b").status == 2
+    command("identify absent.csv --out a/b", status=2)
     assert not Path("a").exists()
     Path("paper").mkdir()
     Path("paper/.gaingym-files.json").write_text(json.dumps({"version": 2, "files": {}}))
-    assert "version 2" in run("identify").err
+    assert "version 2" in run("identify", status=2).err
 
 
 def test_only_a_study_replaces_a_studys_report(run):
     run("compare")
     before = contents()
-    assert "is a study's" in run("diagnose", "--overwrite").err
+    assert "is a study's" in run("diagnose", "--overwrite", status=2).err
     assert contents() == before

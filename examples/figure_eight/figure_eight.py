@@ -1,4 +1,4 @@
-"""A task from outside gaingym: carry the tip once round a figure eight."""
+"""A third-party task: move the end effector once round a figure eight."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A learner from outside gaingym: the mean command of the k nearest demonstrated frames."""
+"""A third-party learner: the mean command of the k nearest demonstrated frames."""
 
 from scipy.spatial import cKDTree
 

@@ -1,1 +1,1 @@
-"""What turns a command into a target for the servos: gains, action modes, hold and delay."""
+"""From a command to a servo target: gains, action modes, the zero-order hold and the delay."""

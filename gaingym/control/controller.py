@@ -1,4 +1,4 @@
-"""The controller as an expert sees it: which command gives the joints a wanted velocity."""
+"""The expert's inverse model of the PD loop: the command that gives a desired joint velocity."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Controller:
 
     Attributes:
         kp, kd: gains, (R, n).
-        sags: whether nothing but the commands holds the arm's weight.
+        sags: whether the commands must hold the arm's weight, for lack of gravity compensation.
         forward, feedback: command = forward @ wanted velocity + feedback @ velocity, (R, n, n).
     """
 
@@ -43,7 +43,7 @@ class Controller:
         # Over one step: (mean velocity, final velocity) = drift @ velocity + push @ torque.
         per_second = np.repeat([1 / dt, 1.0], n)[:, None]
         drift, push = a[..., n:] * per_second, b * per_second
-        # The velocity and torque that repeat themselves, step after step, at a unit mean velocity.
+        # The periodic steady state: the velocity and torque that sustain a unit mean velocity.
         balance = np.concatenate([drift - np.eye(2 * n, n, -n), push], axis=-1)
         steady = np.linalg.pinv(balance)[..., :n]
         # Least squares on both velocities, in the metric of kinetic energy. The weight on torque
@@ -53,8 +53,9 @@ class Controller:
         cost = weighted @ push + effort * dt**2 * np.linalg.inv(inertia)
         feedback = -np.linalg.solve(cost, weighted @ drift)
         self.forward = (steady[:, n:] - feedback @ steady[:, :n]) / self.gain[..., None]
-        # A late target has to lead by the distance covered in the meantime.
-        self.forward += mode.holds_position * delay * np.eye(n)
+        if mode.holds_position:
+            # A delayed target must lead by the distance covered during the delay.
+            self.forward += delay * np.eye(n)
         self.feedback = feedback / self.gain[..., None]
 
     @property
@@ -67,9 +68,11 @@ class Controller:
         return self.arm.gravity(q) if self.sags else 0.0
 
     def friction(self, q: Array, velocity: Array) -> Array:
-        """The torque (N, n) that dry friction takes at these poses and velocities."""
-        borne = self._load_friction and self._load_friction * np.abs(self.arm.gravity(q))
-        return (self.arm.friction + borne) * np.tanh(velocity / 0.01)
+        """The dry friction torque (N, n) at these poses and velocities."""
+        friction = self.arm.friction
+        if self._load_friction:
+            friction = friction + self._load_friction * np.abs(self.arm.gravity(q))
+        return friction * np.tanh(velocity / 0.01)
 
     def pose_ahead(self, q: Array, qd: Array) -> Array:
         """Where the joints will be when a command sent now takes effect, (N, n)."""
@@ -78,7 +81,7 @@ class Controller:
     def command(self, q: Array, qd: Array, wanted: Array, load: Array | float = 0.0) -> Array:
         """The arm's command that takes joints at `q` and `qd` (N, n) to the `wanted` velocity.
 
-        `load` (N, n) is the torque that they must give beyond the arm's own needs.
+        `load` (N, n) is an extra torque to exert, such as that of a carried object.
         """
         load = load + self.friction(q, wanted) + self.weight(self.pose_ahead(q, qd))
         load += self.arm.stiffness * (q - self.arm.model.qpos_spring)
@@ -89,8 +92,9 @@ class Controller:
         """The largest command (R, n), from the mode's origin, needed to set off at `speed`."""
         stretch = np.abs(self.arm.span - self.arm.model.qpos_spring[:, None]).max(axis=1)
         load = self.arm.friction + self.arm.stiffness * stretch
-        if borne := self.sags + self._load_friction:
-            load = load + borne * self.arm.most_gravity
+        gravity_share = float(self.sags) + self._load_friction
+        if gravity_share:
+            load = load + gravity_share * self.arm.most_gravity
         return np.abs(self.forward).sum(axis=-1) * speed + load / self.gain
 
     def assign(self, rows: Array, other: "Controller") -> None:

@@ -1,4 +1,4 @@
-"""Turn what a user says about gains into numbers for each simulation and episode."""
+"""Resolves the user's gain settings into Kp and Kd for each simulation and episode."""
 
 from typing import Any
 
@@ -11,19 +11,19 @@ from gaingym.sim.arm import Arm
 
 MOST_KP, MOST_KD = 1e5, 1e4
 LEAST_GAIN = 1e-3
-"""For the gain that moves the arm. Commands grow as its inverse, and MuJoCo refuses huge ones."""
+"""The floor on the gain that moves the arm. Commands grow as its inverse, up to MuJoCo's limit."""
 _PLAIN_MOTOR_FREQUENCY = 10.0  # rad/s
 
 STIFFNESS_KEYS = ("kp", "natural_frequency", "kp_range", "p_gain")
 DAMPING_KEYS = ("kd", "damping_ratio", "kd_range")
 GAIN_KEYS = (*STIFFNESS_KEYS, *DAMPING_KEYS)
-"""The settings that give a gain. Those in one group are forms of the same thing."""
+"""The settings that give a gain. Keys in the same group are alternatives to each other."""
 GAINS = tuple(key for key in GAIN_KEYS if key != "natural_frequency")
-"""Those that an environment takes."""
+"""The gain settings that an environment accepts."""
 
 
 class Gains:
-    """Kp and Kd for `size` simulations: shared, one row each, or drawn afresh each episode.
+    """Kp and Kd for `size` simulations: shared, per simulation, or sampled per episode.
 
     A joint with a plain motor has no gains of its own, and gets critical damping at 10 rad/s.
     """
@@ -49,7 +49,7 @@ class Gains:
         kd_range: Any = None,
         p_gain: Any = None,
     ) -> None:
-        """Change what is given and keep the rest. Nothing changes if any of it is refused."""
+        """Change the given gains and keep the rest. If any is invalid, nothing changes."""
         if self._servo is not None and self._servo.has_register:
             if any(value is not None for value in (kp, kd, damping_ratio, kp_range, kd_range)):
                 raise InputError(
@@ -68,12 +68,12 @@ class Gains:
             raise InputError("Give only one of kd, damping_ratio and kd_range.")
         new_kp, new_kd, ratio = self._kp, self._kd, self._ratio
         if kp is not None or kp_range is not None:
-            new_kp = self._bounds("kp", kp, kp_range, MOST_KP, not self._holds_position)
+            new_kp = self._bounds("kp", kp, kp_range, MOST_KP, zero_ok=not self._holds_position)
         if kd is not None or kd_range is not None:
-            new_kd = self._bounds("kd", kd, kd_range, MOST_KD, self._holds_position)
+            new_kd = self._bounds("kd", kd, kd_range, MOST_KD, zero_ok=self._holds_position)
         if damping_ratio is not None:
             new_kd = np.full((2, 1, len(self._inertia)), np.nan)
-            ratio = self._bounds("damping_ratio", damping_ratio, None, 100, True)[0]
+            ratio = self._bounds("damping_ratio", damping_ratio, None, 100, zero_ok=True)[0]
         most_kd = self._fill_kd(new_kd[1], new_kp[1], ratio)
         if not self._holds_position and (most_kd < LEAST_GAIN).any():
             raise InputError(
@@ -103,7 +103,7 @@ class Gains:
 
     @property
     def corners(self) -> list[tuple[Array, Array]]:
-        """Kp and Kd at each corner of their ranges, or the one pair if they are not drawn."""
+        """Kp and Kd at each corner of their ranges, or the only pair if they are fixed."""
         shares = [(0, 0), (0, 1), (1, 0), (1, 1)] if self.drawn else [(0, 0)]
         return [self.at(*share) for share in shares]
 
@@ -113,7 +113,7 @@ class Gains:
         return any((low < high).any() for low, high in (self._kp, self._kd))
 
     def at(self, kp_share: Any, kd_share: Any, rows: Array | None = None) -> tuple[Array, Array]:
-        """Kp and Kd, each (R, n), at these shares of the way across their ranges on a log scale."""
+        """Kp and Kd, each (R, n), at these fractions of their ranges on a log scale."""
 
         def pick(values: Array) -> Array:
             return values if rows is None or values.shape[-2] == 1 else values[..., rows, :]

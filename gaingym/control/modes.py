@@ -16,9 +16,9 @@ class ActionMode:
 
     Attributes:
         holds_position: whether the target is a position. Otherwise it is a velocity.
-        relative: whether a command counts from the position at which it is sent.
+        relative: whether a command is relative to the position at which it is sent.
         joints, size: the widths of a position and of a command.
-        arm_size: how much of a command is the arm's.
+        arm_size: the number of command columns for the arm, without the gripper.
     """
 
     name: str
@@ -31,7 +31,7 @@ class ActionMode:
 
     def units(self) -> list[str]:
         """The unit of each of the arm's commands."""
-        per_second = "/s" * (not self.holds_position)
+        per_second = "" if self.holds_position else "/s"
         return [("rad" if hinge else "m") + per_second for hinge in self.arm.hinges]
 
     def to_target(self, command: Array, q: Array) -> Array:
@@ -43,7 +43,7 @@ class ActionMode:
         return target
 
     def from_offset(self, offset: Array, q: Array) -> Array:
-        """The command whose target lies `offset` (N, n) from the one that asks for no motion."""
+        """The command whose target is `offset` (N, n) from the target for no motion."""
         return offset + self.origin(q)
 
     def target_at_rest(self, q: Array, qd: Array) -> Array:
@@ -51,7 +51,7 @@ class ActionMode:
         return q if self.holds_position else qd
 
     def origin(self, q: Array) -> Array:
-        """The command that asks for no motion at `q`."""
+        """The command for no motion at `q`."""
         return np.zeros((len(q), self.size))
 
     def range(self, reach: Array) -> tuple[Array, Array]:
@@ -96,16 +96,16 @@ class Velocity(ActionMode):
 
 
 class Tip(ActionMode):
-    """A step of the tip along and about the world's axes, made a joint target by the Jacobian.
+    """An end-effector step along and about the world axes, mapped to joints by the Jacobian.
 
-    Where the arm cannot do both, the position comes first. Spare joints return to the `posture`.
+    Position takes priority over orientation. Redundant joints return to the `posture`.
     """
 
     name = "tip"
     relative = True
     _LEVER, _DAMPING = 0.02, 0.001  # in reaches
     _RETURN = 0.1  # of the way to the posture, in each target
-    _LONGEST = 2.0  # rad; near a singularity a short step of the tip is a huge one of the joints
+    _LONGEST = 2.0  # rad; near a singularity a small end-effector step is a huge joint step
 
     def __init__(self, arm: Arm, posture: Array) -> None:
         super().__init__(arm, posture)
@@ -131,12 +131,12 @@ class Tip(ActionMode):
     def range(self, reach: Array) -> tuple[Array, Array]:
         jacobian = self.arm.frames(self.posture[None])[2][0]
         most = np.linalg.norm(jacobian * reach[:, None], axis=2).reshape(-1, 2, 3).max(axis=2)
-        # An arm that cannot turn its tip, or cannot move it, still has those actions.
+        # The floor keeps an action for each direction, even one in which the arm cannot move.
         return np.zeros((1, 6)), np.maximum(most, 1e-3).repeat(3, axis=1)
 
 
 class WithGripper(ActionMode):
-    """An arm's mode, and then the opening that the gripper is to have, from −1 to 1."""
+    """An arm's action mode, with the gripper's target opening (−1 to 1) appended."""
 
     def __init__(self, inner: ActionMode, first_opening: float) -> None:
         super().__init__(inner.arm, inner.posture)

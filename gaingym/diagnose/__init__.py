@@ -1,1 +1,1 @@
-"""Distance from the data and pull-back, from recordings alone."""
+"""`gaingym diagnose`: distance from the data and pull-back, from recordings alone."""

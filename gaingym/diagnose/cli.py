@@ -13,14 +13,14 @@ from gaingym.terminal.printing import Printout, print_json, print_notes
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Output, Columns):
-    """Judge demonstrations, and measure a policy's runs against them."""
+    """Assess demonstrations, and measure a policy's rollouts against them."""
 
     demos: tuple[Path, ...]
     """The demonstrations: a LeRobot or Minari folder, or HDF5, NPZ or CSV files."""
     rollouts: tuple[Path, ...] = ()
-    """The policy's runs, with the same joints and units."""
+    """The policy's rollouts, with the same joints and units."""
     bandwidth: tuple[float, ...] | None = None
-    """The unit of distance, one number or one a joint; taken from the data if not given."""
+    """The length scale for distances, one value or one per joint. Default: from the data."""
     out: Path | None = None
     """A folder for report.html, with plots."""
 

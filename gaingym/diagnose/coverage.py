@@ -1,7 +1,7 @@
-"""Whether demonstrations show a clone how to come back: displaced frames, and returns from them.
+"""Whether demonstrations contain recoveries: displaced frames, and returns from them.
 
 A frame's displacement is its mean offset from the other demonstrations' paths, at their nearest
-points. So being early or late on the usual path is no displacement.
+points. So being early or late on the usual path is not a displacement.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from gaingym.diagnose.paths import Curve, dot, mean_offsets, overlay
 from gaingym.measure.intervals import Estimate, ratio
 from gaingym.thinning import evenly
 
-STRETCHES = 5
+SEGMENTS = 5
 FEW, ENOUGH = 0.05, 0.25  # shares of displaced frames
 _ONE_ROUTE = 0.75  # of the other demonstrations pass near the usual frame
 _MOST_EPISODES, _MOST_FRAMES = 60, 5000
@@ -23,32 +23,32 @@ _FEWEST_DEMOS, _FEWEST_TO_PASS = 4, 10
 
 @dataclass(frozen=True)
 class Coverage:
-    """What demonstrations hold. `verdict` is "holds", "partly", "lacks", or None if unknown."""
+    """Recoveries in demonstrations. `verdict` is "holds", "partly", "lacks", or None if unknown."""
 
     verdict: str | None
     explanation: str
     displaced: Estimate
-    """The share of frames at least half a bandwidth to the side of the other demonstrations."""
+    """The share of frames at least half a length scale to the side of the other demonstrations."""
     displaced_by_stretch: list[Estimate]
     """The same in each fifth of an episode."""
     correction: Estimate
-    """The share of its displacement that a displaced frame regains in a step."""
+    """The share of its displacement that a displaced frame recovers per step."""
 
 
 def coverage(demos: list[np.ndarray]) -> Coverage:
-    """Judge demonstrations, each (frames, k) in bandwidths. Large sets are sampled evenly."""
-    demos = [demo for demo in demos if len(demo) >= STRETCHES + 2]
+    """Assess demonstrations, each (frames, k) in length scales. Large sets are subsampled."""
+    demos = [demo for demo in demos if len(demo) >= SEGMENTS + 2]
     demos = [demos[index] for index in evenly(len(demos), _MOST_EPISODES)]
     if len(demos) < _FEWEST_DEMOS:
         return _unknown(
-            f"it takes {_FEWEST_DEMOS} demonstrations of {STRETCHES + 2} frames or more"
+            f"this needs {_FEWEST_DEMOS} demonstrations of {SEGMENTS + 2} frames or more"
         )
     if demos[0].shape[1] == 1:
         return _unknown("one joint alone cannot be to the side of a path")
     rows = [1 + evenly(len(demo) - 2, _MOST_FRAMES // len(demos)) for demo in demos]
     episode = np.repeat(np.arange(len(demos)), [len(row) for row in rows])
-    stretch = np.concatenate(
-        [row * STRETCHES // len(demo) for row, demo in zip(rows, demos, strict=True)]
+    segment = np.concatenate(
+        [row * SEGMENTS // len(demo) for row, demo in zip(rows, demos, strict=True)]
     )
     earlier, frames = (
         np.concatenate([demo[row - back] for row, demo in zip(rows, demos, strict=True)])
@@ -61,8 +61,8 @@ def coverage(demos: list[np.ndarray]) -> Coverage:
     near = neighbours > 0
     if near.mean() < 0.5:
         return _unknown(
-            "most frames have no other demonstration within three bandwidths; record more, or "
-            "give a wider bandwidth"
+            "most frames have no other demonstration within three length scales; record more, or "
+            "give a larger --bandwidth"
         )
 
     def sums(values: np.ndarray) -> list[np.ndarray]:
@@ -71,12 +71,12 @@ def coverage(demos: list[np.ndarray]) -> Coverage:
     def share(among: np.ndarray) -> Estimate:
         return ratio(sums(among & away), sums(among), (0, 1), int(among.sum()))
 
-    # Pairing two frames keeps sensor noise from passing for a displacement.
+    # Pairing two frames stops sensor noise from mimicking a displacement.
     before, now = (mean_offsets(points, paths, nearby)[0] for points in (earlier, frames))
     away = near & (dot(before, now) >= DISPLACED**2)
     shifts = overlay(paths, paths[beside.sum(axis=1).argmax()])
     regained = correction(demos, paths, shifts, episode, np.concatenate(rows), beside)
-    stretches = [share(near & (stretch == index)) for index in range(STRETCHES)]
+    segments = [share(near & (segment == index)) for index in range(SEGMENTS)]
 
     def one_route() -> bool:
         # Shifted copies of a path are one route, however far apart they lie.
@@ -87,25 +87,25 @@ def coverage(demos: list[np.ndarray]) -> Coverage:
         )
         return bool(np.median(neighbours) >= most or np.median(sum(overlaid)) >= most)
 
-    verdict, explanation = _judge(stretches, regained, [len(demo) for demo in demos], one_route)
-    return Coverage(verdict, explanation, share(near), stretches, regained)
+    verdict, explanation = _judge(segments, regained, [len(demo) for demo in demos], one_route)
+    return Coverage(verdict, explanation, share(near), segments, regained)
 
 
 def _judge(
-    stretches: list[Estimate],
+    segments: list[Estimate],
     correction: Estimate,
     lengths: list[int],
     one_route: Callable[[], bool],
 ) -> tuple[str | None, str]:
-    # The median stretch, since varied starts displace even calm demonstrations at first.
-    usual = float(np.median([stretch.value or 0.0 for stretch in stretches]))
-    advice = "Record under a disturbance, or label a policy's own frames."
-    if usual < FEW:
-        return "lacks", f"Along most of the way, hardly a frame is displaced. {advice}"
+    # The median segment, since varied starts displace even undisturbed demonstrations at first.
+    typical = float(np.median([segment.value or 0.0 for segment in segments]))
+    advice = "Record under a disturbance, or label the policy's own states (on-policy)."
+    if typical < FEW:
+        return "lacks", f"Along most of the path, almost no frames are displaced. {advice}"
     if len(lengths) < _FEWEST_TO_PASS:
         return None, (
             f"No verdict: with fewer than {_FEWEST_TO_PASS} demonstrations, different routes "
-            "cannot be told from recoveries."
+            "cannot be distinguished from recoveries."
         )
     # A return that takes longer than the episode teaches nothing.
     slowest = 1 / np.median(lengths)
@@ -113,14 +113,14 @@ def _judge(
         if not one_route():
             return None, (
                 "No verdict: the demonstrations take different routes, as they do to different "
-                "goals, so there is no one path to come back to."
+                "goals, so there is no single path to return to."
             )
         if correction.high is None or correction.high >= slowest:
-            return None, "No verdict: it is unclear whether displaced frames come back."
-        return "lacks", f"Frames are displaced, but they do not come back. {advice}"
-    if usual < ENOUGH:
-        return "partly", "Displaced frames come back, but they are few. Disturb the recording more."
-    return "holds", "Frames are displaced along the way, and they come back."
+            return None, "No verdict: it is unclear whether displaced frames return."
+        return "lacks", f"Frames are displaced, but they do not return. {advice}"
+    if typical < ENOUGH:
+        return "partly", "Displaced frames return, but they are few. Use a stronger disturbance."
+    return "holds", "Frames are displaced along the path, and they return."
 
 
 def _unknown(reason: str) -> Coverage:

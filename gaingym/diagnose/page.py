@@ -35,10 +35,10 @@ def page(result: Diagnosis, demos: Episodes, rollouts: Episodes | None, command:
         if rollouts is not None:
             pictures.append(_distances(result.distances))
         if result.demos.displaced_by_stretch:
-            pictures.append(_stretches(result.demos.displaced_by_stretch))
+            pictures.append(_segments(result.demos.displaced_by_stretch))
     numbers = Section("The numbers", departures(result), pictures, [("", table(result))])
     numbers.notes = list(result.notes)
-    runs = "" if rollouts is None else f" and {len(rollouts)} runs of a policy"
+    runs = "" if rollouts is None else f" and {len(rollouts)} rollouts of a policy"
     method = f"We measured {len(demos)} demonstrations{runs} with {made_with()}."
     return Page("Diagnosis from recordings", answer(result), lead, [numbers], method, command)
 
@@ -46,22 +46,36 @@ def page(result: Diagnosis, demos: Episodes, rollouts: Episodes | None, command:
 def _paths(runs: Rollouts | None, demos: Episodes, rollouts: Episodes | None) -> Picture:
     names = demos.metadata.joint_names
     pair = np.sort(np.argsort(-demos.stacked("positions").var(axis=0))[:2])
-    labels = ["time (frames)", *(f"{printable(names[j])[:24]} (the log's unit)" for j in pair)][-2:]
+    labels = [f"{printable(names[joint])[:24]} (the log's unit)" for joint in pair]
+    if len(pair) == 1:
+        labels.insert(0, "time (frames)")
     axes = panel(xlabel=labels[0], ylabel=labels[1])
 
     def plane(positions: Array, steps: Array) -> Array:
         """(2, points): the two joints that move most, or one joint against the step."""
-        return np.vstack([steps, positions[:, pair].T])[-2:]
+        joints = positions[:, pair].T
+        return np.vstack([steps, joints]) if len(pair) == 1 else joints
 
-    for part, label, shade in ((rollouts, "runs", COLOURS[0]), (demos, "demonstrations", INK)):
-        for index, episode in enumerate(() if part is None else part.episodes[:_MOST_RUNS]):
+    for episodes, label, shade in (
+        (rollouts, "rollouts", COLOURS[0]),
+        (demos, "demonstrations", INK),
+    ):
+        if episodes is None:
+            continue
+        for index, episode in enumerate(episodes.episodes[:_MOST_RUNS]):
             steps = _thinned(len(episode.positions))
             line = plane(episode.positions[steps], steps)
             axes.plot(*line, color=shade, lw=0.6, alpha=0.6, label=None if index else label)
-    if runs and (shown := [d for d in runs.departures if d.episode < _MOST_RUNS]):
-        points = plane(np.array([d.position for d in shown]), np.array([d.step for d in shown]))
+    exits = [] if runs is None else [at for at in runs.departures if at.episode < _MOST_RUNS]
+    if exits:
+        points = plane(np.array([at.position for at in exits]), np.array([at.step for at in exits]))
         axes.scatter(
-            points[0], points[1], s=16, color=COLOURS[3], zorder=3, label="a run leaves the data"
+            points[0],
+            points[1],
+            s=16,
+            color=COLOURS[3],
+            zorder=3,
+            label="a rollout leaves the data",
         )
     legend(axes)
     caption = f"Up to {_MOST_RUNS} episodes of each kind, in the joints that move most."
@@ -69,12 +83,12 @@ def _paths(runs: Rollouts | None, demos: Episodes, rollouts: Episodes | None) ->
 
 
 def _distances(distances: list[Array]) -> Picture:
-    axes = panel(xlabel="time (frames)", ylabel="distance from the data (bandwidths)")
+    axes = panel(xlabel="time (frames)", ylabel="distance from the data (length scales)")
     for run in distances[:_MOST_RUNS]:
         axes.plot(_thinned(len(run)), run[_thinned(len(run))], color=COLOURS[0], lw=0.6, alpha=0.6)
     axes.axhline(1, color=COLOURS[3], lw=1, ls="--")
     axes.set_ylim(0, 3.05)
-    caption = "Above the dashed line a run has left the data. The distance is capped at 3."
+    caption = "Above the dashed line a rollout has left the data. The distance is capped at 3."
     return picture("run-distances", [axes], caption)
 
 
@@ -82,7 +96,7 @@ def _thinned(length: int) -> Array:
     return np.arange(0, length, length // _MOST_POINTS + 1)
 
 
-def _stretches(shares: list[Estimate]) -> Picture:
+def _segments(shares: list[Estimate]) -> Picture:
     axes = panel(xlabel="fifth of a demonstration", ylabel="frames displaced")
     value, errors = with_errors(shares)
     axes.bar(np.arange(1, len(shares) + 1), value, 0.6, yerr=errors, color=COLOURS[0])
@@ -90,4 +104,4 @@ def _stretches(shares: list[Estimate]) -> Picture:
         axes.axhline(level, color=GREY, lw=0.8, ls="--")
         axes.text(1.01, level, name, transform=axes.get_yaxis_transform(), va="center")
     in_percent(axes.yaxis)
-    return picture("displaced", [axes], "With 95% intervals. The verdict goes by the median bar.")
+    return picture("displaced", [axes], "With 95% intervals. The verdict uses the median bar.")

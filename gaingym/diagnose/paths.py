@@ -1,6 +1,6 @@
-"""Demonstrations as curves without clocks: offsets from them, and the shifts that overlay them.
+"""Demonstrations as untimed curves: offsets from them, and the shifts that overlay them.
 
-Everything is in bandwidths, with k columns.
+Everything is in length scales, with k columns.
 """
 
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from scipy.spatial import cKDTree
 from gaingym.measure.distance import CAP, distinct
 from gaingym.thinning import evenly
 
-_CHORD = 2.0  # bandwidths; a shorter chord would point where the sensor's noise does
-_MOST_POINTS, _MOST_PARTS = 5000, 8  # after filling in, and to a step
+_CHORD = 2.0  # length scales; sensor noise would dominate the direction of a shorter chord
+_MOST_POINTS, _MOST_PARTS = 5000, 8  # after interpolation: in total, and per step
 _FITTED_FRAMES, _ROUNDS = 200, 30
 _DAMPING = 0.02  # a straight path leaves the shift along it undetermined
 
@@ -33,7 +33,7 @@ class Curve:
             self._span *= 2
 
     def chords(self, rows: np.ndarray) -> np.ndarray:
-        """The way the path goes (M, k) at its points `rows` (M,)."""
+        """The path's direction (M, k) at its points `rows` (M,)."""
         return self._at(rows + self._span) - self._at(rows - self._span)
 
     def offsets(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -41,9 +41,9 @@ class Curve:
         rows = self._rows[self._tree.query(frames)[1]]
         offset, options = frames - self.points[rows], []
         for side in (-1, 1):
-            way = self._at(rows + side) - self.points[rows]
-            along = dot(offset, way) / np.maximum(dot(way, way), 1e-18)
-            options.append(offset - along.clip(0, 1)[:, None] * way)
+            segment = self._at(rows + side) - self.points[rows]
+            along = dot(offset, segment) / np.maximum(dot(segment, segment), 1e-18)
+            options.append(offset - along.clip(0, 1)[:, None] * segment)
         first, second = options
         return np.where((dot(first, first) < dot(second, second))[:, None], first, second), rows
 
@@ -53,8 +53,8 @@ class Curve:
 
     def passes(self, frames: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which `frames` (M, k) the path comes near, and which it also goes past; each (M,)."""
-        gap, found = self._tree.query(frames, distance_upper_bound=CAP)
-        return gap < CAP, (gap < CAP) & self.inside(self._rows.take(found, mode="clip"))
+        gap, nearest = self._tree.query(frames, distance_upper_bound=CAP)
+        return gap < CAP, (gap < CAP) & self.inside(self._rows.take(nearest, mode="clip"))
 
     def _at(self, rows: np.ndarray) -> np.ndarray:
         return self.points[rows.clip(0, len(self.points) - 1)]
@@ -68,12 +68,12 @@ def mean_offsets(
     `among` (paths, M) says which paths count for each frame. Each has its row of `shifts`
     (paths, k) taken off first.
     """
-    total, way = np.zeros_like(frames), np.zeros_like(frames)
+    total, direction = np.zeros_like(frames), np.zeros_like(frames)
     for index, (path, near) in enumerate(zip(paths, among, strict=True)):
         offsets, rows = path.offsets(frames[near] + (0 if shifts is None else shifts[index]))
         total[near] += offsets
-        way[near] += _facing(path.chords(rows), way[near])
-    return total / np.maximum(among.sum(axis=0), 1)[:, None], _unit(way)
+        direction[near] += _facing(path.chords(rows), direction[near])
+    return total / np.maximum(among.sum(axis=0), 1)[:, None], _unit(direction)
 
 
 def overlay(paths: Sequence[Curve], reference: Curve) -> np.ndarray:
@@ -113,7 +113,7 @@ def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _filled_in(points: np.ndarray) -> np.ndarray:
-    """With points between those over a bandwidth apart, whose chords would cut the bends."""
+    """`points`, interpolated if they are over a length scale apart and so would cut the bends."""
     if len(points) < 4:
         return points
     step = np.quantile(np.linalg.norm(np.diff(points, axis=0), axis=1), 0.9)
@@ -124,9 +124,9 @@ def _filled_in(points: np.ndarray) -> np.ndarray:
     return CubicSpline(np.arange(steps + 1), points)(np.arange(steps * parts + 1) / parts)
 
 
-def _facing(vectors: np.ndarray, way: np.ndarray) -> np.ndarray:
-    """Reversed where they oppose `way`, since a path that is retraced is one line."""
-    return np.where(dot(vectors, way)[:, None] < 0, -vectors, vectors)
+def _facing(vectors: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """Reversed where they oppose `direction`, since a path that is retraced is one line."""
+    return np.where(dot(vectors, direction)[:, None] < 0, -vectors, vectors)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What `gaingym diagnose` found, in words and a table. Printing them needs no Matplotlib."""
+"""The text and table of `gaingym diagnose`. Printing them needs no Matplotlib."""
 
 from collections import Counter
 
@@ -8,60 +8,69 @@ from gaingym.diagnose.diagnosis import Diagnosis
 from gaingym.progress import printable
 from gaingym.report.page import Answer, TextTable
 
-_RECOVERIES = "push the arm off its path as you record and bring it back, or label a policy's runs."
+# Each verdict's phrase for the headline, and the next step.
 _VERDICTS = {
     "holds": ("hold what", "train on them, and rank the checkpoints with the command rehearse."),
     "partly": ("hold part of what", "record more of them under a stronger disturbance."),
-    "lacks": ("lack what", _RECOVERIES),
+    "lacks": (
+        "lack what",
+        "push the arm off its path as you record and bring it back, or label a policy's rollouts.",
+    ),
 }
 _SOURCES = {"given": "as given", "recorded": "the task's own", "estimated": "from the data"}
 
 
 def answer(result: Diagnosis) -> Answer:
-    """The verdict on the demonstrations, and how often a policy's runs leave them."""
-    demos, runs = result.demos, result.rollouts
-    found, why = demos.explanation, ""
-    step = "record ten or more demonstrations of one route, and run this again."
-    if demos.verdict is not None:
+    """The verdict on the demonstrations, and how often a policy's rollouts leave them."""
+    demos, rollouts = result.demos, result.rollouts
+    if demos.verdict is None:
+        headline, details = demos.explanation, []
+        step = "record ten or more demonstrations of one route, and run this again"
+        step += ", or measure a policy's rollouts with `--rollouts`." if rollouts is None else "."
+    else:
         amount, step = _VERDICTS[demos.verdict]
-        found = f"The demonstrations {amount} a clone needs to recover from a slip."
-        why = demos.explanation.partition(". ")[0].removesuffix(".") + "."
-    if runs is not None:
-        why += f" Of the policy's {runs.left.count:,} runs, {runs.left.text()} leave the data."
-    elif demos.verdict is None:
-        step = f"{step.removesuffix('.')}, or measure a policy's runs with `--rollouts`."
-    return Answer(found, why.strip(), step)
+        headline = f"The demonstrations {amount} a clone needs to recover from a slip."
+        first_sentence = demos.explanation.partition(". ")[0].removesuffix(".")
+        details = [f"{first_sentence}."]
+    if rollouts is not None:
+        left = rollouts.left
+        details.append(f"Of the policy's {left.count:,} rollouts, {left.text()} leave the data.")
+    return Answer(headline, " ".join(details), step)
 
 
 def table(result: Diagnosis) -> TextTable:
-    """The figures."""
-    figures = [
+    """Each estimate, with its interval and its sample size."""
+    estimates = [
         ("demonstrations: frames displaced", result.demos.displaced, "frames"),
-        ("demonstrations: correction a step", result.demos.correction, "steps"),
+        ("demonstrations: correction per step", result.demos.correction, "steps"),
     ]
-    if runs := result.rollouts:
-        figures += [
-            *((f"runs: frames at {name} bandwidths", x, "frames") for name, x in runs.bins.items()),
-            ("runs: frames beyond one bandwidth", runs.beyond_one_bandwidth, "frames"),
-            ("runs: pull-back a step", runs.pull_back, "steps"),
-            ("runs that leave the data", runs.left, "runs"),
+    if (rollouts := result.rollouts) is not None:
+        for name, share in rollouts.bins.items():
+            estimates.append((f"rollouts: frames at {name} length scales", share, "frames"))
+        estimates += [
+            ("rollouts: frames beyond one length scale", rollouts.beyond_one_bandwidth, "frames"),
+            ("rollouts: pull-back per step", rollouts.pull_back, "steps"),
+            ("rollouts that leave the data", rollouts.left, "rollouts"),
         ]
-    widths = result.bandwidth if len(set(result.bandwidth)) > 1 else result.bandwidth[:1]
-    return ["", "value (95 % interval)", "from"], [
-        ["bandwidth", ", ".join(f"{w:.3g}" for w in widths), _SOURCES[result.bandwidth_source]],
-        *([title, x.text(), x.reason or f"{x.count:,} {unit}"] for title, x, unit in figures),
-    ]
+    scales = result.bandwidth if len(set(result.bandwidth)) > 1 else result.bandwidth[:1]
+    scale_text = ", ".join(f"{scale:.3g}" for scale in scales)
+    rows = [["length scale (--bandwidth)", scale_text, _SOURCES[result.bandwidth_source]]]
+    for title, estimate, unit in estimates:
+        source = estimate.reason if estimate.reason else f"{estimate.count:,} {unit}"
+        rows.append([title, estimate.text(), source])
+    return ["", "value (95 % interval)", "from"], rows
 
 
 def departures(result: Diagnosis) -> list[str]:
-    """A paragraph on where runs leave the data, if any do."""
-    if not ((runs := result.rollouts) and runs.departures):
+    """A paragraph on where rollouts leave the data, if any do."""
+    if result.rollouts is None or not result.rollouts.departures:
         return []
-    early, middle, late = np.percentile([d.step for d in runs.departures], (25, 50, 75))
-    joint, times = Counter(d.joint for d in runs.departures).most_common(1)[0]
+    exits, total = result.rollouts.departures, result.rollouts.left.count
+    early, middle, late = np.percentile([departure.step for departure in exits], (25, 50, 75))
+    joint, times = Counter(departure.joint for departure in exits).most_common(1)[0]
+    returned = sum(departure.came_back for departure in exits)
     return [
-        f"{len(runs.departures)} of {runs.left.count} runs leave the data, at a median step of "
-        f"{middle:.0f} (quartiles {early:.0f} and {late:.0f}). In {times} of them the joint "
-        f"farthest out is {printable(joint)}, and "
-        f"{sum(d.came_back for d in runs.departures)} are back when they end."
+        f"{len(exits)} of {total} runs leave the data, at a median step of {middle:.0f} "
+        f"(quartiles {early:.0f} and {late:.0f}). In {times} of them the farthest joint is "
+        f"{printable(joint)}, and {returned} have returned by the end."
     ]

@@ -1,1 +1,1 @@
-"""One batched core, and the adapters that Gymnasium and Stable-Baselines3 see."""
+"""The batched simulation core, and its adapters for Gymnasium and Stable-Baselines3."""

@@ -1,4 +1,4 @@
-"""What the single, vector and Stable-Baselines3 environments have in common."""
+"""The base class of the single, vector and Stable-Baselines3 environments."""
 
 import json
 import os
@@ -21,19 +21,19 @@ from gaingym.sim.servo import SHIPPED
 from gaingym.tasks.loading import own_settings
 
 RENDER_MODES = ["rgb_array", "human"]
-_MARKED = (
+_SETTINGS_ON_SPACES = (
     "arm", "tip", "joints", "servo", "action_mode", "control_hz", "delay", "gravity_compensation",
 )  # fmt: skip
 
 
 class Adapter:
-    """Actions in [-1, 1], seeding and drawing, over a `Core`."""
+    """Wraps a `Core` with normalised actions in [-1, 1], seeding and rendering."""
 
     core: Core
     render_mode: str | None
 
     def _open(self, core: Core, render_mode: str | None) -> tuple[Any, Box]:
-        """Take charge of `core`, and return one simulation's observation and action spaces."""
+        """Attach `core`, and return the observation and action spaces of a single simulation."""
         if render_mode is not None and render_mode not in RENDER_MODES:
             raise unknown_name("render_mode", render_mode, RENDER_MODES)
         self.core, self.render_mode = core, render_mode
@@ -44,19 +44,24 @@ class Adapter:
         self._camera: Any = None
         self._streams = np.random.default_rng().integers(2**63, size=core.num_envs, dtype=np.uint64)
         self._episodes = np.zeros(core.num_envs, dtype=int)
-        # Each simulation's next start, drawn ahead for many at once, as most steps reset a few.
-        self._next = core.draw(self._streams, self._episodes, core.num_envs)
-        self._spent = np.zeros(core.num_envs, dtype=bool)
+        # Start states are sampled ahead in one batch, because a typical step resets only a few.
+        self._next_starts = core.draw(self._streams, self._episodes, core.num_envs)
+        self._start_used = np.zeros(core.num_envs, dtype=bool)
         self._spaces = core.observer.space(), Box(-1.0, 1.0, (core.mode.size,), np.float32)
         self._mark_spaces()
         return self._spaces
 
     def _mark_spaces(self) -> None:
-        """Write the controller on the spaces, which trainers save with a policy, for `evaluate`."""
+        """Store the controller's settings on the spaces, where `evaluate` can read them.
+
+        Trainers save the spaces with a policy.
+        """
         core = self.core
-        settings = {k: v for k, v in core.settings.plain(_MARKED).items() if v is not None}
+        values = core.settings.plain(_SETTINGS_ON_SPACES)
+        settings = {key: value for key, value in values.items() if value is not None}
         for key, shipped in (("arm", BUILT_IN), ("servo", SHIPPED)):
-            if not isinstance(name := settings.pop(key, None), str):
+            name = settings.pop(key, None)
+            if not isinstance(name, str):
                 continue
             settings[key] = name if name in shipped else os.path.abspath(os.path.expanduser(name))
         marks = {"version": 1, "settings": settings, "width": core.observer.width}
@@ -69,7 +74,7 @@ class Adapter:
             vars(space)["gaingym"] = json.dumps(marks)
 
     def __getattr__(self, name: str) -> Any:
-        # Gymnasium's `set_wrapper_attr` comes down to an environment only for names that it has.
+        # Gymnasium's `set_wrapper_attr` reaches an environment only for attributes that it has.
         if name in vars(self).get("_arguments", ()):
             if name in ("kp", "kd"):
                 gains = getattr(self.core.sim, name).copy()
@@ -93,7 +98,7 @@ class Adapter:
         for row, seed in enumerate(seeds):
             if seed is not None:
                 self._streams[row], self._episodes[row] = int(seed) % 2**64, 0
-                self._spent[row] = True
+                self._start_used[row] = True
 
     def _restart(self, rows: Array | None, options: Mapping[str, Any] | None = None) -> None:
         """Start the next episode of the simulations `rows`."""
@@ -104,12 +109,12 @@ class Adapter:
 
     def _take_starts(self, rows: Array) -> Starts:
         self._view.check()
-        if np.count_nonzero(self._spent[rows]):
-            self._next = self.core.draw(self._streams, self._episodes, self.core.num_envs)
-            self._spent[:] = False
+        if np.count_nonzero(self._start_used[rows]):
+            self._next_starts = self.core.draw(self._streams, self._episodes, self.core.num_envs)
+            self._start_used[:] = False
         self._episodes[rows] += 1
-        self._spent[rows] = True
-        return Starts(*[part[rows] for part in self._next])
+        self._start_used[rows] = True
+        return Starts(*[part[rows] for part in self._next_starts])
 
     def _observation(self, rows: Any = slice(None)) -> Any:
         core = self.core
@@ -118,7 +123,7 @@ class Adapter:
         return core.observer.present(core.obs[rows])
 
     def _reports(self) -> dict[str, Array]:
-        """What the task adds to each step's info, (N,) each."""
+        """The task's entries in each step's info, each (N,)."""
         reports = {"contact_force": self.core.sim.peak_force} if self._touches else {}
         if self.core.task.stages:
             reports["stage"] = self.core.state.stage.astype(int)
@@ -142,33 +147,31 @@ class Adapter:
 
     @property
     def model(self) -> mujoco.MjModel:
-        """The MuJoCo model, to read. The next step or reset after an edit to it raises."""
+        """A read-only copy of the MuJoCo model. If it is edited, the next step or reset raises."""
         return self._view.lend(self.core.sim.model)
 
     def expert(self, obs: Any) -> Array:
         """The expert's action (n,) for one observation (d,), or actions (N, n) for a batch.
 
-        For the current observation it reads the true state, which noise or the task may hide.
+        For the current observation the expert reads the true state, including hidden features and
+        without sensor noise.
         """
         core, width = self.core, self.core.observer.width
         array = self._rows("The observation", core.observer.flatten(obs), width)
         rows = array.reshape(-1, width)
-        actions = core.to_action(
-            core.expert(core.state if np.array_equal(rows, core.obs) else rows)
-        )
-        return (
-            actions.clip(-1, 1).astype(np.float32).reshape(*array.shape[:-1], self.core.mode.size)
-        )
+        states = core.state if np.array_equal(rows, core.obs) else rows
+        actions = core.to_action(core.expert(states)).clip(-1, 1).astype(np.float32)
+        return actions.reshape(*array.shape[:-1], core.mode.size)
 
     def to_command(self, action: ArrayLike) -> Array:
-        """Actions (n,) or (N, n) as commands: rad, or rad/s in velocity mode."""
+        """Convert actions (n,) or (N, n) to commands, in rad, or rad/s in velocity mode."""
         array = self._rows("The action", action, self.core.mode.size)
-        return _like(array, self.core.to_command(array))
+        return _unbatched_like(array, self.core.to_command(array))
 
     def to_action(self, command: ArrayLike) -> Array:
-        """Commands (n,) or (N, n) as actions. One out of range gives an action beyond 1."""
+        """Convert commands (n,) or (N, n) to actions. The result is not clipped to [-1, 1]."""
         array = self._rows("The command", command, self.core.mode.size)
-        return _like(array, self.core.to_action(array))
+        return _unbatched_like(array, self.core.to_action(array))
 
     def set_gains(
         self, kp: ArrayLike | None = None, kd: ArrayLike | None = None, **more: Any
@@ -183,10 +186,13 @@ class Adapter:
         if self.render_mode is None:
             return None
         if self._camera is None:
-            # Imported here, so that nothing needs OpenGL until asked to draw.
+            # Imported here, so that OpenGL is needed only for rendering.
             from gaingym.envs.render import Camera, Window
 
-            self._camera = (Window if self.render_mode == "human" else Camera)(self.core)
+            if self.render_mode == "human":
+                self._camera = Window(self.core)
+            else:
+                self._camera = Camera(self.core)
         return self._camera.draw(row)
 
     def _shut(self) -> None:
@@ -197,5 +203,6 @@ class Adapter:
             self._camera = None
 
 
-def _like(given: Array, result: Array) -> Array:
+def _unbatched_like(given: Array, result: Array) -> Array:
+    """Drop the batch axis of `result` if `given` had none."""
     return result[0] if given.ndim == 1 and len(result) == 1 else result

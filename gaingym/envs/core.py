@@ -1,4 +1,4 @@
-"""The batched environment behind every adapter. It speaks in physical commands."""
+"""The batched environment behind every adapter. Its commands are in physical units."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from gaingym.control.gains import GAINS, Gains
 from gaingym.control.hold import Hold
 from gaingym.control.modes import MODES, ActionMode, WithGripper
 from gaingym.envs.cameras import Cameras
-from gaingym.envs.observer import Observer
+from gaingym.envs.observer import PIXELS, Observer
 from gaingym.envs.settings import EACH_EPISODE, EnvSettings, overlay
 from gaingym.errors import InputError, broken_contract
 from gaingym.sim import streams
@@ -28,12 +28,12 @@ from gaingym.tasks.loading import find_task, is_ours, make_task
 from gaingym.tasks.state import joint_columns, lay_out
 
 MOST_SIMULATIONS = 200_000
-# As arrays, which NumPy takes faster than Python's numbers.
+# NumPy operates faster on 0-d arrays than on Python scalars.
 _LOWEST, _HIGHEST, _ONE = np.array(-1.0), np.array(1.0), np.array(1)
 
 
 class Outcome(NamedTuple):
-    """What one step did to each simulation; each (N,)."""
+    """The result of one step for each simulation; each field is (N,)."""
 
     reward: Array
     terminated: Array
@@ -42,8 +42,14 @@ class Outcome(NamedTuple):
 
 
 class Starts(NamedTuple):
-    """How episodes begin: random keys (N,), qpos (N, nq), qvel (N, nv), their values (N, k) and
-    the poses of their mocap bodies (N, b, 7)."""
+    """The initial states of N episodes.
+
+    Attributes:
+        keys: each episode's random key, (N,).
+        qpos, qvel: (N, nq) and (N, nv).
+        episode: the task's per-episode values, (N, k).
+        fixtures: the poses of the mocap bodies, (N, b, 7).
+    """
 
     keys: Array
     qpos: Array
@@ -62,8 +68,8 @@ class Core:
         keys, steps: each episode's random key, and its control steps so far; (N,).
         executed: the commands of the last step with their action noise, (N, n).
         centre, half_range: command = centre + half_range × action, each (1, n) or (N, n).
-        servo, delay: the servo, or None for the ideal one; and its delay plus the setting's.
-        horizon: the control step at which time runs out.
+        servo, delay: the servo (None if ideal), and its delay plus the `delay` setting, in s.
+        horizon: the control step at which an episode is truncated.
     """
 
     state: State
@@ -74,17 +80,17 @@ class Core:
     def __init__(self, task: str | type = "slalom", num_envs: int = 1, **arguments: Any) -> None:
         self.settings = settings = EnvSettings.parse({"task": task, **arguments})
         self.num_envs = size = whole("num_envs", num_envs, 1, MOST_SIMULATIONS)
-        kind, self.dt = find_task(task), 1 / settings.control_hz
+        task_class, self.dt = find_task(task), 1 / settings.control_hz
         self.servo = servo = settings.loaded_servo()
         self.arm = arm = load_arm(
-            settings.arm, settings.tip, settings.joints, kind.uses_gripper, servo
+            settings.arm, settings.tip, settings.joints, task_class.uses_gripper, servo
         )
         self.delay = settings.delay + (0.0 if servo is None else servo.delay)
         self.encoder_step = 0.0 if servo is None else servo.encoder_step
-        self.task = make_task(kind, arm, self.dt, settings.task_arguments)
+        self.task = make_task(task_class, arm, self.dt, settings.task_arguments)
         self._arm_mode = MODES[settings.action_mode](arm, self.task.start_pose)
         self.mode: ActionMode = self._arm_mode
-        if kind.uses_gripper:
+        if task_class.uses_gripper:
             self.mode = WithGripper(self.mode, self.task.start_opening)
         self.horizon = self._horizon()
         self.inertia = arm.inertia(self.task.start_pose)
@@ -106,17 +112,17 @@ class Core:
         self.executed = np.zeros((size, self.mode.size))
         self._ended = np.zeros(size, dtype=bool)
         self._won = np.zeros(size, dtype=bool)
-        self._some_over = False  # whether any simulation may be past its ending
+        self._any_over = False  # whether any episode may have ended
         self.episode_layout, width = lay_out(self.task.start(Draws(self.keys[:1])).episode)
         self._episode = State(np.zeros((size, width)), self.episode_layout)
         self._place(self.draw(0, 0, size), self._all)
-        # Live views, made once.
+        # Views of the simulator's arrays, which stay current without being rebuilt.
         self._physics = self._physics_of(slice(None))
         scene = self.sim.scene(slice(None))
         self.observer = Observer(self.task, settings, self._physics, scene)
-        first = self.observer.read(self._physics, self.sim.kp, self.sim.kd, scene)
-        self.cameras = Cameras(self.task, settings, first[0])
-        self._show(first)
+        first_state = self.observer.read(self._physics, self.sim.kp, self.sim.kd, scene)
+        self.cameras = Cameras(self.task, settings, first_state[0])
+        self._set_state(first_state)
 
     def _horizon(self) -> int:
         steps = self.settings.max_episode_steps or self.task.steps
@@ -139,7 +145,7 @@ class Core:
         return Simulator(scene, self.num_envs, self.dt, self.mode.holds_position, threads)
 
     def add_disturbance(self, settings: Mapping[str, Any]) -> None:
-        """Put one more disturbance in force."""
+        """Add a disturbance that acts on every later step."""
         self.disturbances.append(self.make_disturbance(settings, self.disturbances))
 
     def make_disturbance(
@@ -165,18 +171,19 @@ class Core:
     ) -> None:
         """Change the gains now; the physics step, the expert and the action range follow.
 
-        Each is one number, one a joint, or one row (1 or n wide) a simulation. Gains in a range
-        are drawn at each simulation's next reset.
+        Each gain is a scalar, one value per joint, or one row (1 or n wide) per simulation. Gains
+        given as a range are sampled at each simulation's next reset.
         """
         given: dict[str, Any] = {"kp": kp, "kd": kd, "damping_ratio": damping_ratio}
         given |= {"kp_range": kp_range, "kd_range": kd_range, "p_gain": p_gain}
         gains = copy.copy(self._gains)
         gains.update(**given)
-        # One physics step and one action range serve a whole range of gains. An action range that
-        # followed the draw would undo it.
+        # A whole range of gains shares one physics step and one action range. An action range that
+        # scaled with the sampled gains would cancel their effect.
         substeps = np.max([self._substeps(*corner) for corner in gains.corners], axis=0)
         controllers = [self._controller(*corner) for corner in gains.corners]
-        self._set_range(np.max([self.task.command_limit(one) for one in controllers], axis=0))
+        limits = [self.task.command_limit(controller) for controller in controllers]
+        self._set_range(np.max(limits, axis=0))
         self.controller = controllers[0]
         if gains.drawn:
             middle = (np.broadcast_to(g, self.sim.kp.shape).copy() for g in gains.at(0.5, 0.5))
@@ -187,8 +194,9 @@ class Core:
         self.settings = EnvSettings.parse(overlay(self.given(), changes))
 
     def given(self) -> dict[str, Any]:
-        """The arguments that would make this environment again, with the gains that it has now."""
-        return {name: v for name, v in self.settings if name in self.settings.model_fields_set}
+        """The arguments that would recreate this environment with its current gains."""
+        stated = self.settings.model_fields_set
+        return {name: value for name, value in self.settings if name in stated}
 
     def gains(self) -> dict[str, list[float]]:
         """The first simulation's Kp and Kd, and its `p_gain` if its servo has one; (n,) each."""
@@ -210,10 +218,16 @@ class Core:
         return np.array(counts)[index.ravel()]
 
     def _controller(self, kp: Array, kd: Array) -> Controller:
-        delay, sags = self.delay, not self.settings.gravity_compensation
-        sags = sags and self.arm.most_gravity.max() > 1e-9
+        sags = not self.settings.gravity_compensation and self.arm.most_gravity.max() > 1e-9
         return Controller(
-            self.arm, self.inertia, kp, kd, mode=self._arm_mode, dt=self.dt, delay=delay, sags=sags
+            self.arm,
+            self.inertia,
+            kp,
+            kd,
+            mode=self._arm_mode,
+            dt=self.dt,
+            delay=self.delay,
+            sags=sags,
         )
 
     def _set_range(self, reach: Array) -> None:
@@ -239,7 +253,7 @@ class Core:
         return self.centre + self.half_range * np.minimum(np.maximum(action, _LOWEST), _HIGHEST)
 
     def to_action(self, command: Array) -> Array:
-        """Physical commands (N, n) as actions. One out of range gives an action beyond 1."""
+        """Physical commands (N, n) as actions. The result is not clipped to [-1, 1]."""
         return (command - self.centre) / self.half_range
 
     def expert(self, states: State | Array) -> Array:
@@ -266,13 +280,13 @@ class Core:
     ) -> Array:
         """Start episode number `episodes` of `seeds` in the simulations `rows` (sorted; all).
 
-        `qpos` and `qvel`, (n,) or one row each, replace the arm's drawn start. Returns `obs`.
+        `qpos` and `qvel`, (n,) or one row each, replace the sampled start. Returns `obs`.
         """
         size = self.num_envs if rows is None else len(rows)
         return self.begin(self.draw(seeds, episodes, size), rows, qpos, qvel)
 
     def draw(self, seeds: ArrayLike, episodes: ArrayLike, size: int) -> Starts:
-        """The starts of `size` episodes. It changes nothing, so it can be done ahead of time."""
+        """Sample the starts of `size` episodes. This has no side effect, so it can run early."""
         keys, model = np.full(size, streams.episode_keys(seeds, episodes)), self.sim.model
         start = self.task.start(Draws(keys))
         qpos, qvel = np.tile(model.qpos0, (size, 1)), np.zeros((size, model.nv))
@@ -303,19 +317,20 @@ class Core:
         qpos: ArrayLike | None = None,
         qvel: ArrayLike | None = None,
     ) -> Array:
-        """`reset`, with starts that are already drawn. `qpos` and `qvel` are written into them."""
+        """`reset` from starts that are already sampled. `qpos` and `qvel` overwrite theirs."""
         rows = self._all if rows is None else rows
         for name, given, drawn in (("qpos", qpos, starts.qpos), ("qvel", qvel, starts.qvel)):
             if given is not None:
                 drawn[:, : self.arm.n] = per_joint(name, given, self.arm.n, len(rows))
         self._place(starts, rows)
         if len(rows) == self.num_envs:
-            self._some_over = False
+            self._any_over = False
             return self.observe()
         values, sim = self.state.values.copy(), self.sim
-        physics, scene = self._physics_of(rows), sim.scene(rows) if self.cameras.names else None
+        physics = self._physics_of(rows)
+        scene = sim.scene(rows) if self.cameras.names else None
         values[rows] = self.observer.read(physics, sim.kp[rows], sim.kd[rows], scene).values
-        return self._show(State(values, self.state.layout))
+        return self._set_state(State(values, self.state.layout))
 
     def _place(self, starts: Starts, rows: Array) -> None:
         if self._draws_gains:
@@ -345,11 +360,13 @@ class Core:
         return np.column_stack([physics.q, gripper.opening(physics.qpos, self.arm.n)])
 
     def follow(self, other: "Core") -> None:
-        """Take up the episodes of a batch of the same size, task and gains, where they stand."""
+        """Copy the current episodes of a batch with the same size, task and gains."""
         self.sim.follow(other.sim)
         self.keys[:], self.steps[:] = other.keys, other.steps
-        self._episode.values[:], self.hold = other._episode.values, copy.deepcopy(other.hold)
-        self._ended[:], self._won[:], self._some_over = other._ended, other._won, other._some_over
+        self._episode.values[:] = other._episode.values
+        self.hold = copy.deepcopy(other.hold)
+        self._ended[:], self._won[:] = other._ended, other._won
+        self._any_over = other._any_over
         self.observe()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -357,21 +374,23 @@ class Core:
         self._physics = self._physics_of(slice(None))
 
     def observe(self) -> Array:
-        """Read `state` and `obs` afresh from the physics."""
+        """Update `state` and `obs` from the physics, and return `obs`."""
         scene = self.sim.scene(slice(None)) if self.cameras.names else None
-        return self._show(self.observer.read(self._physics, self.sim.kp, self.sim.kd, scene))
+        return self._set_state(self.observer.read(self._physics, self.sim.kp, self.sim.kd, scene))
 
     def present(self, obs: Array, state: State) -> Any:
-        """Observations (N, d) or (d,) as the environment gives them, with images of `state`."""
-        shown = self.observer.present(obs)
-        if self.cameras.names:
-            images = self.cameras.images(state if obs.ndim > 1 else state[None])
-            shown["pixels"] = {
-                name: one if obs.ndim > 1 else one[0] for name, one in images.items()
-            }
-        return shown
+        """Observations (N, d) or (d,) in the environment's format, with images of `state`."""
+        observation = self.observer.present(obs)
+        if not self.cameras.names:
+            return observation
+        if obs.ndim > 1:
+            observation[PIXELS] = self.cameras.images(state)
+        else:
+            images = self.cameras.images(state[None])
+            observation[PIXELS] = {name: batch[0] for name, batch in images.items()}
+        return observation
 
-    def _show(self, state: State) -> Array:
+    def _set_state(self, state: State) -> Array:
         self.state, self.obs = state, self.observer.observe(state, self.keys, self.steps)
         return self.obs
 
@@ -383,8 +402,8 @@ class Core:
     ) -> Outcome:
         """Hold finite `commands` (N, n) for one period. Only `active` (N,) simulations move.
 
-        An ending is final: later steps earn nothing, and report that same ending. `restart` is
-        `begin`'s starts and rows, for simulations that begin an episode in place of this step.
+        An episode's end is absorbing: later steps give no reward and report the same outcome.
+        `restart` holds the starts and rows for `begin`; those simulations reset and do not step.
         """
         sim, before, freezes = self.sim, self.state, self.settings.fixed_horizon
         if freezes:
@@ -393,9 +412,8 @@ class Core:
         if self.disturbances:
             noise, torque, force = combine(self.disturbances, sim.kd, self.keys, self.steps)
             if noise is not None:
-                commands = np.array(
-                    np.broadcast_to(commands, (self.num_envs, self.mode.size)), float
-                )
+                shape = self.num_envs, self.mode.size
+                commands = np.array(np.broadcast_to(commands, shape), float)
                 commands[:, : self.mode.arm_size] += noise
         self.executed = commands
         target = self.mode.to_target(commands, self._positions())
@@ -405,30 +423,32 @@ class Core:
             target[:, :n] = rounded(target[:, :n], self.encoder_step)
         sim.step(*self.hold.send(target), torque, force, active)
         self.steps += _ONE
-        for shove in self.disturbances:
-            if shove.kind == "shove":
-                due = (self.steps == shove.step) & (True if active is None else active)
-                sim.displace(np.flatnonzero(due), shove.std)
+        for disturbance in self.disturbances:
+            if disturbance.kind == "shove":
+                due = self.steps == disturbance.step
+                if active is not None:
+                    due = due & active
+                sim.displace(np.flatnonzero(due), disturbance.std)
         self.task.update(self._physics)
         if restart is not None:
             self._place(*restart)
         self.observe()
         reward, success, failure = self.task.judge(before, self.state)
-        ended, late = success | failure, self.steps >= self.horizon
+        ended, timed_out = success | failure, self.steps >= self.horizon
         if self.task.succeeds_by_lasting:
             success = success | ((self.steps >= self.task.steps) & ~failure)
-        over = np.count_nonzero(ended) or np.count_nonzero(late)
-        if not (over or self._some_over or freezes or restart):
-            return Outcome(reward, ended, late, ended.copy())
-        going = ~self._ended & (self.steps <= self.horizon)
+        over = np.count_nonzero(ended) or np.count_nonzero(timed_out)
+        if not (over or self._any_over or freezes or restart):  # the common case
+            return Outcome(reward, ended, timed_out, ended.copy())
+        running = ~self._ended & (self.steps <= self.horizon)
         if restart is not None:
-            going[restart[1]] = False
-        reward, ended = reward * going, self._ended | (ended & going)
+            running[restart[1]] = False
+        reward, ended = reward * running, self._ended | (ended & running)
         self._ended[:] = ended
-        self._won |= success & going
-        self._some_over = bool(over or np.count_nonzero(ended))
+        self._won |= success & running
+        self._any_over = bool(over or np.count_nonzero(ended))
         if not freezes:
-            return Outcome(reward, ended, late & ~ended, self._won.copy())
+            return Outcome(reward, ended, timed_out & ~ended, self._won.copy())
         sim.qvel[ended] = 0.0
         self.observe()
-        return Outcome(reward, np.zeros_like(late), late, self._won.copy())
+        return Outcome(reward, np.zeros_like(timed_out), timed_out, self._won.copy())

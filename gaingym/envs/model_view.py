@@ -1,4 +1,4 @@
-"""The model as users see it: a copy, in which an edit is an error as it would change nothing."""
+"""The model that users see. It is a copy, so an edit would have no effect and is an error."""
 
 from functools import cache
 
@@ -23,10 +23,10 @@ def _fields(model: mujoco.MjModel) -> dict[str, bytes]:
 
 
 class ModelView:
-    """Lends one copy of a model, and notices edits to it.
+    """Hands out one copy of a model, and detects edits to that copy.
 
     Attributes:
-        just_lent: whether it was asked for since the last `check`.
+        just_lent: whether the copy was accessed since the last `check`.
     """
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class ModelView:
         return [name for name, content in now.items() if content != self._fields[name]]
 
     def check(self) -> None:
-        """Raise if the copy was edited. The edit is then forgotten."""
+        """Raise if the copy was edited, and discard the edit."""
         self.just_lent = False
         if edited := self._edited():
             self._copy = None

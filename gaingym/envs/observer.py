@@ -1,4 +1,4 @@
-"""From the physics to the named state, and from the state to what a policy sees."""
+"""Builds the named state from the physics, and the policy's observation from the state."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,44 +15,57 @@ from gaingym.sim.servo_drive import rounded
 from gaingym.tasks import Physics, State, Task
 from gaingym.tasks.state import lay_out
 
+# The keys of a dict observation, as LeRobot's environments name them.
+AGENT_POS, ENVIRONMENT_STATE, PIXELS = "agent_pos", "environment_state", "pixels"
 INPUTS = ("positions", "positions+velocities", "all")
-_VELOCITY_BANDWIDTH = 10.0  # times that of positions: the speed that crosses one in 0.1 s
-_OPENING = 0.25  # the bandwidth of a gripper's
+# The length scale of velocities over that of positions: the speed that covers one in 0.1 s.
+_VELOCITY_SCALE = 10.0
+_OPENING_SCALE = 0.25  # the length scale of a gripper's opening
 
 
 class Observer:
-    """A state's first `width` columns are observed: the joints' positions, any gripper's opening,
-    the joints' velocities, the task's features, then any gains.
+    """Lays out the state's columns, of which the first `width` are observed.
 
-    The tip, the step, hidden features and, for cameras, the whole `scene` follow them.
+    The observed columns are the joint positions, any gripper's opening, the joint velocities, the
+    task's features and any gains. They are followed by `tip`, `step`, the hidden features and, if
+    there are cameras, the whole `scene`.
 
     Attributes:
-        features: the names of those that are observed, in order.
-        exact: whether the joints are observed as they are, with no noise and no encoder's steps.
+        features: the names of the observed features, in order.
+        exact: whether joint positions are observed without sensor noise or encoder quantisation.
     """
 
     def __init__(self, task: Task, settings: EnvSettings, physics: Physics, scene: Array) -> None:
         self._task, self._n = task, task.arm.n
-        self._gains, self._as_dict = settings.observe_gains, settings.observation == "dict"
-        self._as_dict |= bool(settings.cameras)
+        self._gains = settings.observe_gains
+        self._as_dict = settings.observation == "dict" or bool(settings.cameras)
         self._cameras, self._image = settings.cameras or (), (*settings.image_size, 3)
         self._noise, servo = settings.sensor_noise, task.arm.servo
-        self._step = 0.0 if servo is None else servo.encoder_step
-        self.exact = not (self._noise or self._step)
-        blocks = self._blocks(physics, 0 * physics.q, 0 * physics.q, scene)
-        self._joints = ["q", *["gripper"] * task.uses_gripper, "qd"]
-        self._positions = self._n + task.uses_gripper
-        features = [name for name in blocks if name not in (*self._joints, "gains")]
-        unseen = [name for name in ("tip", "step") if name not in task.observe(physics)]
-        unseen += [*task.hidden, *["scene"] * bool(self._cameras)]
-        self.features = [name for name in features if name not in unseen]
-        seen = [*self._joints, *self.features, *["gains"] * self._gains]
-        self.width = lay_out({name: blocks[name] for name in seen})[1]
-        self.layout, self._whole = lay_out({name: blocks[name] for name in (*seen, *unseen)})
+        self._encoder_step = 0.0 if servo is None else servo.encoder_step
+        self.exact = not (self._noise or self._encoder_step)
+        self._joints = ["q", "gripper", "qd"] if task.uses_gripper else ["q", "qd"]
+        self._positions = self._n + int(task.uses_gripper)
+
+        no_gains = np.zeros_like(physics.q)
+        blocks = self._blocks(physics, no_gains, no_gains, scene)
+        hidden = [name for name in ("tip", "step") if name not in task.observe(physics)]
+        hidden += task.hidden
+        if self._cameras:
+            hidden.append("scene")
+        self.features = [name for name in blocks if name not in (*self._joints, "gains", *hidden)]
+        observed = [*self._joints, *self.features]
+        if self._gains:
+            observed.append("gains")
+
+        self.width = lay_out({name: blocks[name] for name in observed})[1]
+        self.layout, self._state_width = lay_out(
+            {name: blocks[name] for name in (*observed, *hidden)}
+        )
         self._index = {name: np.s_[:, columns] for name, columns in self.layout.items()}
-        # Whole columns are quicker. But NumPy sums 8 or more in another order across them than
-        # along a row, and a batch would then round otherwise than a single simulation.
-        self._order: Any = "F" if max(block[:1].size for block in blocks.values()) < 8 else "C"
+        # Column-major order is faster. But NumPy sums 8 or more values in a different order across
+        # columns than along a row, so a batch would round differently from a single simulation.
+        widest = max(block[:1].size for block in blocks.values())
+        self._order: Any = "F" if widest < 8 else "C"
 
     def _blocks(
         self, physics: Physics, kp: Array, kd: Array, scene: Array | None
@@ -71,14 +84,14 @@ class Observer:
     def read(self, physics: Physics, kp: Array, kd: Array, scene: Array | None = None) -> State:
         """The state of N simulations whose gains are (N, n) or (1, n). Cameras need `scene`."""
         blocks = self._blocks(physics, kp, kd, scene)
-        values = np.empty((len(physics.step), self._whole), order=self._order)
+        values = np.empty((len(physics.step), self._state_width), order=self._order)
         try:
             for name, block in blocks.items():
                 values[self._index[name]] = block
-            whole = len(blocks) == len(self.layout)
+            complete = len(blocks) == len(self.layout)
         except (KeyError, ValueError):
-            whole = False
-        if not whole:
+            complete = False
+        if not complete:
             name = f"{type(self._task).__name__}.observe"
             raise broken_contract(name, "the same names and shapes at every step", blocks)
         return State(values, self.layout)
@@ -88,20 +101,23 @@ class Observer:
         obs = state.values[:, : self.width]
         if not self.exact:
             obs = obs.copy()
-            noise = self._noise and self._noise * streams.normal(keys, "sensor", self._n, steps)
-            obs[:, : self._n] = rounded(obs[:, : self._n] + noise, self._step)
+            positions = obs[:, : self._n]
+            if self._noise:
+                positions = positions + self._noise * streams.normal(keys, "sensor", self._n, steps)
+            obs[:, : self._n] = rounded(positions, self._encoder_step)
         return obs
 
     def state_of(self, obs: Array, with_tip: bool) -> State:
-        """As much of the state as observations (N, d) hold, which the arm's `tip` follows from."""
+        """The part of the state that observations (N, d) hold, optionally with `tip` added."""
         obs = obs[:, : self.width]
         names = [*self._joints, *self.features]
         if with_tip and self.layout["tip"] == slice(self.width, self.width + 3):
-            obs, names = np.hstack([obs, self._task.arm.tips(obs[:, : self._n])]), [*names, "tip"]
+            obs = np.hstack([obs, self._task.arm.tips(obs[:, : self._n])])
+            names.append("tip")
         return State(obs, {name: self.layout[name] for name in names})
 
     def present(self, obs: Array) -> Any:
-        """A copy of observations (..., d), in the environment's form, but without any images."""
+        """A copy of observations (..., d) in the environment's format, without images."""
         if not self._as_dict:
             return obs.copy()
         return {name: obs[..., columns].copy() for name, columns in self._keys().items()}
@@ -114,34 +130,43 @@ class Observer:
 
     def _keys(self) -> dict[str, slice]:
         return {
-            "agent_pos": slice(self._positions),
-            "environment_state": slice(self._positions, self.width),
+            AGENT_POS: slice(self._positions),
+            ENVIRONMENT_STATE: slice(self._positions, self.width),
         }
 
     def space(self) -> spaces.Space:
         """The space of one presented observation."""
-        # MuJoCo calls anything larger a divergence, which is raised as an error.
+        # MuJoCo treats any larger value as a divergence, which is raised as an error.
         bounds = self.present(np.full(self.width, mujoco.mjMAXVAL))
-        if self._as_dict:
-            parts: dict[str, Any] = {
-                k: spaces.Box(-b, b, dtype=np.float64) for k, b in bounds.items()
-            }
-            images = {name: spaces.Box(0, 255, self._image, np.uint8) for name in self._cameras}
-            return spaces.Dict(parts | ({"pixels": spaces.Dict(images)} if images else {}))  # type: ignore[arg-type]
-        return spaces.Box(-bounds, bounds, dtype=np.float64)
+        if not self._as_dict:
+            return spaces.Box(-bounds, bounds, dtype=np.float64)
+        parts: dict[str, Any] = {
+            key: spaces.Box(-bound, bound, dtype=np.float64) for key, bound in bounds.items()
+        }
+        if self._cameras:
+            parts[PIXELS] = spaces.Dict(
+                {name: spaces.Box(0, 255, self._image, np.uint8) for name in self._cameras}
+            )
+        return spaces.Dict(parts)
 
     def policy_inputs(self, inputs: str = "positions") -> tuple[Array, Array]:
-        """The observation's columns that a clone reads, and the bandwidth of each; both (k,)."""
-        task, n, qd = self._task, self._n, self._positions
-        widths = dict.fromkeys(range(n), task.bandwidth) | dict.fromkeys(range(n, qd), _OPENING)
-        if choice("choice of inputs", inputs, INPUTS) != "positions":
-            widths |= dict.fromkeys(range(qd, qd + n), task.bandwidth * _VELOCITY_BANDWIDTH)
+        """The observation columns that a cloned policy reads, and their length scales; (k,)."""
+        choice("choice of inputs", inputs, INPUTS)
+        task, n, first_velocity = self._task, self._n, self._positions
+        scales = dict.fromkeys(range(n), task.bandwidth)
+        scales |= dict.fromkeys(range(n, first_velocity), _OPENING_SCALE)
+        if inputs != "positions":
+            velocities = range(first_velocity, first_velocity + n)
+            scales |= dict.fromkeys(velocities, task.bandwidth * _VELOCITY_SCALE)
         if inputs == "all":
-            widths |= dict.fromkeys(range(qd + n, self.width), task.bandwidth)
-        own = task.policy_inputs
-        own = dict.fromkeys(self.features, task.bandwidth) if own is None else own
-        # A clone with cameras must find the task's features in its images.
-        for name, width in ({} if self._cameras and inputs != "all" else own).items():
-            columns = np.atleast_1d(np.arange(self._whole)[self.layout[name]])
-            widths |= dict.fromkeys(columns[columns < self.width].tolist(), width)
-        return np.array(list(widths)), np.array(list(widths.values()))
+            scales |= dict.fromkeys(range(first_velocity + n, self.width), task.bandwidth)
+
+        feature_scales = task.policy_inputs
+        if self._cameras and inputs != "all":
+            feature_scales = {}  # the policy must infer the task's features from its images
+        elif feature_scales is None:
+            feature_scales = dict.fromkeys(self.features, task.bandwidth)
+        for name, scale in feature_scales.items():
+            columns = np.atleast_1d(np.arange(self._state_width)[self.layout[name]])
+            scales |= dict.fromkeys(columns[columns < self.width].tolist(), scale)
+        return np.array(list(scales)), np.array(list(scales.values()))

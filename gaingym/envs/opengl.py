@@ -1,4 +1,4 @@
-"""Start OpenGL, which nothing needs until a frame or an image is asked for."""
+"""Starts OpenGL, which is needed only to render a frame or a camera image."""
 
 import warnings
 
@@ -8,7 +8,7 @@ from gaingym.errors import MissingDependencyError
 
 
 def start_renderer(model: mujoco.MjModel, height: int, width: int) -> "mujoco.Renderer":
-    """MuJoCo's renderer, or an error that says how to get one."""
+    """Create MuJoCo's renderer, or raise an error that says how to install a back end."""
     try:
         with warnings.catch_warnings():
             # GLFW only warns when it has no display, and MuJoCo then fails obscurely.

@@ -18,7 +18,7 @@ def _no_display() -> bool:
 
 
 class Camera:
-    """An onlooker's frames (height, width, 3) of uint8."""
+    """Renders uint8 frames (height, width, 3) of the whole scene."""
 
     def __init__(self, core: Core) -> None:
         self.drawing = Drawing(core)
@@ -49,14 +49,14 @@ class Window:
         from mujoco import viewer
 
         self.drawing, self._due = Drawing(core), time.monotonic()
-        others = set(threading.enumerate())
+        earlier_threads = set(threading.enumerate())
         try:
             self._viewer = viewer.launch_passive(
                 self.drawing.model, self.drawing.data, show_left_ui=False, show_right_ui=False
             )
         except RuntimeError as error:  # on macOS, outside mjpython
             raise MissingDependencyError(f"Cannot open a window: {error}") from None
-        self._threads = set(threading.enumerate()) - others
+        self._threads = set(threading.enumerate()) - earlier_threads
         atexit.register(self.close)
         for name in ("lookat", "distance", "azimuth", "elevation"):
             setattr(self._viewer.cam, name, getattr(self.drawing.camera, name))

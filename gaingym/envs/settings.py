@@ -17,7 +17,7 @@ from gaingym.tasks.loading import find_task, own_settings
 
 
 def checked(check: Callable[..., Any], *limits: Any, off: str | None = None) -> Any:
-    """A field's validator, from one of `gaingym.checks`. With `off`, that word or None is None."""
+    """A field validator from a function of `gaingym.checks`. The word `off` means None."""
 
     def validate(value: Any, field: Any) -> Any:
         if off is not None and (value is None or (isinstance(value, str) and value == off)):
@@ -28,7 +28,7 @@ def checked(check: Callable[..., Any], *limits: Any, off: str | None = None) -> 
 
 
 def _numbers(name: str, value: Any) -> Any:
-    """A tuple of floats, or the array if it has a row for each simulation."""
+    """A tuple of floats, or the array if it has one row per simulation."""
     if isinstance(value, bool):
         raise InputError(f"{name} cannot be true or false.")
     array = np.atleast_1d(checks.finite(name, value))
@@ -37,12 +37,12 @@ def _numbers(name: str, value: Any) -> Any:
 
 def _names(name: str, value: Any) -> tuple[str, ...]:
     names = (value,) if isinstance(value, str) else value
-    if not isinstance(names, list | tuple) or not all(isinstance(one, str) for one in names):
+    if not isinstance(names, list | tuple) or not all(isinstance(item, str) for item in names):
         raise InputError(f"{name} must be a list of names, got {value!r}.")
     return tuple(dict.fromkeys(names))
 
 
-def _draw(name: str, value: Any) -> int | str:
+def _servo_draw(name: str, value: Any) -> int | str:
     if isinstance(value, str):
         return checks.choice(name, value, (EACH_EPISODE,))
     return checks.whole(name, value, 0, 10**9)
@@ -60,13 +60,13 @@ EACH_EPISODE = "episode"
 INFERENCE = ("sync", "async", "async-stale")
 PerJoint = Annotated[tuple[float, ...] | None, checked(_numbers, off="")]
 Switch = Annotated[bool, checked(checks.switch)]
-# From Python these may also be a class and a `Servo`. Whatever loads them checks them.
+# From Python these may also be a class and a `Servo`. They are validated when loaded.
 _Loaded = Annotated[str, PlainValidator(lambda value: value)]
 _OptionallyLoaded = Annotated[str | None, PlainValidator(lambda value: value)]
 
 
 class Model(BaseModel):
-    """Frozen settings, whose errors name the key."""
+    """Frozen settings whose validation errors name the key."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
@@ -89,7 +89,7 @@ class Model(BaseModel):
 
 
 def plain(value: Any) -> Any:
-    """`value` as JSON would give it back, as far as it can be."""
+    """`value` converted to JSON types where possible."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, Servo):
@@ -102,7 +102,7 @@ def plain(value: Any) -> Any:
 
 
 class Shared(Model):
-    """What environments, commands and study files all take. Other keys are the task's own."""
+    """The settings of environments, commands and study files. Other keys go to the task."""
 
     model_config = ConfigDict(extra="allow")
     also_valid: ClassVar[tuple[str, ...]] = ()  # keys of the same file, for hints
@@ -112,39 +112,39 @@ class Shared(Model):
     arm: Annotated[str, PlainValidator(as_source)] = "planar2"
     """planar2, spatial7, so101, mass or an MJCF file; for a task with a gripper, spatial7."""
     tip: str | None = None
-    """The site or body that does the task; found from the model if not given."""
+    """The site or body that is the end effector. Default: found from the model."""
     joints: tuple[str, ...] | None = None
-    """The joints to control, base first; found from the model if not given."""
+    """The joints to control, base first. Default: found from the model."""
     kp: PerJoint = None
-    """N·m/rad, one number or one a joint; the model's own if not given."""
+    """Stiffness in N·m/rad, one value or one per joint. Default: the model's."""
     kd: PerJoint = None
-    """N·m·s/rad, one number or one a joint; the model's own if not given."""
+    """Damping in N·m·s/rad, one value or one per joint. Default: the model's."""
     damping_ratio: PerJoint = None
-    """Instead of kd, from each joint's inertia at the start pose."""
+    """Sets kd from each joint's inertia at the start pose."""
     servo: _OptionallyLoaded = None
-    """sts3215, sts3215-12v, or a servo.json from `gaingym twin`; an ideal servo if not given."""
+    """sts3215, sts3215-12v, or a servo.json from `gaingym twin`. Default: an ideal servo."""
     p_gain: PerJoint = None
-    """With a servo, its P register, one number or one a joint; as it was fitted if not given."""
-    servo_draw: Annotated[int | str | None, checked(_draw, off="")] = None
-    """One of the servos that a twin leaves possible, by number; or `episode`, for each its own."""
+    """The servo's P register, one value or one per joint. Default: the value it was fitted at."""
+    servo_draw: Annotated[int | str | None, checked(_servo_draw, off="")] = None
+    """The index of one of a twin's posterior samples, or `episode` to draw one per episode."""
     control_hz: Annotated[float, checked(checks.number, 1, MOST_HZ)] = 20.0
-    """Rate of new commands, from 1 to 1000."""
+    """Control rate in Hz, from 1 to 1000."""
     action_mode: Annotated[str, checked(checks.choice, MODES)] = "delta"
     """delta, absolute, velocity or tip."""
     delay: Annotated[float, checked(checks.number, 0, 1)] = 0.0
     """Seconds from command to effect, at most 1."""
     gravity_compensation: Switch = True
-    """Whether the controller holds the arm's weight; with a servo, its own if not given."""
+    """Whether the controller compensates for gravity. With a servo, the default is the servo's."""
     observation: Annotated[str, checked(checks.choice, ("state", "dict"))] = "state"
-    """What a policy from elsewhere reads: state, one vector, or dict, with LeRobot's keys."""
+    """What an external policy receives: state (one vector) or dict (LeRobot's keys)."""
     cameras: Annotated[tuple[str, ...] | None, checked(_names, off="")] = None
-    """front, wrist or the model's own. They make the observation a dict."""
+    """front, wrist, or cameras of the model. With cameras the observation is a dict."""
     image_size: Annotated[tuple[int, ...], checked(_image_size)] = (96, 96)
     """The cameras' height and width in pixels, or one number for both."""
     sensor_noise: Annotated[float, checked(checks.number, 0, 1e3)] = 0.0
     """Standard deviation of the noise on the joint positions that a policy sees, in rad."""
     fixed_horizon: Switch = False
-    """Make endings absorbing for learners that step the environment themselves."""
+    """Make terminal states absorbing, for learners that step the environment themselves."""
 
     @property
     def task_arguments(self) -> dict[str, Any]:
@@ -152,7 +152,7 @@ class Shared(Model):
         return dict(self.model_extra or {})
 
     def loaded_servo(self) -> Servo | None:
-        """The servo, as the draw that is asked for."""
+        """The servo, or its posterior sample that `servo_draw` selects; None if ideal."""
         if self.servo is None:
             if self.servo_draw is not None:
                 raise InputError("servo_draw needs a servo.")
@@ -160,8 +160,10 @@ class Shared(Model):
         servo = load_servo(self.servo)
         if self.servo_draw is None:
             return servo
-        drawn = servo.drawn(self.servo_draw if isinstance(self.servo_draw, int) else 0)
-        return servo if self.servo_draw == EACH_EPISODE else drawn
+        if isinstance(self.servo_draw, int):
+            return servo.drawn(self.servo_draw)
+        servo.drawn(0)  # raises if the servo has no posterior samples
+        return servo
 
     @model_validator(mode="before")
     @classmethod
@@ -169,25 +171,29 @@ class Shared(Model):
         if "arm" not in values and find_task(values.get("task", "slalom")).uses_gripper:
             values = {**values, "arm": "spatial7"}
         if values.get("servo") is not None and "gravity_compensation" not in values:
-            own = load_servo(values["servo"]).gravity_compensation
-            values = {**values, "gravity_compensation": own}
+            compensates = load_servo(values["servo"]).gravity_compensation
+            values = {**values, "gravity_compensation": compensates}
         return values
 
     @model_validator(mode="after")
     def _check_task_arguments(self) -> Self:
         task, fields = find_task(self.task), type(self).model_fields
-        own = own_settings(task)
-        if taken := own.keys() & self.reserved():
+        task_settings = own_settings(task)
+        if taken := task_settings.keys() & self.reserved():
             raise InputError(
                 f"{task.__name__} has a setting {min(taken)!r}, and so has gaingym. Rename yours."
             )
         for name, value in self.task_arguments.items():
-            if name in fields and name not in own:
+            if name in fields and name not in task_settings:
                 raise InputError(f"The task {self.task} has no {name}.")
-            if name not in own:
-                raise unknown_name(f"{self.task} argument", name, [*fields, *own, *self.also_valid])
-            if isinstance(value, str) and isinstance(own[name], int | float):
-                raise InputError(f"{name} is {own[name]!r} by default, and cannot be {value!r}.")
+            if name not in task_settings:
+                raise unknown_name(
+                    f"{self.task} argument", name, [*fields, *task_settings, *self.also_valid]
+                )
+            if isinstance(value, str) and isinstance(task_settings[name], int | float):
+                raise InputError(
+                    f"{name} is {task_settings[name]!r} by default, and cannot be {value!r}."
+                )
         return self
 
     @classmethod
@@ -197,7 +203,7 @@ class Shared(Model):
 
 
 class EnvSettings(Shared):
-    """An environment's arguments; see docs/environments.md. Those added here need Python."""
+    """An environment's arguments; see docs/environments.md. Those added here have no flag."""
 
     kp_range: Any = None
     kd_range: Any = None
@@ -212,62 +218,65 @@ class EnvSettings(Shared):
 
     @property
     def all_disturbances(self) -> list[Any]:
-        """`disturbances`, after the one that `gust` is short for."""
+        """The torque disturbance that `gust` stands for, followed by `disturbances`."""
         gusts = [{"kind": "torque", "std": self.gust}] if any(self.gust) else []
         return [*gusts, *self.disturbances]
 
 
 class Execution(Model):
-    """How a policy's answers become commands. None of it needs a policy to be trained again."""
+    """How action chunks become commands. Changing these needs no retraining."""
 
     execute: Annotated[int | None, checked(checks.whole, 1, 10**6, off="all")] = None
-    """Commands of a chunk that run before the policy is asked again; all if not given."""
+    """Commands of a chunk that run before the policy is queried again. Default: all."""
     ensemble: Annotated[float | None, checked(checks.number, -10, 10, off="off")] = None
-    """ACT's temporal ensembling: ask every step, and weigh chunks by exp(-m i), oldest first."""
+    """ACT's temporal ensembling: query every step, and weight chunks by exp(-m i), oldest first."""
     latency: Annotated[float, checked(checks.number, 0, 10)] = 0.0
-    """Seconds that the policy takes to answer."""
+    """The policy's inference time, in seconds."""
     inference: Annotated[str, checked(checks.choice, INFERENCE)] = "sync"
-    """During the latency: sync holds the target. async runs the old chunk on, and drops the new
-    one's commands whose time has passed. async-stale drops none."""
+    """What runs during the latency. sync holds the target. async continues the old chunk, and drops
+    the new chunk's commands whose time has passed. async-stale continues, and drops none."""
     anchor: Annotated[str, checked(checks.choice, ("step", "chunk"))] = "step"
-    """A delta counts from the position at its own step, or at the chunk's first."""
+    """What a delta is relative to: the position at its own step, or at the start of its chunk."""
 
     @model_validator(mode="after")
     def _check_ensemble(self) -> Self:
         if self.ensemble is not None and self.execute not in (None, 1):
-            raise InputError("With ensemble the policy is asked every step, so execute must be 1.")
+            raise InputError(
+                "With ensemble the policy is queried every step, so execute must be 1."
+            )
         return self
 
     def steps_between(self, chunk: int) -> int:
-        """The commands that run from one answer to the next, if each holds `chunk` of them."""
+        """The number of commands executed between queries, for chunks of length `chunk`."""
         return 1 if self.ensemble is not None else min(self.execute or chunk, chunk)
 
 
 def with_stored_inference(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored settings, with the rule that their latency had before `inference` was a setting."""
+    """Stored settings, with the `inference` mode of releases that did not store one."""
     if settings.get("latency"):
         return {"inference": "async-stale", **settings}
     return dict(settings)
 
 
 def forms(key: str) -> tuple[str, ...]:
-    """The keys that say the same thing as this one, itself included."""
+    """The keys that set the same gain as `key`, including `key` itself."""
     return next((keys for keys in (STIFFNESS_KEYS, DAMPING_KEYS) if key in keys), (key,))
 
 
 def without_derived_gains(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Stored settings, less the Kp and Kd that merely follow from their `p_gain`."""
+    """Stored settings without the Kp and Kd that are derived from `p_gain`."""
     derived = ("kp", "kd") if values.get("p_gain") is not None else ()
     return {key: value for key, value in values.items() if key not in derived}
 
 
 def overlay_stored(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A policy's or a dataset's settings under `changes`. Another servo brings its own gains."""
+    """A policy's or dataset's settings with `changes` applied. A new servo resets the gains."""
     kept = without_derived_gains(stored)
     if changes.get("servo") is not None:
-        gone = {*GAIN_KEYS, "gravity_compensation", "servo_draw"}
-        gone -= {"p_gain"} if load_servo(changes["servo"]).has_register else set()
-        kept = {key: value for key, value in kept.items() if key not in gone}
+        dropped = {*GAIN_KEYS, "gravity_compensation", "servo_draw"}
+        if load_servo(changes["servo"]).has_register:
+            dropped.remove("p_gain")
+        kept = {key: value for key, value in kept.items() if key not in dropped}
     return overlay(kept, changes)
 
 

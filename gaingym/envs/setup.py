@@ -12,7 +12,7 @@ from gaingym.envs.settings import Execution
 class Setup:
     """A task and its settings, as in `Setup("slalom", {"gust": 1.5, "latency": 0.1})`.
 
-    `arguments` are those of the environment, and those of the executor that runs a policy in it.
+    `arguments` holds the settings of both the environment and the executor.
     """
 
     task: str | type = "slalom"
@@ -20,19 +20,19 @@ class Setup:
 
     def core(self, size: int = 1) -> Core:
         """A new batch of `size` simulations."""
-        own = {k: v for k, v in self.arguments.items() if k not in Execution.model_fields}
-        return Core(self.task, size, **own)
+        arguments = {k: v for k, v in self.arguments.items() if k not in Execution.model_fields}
+        return Core(self.task, size, **arguments)
 
     @property
     def execution(self) -> Execution:
-        """How a policy's answers become commands."""
-        own = {k: v for k, v in self.arguments.items() if k in Execution.model_fields}
-        return Execution.parse(own)
+        """The executor's settings."""
+        arguments = {k: v for k, v in self.arguments.items() if k in Execution.model_fields}
+        return Execution.parse(arguments)
 
     def changed(self, **arguments: Any) -> "Setup":
-        """The same with some arguments replaced."""
+        """A copy with some arguments replaced."""
         return Setup(self.task, {**self.arguments, **arguments})
 
     def calm(self) -> "Setup":
-        """The same with no disturbance."""
+        """An undisturbed copy."""
         return self.changed(gust=0.0, disturbances=())

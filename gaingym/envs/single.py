@@ -1,4 +1,4 @@
-"""The `gymnasium.Env`: a batch of one."""
+"""The `gymnasium.Env`, which wraps a batch of one simulation."""
 
 import sys
 from dataclasses import replace
@@ -15,15 +15,18 @@ from gaingym.envs.settings import plain
 
 
 def _limit_given_to_make() -> int | None:
-    """The `max_episode_steps` of the call to Gymnasium that is making an environment, if any.
+    """The `max_episode_steps` of the `gymnasium.make` call that is creating this environment.
 
-    Gymnasium keeps it for a `TimeLimit` wrapper, which cannot lengthen an episode, and has no way
-    to tell the environment. So it is read from that call.
+    Gymnasium gives that argument only to a `TimeLimit` wrapper, which can shorten an episode but
+    not lengthen it. Neither the constructor nor the `spec` of the unwrapped environment receives
+    it, so the caller's frame is the only source. Returns None if there is no limit.
     """
     caller = sys._getframe(2)
-    names = caller.f_locals if caller.f_globals is vars(registration) else {}
-    spec = names.get("env_spec") or names.get("spec_")
-    limit = names.get("max_episode_steps") or getattr(spec, "max_episode_steps", None)
+    if caller.f_globals is not vars(registration):
+        return None
+    variables = caller.f_locals
+    spec = variables.get("env_spec") or variables.get("spec_")
+    limit = variables.get("max_episode_steps") or getattr(spec, "max_episode_steps", None)
     return None if limit == -1 else limit
 
 
@@ -41,7 +44,7 @@ class ArmEnv(Adapter, gymnasium.Env):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name == "spec" and value is not None:
-            # Gymnasium 0.29's `make_vec` hands over the spec's wrappers, and applies none.
+            # Gymnasium 0.29's `make_vec` passes on the spec's wrappers without applying them.
             for wrapper in value.additional_wrappers:
                 if wrapper.entry_point.startswith("gaingym.wrappers:"):
                     kind = registration.load_env_creator(wrapper.entry_point).kind  # type: ignore[union-attr]
@@ -50,7 +53,7 @@ class ArmEnv(Adapter, gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """Start the seed's first episode, or else the next. `options` may set `qpos` and `qvel`."""
+        """Start the seed's first episode, or the next one. `options` may set `qpos` and `qvel`."""
         super().reset(seed=seed)
         self._reseed([seed])
         self._restart(None, options)
@@ -67,7 +70,7 @@ class ArmEnv(Adapter, gymnasium.Env):
         return self._observation(0), reward.item(), terminated.item(), truncated.item(), info
 
     def set_gains(self, kp: Any = None, kd: Any = None, **more: Any) -> None:
-        """Change the gains now, and in the `spec` from which this environment is made again."""
+        """Change the gains now, and in the `spec` from which this environment can be recreated."""
         super().set_gains(kp, kd, **more)
         if self.spec is not None:
             others = {name: value for name, value in self.spec.kwargs.items() if name not in GAINS}
@@ -75,10 +78,11 @@ class ArmEnv(Adapter, gymnasium.Env):
             vars(self)["spec"] = replace(self.spec, kwargs=others | gains)
 
     def _info(self, success: bool) -> dict[str, Any]:
-        # The same keys at every step, as Minari needs.
-        if not (self._touches or self.core.task.stages):
-            return {"is_success": success}
-        return {"is_success": success} | {name: one.item() for name, one in self._reports().items()}
+        # Minari needs the same keys at every step.
+        info = {"is_success": success}
+        if self._touches or self.core.task.stages:
+            info |= {name: values.item() for name, values in self._reports().items()}
+        return info
 
     def render(self) -> Any:
         """A frame (height, width, 3) in `rgb_array` mode; in `human` mode, update the window."""

@@ -23,9 +23,9 @@ class DrawnScene:
     """A copy of the scene for drawing only, so that scenery costs the physics nothing.
 
     Args:
-        state: any one of the task's, to put the floor under its markers.
-        size: of the frames, height and width.
-        edit: a last change to the model.
+        state: any state of the task, used to put the floor under its markers.
+        size: a frame's height and width.
+        edit: called on the model's spec just before it is compiled.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class DrawnScene:
         self.size = max(arm.reach, 0.1)
         scene = Scene(arm)
         spec = scene.spec
-        for site in spec.sites:  # the arm's, which no real camera would see
+        for site in spec.sites:  # hide the arm's sites, which a real camera would not see
             site.group = 5
         task.build(scene)
         if not (arm.model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE.value).any():
@@ -52,10 +52,10 @@ class DrawnScene:
         self.data = mujoco.MjData(self.model)
         # A model without its meshes would be invisible.
         links = set(self.model.jnt_bodyid[: arm.n])
-        self._bare = len(set(self.model.geom_bodyid) & links) < arm.n / 2
+        self._lacks_geoms = len(set(self.model.geom_bodyid) & links) < arm.n / 2
 
     def pose(self, scene: Array) -> None:
-        """Put everything where one row of `Simulator.scene` has it."""
+        """Pose the scene from one row of `Simulator.scene`."""
         model, data = self.model, self.data
         data.qpos[:], positions, turns = np.split(scene, [model.nq, model.nq + 3 * model.nmocap])
         data.mocap_pos.flat, data.mocap_quat.flat = positions, turns
@@ -63,8 +63,9 @@ class DrawnScene:
             stage(model, data)
 
     def markers(self, state: State) -> list[Marker]:
-        """What is drawn beside the model, once it is posed for this state."""
-        return self._task.markers(state) + (self._skeleton() if self._bare else [])
+        """The markers to draw beside the model. Call `pose` for this state first."""
+        markers = self._task.markers(state)
+        return markers + self._skeleton() if self._lacks_geoms else markers
 
     def _skeleton(self) -> list[Marker]:
         arm, size = self._task.arm, self.size
@@ -79,14 +80,14 @@ class DrawnScene:
 
 
 def add_markers(scene: mujoco.MjvScene, markers: list[Marker]) -> None:
-    """Add as many as the scene has room for."""
+    """Add as many markers as the scene has room for."""
     for marker in markers[: scene.maxgeom - scene.ngeom]:
         _shape(scene.geoms[scene.ngeom], marker)
         scene.ngeom += 1
 
 
 def directions(camera: mujoco.MjvCamera) -> tuple[Array, Array]:
-    """Where a free camera looks, and its right; (3,) each."""
+    """The forward and right unit vectors of a free camera, each (3,)."""
     turn, tilt = np.radians([camera.azimuth, camera.elevation])
     ahead = np.array([np.cos(turn) * np.cos(tilt), np.sin(turn) * np.cos(tilt), np.sin(tilt)])
     return ahead, np.array([np.sin(turn), -np.cos(turn), 0.0])

@@ -63,7 +63,7 @@ class ArmVectorEnv(Adapter, vector.VectorEnv):
             raise InputError(f"A list of seeds needs {self.num_envs} entries, got {len(seeds)}.")
         if mask.shape != (self.num_envs,) or mask.dtype != bool:
             raise InputError(f"reset_mask must be {self.num_envs} booleans, got {mask!r}.")
-        self._reseed([one if chosen else None for one, chosen in zip(seeds, mask, strict=True)])
+        self._reseed([seeds[row] if mask[row] else None for row in range(self.num_envs)])
         self._done[mask] = False
         self._restart(np.flatnonzero(mask), options)
         return self._observation(), self._info(np.zeros(self.num_envs, dtype=bool), mask)
@@ -72,7 +72,8 @@ class ArmVectorEnv(Adapter, vector.VectorEnv):
         """Hold `actions` (N, n) for one control period."""
         core, restart = self.core, None
         commands = self._commands(actions, (self.num_envs, core.mode.size))
-        if self._mode != "SameStep" and len(waiting := self._done.nonzero()[0]):
+        waiting = self._done.nonzero()[0]
+        if self._mode != "SameStep" and len(waiting):
             if self._mode == "Disabled":
                 raise InputError(
                     f"Simulation {waiting[0]} has ended and autoreset is off. "
@@ -83,10 +84,10 @@ class ArmVectorEnv(Adapter, vector.VectorEnv):
         self._done = done = terminated | truncated
         final: dict[str, Any] = {}
         if self._mode == "SameStep" and done.any():
-            last = np.full(self.num_envs, None, dtype=object)
+            final_obs = np.full(self.num_envs, None, dtype=object)
             for row in np.flatnonzero(done):
-                last[row] = self._observation(row)
-            final |= {"final_obs": last, "_final_obs": done.copy()}
+                final_obs[row] = self._observation(row)
+            final |= {"final_obs": final_obs, "_final_obs": done.copy()}
             final |= {"final_info": self._info(success, done), "_final_info": done.copy()}
             self._restart(np.flatnonzero(done))
             # The outer info belongs to the new episodes.

@@ -1,4 +1,4 @@
-"""What a learner is given, and how learners are found."""
+"""The interface that a learner receives, and the lookup of learners by name."""
 
 from gaingym.learning.frames import Frames
 from gaingym.learning.job import Job, reads_images

@@ -12,13 +12,13 @@ from gaingym.errors import InputError
 
 @dataclass(frozen=True)
 class Frames:
-    """Labelled frames, each episode's adjacent and in order.
+    """Labelled frames, with each episode's frames contiguous and in order.
 
     Attributes:
         observations: (M, d).
         commands: the expert's, in physical units, (M, n).
         episode: (M,).
-        from_first: the action mode, if the deltas of a chunk count from its first position.
+        from_first: the action mode, if a chunk's deltas are relative to its first position.
         images: each camera's, (M, height, width, 3).
         ahead: each frame's chunk (M, H, n), if those are not simply the commands that follow.
     """
@@ -39,24 +39,32 @@ class Frames:
             observations=self.observations[rows],
             commands=self.commands[rows],
             episode=self.episode[rows],
-            images={name: one[rows] for name, one in self.images.items()},
+            images={name: images[rows] for name, images in self.images.items()},
             ahead=None if self.ahead is None else self.ahead[rows],
         )
 
     def __add__(self, other: "Frames") -> "Frames":
-        later = other.episode - other.episode[:1].sum() + (self.episode[-1] + 1 if len(self) else 0)
-        other = replace(other, from_first=self.from_first)
-        lengths = [one.ahead.shape[1] for one in (self, other) if one.ahead is not None]
+        # Renumber the other's episodes to follow these.
+        episode = other.episode
+        if len(other):
+            next_episode = self.episode[-1] + 1 if len(self) else 0
+            episode = episode - episode[0] + next_episode
+        images = other.images
+        if self.images:
+            images = {
+                name: np.concatenate([earlier, other.images[name]])
+                for name, earlier in self.images.items()
+            }
+        parts = self, replace(other, from_first=self.from_first)
+        lengths = [part.ahead.shape[1] for part in parts if part.ahead is not None]
+        ahead = np.concatenate([part.chunks(min(lengths)) for part in parts]) if lengths else None
         return replace(
             self,
             observations=np.concatenate([self.observations, other.observations]),
             commands=np.concatenate([self.commands, other.commands]),
-            episode=np.concatenate([self.episode, later]),
-            images={k: np.concatenate([v, other.images[k]]) for k, v in self.images.items()}
-            or other.images,
-            ahead=np.concatenate([one.chunks(min(lengths)) for one in (self, other)])
-            if lengths
-            else None,
+            episode=np.concatenate([self.episode, episode]),
+            images=images,
+            ahead=ahead,
         )
 
     def chunks(self, length: int) -> Array:
@@ -74,7 +82,7 @@ class Frames:
         return np.stack([mode.to_command(targets[rows], q) for rows in ahead.T], axis=1)
 
     def stacked(self, history: int) -> "Frames":
-        """With the last `history` observations side by side, as `WithHistory` shows them."""
+        """These frames with the last `history` observations concatenated, as in `WithHistory`."""
         shape = len(self), history * self.observations.shape[1]
         return replace(self, observations=self.observations[self.earlier(history)].reshape(shape))
 

@@ -1,4 +1,4 @@
-"""A learner's view of one experiment: its data, the expert to ask, and the count of labels."""
+"""A learner's view of one experiment: its data, its expert, and the count of labels."""
 
 import math
 from collections.abc import Callable
@@ -24,16 +24,16 @@ MOST_HISTORY = 64
 
 
 class Job:
-    """What a learner's function receives. It counts the labels, however they are got.
+    """What a learner's function receives. It counts every label, however obtained.
 
     Attributes:
-        core: one calm simulation, for its `expert`, `task`, `to_action` and `to_command`.
-        columns, bandwidth: the observation's columns to read, and their units of distance; (k,).
+        core: one undisturbed simulation, for its `expert`, `task`, `to_action` and `to_command`.
+        columns, bandwidth: the observation's columns to read, and their length scales; (k,).
         frames: everything labelled so far.
-        history: the observations that each of them holds.
-        budget: the labels to spend in all, or None to go by numbers of runs.
+        history: the number of observations stacked in each frame.
+        budget: the total number of labels allowed, or None to collect fixed numbers of episodes.
         rng: a generator for the learner's own draws.
-        used_setup: whether the learner has asked for `setup`, and so may depend on the executor
+        used_setup: whether the learner has read `setup`, and so may depend on the executor
             and the gusts.
     """
 
@@ -51,13 +51,17 @@ class Job:
         self.used_setup, self._operator = False, operator
         self.demo_setup = (demo_setup or setup.calm()).changed(**Execution().plain())
         self.core = core = setup.calm().core()
-        self._inputs = self.columns, self.bandwidth = core.observer.policy_inputs(inputs)
+        self._inputs = core.observer.policy_inputs(inputs)  # for a single frame
+        self.columns, self.bandwidth = self._inputs
+        self.history = 1
         self.rng = np.random.default_rng(stream(seed, "learner"))
-        from_first = core.mode if setup.execution.anchor == "chunk" and core.mode.relative else None
+        anchored = setup.execution.anchor == "chunk" and core.mode.relative
+        from_first = core.mode if anchored else None
         self.frames = Frames(core.obs[:0], core.executed[:0], np.empty(0, dtype=int), from_first)
-        self._demos, self._recorded, self.history = demos, {"demos": 0, "collected": 0}, 1
-        self._asked: dict[bytes, Array] = {}
-        self._known: set[bytes] = set()
+        self._demos = demos
+        self._recorded = {"demos": 0, "collected": 0}  # episodes used from each random stream
+        self._queried: dict[bytes, Array] = {}  # states that were labelled but are not in `frames`
+        self._in_frames: set[bytes] = set()
 
     @property
     def setup(self) -> Setup:
@@ -107,22 +111,22 @@ class Job:
         setup: Setup | None = None,
         chunk: int = 1,
     ) -> Frames:
-        """Let the policy `driver` act, and return the expert's labels of where it goes.
+        """Roll out the policy `driver`, and return the expert's labels for the states it visits.
 
-        It makes `runs` runs, or under a budget enough for this round's allowance. They are in
-        `setup`, by default under the disturbance that the policy will be measured under.
-        A frame's `chunks`, of up to `chunk`, are what the expert would do if it took over there.
+        This runs `runs` episodes or, under a budget, enough for this round's allowance. They run in
+        `setup`, which defaults to the evaluation setup with its disturbance. A frame's `chunks`, of
+        length up to `chunk`, are what the expert would do if it took over at that frame.
         """
         before, labels = len(self.frames), self.allowance(rounds_left)
         self._gather(setup or self.setup, driver, "collected", runs, labels, chunk)
         return self.frames[before:]
 
     def add(self, frames: Frames) -> None:
-        """Add labels that the learner got in another way to `frames`."""
+        """Add frames that the learner labelled in another way to `frames`."""
         self.frames += self._stacked(frames)
         for key in self._keyed(frames.observations):
-            self._known.add(key)
-            self._asked.pop(key, None)
+            self._in_frames.add(key)
+            self._queried.pop(key, None)
         self._check_budget()
 
     def _gather(
@@ -138,18 +142,19 @@ class Job:
         setup = setup.changed(fixed_horizon=False)
         seed, first = stream(self.seed, purpose), self._recorded[purpose]
         horizon = setup.core().horizon
-        while (left := goal - len(self.frames)) > 0:
-            # No run goes past the allowance, as its driver may ask the expert at every step.
-            count = int(np.clip(left / horizon, 1, runs))
-            made = self._drive(setup, driver, seed, count, first, left)
-            # What a person does is all the label that there is.
-            human = isinstance(driver, Operator)
-            with overheard(None):  # these are counted as frames
-                sent = made.commands[made.live] if human else self.core.expert(made.frame_states)
-                ahead = expert_chunks(setup, made, seed, first, chunk) if chunk > 1 else None
-            frames = Frames(made.frames, sent, made.episode, ahead=ahead)
+        while (remaining := goal - len(self.frames)) > 0:
+            # No rollout may exceed the allowance, as its driver may query the expert at every step.
+            count = int(np.clip(remaining / horizon, 1, runs))
+            episodes = self._drive(setup, driver, seed, count, first, remaining)
+            with overheard(None):  # these labels are counted when the frames are added
+                if isinstance(driver, Operator):  # a human's only labels are the commands sent
+                    commands = episodes.commands[episodes.live]
+                else:
+                    commands = self.core.expert(episodes.frame_states)
+                ahead = expert_chunks(setup, episodes, seed, first, chunk) if chunk > 1 else None
+            frames = Frames(episodes.frames, commands, episodes.episode, ahead=ahead)
             if self.core.cameras.names:
-                frames = replace(frames, images=self.core.cameras.images(made.frame_states))
+                frames = replace(frames, images=self.core.cameras.images(episodes.frame_states))
             self.add(frames)
             first += count
             if labels is None:
@@ -159,23 +164,30 @@ class Job:
     def _drive(
         self, setup: Setup, driver: Any, seed: int, runs: int, first: int, steps: float
     ) -> Runs:
-        """Run `driver`, which may ask the expert about the states that it is in for nothing."""
-        heard: list[tuple[Task, State]] = []
-        teaches = driver is None or isinstance(driver, Operator)
-        with overheard(None if teaches else lambda *query: heard.append(query)):
-            made = rollout(setup, driver, seed, runs, first, steps)
-        if heard:
-            visited = (part.reshape(-1, part.shape[2]) for part in (made.values, made.observations))
-            free = {key for rows in visited for key in self._keyed(rows)}
-            for task, states in heard:
-                if others := [r for k, r in self._keyed(states.values).items() if k not in free]:
-                    self.hear(task, State(np.array(others), states.layout))
-        return made
+        """Roll out `driver`. Its expert queries at the states that it visits cost no labels."""
+        if driver is None or isinstance(driver, Operator):
+            with overheard(None):
+                return rollout(setup, driver, seed, runs, first, steps)
+        queries: list[tuple[Task, State]] = []
+        with overheard(lambda task, states: queries.append((task, states))):
+            episodes = rollout(setup, driver, seed, runs, first, steps)
+        if not queries:
+            return episodes
+        visited: set[bytes] = set()
+        for values in (episodes.values, episodes.observations):
+            visited.update(self._keyed(values.reshape(-1, values.shape[2])))
+        for task, states in queries:
+            unvisited = [
+                row for key, row in self._keyed(states.values).items() if key not in visited
+            ]
+            if unvisited:
+                self.hear(task, State(np.array(unvisited), states.layout))
+        return episodes
 
     def training_data(self) -> TrainingData | None:
         """The frames from which distance is measured, or None if there are none."""
         labelled = self.frames.observations[:, : self.core.observer.width]
-        frames = np.vstack([labelled, *self._asked.values()])[:, self._inputs[0]]
+        frames = np.vstack([labelled, *self._queried.values()])[:, self._inputs[0]]
         return TrainingData(frames, *self._inputs) if len(frames) else None
 
     @property
@@ -185,19 +197,21 @@ class Job:
 
     @property
     def labels(self) -> int:
-        """Those spent so far: `frames`, and other states that the expert was asked about."""
-        return len(self.frames) + len(self._asked)
+        """The labels spent so far: `frames`, and other states at which the expert was queried."""
+        return len(self.frames) + len(self._queried)
 
     def hear(self, task: Task, states: State) -> None:
-        """Count a query that the learner made of the expert itself. A state counts once."""
+        """Count a direct query of the expert by the learner. Each state counts once."""
         width = self.core.observer.width
         if type(task) is type(self.core.task) and states.values.shape[-1] >= width:
             rows = states.values.reshape(-1, states.values.shape[-1])[:, :width]
-            self._asked |= {k: row for k, row in self._keyed(rows).items() if k not in self._known}
+            for key, row in self._keyed(rows).items():
+                if key not in self._in_frames:
+                    self._queried[key] = row
             self._check_budget()
 
     def _keyed(self, rows: Array) -> dict[bytes, Array]:
-        # In single precision, through which many learners pass their observations.
+        # Keys are in single precision, because many learners convert observations to float32.
         rows = np.array(rows[:, : self.core.observer.width])
         return dict(zip(map(bytes, rows.astype(np.float32, order="C")), rows, strict=True))
 
@@ -206,7 +220,7 @@ class Job:
             raise InputError(
                 f"The learner asked the expert for {self.labels:,} labels, and label_budget is "
                 f"{self.budget:,}. job.demonstrations(share) leaves some of it, and job.allowance "
-                "tells what is left."
+                "gives what is left."
             )
 
 
@@ -215,7 +229,9 @@ Learner = Callable[..., Any]
 
 
 def reads_images(learner: Learner) -> Learner:
-    """Mark a learner that can run with cameras. Its frames then have `images`, and its policy is
-    given the dict observation."""
+    """Mark a learner as able to run with cameras.
+
+    Its frames then have `images`, and its policy receives the dict observation.
+    """
     vars(learner)["reads_images"] = True
     return learner

@@ -17,7 +17,7 @@ GROUP = "gaingym.learners"
 
 
 def learner_module(name: str) -> str | None:
-    """The module that a learner's name leads to, once it is known to load. The expert has none."""
+    """The module of a learner, after checking that it loads. None for the expert."""
     if name == EXPERT:
         return None
     find_learner(name)
@@ -45,12 +45,12 @@ def setting_names(name: str) -> list[str]:
 
 
 def aliases(name: str) -> Mapping[str, str]:
-    """The names under which a learner's own library knows settings of gaingym's."""
+    """A map from the learner's own library's setting names to gaingym's."""
     return {} if name == EXPERT else getattr(find_learner(name), "aliases", {})
 
 
 def check_reads_images(name: str) -> None:
-    """Refuse a learner that would pass for a clone with cameras, and read the state."""
+    """Refuse a learner that would read the state while appearing to learn from cameras."""
     if name != EXPERT and not getattr(find_learner(name), "reads_images", False):
         raise InputError(
             f"The learner {name} reads no images. With cameras, use bc, flow or LeRobot's."
@@ -58,7 +58,7 @@ def check_reads_images(name: str) -> None:
 
 
 def own_chunk(name: str) -> int | None:
-    """The chunk that a learner gives unless told otherwise; None if it cannot be told."""
+    """A learner's default chunk length, or None if it has no `chunk` setting."""
     if "chunk" not in setting_names(name):
         return None
     default = inspect.signature(find_learner(name)).parameters["chunk"].default

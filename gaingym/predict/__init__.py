@@ -1,1 +1,1 @@
-"""What the theory says of an arm and its gains."""
+"""`gaingym predict`: the linear theory's prediction for an arm and its gains."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gaingym.predict import report
-from gaingym.predict.prediction import predict
+from gaingym.predict.prediction import Prediction, predict
 from gaingym.predict.question import Question
 from gaingym.progress import SlowProgress, say
 from gaingym.terminal.flags import Output, command_line, parse, report_folder
@@ -14,14 +14,23 @@ from gaingym.terminal.printing import Printout
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments(Output, Question):
-    """How much a controller amplifies errors, and how likely a run is to leave its tube."""
+    """How much a controller amplifies errors, and how likely a rollout is to leave its tube."""
 
     out: Path | None = None
     """A folder for prediction.html, a page with sliders, and for prediction.json and the plots."""
 
 
+def _print(prediction: Prediction) -> None:
+    printout, settings = Printout(report.answer(prediction)), prediction.settings
+    # Few enough settings per table that no number is truncated to fit the terminal.
+    per_table = max(1, (shutil.get_terminal_size().columns - 33) // 23)
+    for first in range(0, len(settings), per_table):
+        printout.table(report.table(settings[first : first + per_table], prediction.unit))
+    printout.text(f"{report.conditions(prediction)}.", *report.notes(prediction))
+
+
 def main(argv: list[str]) -> int:
-    """Exit status 1 if a simulation was asked for and could not be run."""
+    """Exit status 1 if a requested simulation could not be run."""
     arguments = parse(Arguments, "predict", argv)
     progress = SlowProgress()
     with report_folder(arguments, report.FILES) as folder:
@@ -34,12 +43,8 @@ def main(argv: list[str]) -> int:
     if arguments.json:
         print(report.as_json(prediction))
     else:
-        printout, settings = Printout(report.answer(prediction)), prediction.settings
-        # A few settings a table, so that no number is cut to fit the terminal.
-        across = max(1, (shutil.get_terminal_size().columns - 33) // 23)
-        for first in range(0, len(settings), across):
-            printout.table(report.table(settings[first : first + across], prediction.unit))
-        printout.text(f"{report.conditions(prediction)}.", *report.notes(prediction))
+        _print(prediction)
     if folder is None and not arguments.json:
-        say("--out writes a page on which the gains and the rate can be dragged.")
-    return int(any("simulation" in s.figures["missing"] for s in prediction.settings))
+        say("--out writes a page with sliders for the gains and the control rate.")
+    failed = any("simulation" in setting.results["missing"] for setting in prediction.settings)
+    return 1 if failed else 0

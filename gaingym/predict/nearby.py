@@ -1,4 +1,4 @@
-"""The theory's answers at gains and rates around the asked ones, for a page's sliders."""
+"""Predictions at gains and rates around the requested ones, for the page's sliders."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,42 +19,47 @@ _KD_FACTORS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1, 3 / 2, 2, 4)
 _COARSE = (1 / 2, 1, 2)
 _RATES = (1, 2, 5, 10, 20, 30, 50, 100, 200, 500, 1000)
 _FEWEST_RUNS, _MOST_RUNS = 400, 2000
-_DRAWS, _MOST_DRAWS = 1e8, 3e8  # of a joint's error; the first takes a few seconds
+_DRAWS, _MOST_DRAWS = 1e8, 3e8  # random draws; the first number takes a few seconds
 _TIMES = 26
 
 
 def nearby(prediction: Prediction, progress: Progress) -> dict[str, Any]:
     """For JSON: each slider's values, where each starts, and `points[kp][kd][rate]`.
 
-    They surround the first setting, and scale all its joints alike. A run keeps its length in
-    seconds. Large problems get fewer runs, and then fewer values.
+    The values surround the first setting, and scale all its joints alike. A rollout keeps its
+    duration in seconds. Large problems get fewer rollouts, and then fewer slider values.
     """
     question, first = prediction.question, prediction.settings[0]
     loop, hz = first.loop, question.control_hz
     kp_factors: Sequence[float]
-    for kp_factors, kd_factors, reach in ((_KP_FACTORS, _KD_FACTORS, 5), (_COARSE, _COARSE, 2)):
+    for kp_factors, kd_factors, rate_factor in (
+        (_KP_FACTORS, _KD_FACTORS, 5),
+        (_COARSE, _COARSE, 2),
+    ):
         kp_factors = [factor for factor in kp_factors if _can_be_set(prediction, factor)]
         kps, kds = [loop.kp * factor for factor in kp_factors], _dampings(prediction, kd_factors)
-        fastest = hz * min(reach, MOST_STEPS / question.steps)
-        rates = sorted({hz, *(rate for rate in _RATES if hz / reach <= rate <= fastest)})
+        fastest = hz * min(rate_factor, MOST_STEPS / question.steps)
+        rates = sorted({hz, *(rate for rate in _RATES if hz / rate_factor <= rate <= fastest)})
         steps = [max(1, round(question.steps * rate / hz)) for rate in rates]
         draws = len(kps) * len(kds) * sum(steps) * loop.n  # for each run
         if draws * _FEWEST_RUNS <= _MOST_DRAWS:
             break
     runs = int(np.clip(round(_DRAWS / draws, -2), _FEWEST_RUNS, _MOST_RUNS))
     radii = _radii(first.estimate.peaks, question.radius)
-    drawn = [evenly(count + 1, _TIMES) for count in steps]
-    own_kd = next(index for index, kd in enumerate(kds) if np.array_equal(kd, loop.kd))
-    start = kp_factors.index(1), own_kd, rates.index(hz)
+    plotted_steps = [evenly(count + 1, _TIMES) for count in steps]
+    requested_kd = next(index for index, kd in enumerate(kds) if np.array_equal(kd, loop.kd))
+    start = kp_factors.index(1), requested_kd, rates.index(hz)
 
     points = np.empty((len(kps), len(kds), len(rates)), dtype=object)
-    for done, at in enumerate(np.ndindex(points.shape)):
-        progress("Working out the sliders", done / points.size)
-        other, count = loop.with_gains(kps[at[0]], kds[at[1]], 1 / rates[at[2]]), steps[at[2]]
-        sizes = theory.sample_distances(other, question.errors, count, runs, seed=question.seed)
-        # The asked setting has had many more runs, and must read the same as in the table.
-        peaks = first.estimate.peaks if at == start else sizes.max(axis=1)
-        points[at] = _point(other, count, sizes[:, drawn[at[2]]], peaks, radii)
+    for done, index in enumerate(np.ndindex(points.shape)):
+        progress("Computing the sliders", done / points.size)
+        kp_index, kd_index, rate_index = index
+        other = loop.with_gains(kps[kp_index], kds[kd_index], 1 / rates[rate_index])
+        count = steps[rate_index]
+        distances = theory.sample_distances(other, question.errors, count, runs, seed=question.seed)
+        # The requested setting has had many more rollouts, and must match the table.
+        peaks = first.estimate.peaks if index == start else distances.max(axis=1)
+        points[index] = _point(other, count, distances[:, plotted_steps[rate_index]], peaks, radii)
     stiffness = loop.kp if prediction.p_gain is None else prediction.p_gain
     return {
         "unit": prediction.unit,
@@ -68,7 +73,7 @@ def nearby(prediction: Prediction, progress: Progress) -> dict[str, Any]:
         "rate": rates,
         "radius": radii,
         "steps": steps,
-        "times": [_short(index / rate) for index, rate in zip(drawn, rates, strict=True)],
+        "times": [_short(index / rate) for index, rate in zip(plotted_steps, rates, strict=True)],
         "start": dict(zip(("kp", "kd", "rate"), start, strict=True))
         | {"radius": radii.index(question.radius)},
         "points": points.tolist(),
@@ -95,18 +100,19 @@ def _dampings(prediction: Prediction, factors: Sequence[float]) -> list[Array]:
     return [loop.kd, *(loop.critical_kd * factor for factor in factors)]
 
 
-def _radii(peaks: Array, asked: float) -> list[float]:
-    """The asked radius, and round ones about the size of the errors."""
-    usual = float(np.median(peaks)) or asked
-    decades = 10.0 ** (np.floor(np.log10(usual)) + np.arange(-1, 2))
-    round_ones = _short(np.outer(decades, (1, 1.5, 2, 3, 5, 7)).ravel())
-    return sorted({asked, *(one for one in round_ones if usual / 3 <= one <= usual * 7)})
+def _radii(peaks: Array, requested: float) -> list[float]:
+    """The requested radius, and round numbers near the size of the errors."""
+    typical = float(np.median(peaks)) or requested
+    decades = 10.0 ** (np.floor(np.log10(typical)) + np.arange(-1, 2))
+    round_radii = _short(np.outer(decades, (1, 1.5, 2, 3, 5, 7)).ravel())
+    near = [radius for radius in round_radii if typical / 3 <= radius <= typical * 7]
+    return sorted({requested, *near})
 
 
 def _point(
-    loop: theory.Loop, steps: int, sizes: Array, peaks: Array, radii: Sequence[float]
+    loop: theory.Loop, steps: int, distances: Array, peaks: Array, radii: Sequence[float]
 ) -> dict[str, Any]:
-    median, most = np.quantile(sizes, (0.5, 0.95), axis=0)
+    median, most = np.quantile(distances, (0.5, 0.95), axis=0)
     failures = (peaks[:, None] >= radii).sum(axis=0)
     return {
         "median": _short(median),

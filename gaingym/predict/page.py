@@ -24,7 +24,7 @@ _MOST_CURVES = 8
 
 
 def files(prediction: Prediction, command: str, progress: Progress) -> dict[str, bytes]:
-    """The page, the figures as JSON and the plots, by name."""
+    """The page, the results as JSON and the plots, by file name."""
     with threadpool_limits(1), styled():
         pictures = [draw(prediction) for draw in (_failure, _landscape, _envelopes)]
         sliders = nearby(prediction, progress)
@@ -37,12 +37,12 @@ def files(prediction: Prediction, command: str, progress: Progress) -> dict[str,
     method = f"We used the linear model of {made_with()}, in which {words.conditions(prediction)}."
     title, answer = f"Gains for {Path(prediction.question.arm).name}", words.answer(prediction)
     page = Page(title, answer, None, sections, method, command, sliders=sliders)
-    html, figures = words.FILES
-    return page.files(html, "") | {figures: f"{words.as_json(prediction)}\n".encode()}
+    html, results = words.FILES
+    return page.files(html, "") | {results: f"{words.as_json(prediction)}\n".encode()}
 
 
 def _envelopes(prediction: Prediction) -> Picture:
-    """Percentiles of ‖e‖ over time, one panel a setting, on one vertical scale."""
+    """Percentiles of ‖e‖ over time, one panel per setting, on one vertical scale."""
     question, panels = prediction.question, []
     seconds = np.arange(question.steps + 1) / question.control_hz
     runs = int(np.clip(2_000_000 // question.steps, 1_000, 20_000))
@@ -56,7 +56,7 @@ def _envelopes(prediction: Prediction) -> Picture:
         axes.plot(seconds, median, color=shade, label="median")
         if setting.held is not None:
             measured = np.quantile(setting.held.distances, _LEVELS, axis=0)
-            label = f"MuJoCo, {len(setting.held.distances):,} runs"
+            label = f"MuJoCo, {len(setting.held.distances):,} rollouts"
             axes.plot(seconds, measured.T, color="black", lw=0.7)[0].set_label(label)
         if loop.stable:
             shift = float(np.linalg.norm(theory.stationary_mean(loop, errors)))
@@ -67,21 +67,23 @@ def _envelopes(prediction: Prediction) -> Picture:
             axes.axhline(question.radius, color="black", ls=":", label="tube")
         legend(axes, columns=3)
         panels.append(axes)
-    top = 1.08 * max(axes.dataLim.y1 for axes in panels) or 1.0
+    top = 1.08 * max(axes.dataLim.y1 for axes in panels)
     for axes in panels:
-        axes.set(ylim=(0, top), ylabel=f"size of the error ({prediction.unit})")
-    caption = f"Percentiles of the error in {runs:,} runs of the linear model."
+        axes.set(ylim=(0, top if top else 1.0), ylabel=f"size of the error ({prediction.unit})")
+    caption = f"Percentiles of the error in {runs:,} rollouts of the linear model."
     return picture("envelopes", panels, caption)
 
 
 def _landscape(prediction: Prediction) -> Picture:
     """The stationary variance over Kp and Kd. Unequal joints keep the first setting's ratios."""
     loops = [setting.loop for setting in prediction.settings]
-    first, points = loops[0], 100 if loops[0].n <= 2 else 40
-    critical = first.critical_kd
-    shapes = [gain / gain.mean() for gain in (first.kp, first.kd if first.kd.any() else critical)]
+    first = loops[0]
+    points = 100 if first.n <= 2 else 40
+    base_kd = first.kd if first.kd.any() else first.critical_kd
+    shapes = [gain / gain.mean() for gain in (first.kp, base_kd)]
+    mean_kds = [loop.kd.mean() for loop in loops if loop.kd.any()]
     kp = _span([loop.kp.mean() for loop in loops], points)
-    kd = _span([loop.kd.mean() for loop in loops if loop.kd.any()] or [critical.mean()], points)
+    kd = _span(mean_kds if mean_kds else [base_kd.mean()], points)
     variance = theory.landscape(
         first, prediction.question.errors, np.outer(kp, shapes[0]), np.outer(kd, shapes[1])
     ).T
@@ -116,10 +118,10 @@ def _landscape(prediction: Prediction) -> Picture:
 
 
 def _failure(prediction: Prediction) -> Picture:
-    """The chance of leaving the tube against its radius: estimate, bound and measurement."""
+    """The probability of leaving the tube against its radius: estimate, bound and measurement."""
     question, settings, panels = prediction.question, prediction.settings, []
     peaks = np.concatenate([np.quantile(s.estimate.peaks, [0.01, 1.0]) for s in settings])
-    peaks = np.append(peaks[peaks > 0], question.radius if not peaks.any() else [])
+    peaks = peaks[peaks > 0] if peaks.any() else np.array([question.radius])
     radii = np.geomspace(0.7 * peaks.min(), (1 + settings[0].loop.n) * peaks.max(), 300)
     for first in range(0, len(settings), _MOST_CURVES):
         axes = panel(xscale="log", xlim=radii[[0, -1]], ylim=(-0.02, 1.02))
@@ -137,13 +139,16 @@ def _failure(prediction: Prediction) -> Picture:
             keys.append(Line2D([], [], color="0.3", ls="", marker="o", mfc="none", label="MuJoCo"))
         if radii[0] < question.radius < radii[-1]:
             keys.append(axes.axvline(question.radius, color="black", ls=":", label="tube"))
-        axes.set(xlabel=f"tube radius ({prediction.unit})", ylabel="runs that leave the tube")
+        axes.set(xlabel=f"tube radius ({prediction.unit})", ylabel="rollouts that leave the tube")
         plain_log(axes.xaxis)
         in_percent(axes.yaxis)
         legend(axes, keys)
         panels.append(axes)
     runs = min(setting.estimate.runs for setting in settings)
-    caption = f"The failure rate within {question.steps:,} steps. A solid line is of {runs:,} runs."
+    caption = (
+        f"The failure rate within {question.steps:,} steps. "
+        f"Each solid line is estimated from {runs:,} rollouts."
+    )
     return picture("failure", panels, caption)
 
 
@@ -153,7 +158,7 @@ def _span(values: list[float], points: int) -> Array:
 
 def _name(index: int, setting: Setting) -> str:
     gains = f"Kp/Kd {setting.label}" if len(setting.label) <= 20 else "gains per joint"
-    return f"{index + 1}: {gains}, {setting.figures['regime']}"
+    return f"{index + 1}: {gains}, {setting.results['regime']}"
 
 
 def _squared(unit: str) -> str:

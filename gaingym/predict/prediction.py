@@ -1,4 +1,4 @@
-"""What the theory says of an arm and its gains, with MuJoCo's answer beside it if asked."""
+"""The linear theory's prediction for an arm and its gains, optionally checked in MuJoCo."""
 
 import dataclasses
 import functools
@@ -21,37 +21,37 @@ from gaingym.sim.arm import Arm, load_arm
 from gaingym.sim.servo import load_servo
 
 Progress = Callable[[str, float], None]
-"""Told what is being done, and the share of it that is finished."""
+"""Called with the current task and the fraction of it that is done."""
 
 
 @dataclass
 class Setting:
-    """One pair of gains: its loop, the sampled runs, and `figures`, which is ready for JSON."""
+    """One pair of gains: its loop, its sampled rollouts, and `results` as JSON values."""
 
     label: str
     loop: theory.Loop
     estimate: theory.FailureEstimate
-    figures: dict[str, Any]
+    results: dict[str, Any]
     held: tube.Held | None = None
 
     def attempt(self, name: str, compute: Callable[[], Any]) -> None:
-        """Record a figure, or None and the reason why it does not exist."""
+        """Record a result, or None and the reason why it does not exist."""
         try:
-            self.figures[name] = compute()
+            self.results[name] = compute()
         except GaingymError as error:
-            self.lacks(name, str(error))
+            self.mark_missing(name, str(error))
 
-    def lacks(self, name: str, reason: str) -> None:
-        """Record that a figure does not exist."""
-        self.figures[name], self.figures["missing"][name] = None, reason
+    def mark_missing(self, name: str, reason: str) -> None:
+        """Record that a result does not exist."""
+        self.results[name], self.results["missing"][name] = None, reason
 
 
 @dataclass
 class Prediction:
-    """The answer to a `Question`.
+    """The result of `predict`.
 
     Attributes:
-        unit: that of a joint's position.
+        unit: the unit of a joint's position.
         p_gain: (n,), for a servo that has only a P register.
     """
 
@@ -61,38 +61,43 @@ class Prediction:
     p_gain: Array | None = None
 
     def as_dict(self) -> dict[str, Any]:
-        """For JSON. The figures are at the top level, or under `settings` if `gains` was given."""
+        """For JSON. The results are at the top level, or under `settings` if `gains` was given."""
         question = dataclasses.asdict(self.question) | {"noise": self.question.noise_std}
-        asked = {field.name: question[field.name] for field in dataclasses.fields(Question)}
-        head = {"question": asked, "unit": self.unit}
+        inputs = {field.name: question[field.name] for field in dataclasses.fields(Question)}
+        head = {"question": inputs, "unit": self.unit}
         if not self.question.gains:
-            return head | self.settings[0].figures
+            return head | self.settings[0].results
         errors, steps = self.question.errors, self.question.steps
         proxies = [theory.finite_proxies(s.loop, errors, steps)[-1] for s in self.settings]
         return head | {
-            "settings": [setting.figures for setting in self.settings],
+            "settings": [setting.results for setting in self.settings],
             "ranking": [setting.label for setting in self.ranked()],
             "proxy_order": [[theory.compare_proxies(x, y) for y in proxies] for x in proxies],
         }
 
     def ranked(self) -> list[Setting]:
         """The settings by their RMS error at the last step, least first."""
-        return sorted(self.settings, key=lambda setting: setting.figures["rms_error"])
+        return sorted(self.settings, key=lambda setting: setting.results["rms_error"])
 
     def best_change(self) -> tuple[str, float] | None:
-        """The doubling or halving of a gain that most lowers the first setting's RMS error, and
-        the share of it that is left. None if no such change gains a twentieth."""
+        """The doubling or halving of a gain that most lowers the first setting's RMS error.
+
+        Returns its name and the ratio of the new error to the old, or None if none gains 5 %.
+        """
         loop, errors, steps = self.settings[0].loop, self.question.errors, self.question.steps
         changes = {"Doubling P": (2.0, 1.0), "Halving P": (0.5, 1.0)}
         if self.p_gain is None:
             changes = {"Doubling Kp": (2.0, 1.0), "Halving Kp": (0.5, 1.0)}
             changes |= {"Doubling Kd": (1.0, 2.0), "Halving Kd": (1.0, 0.5)}
-        left = {
-            name: _trace(_moments(loop.with_gains(p * loop.kp, d * loop.kd), errors, steps)[2])
-            for name, (p, d) in changes.items()
-        }
-        name, now = min(left, key=left.__getitem__), self.settings[0].figures["rms_error"]
-        return (name, left[name] ** 0.5 / now) if left[name] ** 0.5 < 0.95 * now else None
+        rms_errors = {}
+        for name, (kp_factor, kd_factor) in changes.items():
+            changed = loop.with_gains(kp_factor * loop.kp, kd_factor * loop.kd)
+            rms_errors[name] = _trace(_moments(changed, errors, steps)[2]) ** 0.5
+        best = min(rms_errors, key=rms_errors.__getitem__)
+        current = self.settings[0].results["rms_error"]
+        if rms_errors[best] < 0.95 * current:
+            return best, rms_errors[best] / current
+        return None
 
 
 def _moments(loop: theory.Loop, errors: theory.Errors, steps: int) -> tuple[Array, Array, Array]:
@@ -103,7 +108,7 @@ def _moments(loop: theory.Loop, errors: theory.Errors, steps: int) -> tuple[Arra
 
 
 def predict(question: Question, progress: Progress = lambda task, share: None) -> Prediction:
-    """Answer `question`. A figure that does not exist is None, with its reason under `missing`."""
+    """Answer `question`. A result that does not exist is None, with its reason under `missing`."""
     question.check()
     # The matrices are small: on a busy machine, more threads make the algebra several times slower.
     with threadpool_limits(1):
@@ -131,25 +136,31 @@ def _predict(question: Question, progress: Progress) -> Prediction:
             progress=sampling,
         )
         setting = Setting(label, loop, estimate, {"label": label, "missing": {}})
-        _describe(setting, question)
-        _foresee(setting, question, arm, pose)
+        _add_stationary(setting, question)
+        _add_finite_horizon(setting, question, arm, pose)
         if question.simulate:
             simulating = functools.partial(progress, f"Simulating {which}")
             check = functools.partial(_simulate, setting, question, pose, simulating)
             setting.attempt("simulation", check)
         settings.append(setting)
     _certify(settings, question)
-    unit = "rad" if arm.hinges.all() else "rad or m" if arm.hinges.any() else "m"
+    unit = _position_unit(arm)
     if servo is None or not servo.has_register:
         return Prediction(question, unit, settings)
     return Prediction(question, unit, settings, servo.register(settings[0].loop.kp))
 
 
-def _describe(setting: Setting, question: Question) -> None:
-    """The figures that do not depend on the horizon."""
+def _position_unit(arm: Arm) -> str:
+    if arm.hinges.all():
+        return "rad"
+    return "rad or m" if arm.hinges.any() else "m"
+
+
+def _add_stationary(setting: Setting, question: Question) -> None:
+    """Add the results that do not depend on the horizon."""
     loop, (action, gust) = setting.loop, question.errors
     ratios = loop.joint_damping_ratios
-    setting.figures |= {
+    setting.results |= {
         "kp": loop.kp.tolist(),
         "kd": loop.kd.tolist(),
         "spectral_radius": loop.spectral_radius,
@@ -160,24 +171,24 @@ def _describe(setting: Setting, question: Question) -> None:
     }
     if ratios is None:
         for name in ("damping_ratio", "joint_damping_ratios"):
-            setting.lacks(name, "A joint without stiffness has no damping ratio.")
+            setting.mark_missing(name, "A joint without stiffness has no damping ratio.")
     setting.attempt("continuous_variance", lambda: _trace(theory.continuous_proxy(loop, action)))
     if np.any(gust.std) and not np.any(action.std):
         reason = "The continuous variance is that of action noise, and there is none."
-        setting.lacks("continuous_variance", reason)
+        setting.mark_missing("continuous_variance", reason)
     setting.attempt(
         "stationary_variance", lambda: _trace(theory.stationary_proxy(loop, [action, gust]))
     )
 
 
-def _foresee(setting: Setting, question: Question, arm: Arm, pose: Array) -> None:
-    """The figures of a run of `steps`. They exist even if the loop never settles."""
+def _add_finite_horizon(setting: Setting, question: Question, arm: Arm, pose: Array) -> None:
+    """Add the results for a rollout of `steps`. They exist even for an unstable loop."""
     loop, errors, estimate = setting.loop, question.errors, setting.estimate
     radius, steps, tip = question.radius, question.steps, linear.tip_jacobian(arm, pose)
     proxy, mean, square = _moments(loop, errors, steps)
     bound = float(theory.failure_bound(loop, errors, radius, steps, cap=False))
     outside = linear.departures(arm, loop, errors, steps, pose)
-    setting.figures |= {
+    setting.results |= {
         "variance": _trace(proxy),
         "mean_error": float(np.linalg.norm(mean)),
         "rms_error": math.sqrt(_trace(square)),
@@ -193,7 +204,7 @@ def _foresee(setting: Setting, question: Question, arm: Arm, pose: Array) -> Non
     }
     if question.chunk > 1:
         chunked = theory.amplification(loop, steps, chunk=question.chunk)
-        setting.figures["chunk_amplification"] = chunked
+        setting.results["chunk_amplification"] = chunked
 
 
 def _certify(settings: list[Setting], question: Question) -> None:
@@ -205,10 +216,10 @@ def _certify(settings: list[Setting], question: Question) -> None:
         certificate = theory.certify([setting.loop for setting in settings], action)
     except InputError as error:
         for setting in settings:
-            setting.lacks("ordering_index", str(error))
+            setting.mark_missing("ordering_index", str(error))
         return
     for setting, index in zip(settings, certificate.index, strict=True):
-        setting.figures["ordering_index"] = float(index)
+        setting.results["ordering_index"] = float(index)
 
 
 def _simulate(
@@ -238,11 +249,12 @@ def _simulate(
         "failure_rate": failures / question.simulate,
         "failure_rate_interval": _interval(failures, question.simulate),
     }
-    for name, (value, *interval) in {
+    estimates = {
         "variance": np.array(tube.mean_square(held.final, centre=True)),
         "rms_error": np.sqrt(tube.mean_square(held.final, centre=False)),
         "tip_rms_error": np.sqrt(tube.mean_square(held.final_tip, centre=False)),
-    }.items():
+    }
+    for name, (value, *interval) in estimates.items():
         measured[name], measured[f"{name}_interval"] = float(value), list(map(float, interval))
     return measured
 

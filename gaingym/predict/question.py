@@ -1,4 +1,4 @@
-"""What `gaingym predict` is asked: an arm, gains, a rate and the errors."""
+"""The inputs of `gaingym predict`: an arm, gains, a control rate and the errors."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,7 @@ import numpy as np
 from gaingym import theory
 from gaingym.checks import Array, number, whole
 from gaingym.control.gains import Gains
+from gaingym.envs.settings import EnvSettings
 from gaingym.errors import InputError
 from gaingym.predict.tube import MOST_EPISODES
 from gaingym.sim.arm import Arm
@@ -15,63 +16,64 @@ from gaingym.theory.estimate import MAX_RUNS
 
 MOST_STEPS = 10_000
 DEFAULT_NOISE = 0.01
+_ENVIRONMENT = EnvSettings.model_fields
 
 
 @dataclass(frozen=True, kw_only=True)
 class Question:
     """An arm that holds a pose under absolute position targets. On a slide, read m for rad."""
 
-    arm: str = "planar2"
+    arm: str = _ENVIRONMENT["arm"].default
     """planar2, spatial7, so101, mass, or the path of an MJCF file."""
     tip: str | None = None
-    """The site or body whose error is given in metres. Found from the model by default."""
+    """The end effector's site or body, whose error is given in metres. Default: from the model."""
     joints: tuple[str, ...] = ()
-    """The joints to control, base first. Found from the model by default."""
+    """The joints to control, base first. Default: found from the model."""
     pose: tuple[float, ...] = ()
-    """Joint positions in rad at which the arm is linearised. Its home pose by default."""
+    """Joint positions in rad at which the arm is linearised. Default: its home pose."""
     kp: tuple[float, ...] = ()
-    """Stiffness in N·m/rad, one number or one a joint. The model's own by default."""
+    """Stiffness in N·m/rad, one value or one per joint. Default: the model's."""
     kd: tuple[float, ...] = ()
-    """Damping in N·m·s/rad, one number or one a joint. The model's own by default."""
+    """Damping in N·m·s/rad, one value or one per joint. Default: the model's."""
     damping_ratio: tuple[float, ...] = ()
-    """Instead of kd, from each joint's inertia at the pose."""
+    """Sets kd from each joint's inertia at the pose."""
     servo: str | None = None
     """sts3215, sts3215-12v or a servo.json. The theory takes its linear part and its delay."""
     p_gain: tuple[float, ...] = ()
-    """Its P register, one number or one a joint. The one that it was fitted at by default."""
+    """The servo's P register, one value or one per joint. Default: the value it was fitted at."""
     gains: tuple[str, ...] = ()
-    """Up to 16 settings to compare, each KP/KD: 50/40 100/20. Commas part joints: 90,60/20,9."""
-    control_hz: float = 20.0
-    """Rate of new commands, 1 to 1000."""
-    delay: float = 0.0
+    """Up to 16 settings to compare, each KP/KD, as in 50/40 100/20. Per-joint gains are
+    comma-separated, as in 90,60/20,9."""
+    control_hz: float = _ENVIRONMENT["control_hz"].default
+    """Control rate in Hz, from 1 to 1000."""
+    delay: float = _ENVIRONMENT["delay"].default
     """Seconds from a command to its effect, up to 1."""
     noise: tuple[float, ...] = ()
-    """Standard deviation of the error in each target, in rad. 0.01 if nothing else disturbs."""
+    """Standard deviation of each target's error, in rad. Default: 0.01 without gust or bias."""
     bias: tuple[float, ...] = ()
     """Mean error of each target, in rad."""
     noise_correlation_time: float = 0.0
-    """Seconds over which the noise remembers itself."""
+    """Correlation time of the noise, in seconds."""
     gust: tuple[float, ...] = ()
     """Standard deviation of a random torque's mean over 50 ms, in N·m."""
     gust_correlation_time: float = 0.0
-    """Seconds over which the gust remembers itself."""
+    """Correlation time of the gust, in seconds."""
     radius: float = 0.3
-    """A run fails when its error reaches this, in rad, Euclidean over the joints."""
+    """A rollout fails when its error reaches this, in rad, Euclidean over the joints."""
     steps: int = 50
-    """Control steps in a run, up to 10,000."""
+    """Control steps in a rollout, up to 10,000."""
     chunk: int = 1
     """Also give the amplification of a policy that emits this many commands at once."""
     runs: int | None = None
-    """Runs of the linear model behind the estimate, up to 10 million. Set by size by default."""
+    """Rollouts of the linear model for the estimate, up to 10 million. Default: set by its size."""
     simulate: int = 0
     """MuJoCo episodes to run for each setting, up to a million."""
     seed: int = 0
     """Seed of the estimate and of the episodes."""
 
     def check(self) -> None:
-        """Refuse what is wrong before any work starts."""
-        number("control_hz", self.control_hz, 1, 1000)
-        number("delay", self.delay, 0, 1)
+        """Validate the inputs before any work starts."""
+        EnvSettings.parse({"control_hz": self.control_hz, "delay": self.delay})
         number("radius", self.radius, 1e-12, 1e12)
         whole("steps", self.steps, 1, MOST_STEPS)
         whole("chunk", self.chunk, 1, MOST_STEPS)
@@ -80,9 +82,9 @@ class Question:
             whole("runs", self.runs, 1, MAX_RUNS)
         if self.simulate:
             whole("simulate", self.simulate, 2, MOST_EPISODES)
-        for name in ("noise", "gust", "bias"):
+        for name, lowest in (("noise", 0), ("gust", 0), ("bias", -1e6)):
             for value in getattr(self, name):
-                number(name, value, -1e6 if name == "bias" else 0, 1e6)
+                number(name, value, lowest, 1e6)
         action, gust = self.errors
         for name, source in (("noise", action), ("gust", gust)):
             seconds = number(f"{name}_correlation_time", source.correlation_time, 0, 1e6)
@@ -96,7 +98,9 @@ class Question:
     @property
     def noise_std(self) -> tuple[float, ...]:
         """`noise`, or its default."""
-        return self.noise or (0.0 if self.gust or self.bias else DEFAULT_NOISE,)
+        if self.noise:
+            return self.noise
+        return (0.0,) if self.gust or self.bias else (DEFAULT_NOISE,)
 
     @property
     def errors(self) -> tuple[theory.ActionError, theory.Gust]:
@@ -109,14 +113,16 @@ class Question:
     def gain_settings(self, arm: Arm, pose: Array) -> list[tuple[str, Array, Array]]:
         """A label, Kp (n,) and Kd (n,) for each setting, by the environments' own rules."""
         for name in ("kp", "kd", "damping_ratio", "noise", "bias", "gust"):
-            if len(values := getattr(self, name)) not in (0, 1, arm.n):
-                hint = " To compare settings, use --gains KP/KD KP/KD." * (name in ("kp", "kd"))
-                raise InputError(
-                    f"{name} takes one number or one a joint, and this arm has {arm.n}; "
-                    f"got {len(values)}.{hint}"
-                )
+            count = len(getattr(self, name))
+            if count in (0, 1, arm.n):
+                continue
+            message = f"{name} takes one value or one per joint ({arm.n}), got {count}."
+            if name in ("kp", "kd"):
+                message += " To compare settings, use --gains KP/KD KP/KD."
+            raise InputError(message)
+        pairs = [_parse(text) for text in self.gains] if self.gains else [(self.kp, self.kd)]
         settings = []
-        for kp, kd in [_parse(text) for text in self.gains] or [(self.kp, self.kd)]:
+        for kp, kd in pairs:
             if any(value < 0 for value in (*kp, *kd)):
                 raise InputError("kp and kd cannot be negative: that makes the loop unstable.")
             gains = Gains(arm, arm.inertia(pose), 1)

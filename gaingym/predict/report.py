@@ -1,4 +1,4 @@
-"""What `gaingym predict` found, in words and a table. Printing them needs no Matplotlib."""
+"""The text and table of `gaingym predict`. Printing them needs no Matplotlib."""
 
 import json
 import math
@@ -17,7 +17,7 @@ FILES = ("prediction.html", "prediction.json")
 _ROWS = {
     "failure_estimate": "failure estimate",
     "rms_error": "last step: RMS error ({u})",
-    "tip_rms_error": "last step: RMS at the tip (m)",
+    "tip_rms_error": "last step: end-effector RMS (m)",
     "variance": "last step: variance ({u}²)",
     "regime": "regime",
     "damping_ratio": "damping ratio, least mode",
@@ -33,85 +33,125 @@ _ROWS = {
 
 
 def as_json(prediction: Prediction) -> str:
-    """The prediction's figures as strict JSON."""
+    """The prediction's results as strict JSON."""
     return json.dumps(prediction.as_dict(), indent=2, allow_nan=False)
 
 
 def invocation(question: Question, without: Collection[str] = ()) -> Invocation:
-    """The command that asks this question, less some of its settings."""
+    """The command line for `question`, leaving out the settings in `without`."""
     names = [entry.name for entry in fields(Question)]
-    usual, values = vars(Question()), vars(question)
-    kept = {name: values[name] for name in names if values[name] != usual[name]}
-    return Invocation("predict", "", {k: v for k, v in kept.items() if k not in without}, names)
+    defaults, values = vars(Question()), vars(question)
+    changed = {
+        name: values[name]
+        for name in names
+        if values[name] != defaults[name] and name not in without
+    }
+    return Invocation("predict", "", changed, names)
 
 
-def _fails(figures: dict[str, Any], key: str) -> str:
-    shares = [f"{100 * share:.3g}%" for share in (figures[key], *figures[f"{key}_interval"])]
-    return "{} ({} to {})".format(*shares)
+def _percentage(results: dict[str, Any], key: str) -> str:
+    rate, (low, high) = results[key], results[f"{key}_interval"]
+    return f"{100 * rate:.3g}% ({100 * low:.3g}% to {100 * high:.3g}%)"
 
 
-def _outcome(setting: Setting, measured: bool) -> tuple[float, str]:
-    """Its RMS error, and its failures in words: in MuJoCo, or else in the linear model."""
+def _rms_error(setting: Setting, measured: bool) -> float:
+    """The RMS error in MuJoCo if `measured`, and otherwise in the linear model."""
+    results = setting.results["simulation"] if measured else setting.results
+    return results["rms_error"]
+
+
+def _failures(setting: Setting, measured: bool) -> str:
+    """The failure rate with its interval and sample size, from the same source as `_rms_error`."""
     if measured:
-        figures = setting.figures["simulation"]
-        return figures["rms_error"], f"{_fails(figures, 'failure_rate')} of {figures['episodes']:,}"
-    fails = _fails(setting.figures, "failure_estimate")
-    return setting.figures["rms_error"], f"{fails} of {setting.estimate.runs:,}"
+        results = setting.results["simulation"]
+        return f"{_percentage(results, 'failure_rate')} of {results['episodes']:,}"
+    return f"{_percentage(setting.results, 'failure_estimate')} of {setting.estimate.runs:,}"
 
 
 def _ties(setting: Setting, best: Setting, measured: bool) -> bool:
-    """Whether its RMS error is the best's, to the digits shown or within the runs' scatter."""
-    episodes = setting.figures["simulation"]["episodes"] if measured else math.inf
+    """Whether the two RMS errors are equal to the digits shown, or within sampling error."""
+    episodes = setting.results["simulation"]["episodes"] if measured else math.inf
     # An RMS of N Gaussian errors has a relative standard error of 1/√(2N).
     margin = max(0.005, 2 / math.sqrt(episodes))
-    return _outcome(setting, measured)[0] <= (1 + margin) * _outcome(best, measured)[0]
+    return _rms_error(setting, measured) <= (1 + margin) * _rms_error(best, measured)
+
+
+def _unmodelled(prediction: Prediction) -> list[str]:
+    """The arm's effects that the linear model leaves out, such as friction."""
+    causes = {
+        departure["cause"].replace("_", " ")
+        for setting in prediction.settings
+        for departure in setting.results["outside_model"]
+    }
+    return sorted(causes)
+
+
+def _name_best(prediction: Prediction, best: Setting, tied: Sequence[str]) -> str:
+    """The opening of the headline, which names the best gains."""
+    if len(tied) > 1:
+        return f"the Kp/Kd {listed(tied)} tie. At {best.label},"
+    if len(prediction.settings) > 1:
+        return f"the best Kp/Kd is {best.label}:"
+    if prediction.p_gain is not None:
+        return f"at P = {as_text(prediction.p_gain)},"
+    return f"at Kp/Kd {best.label}," if len(best.label) <= 20 else "at these gains,"
+
+
+def _next_step(question: Question, has_unmodelled: bool) -> str:
+    if question.simulate:
+        return (
+            "this assumes independent errors, so also measure a trained policy, as the study tune "
+            "does."
+        )
+    command = invocation(question).text(simulate=1000)
+    if has_unmodelled:
+        return f"the real values may be far from these, so measure them in MuJoCo, with {command}."
+    return f"check it in MuJoCo, with {command}."
 
 
 def answer(prediction: Prediction) -> Answer:
-    """The best gains, the worst or else what would help, and how to check it."""
+    """The best gains; the worst, or else a change that would help; and how to check them."""
     question, unit, settings = prediction.question, prediction.unit, prediction.settings
-    causes = {d["cause"].replace("_", " ") for s in settings for d in s.figures["outside_model"]}
-    left_out = f"leaves out this arm's {listed(sorted(causes))}" if causes else ""
-    measured = bool(causes) and all(setting.figures.get("simulation") for setting in settings)
-    best, *_, worst = sorted(settings * 2, key=lambda setting: _outcome(setting, measured)[0])
-    start = f"at Kp/Kd {best.label}" if len(best.label) <= 20 else "at these gains"
-    if prediction.p_gain is not None:
-        start = f"at P = {as_text(prediction.p_gain)}"
+    unmodelled = _unmodelled(prediction)
+    # Where the linear model is incomplete, MuJoCo's results lead if every setting has them.
+    measured = bool(unmodelled) and all(setting.results.get("simulation") for setting in settings)
+    ranked = sorted(settings, key=lambda setting: _rms_error(setting, measured))
+    best, worst = ranked[0], ranked[-1]
     tied = [setting.label for setting in settings if _ties(setting, best, measured)]
-    if len(tied) > 1:
-        start = f"the Kp/Kd {listed(tied)} tie. At {best.label},"
-    else:
-        start = f"the best Kp/Kd is {best.label}:" if len(settings) > 1 else f"{start},"
-    if causes:
-        start = f"{'in MuJoCo' if measured else f'by a linear model that {left_out}'}, {start}"
-    error, fails = _outcome(best, measured)
-    found = (
-        f"{start[0].upper()}{start[1:]} the error is {error:.3g} {unit} RMS after "
-        f"{question.steps / question.control_hz:.3g} s, and {fails} runs leave a tube of "
-        f"{question.radius:g} {unit}."
+
+    opening = _name_best(prediction, best, tied)
+    if measured:
+        opening = f"in MuJoCo, {opening}"
+    elif unmodelled:
+        opening = f"by a linear model that leaves out this arm's {listed(unmodelled)}, {opening}"
+    headline = (
+        f"{opening[0].upper()}{opening[1:]} the error is {_rms_error(best, measured):.3g} {unit} "
+        f"RMS after {question.steps / question.control_hz:.3g} s, and {_failures(best, measured)} "
+        f"rollouts leave a tube of {question.radius:g} {unit}."
     )
-    why = ""
+
+    detail = ""
     if len(settings) > len(tied):
-        error, fails = _outcome(worst, measured)
-        why = f"At the worst, {worst.label}, it is {error:.3g} {unit}, and {fails} leave."
+        detail = (
+            f"At the worst, {worst.label}, the error is {_rms_error(worst, measured):.3g} {unit}, "
+            f"and {_failures(worst, measured)} leave."
+        )
     elif measured:
-        why = f"The linear model behind the other figures {left_out}, so trust them less."
+        detail = (
+            f"The other results are from a linear model that leaves out this arm's "
+            f"{listed(unmodelled)}, so trust them less."
+        )
     elif change := prediction.best_change():
-        why = f"{change[0]} would lower the RMS error by {1 - change[1]:.0%}."
-    step = (
-        "this is for independent errors, so also measure a trained policy, as the study tune does."
-    )
-    if not question.simulate:
-        check = "the real figures may be far from these, so measure them" if causes else "check it"
-        step = f"{check} in MuJoCo, with {invocation(question).text(simulate=1000)}."
-    return Answer(found, why, step)
+        name, ratio = change
+        detail = f"{name} would lower the RMS error by {1 - ratio:.0%}."
+    return Answer(headline, detail, _next_step(question, bool(unmodelled)))
 
 
 def conditions(prediction: Prediction) -> str:
     """The arm, the rate and the errors."""
     question, unit = prediction.question, prediction.unit
     noise, bias, gust = (
-        " ".join(f"{value:g}" for value in values) or "0"
+        " ".join(f"{value:g}" for value in values) if values else "0"
         for values in (question.noise_std, question.bias, question.gust)
     )
     return (
@@ -122,44 +162,48 @@ def conditions(prediction: Prediction) -> str:
 
 
 def notes(prediction: Prediction) -> list[str]:
-    """Where the linear model fails, and why figures are missing."""
-    said, several = [], len(prediction.settings) > 1
-    for figures in (setting.figures for setting in prediction.settings):
-        at = f" at {figures['label']}" * several
-        said += [f"Outside the linear model{at}: {d['message']}" for d in figures["outside_model"]]
-        said += [f"Missing: {reason}" for reason in figures["missing"].values()]
-    said.append("Brackets are 95 % intervals.")
+    """Where the linear model fails, and why results are missing."""
+    lines, several = [], len(prediction.settings) > 1
+    for setting in prediction.settings:
+        where = f" at {setting.label}" if several else ""
+        for departure in setting.results["outside_model"]:
+            lines.append(f"Outside the linear model{where}: {departure['message']}")
+        lines += [f"Missing: {reason}" for reason in setting.results["missing"].values()]
+    lines.append("Brackets are 95 % intervals.")
     if several:
-        said.append("Least RMS error first: " + "  ".join(s.label for s in prediction.ranked()))
-    return list(dict.fromkeys(said))
+        labels = [setting.label for setting in prediction.ranked()]
+        lines.append("Least RMS error first: " + "  ".join(labels))
+    return list(dict.fromkeys(lines))
 
 
 def table(settings: Sequence[Setting], unit: str) -> TextTable:
-    """Figures down, settings across."""
-    columns, rows = [setting.figures for setting in settings], []
-    simulations = [figures.get("simulation") for figures in columns]
+    """The results, with a row per quantity and a column per setting."""
+    columns, rows = [setting.results for setting in settings], []
+    simulations = [results.get("simulation") for results in columns]
     for key, title in _ROWS.items():
         if key not in columns[0]:
             continue
-        rows.append([title.format(u=unit), *(_cell(figures, key) for figures in columns)])
-        if is_estimate := key == "failure_estimate":
-            rows.append(["  linear runs", *(f"{f['failure_estimate_runs']:,}" for f in columns)])
+        rows.append([title.format(u=unit), *(_cell(results, key) for results in columns)])
+        is_estimate = key == "failure_estimate"
+        if is_estimate:
+            counts = [results["failure_estimate_runs"] for results in columns]
+            rows.append(["  linear rollouts", *(f"{count:,}" for count in counts)])
         measured = "failure_rate" if is_estimate else key
         if any(simulation and measured in simulation for simulation in simulations):
-            rows.append(["  measured in MuJoCo", *(_cell(s, measured) for s in simulations)])
+            cells = [_cell(simulation, measured) for simulation in simulations]
+            rows.append(["  measured in MuJoCo", *cells])
             if is_estimate:
-                rows.append(
-                    ["  episodes", *(f"{s['episodes'] if s else 0:,}" for s in simulations)]
-                )
+                counts = [simulation["episodes"] if simulation else 0 for simulation in simulations]
+                rows.append(["  episodes", *(f"{count:,}" for count in counts)])
     return ["Kp/Kd", *(setting.label for setting in settings)], rows
 
 
-def _cell(figures: dict[str, Any] | None, key: str) -> str:
-    if figures is None or (value := figures[key]) is None:
+def _cell(results: dict[str, Any] | None, key: str) -> str:
+    if results is None or (value := results[key]) is None:
         return "missing"
     if isinstance(value, str):
         return value
-    if interval := figures.get(f"{key}_interval"):
+    if interval := results.get(f"{key}_interval"):
         return f"{value:.4g}\n[{interval[0]:.3g}, {interval[1]:.3g}]"
     if value == 0 and key.endswith("bound"):
         return "< 1e-300"

@@ -1,5 +1,5 @@
 "use strict";
-// Looks up values that gaingym.theory computed, and draws them. It works out nothing of the loop.
+// Draws values that gaingym.theory precomputed. No dynamics are computed here.
 const byId = (id) => document.getElementById(id);
 const values = JSON.parse(byId("values").textContent);
 const SLIDERS = [...Object.keys(values.names), "rate", "radius"];
@@ -22,7 +22,7 @@ const line = (svg, x1, y1, x2, y2, more = {}) => add(svg, "line", { x1, y1, x2, 
 function drawTube(point, times, radius) {
   const svg = byId("tube"), [left, right, top, bottom] = [82, 465, 30, 280];
   svg.replaceChildren();
-  // The scale stays still while the error fits, so that a change of size shows.
+  // The scale is fixed while the error fits, so that a change in size is visible.
   const usual = Math.max(...pointAt(values.start).most) || radius;
   const wanted = Math.max(Math.min(1.15 * radius, 4 * usual), 1.05 * Math.max(...point.most));
   const unit = 10 ** Math.floor(Math.log10(wanted));
@@ -42,7 +42,7 @@ function drawTube(point, times, radius) {
     for (const e of [-radius, radius]) line(svg, left, y(e), right, y(e), { stroke: RED, "stroke-dasharray": "6 4", "stroke-width": 2 });
   }
   label(svg, right, radius <= size ? y(-radius) - 6 : bottom - 8, radius <= size ? "tube" : "the tube is wider than this picture", "end", { style: `fill: ${RED}` });
-  label(svg, 240, 16, "Where half of the runs are (dark), and 95% (light)");
+  label(svg, 240, 16, "Error of 50% of the rollouts (dark) and 95% (light)");
   label(svg, (left + right) / 2, 322, "time (s)");
   label(svg, 0, 0, `size of the error (${values.unit})`, "middle", { transform: "translate(14 155) rotate(-90)" });
 }
@@ -55,7 +55,7 @@ function drawPoles(point) {
   line(svg, cx, cy - r, cx, cy + r);
   for (const [re, im] of point.poles) add(svg, "circle", { class: "pole", cx: cx + r * re, cy: cy - r * im, r: 5, fill: RED, opacity: 0.8 });
   for (const re of [-1, 1]) label(svg, cx + (r + 14) * re, cy + 5, re);
-  label(svg, 240, 16, "Poles: near the rim errors linger; off the axis they ring");
+  label(svg, 240, 16, "Poles: slow near the circle, oscillating off the real axis");
   label(svg, cx, 305, "real part");
   label(svg, 0, 0, "imaginary part", "middle", { transform: `translate(${cx - r - 36} ${cy}) rotate(-90)` });
 }
@@ -65,7 +65,7 @@ function show() {
   const point = pointAt(at), [rate, low, high] = point.failure[at.radius];
   const units = { kp: "", kd: "", rate: " Hz", radius: ` ${values.unit}` };
   for (const id of SLIDERS) byId(`${id}-value`).textContent = values[id][at[id]] + units[id];
-  byId("failure").textContent = `${percent(rate)} (${percent(low)} to ${percent(high)}) of ${point.runs.toLocaleString("en")} runs`;
+  byId("failure").textContent = `${percent(rate)} (${percent(low)} to ${percent(high)}) of ${point.runs.toLocaleString("en")} rollouts`;
   const ratio = point.damping_ratio === null ? "" : `, with a damping ratio of ${short(point.damping_ratio)}`;
   byId("figures").textContent = `This loop is ${point.regime}${ratio}. Over ${values.steps[at.rate]} steps, ` +
     `its amplification Γ is ${short(point.amplification)}, and its spectral radius is ${point.spectral_radius.toFixed(4)}.`;

@@ -1,4 +1,4 @@
-"""The tasks, one a file, and what it takes to write another. See docs/tasks.md."""
+"""The tasks, one per file, and the types needed to write another. See docs/tasks.md."""
 
 from gaingym.tasks.base import Task
 from gaingym.tasks.drawer import Drawer

@@ -1,4 +1,4 @@
-"""What a task must say, and what it may."""
+"""The `Task` base class: its required and optional methods."""
 
 import math
 from abc import ABC, abstractmethod
@@ -17,33 +17,34 @@ from gaingym.tasks.pictures import Marker, Outline
 from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
 
 SPEED_LIMIT = 1.5
-"""The fastest an expert turns a joint, in rad/s."""
+"""The limit on an expert's joint speed, in rad/s."""
 SUCCESS_BONUS = 10.0
 REWARD_PERIOD = 0.05
 """Rewards are per this many seconds, so that returns do not depend on the control rate."""
 
 
 class Task(ABC):
-    """A job for an arm: a start, an observation and a verdict. All else is optional.
+    """A task for an arm. Subclasses define `start`, `observe` and `judge`; the rest is optional.
 
-    One task serves N simulations, so it keeps nothing about an episode on itself. Arguments of its
-    `__init__` after `arm` and `dt` are settings.
+    One instance serves N simulations, so it must not store per-episode values on itself. The
+    arguments of `__init__` after `arm` and `dt` become settings.
 
     Attributes:
-        seconds: the time allowed.
-        succeeds_by_lasting: whether reaching the last step is success and not a timeout.
+        seconds: the time limit.
+        succeeds_by_lasting: whether reaching the last step is a success rather than a timeout.
         hidden: features that are in the state but not in the observation.
-        policy_inputs: the features that a clone reads beside the joint positions, each with its
-            bandwidth; None for all that are observed, at `bandwidth`.
-        bandwidth: the unit of distance from the data, in rad of joint position.
-        up: the normal of the plane in which the tip works, (3,).
-        tube: how far from its way the tip may be, in metres; None if the task goes by the clock.
-        no_forecast: why calm runs cannot stand for this task's episodes, or "" if they can.
-        fails_by: what runs do that end in its failure, for a report: they "hit a post".
+        policy_inputs: the features that a cloned policy reads beside the joint positions, each
+            with its length scale. None means all observed features, at `bandwidth`.
+        bandwidth: the length scale for distance from the data, in rad of joint position.
+        up: the normal of the plane in which the end effector works, (3,).
+        tube: how far the end effector may be from its path, in metres; None if the task follows a
+            timed reference.
+        no_forecast: why undisturbed rollouts cannot represent the task's episodes; "" if they can.
+        fails_by: what failed rollouts do, as a phrase for reports, such as "hit a post".
         uses_gripper: whether the arm has a working gripper, whose opening is the last command.
-        start_opening: the gripper's command until the first one comes.
-        stages: the names of an episode's stages, if the feature `stage` counts them from 0.
-        two_ways: whether `expert_by` offers a person a choice.
+        start_opening: the gripper's command until the first one arrives.
+        stages: the names of an episode's stages, which the feature `stage` counts from 0.
+        two_ways: whether `expert_by` offers two routes, for a human operator to choose between.
     """
 
     seconds = 10.0
@@ -74,12 +75,12 @@ class Task(ABC):
 
     @cached_property
     def start_pose(self) -> Array:
-        """The usual start, (n,). Damping ratios refer to the inertia there."""
+        """The nominal start pose, (n,). Damping ratios refer to the inertia there."""
         return ready_pose(self.arm)
 
     @abstractmethod
     def start(self, draws: Draws) -> Start:
-        """How each of N episodes begins."""
+        """Sample the initial states of N episodes."""
 
     @abstractmethod
     def observe(self, physics: Physics) -> Mapping[str, Array]:
@@ -100,7 +101,7 @@ class Task(ABC):
         raise NotImplementedError
 
     def expert_by(self, state: State, controller: Controller, way: Array) -> Array:
-        """The same, by the first or the second of `two_ways`; `way` (N,) is 1 or −1."""
+        """The expert's commands along the first or the second route; `way` (N,) is 1 or −1."""
         raise NotImplementedError
 
     @classmethod
@@ -109,26 +110,26 @@ class Task(ABC):
         return cls.expert is not Task.expert
 
     def move_tip(self, state: State, controller: Controller, velocity: Array) -> Array:
-        """The commands (N, n) that give the tip a velocity (N, 3), in m/s."""
+        """The commands (N, n) that give the end effector a velocity (N, 3), in m/s."""
         q = controller.pose_ahead(state.q, state.qd)
         jacobian = self.arm.kinematics(q)[1]
         wanted = joint_velocity(self.arm, jacobian, velocity, self.start_pose - q, 1.0)
         return controller.command(state.q, state.qd, wanted)
 
     def command_limit(self, controller: Controller) -> Array:
-        """How far a command must be able to reach from the mode's origin, (R, n)."""
+        """The largest offset of a command from the action mode's origin, (R, n)."""
         return controller.limit(SPEED_LIMIT)
 
     def off_path(self, runs: State) -> Array:
-        """Which frames (E, T) of whole runs (E, T) are too far from the way."""
+        """Which frames (E, T) of whole episodes (E, T) are too far from the path."""
         return np.zeros(runs.values.shape[:2], dtype=bool)
 
     def project(self, state: State) -> Array:
-        """Where states (...) lie in a flat picture of the task, (..., 2)."""
+        """The coordinates (..., 2) of states (...) in a 2D plot of the task."""
         return state.tip[..., :2]
 
     def outline(self) -> Outline:
-        """The fixed parts of that picture."""
+        """The fixed parts of the 2D plot."""
         return Outline(("x (m)", "y (m)"))
 
     def markers(self, state: State) -> list[Marker]:
@@ -142,6 +143,6 @@ class Task(ABC):
 
 def distance_to_segment(points: Array, start: Array, end: Array) -> Array:
     """Distances (...) of points (..., k) from the segments between `start` and `end`."""
-    way, offset = end - start, points - start
-    along = (offset * way).sum(axis=-1) / np.maximum((way * way).sum(axis=-1), 1e-18)
-    return np.linalg.norm(offset - np.clip(along, 0, 1)[..., None] * way, axis=-1)
+    segment, offset = end - start, points - start
+    along = (offset * segment).sum(axis=-1) / np.maximum((segment * segment).sum(axis=-1), 1e-18)
+    return np.linalg.norm(offset - np.clip(along, 0, 1)[..., None] * segment, axis=-1)

@@ -1,4 +1,4 @@
-"""Check what an outsider's task returns, so that a slip is an error and not a wrong number."""
+"""Checks on a third-party task's results, so that a bug is an error and not a wrong number."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +14,13 @@ from gaingym.tasks.pictures import Marker, Outline
 from gaingym.tasks.state import NEVER, Draws, Physics, Start, State, Verdict
 
 _RESERVED = {"q", "qd", "gains", "scene", "values", "layout"}
-_BY_ROW = ("start", "update", "observe", "judge", "expert")
-_CALLS_TRIED = 100
+_PER_ROW_METHODS = ("start", "update", "observe", "judge", "expert")
+_CALLS_RECHECKED = 100
 _PHYSICS = ("qpos", "qvel", "tip", "step", "axes", "force", "sensors", "sensor_peaks")
 
 
 class _Breach(Exception):
-    """Its arguments are what was wanted, and what came."""
+    """A broken contract. The arguments are what was expected and what was returned."""
 
 
 @dataclass
@@ -38,23 +38,26 @@ class _Checked:
 
     def __call__(self, *arguments: Any) -> Any:
         self.calls += 1
-        rows = _rows_of(arguments) if self.name in _BY_ROW and self.calls <= _CALLS_TRIED else 1
+        rechecked = self.name in _PER_ROW_METHODS and self.calls <= _CALLS_RECHECKED
+        rows = _rows_of(arguments) if rechecked else 1
+        if rows <= 1:
+            return self._call(*arguments)
+        # A forgotten `axis` silently mixes the rows, so the first calls are repeated on one row.
         row = slice(self.calls % rows, self.calls % rows + 1)
-        # The first calls are tried again on one row, as a forgotten axis mixes the rows silently.
-        alone = [_row(one, row) for one in arguments] if rows > 1 else None
+        row_arguments = [_row(argument, row) for argument in arguments]
         result = self._call(*arguments)
-        if alone is not None:
-            parts = zip(_parts(result, arguments), _parts(self._call(*alone), alone), strict=False)
-            if not all(_agree(whole, one, row) for whole, one in parts):
-                raise InputError(
-                    f"{self.title} gives a simulation another result in a batch than alone. Reduce "
-                    "over the last axis only, and take random numbers from `draws`."
-                )
+        batched = _result_arrays(result, arguments)
+        alone = _result_arrays(self._call(*row_arguments), row_arguments)
+        if not all(_agree(*pair, row) for pair in zip(batched, alone, strict=False)):
+            raise InputError(
+                f"{self.title} gives a simulation a different result in a batch than alone. Reduce "
+                "over the last axis only, and take random numbers from `draws`."
+            )
         return result
 
     def _call(self, *arguments: Any) -> Any:
         before = dict(vars(self.task))
-        guarded = [_read_only(one, self.name == "update") for one in arguments]
+        guarded = [_read_only(argument, self.name == "update") for argument in arguments]
         with blamed(self.title):
             result = getattr(type(self.task), self.name)(self.task, *guarded)
         for name, value in vars(self.task).items():
@@ -70,7 +73,7 @@ class _Checked:
 
 
 def enforce(task: Task) -> None:
-    """Have every later call of the task's methods checked."""
+    """Wrap the task's methods so that every later call is checked."""
     name = type(task).__name__
     if not {"arm", "dt"} <= vars(task).keys():
         raise InputError(f"{name}.__init__ must call super().__init__(arm, dt).")
@@ -82,7 +85,7 @@ def enforce(task: Task) -> None:
 
 
 def _rows_of(arguments: tuple[Any, ...]) -> int:
-    """The simulations in a call, or 1 if it cannot be made for one of them."""
+    """The number of simulations in a call, or 1 if the call cannot be repeated on one row."""
     last = arguments[-1]
     # A controller cannot be cut to one row if its gains differ, or if it is an operator's.
     if isinstance(last, Controller) and (len(last.kp) > 1 or type(last) is not Controller):
@@ -102,8 +105,8 @@ def _row(argument: Any, row: slice) -> Any:
     return argument[row] if isinstance(argument, State | Draws) else argument
 
 
-def _parts(result: Any, arguments: Sequence[Any]) -> list[Array]:
-    """The arrays in which a call's effect lies."""
+def _result_arrays(result: Any, arguments: Sequence[Any]) -> list[Array]:
+    """The arrays that a call returned or, for `update`, changed."""
     if result is None:
         return [arguments[0].episode.values]
     if isinstance(result, Start):
@@ -114,12 +117,12 @@ def _parts(result: Any, arguments: Sequence[Any]) -> list[Array]:
     return list(result) if isinstance(result, Verdict) else [result]
 
 
-def _agree(whole: Array, one: Array, row: slice) -> bool:
-    part = whole if len(whole) == 1 else whole[row]
-    return part.shape == one.shape and np.allclose(part, one, rtol=1e-6, atol=1e-9)
+def _agree(batched: Array, alone: Array, row: slice) -> bool:
+    part = batched if len(batched) == 1 else batched[row]
+    return part.shape == alone.shape and np.allclose(part, alone, rtol=1e-6, atol=1e-9)
 
 
-def _read_only(argument: Any, but_the_episode: bool = False) -> Any:
+def _read_only(argument: Any, episode_writable: bool = False) -> Any:
     """A view through which a task cannot change the simulation, as `x /= norm` would."""
     if isinstance(argument, np.ndarray):
         view = argument.view()
@@ -128,9 +131,15 @@ def _read_only(argument: Any, but_the_episode: bool = False) -> Any:
     if isinstance(argument, State):
         return State(_read_only(argument.values), argument.layout)
     if isinstance(argument, Physics):
-        names = _PHYSICS if but_the_episode else (*_PHYSICS, "episode")
+        names = _PHYSICS if episode_writable else (*_PHYSICS, "episode")
         return replace(argument, **{name: _read_only(getattr(argument, name)) for name in names})
     return argument
+
+
+def _has_shape(array: Array, shape: tuple[int, ...]) -> bool:
+    if array.ndim != len(shape):
+        return False
+    return all(wanted in (-1, size) for wanted, size in zip(shape, array.shape, strict=True))
 
 
 def _array(what: str, value: Any, *shapes: tuple[int, ...], dtype: type = float) -> Array:
@@ -139,16 +148,9 @@ def _array(what: str, value: Any, *shapes: tuple[int, ...], dtype: type = float)
         array = np.array(value)
     except ValueError:
         array = np.array(None)
-    fits = any(
-        len(shape) == array.ndim
-        and all(a in (-1, b) for a, b in zip(shape, array.shape, strict=True))
-        for shape in shapes
-    )
-    if (
-        not fits
-        or array.dtype.kind not in ("b" if dtype is bool else "biuf")
-        or not np.isfinite(array).all()
-    ):
+    kinds = "b" if dtype is bool else "biuf"
+    fits = any(_has_shape(array, shape) for shape in shapes)
+    if not fits or array.dtype.kind not in kinds or not np.isfinite(array).all():
         listed = " or ".join(str(shape).replace("-1", "k") for shape in shapes)
         kind = "booleans" if dtype is bool else "finite numbers"
         raise _Breach(f"{what}{kind} of shape {listed}", value)
@@ -189,15 +191,18 @@ def _observe(task: Task, features: Any, physics: Physics) -> dict[str, Array]:
     return features
 
 
+def _flags(name: str, value: Any, shape: tuple[int, ...]) -> Array:
+    if value is NEVER:
+        return np.zeros(shape, bool)
+    # A scalar is refused: it most likely comes from a sum or an `any` over the wrong axis.
+    return _array(f"{name} as ", value, shape, dtype=bool)
+
+
 def _judge(task: Task, verdict: Any, before: State, after: State) -> Verdict:
     if not isinstance(verdict, tuple) or len(verdict) != len(Verdict._fields):
         raise _Breach("a Verdict", verdict)
     rows = (len(after),)
-    # One value for all is most likely a sum or an `any` over the wrong axis.
-    success, failure = (
-        np.zeros(rows, bool) if flag is NEVER else _array(f"{name} as ", flag, rows, dtype=bool)
-        for name, flag in (("success", verdict[1]), ("failure", verdict[2]))
-    )
+    success, failure = _flags("success", verdict[1], rows), _flags("failure", verdict[2], rows)
     return Verdict(_array("reward as ", verdict[0], rows), success & ~failure, failure)
 
 
@@ -221,7 +226,7 @@ def _outline(task: Task, outline: Any) -> Outline:
 
 
 def _markers(task: Task, markers: Any, _: State) -> list[Marker]:
-    if not isinstance(markers, list) or not all(isinstance(one, Marker) for one in markers):
+    if not isinstance(markers, list) or not all(isinstance(marker, Marker) for marker in markers):
         raise _Breach("a list of Markers", markers)
     return markers
 

@@ -1,4 +1,4 @@
-"""Grasp a drawer's handle, and pull along a rail that is slightly out of line."""
+"""Grasp a drawer's handle, and pull along a rail that is slightly misaligned."""
 
 from typing import Any
 
@@ -11,9 +11,9 @@ from gaingym.tasks import pictures
 from gaingym.tasks.grasping import OBJECT, QUARTER, Grasping, Move
 from gaingym.tasks.state import Draws, Physics, Start, State
 
-# In the table's sizes.
+# In units of the table's size.
 HANDLE, SPREAD, TRAVEL, PULL = np.array([0.06, 0.0]), np.array([0.015, 0.12]), 0.125, 0.08
-HEIGHT, STALK = 1.0, 1.6  # of the handle's middle, and from there to the drawer; in its widths
+HEIGHT, STALK = 1.0, 1.6  # of the handle's middle, and from there to the drawer; in handle widths
 MOST_SKEW = np.radians(5)
 FRICTION, DRAG, KG = 3.0, 5.0, 0.5  # N, N·s/m and kg, for a handle 4 cm wide
 _CABINET = "gaingym_cabinet"
@@ -57,10 +57,10 @@ class Drawer(Grasping):
         return self.begin(draws, {"closed": closed, "skew": skew}, bodies={_CABINET: cabinet})
 
     def locate(self, physics: Physics) -> dict[str, Array]:
-        (out, speed), skew = physics.joint(OBJECT), physics.episode.skew
+        (extension, speed), skew = physics.joint(OBJECT), physics.episode.skew
         rail = np.column_stack([np.cos(skew), np.sin(skew), np.zeros(len(skew))])
-        handle = physics.episode.closed - out * rail
-        # Straight towards the arm, since nobody is told of the skew.
+        handle = physics.episode.closed - extension * rail
+        # Straight towards the arm, since the skew is not observed.
         goal = handle.copy()
         goal[:, 0] = physics.episode.closed[:, 0] - TRAVEL * self.table.size
         still = {"heading": np.zeros(len(skew)), "speed": np.abs(speed[:, 0])}
@@ -70,7 +70,7 @@ class Drawer(Grasping):
         return state.to_goal[:, 0] > -0.15 * TRAVEL * self.table.size
 
     def finished(self, state: State) -> Array:
-        # With room to spare, so that a copy which falls a little short still wins.
+        # The expert pulls further than needed, so that a clone that falls short still succeeds.
         well_out = state.to_goal[:, 0] > -0.04 * TRAVEL * self.table.size
         return super().finished(state) & (well_out | ~self.holds(state))
 
@@ -80,6 +80,6 @@ class Drawer(Grasping):
     def carry(self, state: State, to_goal: Array) -> Move:
         fastest = PULL * self.table.size
         speed = np.clip(-self.rate * to_goal[:, 0], fastest / 2, fastest)
-        speed *= np.clip(1.3 - 2 * state.force / self.force_limit, 0.1, 1.0)  # it eases off
+        speed *= np.clip(1.3 - 2 * state.force / self.force_limit, 0.1, 1.0)  # ease off under force
         pull = self.force_scale * (DRAG * speed + 1.3 * FRICTION)
         return Move(np.outer(speed, [-1, 0, 0]), np.zeros(len(pull)), np.outer(pull, [-1, 0, 0]))

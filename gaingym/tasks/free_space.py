@@ -1,4 +1,4 @@
-"""An arm with nothing around it and nothing to do, for a rehearsal to move."""
+"""An arm with no objects and no goal, which `rehearse` drives."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from gaingym.tasks.state import Draws, Physics, Start, State, Verdict
 
 
 class FreeSpace(Task):
-    """It never ends. `pose` is the usual start, and `opening` the gripper's first command."""
+    """A task that never ends. `pose` is the start, and `opening` the gripper's first command."""
 
     seconds = 1e6
 
@@ -33,6 +33,6 @@ class FreeSpace(Task):
 
 
 class FreeSpaceWithGripper(FreeSpace):
-    """The same for an arm that carries a working gripper."""
+    """`FreeSpace` for an arm with a working gripper."""
 
     uses_gripper = True

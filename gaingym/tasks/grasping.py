@@ -1,4 +1,4 @@
-"""What the tasks share in which a gripper takes hold of an object and brings it somewhere.
+"""The base class of the tasks in which a gripper grasps an object and moves it to a goal.
 
 Positions are in the table's coordinates, in metres. Tolerances are in widths of the object.
 """
@@ -23,19 +23,24 @@ from gaingym.tasks.table import AREA, find_table
 
 OBJECT = "gaingym_object"
 QUARTER = np.pi / 2
-SPEED = 0.3  # the table's sizes a second
-HOVER = 1.6  # widths above an object, at which the fingers clear it
+SPEED = 0.3  # in table sizes per second
+HOVER = 1.6  # the height above an object at which the fingers clear it, in object widths
 _DENSITY = 800.0  # kg/m³
 _FORCE_MEMORY = 0.05  # s over which a force must last to count against the limit
 _LEAST_SQUEEZE = 0.05  # N for a width of 4 cm: a tenth of the cube's weight
-_RELEASE = 0.1 - 1e-9  # s without a squeeze, after which an object has been let go
+_RELEASE = 0.1 - 1e-9  # s without a squeeze, after which an object counts as released
 _MOST_DROP = 0.25  # widths above its goal, from which an object counts as set down
-_KEPT = ("placed", "stage", "slid", "unheld", "force")  # features that last from step to step
+_KEPT = ("placed", "stage", "slid", "unheld", "force")  # features that persist between steps
 
 
 class Move(NamedTuple):
-    """What the expert wants of the hand: a velocity (N, 3), an angle to turn by about the vertical
-    (N,), and a force (N, 3) that it expects to have to exert."""
+    """The hand motion that the expert wants.
+
+    Attributes:
+        velocity: (N, 3).
+        turn: the angle to turn by about the vertical, (N,).
+        force: the force that the hand is expected to exert, (N, 3).
+    """
 
     velocity: Array
     turn: Array
@@ -53,11 +58,11 @@ def length(vectors: Array) -> Array:
 
 
 class Grasping(base.Task):
-    """It is won when the object was carried to its goal, and rests there, let go.
+    """Succeeds when the object has been carried to its goal and rests there, released.
 
-    It is lost if the object gets too far towards the goal without being carried, leaves the work
-    area, or if the contact force passes `force_limit`. Whether it is held and carried is read from
-    MuJoCo's contacts.
+    An episode fails if the object moves too far towards the goal without being carried, if it
+    leaves the work area, or if the contact force exceeds `force_limit`. Whether the object is held
+    and carried is read from MuJoCo's contacts.
 
     Args:
         force_limit: in newtons; by default 50 for an object 4 cm wide, and less for a smaller one.
@@ -65,8 +70,8 @@ class Grasping(base.Task):
     Attributes:
         headings: the angles from the table's x at which the fingers may close.
         most_turn: how far from there the hand must be able to turn, in rad.
-        most_slid: how far the object may get without being carried, in the table's sizes.
-        most_force: the most that the expert means to exert, in newtons for a width of 4 cm.
+        most_slid: how far the object may move without being carried, in table sizes.
+        most_force: the largest force that the expert intends, in newtons for a width of 4 cm.
     """
 
     uses_gripper = True
@@ -89,8 +94,8 @@ class Grasping(base.Task):
         self.start_pose = self.table.pose
         self.start_opening = self._open = self.gripper.opening_for(OPEN * self.width)
         self.rate = min(5.0, 0.7 / dt)
-        # Forces go with the object's weight, more or less. This is 1 for a width of 4 cm.
-        # An arm cannot be as gentle as the very smallest objects would ask.
+        # Forces scale roughly with the object's weight; this is 1 for a width of 4 cm. The floor is
+        # there because an arm cannot control forces as small as the smallest objects would need.
         self.force_scale = (max(self.width, 0.018) / 0.04) ** 2
         near = 0.5 * self.width
         self.policy_inputs = {"to_object": near, "to_goal": near, "turn": 0.2, "placed": 0.5}
@@ -100,8 +105,11 @@ class Grasping(base.Task):
 
     @abstractmethod
     def locate(self, physics: Physics) -> dict[str, Array]:
-        """The object's `grasp` point and `position` (N, 3), `heading` and `speed` (N,), its `goal`
-        (N, 3), and any more features."""
+        """The object's features, by name.
+
+        They are `grasp`, `position` and `goal`, each (N, 3), `heading` and `speed`, each (N,), and
+        any others that the task adds.
+        """
 
     @abstractmethod
     def at_goal(self, state: Any) -> Array:
@@ -109,14 +117,14 @@ class Grasping(base.Task):
 
     @abstractmethod
     def carry(self, state: State, to_goal: Array) -> Move:
-        """The expert's move while it holds the object, given `to_goal` (N, 3) as it will be."""
+        """The expert's move while it holds the object, for the predicted `to_goal` (N, 3)."""
 
     def carried(self, state: Any) -> Array:
-        """What else must hold of an object that is gripped and clear of the table, (N,)."""
+        """Any further condition for a gripped, lifted object to count as carried, (N,)."""
         return np.ones(len(state.object), dtype=bool)
 
     def finished(self, state: State) -> Array:
-        """Whether the expert lets go, (N,)."""
+        """Whether the expert releases the object, (N,)."""
         return state.placed > 0.5
 
     def build(self, scene: Scene) -> None:
@@ -133,11 +141,11 @@ class Grasping(base.Task):
         scene.add_box(body, half, [0, 0, 0], pictures.OBJECT_COLOUR, loose=True).density = _DENSITY
 
     def block_weight(self, height: float) -> float:
-        """That block's weight, in newtons."""
+        """The weight of the block from `add_block`, in newtons."""
         return -self.arm.model.opt.gravity[2] * _DENSITY * height * self.width**3
 
     def locate_block(self, physics: Physics, height: float) -> dict[str, Array]:
-        """`locate` for that block, less the goal. Its `position` is its lowest face's middle."""
+        """`locate` for that block, without the goal. `position` is the centre of its base."""
         pose, velocity = physics.joint(OBJECT)
         centre, axes = self.table.local(pose[:, :3]), _axes(pose[:, 3:])
         axes = np.stack([apply(self.table.axes, axes[..., i]) for i in range(3)], axis=1)
@@ -170,33 +178,32 @@ class Grasping(base.Task):
 
     def observe(self, physics: Physics) -> dict[str, Array]:
         assert physics.axes is not None
-        found, episode = self.locate(physics), physics.episode
+        located, episode = self.locate(physics), physics.episode
         hand, axes = self.table.local(physics.tip), physics.axes.reshape(-1, 3, 3)
         across, ahead = (apply(self.table.axes, axes[..., axis]) for axis in (0, 2))
         turned = np.arctan2(across[:, 1], across[:, 0]) - self.table.heading
         turned = (turned + np.pi) % (2 * np.pi) - np.pi
-        # The face nearest the usual heading; between two, the one that the hand has made for.
-        leaning = 0.2 * turned.clip(-QUARTER / 2, QUARTER / 2)
-        position, goal = found.pop("position"), found.pop("goal")
+        # Turn to the face nearest the nominal heading; near a tie, the one the hand is nearer.
+        preference = 0.2 * turned.clip(-QUARTER / 2, QUARTER / 2)
+        position, goal = located.pop("position"), located.pop("goal")
         return {
             "hand": hand,
             "hand_heading": turned,
             "hand_tilt": ahead[:, :2],
             "object": position,
             "goal": goal,
-            "to_object": found.pop("grasp") - hand,
-            "turn": wrapped(found["heading"] - leaning) + leaning - turned,
+            "to_object": located.pop("grasp") - hand,
+            "turn": wrapped(located["heading"] - preference) + preference - turned,
             "to_goal": goal - position,
-            **found,
+            **located,
             **{name: getattr(episode, name) for name in _KEPT},
         }
 
     def between_fingers(self, state: Any) -> Array:
         """Whether closing the gripper would meet the object, (N,)."""
         offset = state.to_object
-        return (length(offset[:, :2]) < 0.6 * self.width) & (
-            np.abs(offset[:, 2]) < 0.6 * self.width
-        )
+        margin = 0.6 * self.width
+        return (length(offset[:, :2]) < margin) & (np.abs(offset[:, 2]) < margin)
 
     def holds(self, state: Any) -> Array:
         """The expert's guess, from the observation, of whether it holds the object; (N,)."""
@@ -216,12 +223,12 @@ class Grasping(base.Task):
         episode.held_at = np.where(held, -now.to_goal[:, 2], episode.held_at)
         arrives = (carried | (episode.lifted > 0)) & (episode.held_at < _MOST_DROP * self.width)
         episode.placed = self.at_goal(now) & (arrives | (episode.placed > 0))
-        # An object that fell on its goal must be lifted again: to pinch it there is no placing.
+        # An object that fell on its goal must be lifted again; pinching it there does not count.
         episode.lifted = carried | ((episode.lifted > 0) & (episode.unheld < _RELEASE))
 
-        left = length(now.to_goal[:, :2])
-        gained = (episode.left - left) * (~carried & (physics.step > 1))
-        episode.slid, episode.left = np.maximum(0.0, episode.slid + gained), left
+        remaining = length(now.to_goal[:, :2])
+        gained = (episode.left - remaining) * (~carried & (physics.step > 1))
+        episode.slid, episode.left = np.maximum(0.0, episode.slid + gained), remaining
         reached = np.select([episode.placed > 0, carried, self.between_fingers(now)], [3, 2, 1])
         episode.stage = np.maximum(episode.stage, reached)
         episode.force += (physics.force - episode.force) * min(1.0, self.dt / _FORCE_MEMORY)
@@ -231,7 +238,7 @@ class Grasping(base.Task):
         return (np.abs(state.object[:, :2]) > (AREA + 0.1) * self.table.size).any(axis=1)
 
     def judge(self, before: State, after: State) -> Verdict:
-        was, now = (length(one.to_object) + length(one.to_goal) for one in (before, after))
+        was, now = (length(state.to_object) + length(state.to_goal) for state in (before, after))
         pace = SPEED * self.table.size
         failed = (after.slid > self.most_slid * self.table.size) | self.lost(after)
         failed |= after.force > self.force_limit
@@ -248,37 +255,35 @@ class Grasping(base.Task):
         """The expert's commands, carrying at an angle of `swerve` (N,) rad to the direct way."""
         q = controller.pose_ahead(state.q, state.qd)
         jacobian = self.arm.frames(q)[2]
-        coming = apply(jacobian, q - state.q)
-        shift, turned = apply(self.table.axes, coming[:, :3]), coming[:, 5]
+        pending = apply(jacobian, q - state.q)
+        shift, turned = apply(self.table.axes, pending[:, :3]), pending[:, 5]
         fetch, closing = self._fetch(state, state.to_object - shift, state.turn - turned)
         carry = self.carry(state, state.to_goal - shift)
-        aside = (carry.velocity[:, 0] + 1j * carry.velocity[:, 1]) * np.exp(1j * swerve)
-        carry.velocity[:, 0], carry.velocity[:, 1] = aside.real, aside.imag
-        held, going = self.holds(state), ~self.finished(state)
+        horizontal = (carry.velocity[:, 0] + 1j * carry.velocity[:, 1]) * np.exp(1j * swerve)
+        carry.velocity[:, 0], carry.velocity[:, 1] = horizontal.real, horizontal.imag
+        held, working = self.holds(state), ~self.finished(state)
         fell_on_goal = self.at_goal(state) & (state.placed < 0.5)
         carry.velocity[fell_on_goal] = [0, 0, self.rate * 0.5 * self.width]
         carry.force[fell_on_goal] = 0
-        calm = 1 / (1 + 3 * self.rate * controller.delay)  # or a late correction would overshoot
-        velocity = np.where(held[:, None], carry.velocity, fetch.velocity) * going[:, None]
-        velocity *= calm
+        # Under a delay, a correction at the full rate would overshoot.
+        slowdown = 1 / (1 + 3 * self.rate * controller.delay)
+        velocity = np.where(held[:, None], carry.velocity, fetch.velocity) * working[:, None]
+        velocity *= slowdown
         velocity /= np.maximum(1.0, length(velocity) / (SPEED * self.table.size))[:, None]
-        turn = np.where(held, carry.turn, fetch.turn) * going
-        spin = (
-            calm
-            * self.rate
-            * np.column_stack([-state.hand_tilt[:, 1], state.hand_tilt[:, 0], turn])
-        )
+        turn = np.where(held, carry.turn, fetch.turn) * working
+        rotation = np.column_stack([-state.hand_tilt[:, 1], state.hand_tilt[:, 0], turn])
+        spin = slowdown * self.rate * rotation
         twist = np.hstack([apply(self.table.axes.T, part) for part in (velocity, spin)])
         wanted = joint_motion(jacobian, twist, 0.25 * self.arm.reach, 0.01 * self.arm.reach)
         wanted += spare_motion(jacobian, 2.0 * (self.start_pose - q))
         wanted /= np.maximum(1.0, np.abs(wanted).max(axis=1, keepdims=True) / 1.2)
-        force = apply(self.table.axes.T, carry.force * (held & going)[:, None])
+        force = apply(self.table.axes.T, carry.force * (held & working)[:, None])
         load = apply(jacobian[:, :3].transpose(0, 2, 1), force)
-        grip = self._open - (1 + self._open) * np.where(held, 1.0, closing) * going
+        grip = self._open - (1 + self._open) * np.where(held, 1.0, closing) * working
         return np.column_stack([controller.command(state.q, state.qd, wanted, load), grip])
 
     def _fetch(self, state: State, to_object: Array, turn: Array) -> tuple[Move, Array]:
-        """Come down a funnel onto the object. Also gives how far to close (N,), from 0 to 1."""
+        """Descend a funnel onto the object. Also returns how far to close (N,), from 0 to 1."""
         gripper, gap = self.gripper, self.gripper.spread(state.gripper)
         # The middle of a one-sided jaw moves as it opens.
         middle = np.interp(np.minimum(state.gripper, self._open), gripper.openings, gripper.centres)
@@ -286,17 +291,19 @@ class Grasping(base.Task):
         across = np.column_stack([np.cos(angle), np.sin(angle)])
         aside = (to_object[:, :2] - middle[:, None] * across) / self.width
         above = -to_object[:, 2] / self.width
-        # 1 is as far out of line as the open fingers allow. Closing ones set the object straight.
-        askew = np.hypot(length(aside) / 0.3, np.hypot(turn, length(state.hand_tilt)) / 0.2)
-        askew /= gripper.room
+        # 1 is the most that the open fingers allow. As they close, they straighten the object.
+        misalignment = np.hypot(length(aside) / 0.3, np.hypot(turn, length(state.hand_tilt)) / 0.2)
+        misalignment /= gripper.room
         closed = np.clip(OPEN - gap, 0, 1)
         around = (above < 0.6) & (gap > 0.9)
-        askew = np.where(around, askew / (1 + closed), askew + 4 * np.maximum(closed - 0.2, 0))
-        height = np.clip(askew - 0.4, 0, HOVER)
+        misalignment = np.where(
+            around, misalignment / (1 + closed), misalignment + 4 * np.maximum(closed - 0.2, 0)
+        )
+        height = np.clip(misalignment - 0.4, 0, HOVER)
         # Up before sideways, so as not to sweep the object away.
         free = np.clip(1 - 2 * (np.minimum(height, 1.1) - above), 0.15, 1)
         velocity = self.rate * self.width * np.column_stack([aside * free[:, None], height - above])
-        near = np.hypot(askew, above / 0.3 / (1 + closed))
+        near = np.hypot(misalignment, above / 0.3 / (1 + closed))
         return Move(velocity, turn * free, 0 * velocity), np.clip(2.2 - 2 * near, 0, 1) * around
 
     def command_limit(self, controller: Controller) -> Array:

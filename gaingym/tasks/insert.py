@@ -1,4 +1,4 @@
-"""Put a held square peg into a chamfered hole whose place is known only roughly."""
+"""Put a held square peg into a chamfered hole whose position is known only roughly."""
 
 from itertools import product
 from typing import Any
@@ -12,12 +12,12 @@ from gaingym.sim.scene import Scene
 from gaingym.tasks.grasping import OBJECT, QUARTER, Grasping, Move, length
 from gaingym.tasks.state import Draws, Physics, Start, State
 
-HOLE, SPREAD = np.array([0.0, 0.14]), np.array([0.05, 0.04])  # in the table's sizes
+HOLE, SPREAD = np.array([0.0, 0.14]), np.array([0.05, 0.04])  # in units of the table's size
 # In widths of the peg.
 PEG, DEPTH, WALL, CLEARANCE, CHAMFER, UNCERTAINTY, SEATED = 1.6, 0.65, 0.6, 0.025, 0.16, 0.1, 0.12
 SLOPE = np.radians(25)  # of the chamfer, from the vertical
 _DROP = CHAMFER / np.tan(SLOPE)
-CREEP = 0.3  # widths a second, down the chamfer
+CREEP = 0.3  # peg widths per second, down the chamfer
 PRESS = 20.0  # N, for a peg 4 cm wide
 _SOCKET, _COLOUR = "gaingym_socket", (0.35, 0.5, 0.7, 1.0)
 
@@ -40,7 +40,7 @@ class Insert(Grasping):
         inner, sin, cos = 0.5 + CLEARANCE, np.sin(SLOPE), np.cos(SLOPE)
         long, low, thick = inner + WALL, DEPTH - _DROP, 0.1
         # Each side is a low wall, a slanted strip above that, and a higher wall behind both. The
-        # low wall stands back a hair, or a peg that is pressed into the strip would land on it.
+        # low wall is set back slightly, or a peg pressed into the strip would land on it.
         strip = inner + CHAMFER / 2 + thick * cos, low + _DROP / 2 - thick * sin
         parts = [
             ((inner + WALL / 2, low / 2), (WALL / 2 - 0.01, low / 2), 0),
@@ -58,15 +58,15 @@ class Insert(Grasping):
 
     def start(self, draws: Draws) -> Start:
         shares, floor = 2 * draws.uniform(4) - 1, np.zeros(len(draws))
-        told = np.column_stack([(HOLE + SPREAD * shares[:, :2]) * self.table.size, floor])
-        hole = told + np.column_stack([UNCERTAINTY * self.width * shares[:, 2:], floor])
+        nominal = np.column_stack([(HOLE + SPREAD * shares[:, :2]) * self.table.size, floor])
+        hole = nominal + np.column_stack([UNCERTAINTY * self.width * shares[:, 2:], floor])
         socket = np.hstack([self.table.world(hole), self.table.quaternion(floor)])
         q = self.scattered(draws)
         tips, axes, _ = self.arm.frames(q)
         peg = np.hstack([tips + axes[..., 2] * self.width * (PEG / 2 - 0.5), np.empty((len(q), 4))])
         for quaternion, matrix in zip(peg[:, 3:], axes, strict=True):
             mujoco.mju_mat2Quat(quaternion, matrix.ravel())
-        episode = {"goal": told}
+        episode = {"goal": nominal}
         return self.begin(draws, episode, q=q, joints={OBJECT: peg}, bodies={_SOCKET: socket})
 
     def locate(self, physics: Physics) -> dict[str, Array]:
@@ -81,19 +81,19 @@ class Insert(Grasping):
         return super().lost(state) | toppled
 
     def carry(self, state: State, to_goal: Array) -> Move:
-        left, above = length(to_goal[:, :2]) / self.width, -to_goal[:, 2] / self.width - DEPTH
-        # Below the rim it is the chamfer that steers, as only that knows where the hole is.
-        inside = np.clip(-above / 0.03, 0, 1) * (left < 0.4)
-        askew = np.hypot(left, state.heading) * (1 - inside)
-        height = np.clip(2 * askew - 0.12, -0.02, 0.5)
+        lateral, above = length(to_goal[:, :2]) / self.width, -to_goal[:, 2] / self.width - DEPTH
+        # Below the rim the chamfer guides the peg, since the hole's true position is not observed.
+        inside = np.clip(-above / 0.03, 0, 1) * (lateral < 0.4)
+        misalignment = np.hypot(lateral, state.heading) * (1 - inside)
+        height = np.clip(2 * misalignment - 0.12, -0.02, 0.5)
         creep = CREEP * np.where(above < -_DROP, 2, 1)
         sinking = np.minimum(-self.rate * above, -creep)
         rise = np.where(height < 0, sinking, self.rate * (height - above))
-        free = np.where(left < 0.4, 1 - inside, np.clip(5 * above, 0, 1))
+        free = np.where(lateral < 0.4, 1 - inside, np.clip(5 * above, 0, 1))
         sideways = self.rate * to_goal[:, :2] * free[:, None]
         # A stalled velocity pushes sideways too, through the joints' damping, and would jam the
-        # peg. So once the socket is felt, the expert presses straight down instead.
-        felt = inside * np.clip(state.force / (0.4 * PRESS * self.force_scale), 0, 1)
-        press = self.block_weight(PEG) - self.force_scale * (inside + PRESS * felt)
-        velocity = np.column_stack([sideways, self.width * rise * (1 - felt)])
+        # peg. So once the peg touches the socket, the expert presses straight down.
+        contact = inside * np.clip(state.force / (0.4 * PRESS * self.force_scale), 0, 1)
+        press = self.block_weight(PEG) - self.force_scale * (inside + PRESS * contact)
+        velocity = np.column_stack([sideways, self.width * rise * (1 - contact)])
         return Move(velocity, -state.heading * free, np.outer(press, [0, 0, 1]))

@@ -12,7 +12,7 @@ from gaingym.tasks.grasping import HOVER, OBJECT, QUARTER, Grasping, Move, lengt
 from gaingym.tasks.pictures import Marker
 from gaingym.tasks.state import Draws, Physics, Start, State
 
-# In the table's sizes. The goal is the cube's mirror image, drawn on its own.
+# In units of the table's size. The goal's region mirrors the cube's, and is sampled separately.
 CUBE, SPREAD = np.array([0.0, -0.13]), np.array([0.06, 0.05])
 TOLERANCE, LOW = 0.6, 0.12  # in widths of the cube
 SWERVE = 0.4  # rad
@@ -43,14 +43,14 @@ class Pick(Grasping):
         return low & (length(state.to_goal[:, :2]) < TOLERANCE * self.width)
 
     def carry(self, state: State, to_goal: Array) -> Move:
-        left, lift = length(to_goal[:, :2]) / self.width, -to_goal[:, 2] / self.width
-        height = np.minimum(1.5 * left - 0.2, HOVER)
+        lateral, lift = length(to_goal[:, :2]) / self.width, -to_goal[:, 2] / self.width
+        height = np.minimum(1.5 * lateral - 0.2, HOVER)
         # Up before sideways, so that the cube is not dragged.
-        free = np.clip(np.maximum(2 * lift, 2 - 2 * left), 0, 1)
+        free = np.clip(np.maximum(2 * lift, 2 - 2 * lateral), 0, 1)
         rise = self.width * (height - lift)
         velocity = self.rate * np.column_stack([to_goal[:, :2] * free[:, None], rise])
-        weight = np.tile([0, 0, self.block_weight(1.0)], (len(left), 1))
-        return Move(velocity, np.zeros(len(left)), weight)
+        weight = np.tile([0, 0, self.block_weight(1.0)], (len(lateral), 1))
+        return Move(velocity, np.zeros(len(lateral)), weight)
 
     def expert_by(self, state: State, controller: Controller, way: Array) -> Array:
         """Carry the cube in a curve to the left or to the right."""

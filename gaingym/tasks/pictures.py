@@ -1,4 +1,4 @@
-"""What a task draws: markers in the scene, and an outline under runs seen from above."""
+"""What a task draws: markers in the 3D scene, and an outline for 2D plots of rollouts."""
 
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ class Marker(NamedTuple):
     """A shape to draw, in world metres.
 
     A `capsule`, `cylinder` or `arrow` runs from `start` to `end`, a `box` has them as opposite
-    corners, and a `sphere` is at `start`. An `aid` is for onlookers, and no camera sees it.
+    corners, and a `sphere` is at `start`. An `aid` appears in `render` but not in camera images.
     """
 
     shape: str
@@ -29,7 +29,7 @@ class Marker(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """What to draw under runs seen from above: a path (K, 2), and posts as rows (x, y, radius)."""
+    """The background of a 2D plot: axis labels, a path (K, 2), and posts (x, y, radius)."""
 
     axes: tuple[str, str]
     path: Array = np.empty((0, 2))
@@ -37,7 +37,7 @@ class Outline(NamedTuple):
 
 
 def polyline(points: Array, radius: float, colour: Colour = PATH_COLOUR) -> list[Marker]:
-    """Aids that join points (K, 3)."""
+    """Visual aids that join points (K, 3)."""
     return [
         Marker("capsule", points[i], points[i + 1], radius, colour, True)
         for i in range(len(points) - 1)

@@ -1,4 +1,4 @@
-"""Scale a flat course and put it where an arm's tip can follow it."""
+"""Scales and places a planar course where an arm's end effector can follow it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from gaingym.sim.kinematics import apply, ready_pose, solve_poses
 from gaingym.tasks.pictures import Colour, Marker
 
 TABLE_TOP = -0.03
-"""The height of what a course is drawn on, in course units; the tip works at 0."""
+"""The height of the table under a course, in course units. The end effector works at 0."""
 _TABLE_COLOUR, _LEG_COLOUR = (0.87, 0.82, 0.7, 1.0), (0.4, 0.42, 0.46, 1.0)
 _CENTRE = 0.55  # a course is drawn about y = 0.55, for an arm of reach 1 at the origin
 _SCALES = (1.0, 0.8, 0.65, 0.5, 0.4, 0.3, 0.2)
@@ -23,7 +23,7 @@ _LIMIT_MARGIN = 0.04  # of each joint's range
 
 @dataclass(frozen=True)
 class Placement:
-    """world = origin + scale × (x, y, z) @ axes. `pose` (n,) has the tip at the first point."""
+    """world = origin + scale × (x, y, z) @ axes. `pose` (n,) reaches the first point."""
 
     origin: Array
     axes: Array
@@ -69,16 +69,18 @@ class Placement:
 
 
 def place(arm: Arm, points: Array) -> Placement:
-    """The largest placement at which the tip can visit `points` (K, 2), in order, with ease.
+    """The largest placement at which the end effector can easily visit `points` (K, 2) in order.
 
-    The plane passes through the tip's ready position. It is horizontal if the arm allows.
+    The plane passes through the end effector's ready position, and is horizontal if possible.
     """
     return arm.remember(points.tobytes(), lambda: _search(arm, np.pad(points, ((0, 0), (0, 1)))))
 
 
 def _search(arm: Arm, points: Array) -> Placement:
     if arm.n < 2 or not arm.reach:
-        raise InputError("This task needs an arm whose tip can move in a plane; this one's cannot.")
+        raise InputError(
+            "This task needs an end effector that can move in a plane; this arm's cannot."
+        )
     ready = ready_pose(arm)
     tip = arm.tips(ready[None])[0]
     for planes in _planes(arm, ready, tip - arm.base):
@@ -91,13 +93,13 @@ def _search(arm: Arm, points: Array) -> Placement:
                     if (pose := _follow(arm, trial, points)) is not None:
                         return Placement(trial.origin, axes, float(scale), pose)
     raise InputError(
-        "Found no plane in which the arm's tip can follow the course. Check `tip` and the joint "
+        "Found no plane in which the end effector can follow the course. Check `tip` and the joint "
         "ranges, or give the model a keyframe named 'home' in the middle of its workspace."
     )
 
 
 def _planes(arm: Arm, ready: Array, outward: Array) -> Iterator[list[Array]]:
-    """For each plane the tip can move in, its axes turned so that y points outward, best first."""
+    """The axes of each plane that the end effector can move in, with y outward; best first."""
     jacobian = arm.kinematics(ready[None])[1][0]
     movable = jacobian @ np.linalg.pinv(jacobian, rcond=1e-6)
     for normal in np.eye(3)[::-1]:
@@ -108,7 +110,7 @@ def _planes(arm: Arm, ready: Array, outward: Array) -> Iterator[list[Array]]:
 
 
 def _follow(arm: Arm, trial: Placement, points: Array) -> Array | None:
-    """The pose at the first point, or None if the tip cannot follow all the points from there."""
+    """The pose at the first point, or None if the arm cannot follow all the points from there."""
     targets = trial.to_world(points)
     low, high = arm.limits.T
     margin = _LIMIT_MARGIN * np.ptp(arm.span, axis=1)

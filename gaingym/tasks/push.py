@@ -39,15 +39,18 @@ class Push(base.Task):
         self.up, self.tube = self.placement.axes[2], TUBE * self.placement.scale
 
     def build(self, scene: Scene) -> None:
-        spec, tip, where = scene.spec, scene.tip, self.placement
-        sphere, finger = mujoco.mjtGeom.mjGEOM_SPHERE, FINGER_RADIUS * where.scale
-        puck = spec.worldbody.add_body(name="gaingym_puck", pos=where.origin, gravcomp=1.0)
-        for name, axis in zip(_SLIDES, where.axes[:2], strict=True):
+        spec, tip, placement = scene.spec, scene.tip, self.placement
+        sphere, finger = mujoco.mjtGeom.mjGEOM_SPHERE, FINGER_RADIUS * placement.scale
+        puck = spec.worldbody.add_body(name="gaingym_puck", pos=placement.origin, gravcomp=1.0)
+        for name, axis in zip(_SLIDES, placement.axes[:2], strict=True):
             slide = puck.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=axis, pos=[0, 0, 0])
             slide.name = name
             slide.damping[0], slide.frictionloss = TABLE_DRAG, TABLE_FRICTION
         # Spheres in one plane meet as discs do, with one cheap contact. Markers draw the discs.
-        for body, radius, mass in ((tip, finger, 0.0), (puck, PUCK_RADIUS * where.scale, PUCK_KG)):
+        for body, radius, mass in (
+            (tip, finger, 0.0),
+            (puck, PUCK_RADIUS * placement.scale, PUCK_KG),
+        ):
             geom = body.add_geom(type=sphere, size=[radius, 0, 0], mass=mass, rgba=[0, 0, 0, 0])
             geom.contype = geom.conaffinity = geom.condim = 1
             geom.solref = [0.02, 1.0]
@@ -73,16 +76,18 @@ class Push(base.Task):
         }
 
     def _remaining(self, state: State) -> tuple[Array, Array]:
-        """The puck's distance to the goal, and the tip's to its place behind the puck."""
-        tip, puck, goal = state.finger, state.puck, state.goal
-        left = np.linalg.norm(goal - puck, axis=1)
-        back = (puck - goal) * ((PUCK_RADIUS + FINGER_RADIUS) / np.maximum(left, 1e-9))[:, None]
-        return left, np.linalg.norm(tip - puck - back, axis=1)
+        """The puck's distance to the goal, and the finger's to its place behind the puck."""
+        finger, puck, goal = state.finger, state.puck, state.goal
+        to_goal = np.linalg.norm(goal - puck, axis=1)
+        back = (puck - goal) * ((PUCK_RADIUS + FINGER_RADIUS) / np.maximum(to_goal, 1e-9))[:, None]
+        return to_goal, np.linalg.norm(finger - puck - back, axis=1)
 
     def judge(self, before: State, after: State) -> Verdict:
-        (was, was_behind), (left, behind) = self._remaining(before), self._remaining(after)
-        gained = np.minimum(was - left + 0.5 * (was_behind - behind), SPEED * self.dt)
-        arrived = left < TOLERANCE
+        previous_distance, previous_gap = self._remaining(before)
+        distance, gap = self._remaining(after)
+        progress = previous_distance - distance + 0.5 * (previous_gap - gap)
+        gained = np.minimum(progress, SPEED * self.dt)
+        arrived = distance < TOLERANCE
         reward = gained / (SPEED * base.REWARD_PERIOD) + base.SUCCESS_BONUS * arrived
         return Verdict(reward, arrived)
 
@@ -90,21 +95,24 @@ class Push(base.Task):
         return base.distance_to_segment(runs.puck, runs.puck[:, :1], runs.goal) > TUBE
 
     def expert(self, state: State, controller: Controller) -> Array:
-        """Circle the puck until behind it, then lean in; steer by staying behind it."""
+        """Circle the puck until behind it, then push; steer by staying behind it."""
         q = controller.pose_ahead(state.q, state.qd)
         world, jacobian = self.arm.kinematics(q)
         tip = self.placement.to_course(world)
         # Points of the plane as complex numbers.
         puck, goal = (part[:, 0] + 1j * part[:, 1] for part in (state.puck, state.goal))
         puck += controller.delay * (state.puck_velocity[:, 0] + 1j * state.puck_velocity[:, 1])
-        out = tip[:, 0] + 1j * tip[:, 1] - puck
-        astern = np.angle((puck - goal) * out.conj())
-        aligned = np.exp(-((astern / 0.5) ** 2))
+        from_puck = tip[:, 0] + 1j * tip[:, 1] - puck
+        angle_to_behind = np.angle((puck - goal) * from_puck.conj())
+        aligned = np.exp(-((angle_to_behind / 0.5) ** 2))
         rate = min(5.0, 0.7 / self.dt)
         clearance = PUCK_RADIUS + FINGER_RADIUS + 0.03 * (1 - aligned)
         lean = aligned * np.minimum(SPEED, 0.04 + 1.5 * np.abs(goal - puck))
-        local = rate * (clearance - np.abs(out) + 1j * astern * np.abs(out)) - lean
-        heading = np.exp(1j * np.angle(out)) * local / np.maximum(1, np.abs(local) / (1.5 * SPEED))
+        # The velocity in polar coordinates about the puck: real is outward, imaginary is around.
+        radius = np.abs(from_puck)
+        polar = rate * (clearance - radius + 1j * angle_to_behind * radius) - lean
+        excess = np.maximum(1, np.abs(polar) / (1.5 * SPEED))
+        heading = np.exp(1j * np.angle(from_puck)) * polar / excess
         velocity = self.placement.vector(np.c_[heading.real, heading.imag, -rate * tip[:, 2]])
         wanted = joint_velocity(self.arm, jacobian, velocity, self.start_pose - q, 1.0)
         return controller.command(state.q, state.qd, wanted)
@@ -117,10 +125,12 @@ class Push(base.Task):
         return Outline((f"puck, towards the goal ({unit})", f"puck, sideways ({unit})"))
 
     def markers(self, state: State) -> list[Marker]:
-        where, tip, puck, goal = self.placement, state.finger, state.puck, state.goal
+        placement, finger, puck, goal = self.placement, state.finger, state.puck, state.goal
         return [
-            *where.table((-0.33, 0.33), (0.36, 0.74)),
-            where.upright(goal[0], goal[1], PUCK_RADIUS + TOLERANCE, 0.003, pictures.GOAL_COLOUR),
-            where.upright(puck[0], puck[1], PUCK_RADIUS, 0.035, pictures.OBJECT_COLOUR),
-            where.upright(tip[0], tip[1], FINGER_RADIUS, 0.05, pictures.TIP_COLOUR),
+            *placement.table((-0.33, 0.33), (0.36, 0.74)),
+            placement.upright(
+                goal[0], goal[1], PUCK_RADIUS + TOLERANCE, 0.003, pictures.GOAL_COLOUR
+            ),
+            placement.upright(puck[0], puck[1], PUCK_RADIUS, 0.035, pictures.OBJECT_COLOUR),
+            placement.upright(finger[0], finger[1], FINGER_RADIUS, 0.05, pictures.TIP_COLOUR),
         ]

@@ -1,4 +1,4 @@
-"""Bring the tip to a random goal."""
+"""Bring the end effector to a random goal."""
 
 import numpy as np
 
@@ -27,18 +27,18 @@ class Reach(base.Task):
     def __init__(self, arm: Arm, dt: float) -> None:
         super().__init__(arm, dt)
         if not arm.reach:
-            raise InputError("No joint moves this arm's tip. Name another with `tip`.")
+            raise InputError("No joint moves this arm's end effector. Name another with `tip`.")
         self.tube = TUBE * arm.reach
         self.policy_inputs = {"goal": 0.05 * arm.reach}
         pace = SPEED * arm.reach
-        # As arrays, which NumPy takes faster than Python's numbers.
+        # NumPy operates faster on 0-d arrays than on Python scalars.
         self._tolerance, self._most_gained = np.array(TOLERANCE * arm.reach), np.array(pace * dt)
         self._full_reward = np.array(pace * base.REWARD_PERIOD)
         self._per_joint = np.where(arm.hinges, 1.0, np.ptp(arm.span, axis=1) / 4)
         self._goals = arm.remember("reach goals", self._reachable_goals)
 
     def _reachable_goals(self) -> Array:
-        """Tips of random poses near the start, less those that are awkward or already reached."""
+        """End-effector positions of random poses, except near-singular or too close ones."""
         arm, rng = self.arm, np.random.default_rng(0)
         margin = 0.05 * np.ptp(arm.span, axis=1)
         low = np.maximum(self.start_pose - GOAL_SPREAD * self._per_joint, arm.span[:, 0] + margin)
@@ -50,16 +50,16 @@ class Reach(base.Task):
         # The arm usually stands on a table.
         above = tips[:, 2] >= min(tips[0, 2], arm.base[2]) - 1e-9
         for usable in (far & above, far):
-            if (goals := tips[usable & (weakest > 0.4 * weakest[0])]).size:
+            goals = tips[usable & (weakest > 0.4 * weakest[0])]
+            if goals.size:
                 return goals
-        raise InputError("This arm's tip moves too little to reach for anything.")
+        raise InputError("This arm's end effector moves too little to reach for anything.")
 
     def start(self, draws: Draws) -> Start:
         shares = draws.uniform(self.arm.n + 1)
         q = self.start_pose + START_SPREAD * self._per_joint * (2 * shares[:, 1:] - 1)
-        return Start(
-            q, episode={"goal": self._goals[(shares[:, 0] * len(self._goals)).astype(int)]}
-        )
+        goal = self._goals[(shares[:, 0] * len(self._goals)).astype(int)]
+        return Start(q, episode={"goal": goal})
 
     def observe(self, physics: Physics) -> dict[str, Array]:
         goal = physics.episode.goal

@@ -57,7 +57,7 @@ class Slalom(base.Task):
         self._sides = np.sign(path_y(self.post_x, self.posts) - CENTRE_Y)
         if switch("either_side", either_side):
             self.two_ways, self._sides[0] = True, 0.0
-            self.no_forecast = "one calm run cannot stand for two ways"
+            self.no_forecast = "one undisturbed rollout cannot represent two routes"
         self.end_x = float(self.post_x[-1] + 0.1)
         self.steps = math.floor(1.6 * (self.end_x - START_X) / (SPEED * dt) + 1e-9) + 1
         self.policy_inputs = {}
@@ -94,19 +94,22 @@ class Slalom(base.Task):
     def judge(self, before: State, after: State) -> Verdict:
         (x0, y0, _), (x, y, z) = before.cup.T, after.cup.T
         dx = x - x0
-        # With no table and an endless mat, an arm that is flung about would count as a success.
+        # Without limits on height and on the mat's width, a flailing arm would count as a success.
         failed = np.abs(z) > MOST_LIFT
         # Most steps are nowhere near a post: not within its width, nor across its middle.
         along = (x - FIRST_POST) / SPACING
         gap = np.abs(along - np.rint(along).clip(0, self.posts - 1)) * SPACING
-        if len(near := (gap <= np.abs(dx) + 1.001 * _TOUCH).nonzero()[0]):
+        near = (gap <= np.abs(dx) + 1.001 * _TOUCH).nonzero()[0]
+        if len(near):
             failed[near] |= self._meets_a_post(x0[near], y0[near], dx[near], y[near] - y0[near])
-        # Capped, so that hurry does not pay; going back costs in full, so that pacing does not.
+        # Forward progress is capped so that speed does not pay. Backward motion costs in full, so
+        # that moving back and forth does not pay either.
         progress = dx / (SPEED * self.dt)
         closeness = np.exp((z * z + after.beside_path**2) * (-1 / TUBE**2))
         reward = np.minimum(progress, np.minimum(np.abs(progress), 1.0) * closeness)
         reward *= self.dt / base.REWARD_PERIOD
-        if np.count_nonzero(arrived := x > self.end_x - MAT_DEPTH):
+        arrived = x > self.end_x - MAT_DEPTH
+        if np.count_nonzero(arrived):
             arrived &= (np.abs(y - CENTRE_Y) < MAT_REACH) & ~failed
             reward += base.SUCCESS_BONUS * arrived
         return Verdict(reward, arrived, failed)
@@ -126,7 +129,7 @@ class Slalom(base.Task):
         return np.hypot(runs.cup[..., 2], runs.beside_path) > TUBE
 
     def expert(self, state: State, controller: Controller) -> Array:
-        # It keeps to the first way, but does not cross in front of the post to get there.
+        # The expert prefers the first route, but does not cross in front of the post to reach it.
         return self.expert_by(state, controller, self._nearest_way(state.cup, TUBE))
 
     def expert_by(self, state: State, controller: Controller, way: Array | None) -> Array:
@@ -160,19 +163,23 @@ class Slalom(base.Task):
         )
 
     def markers(self, state: State) -> list[Marker]:
-        where = self.placement
+        placement = self.placement
         path = np.pad(self.outline().path, ((0, 0), (0, 1)), constant_values=TABLE_TOP)
-        cup = where.to_world(state.cup[None])[0]
-        up = self.up * 0.022 * where.scale
+        cup = placement.to_world(state.cup[None])[0]
+        up = self.up * 0.022 * placement.scale
         return [
-            *where.table((START_X - 0.07, self.end_x + 0.14), (CENTRE_Y - 0.17, CENTRE_Y + 0.17)),
-            *pictures.polyline(where.to_world(path), 0.004 * where.scale),
+            *placement.table(
+                (START_X - 0.07, self.end_x + 0.14), (CENTRE_Y - 0.17, CENTRE_Y + 0.17)
+            ),
+            *pictures.polyline(placement.to_world(path), 0.004 * placement.scale),
             *(
-                where.upright(x, CENTRE_Y, POST_RADIUS, 0.07, pictures.OBJECT_COLOUR)
+                placement.upright(x, CENTRE_Y, POST_RADIUS, 0.07, pictures.OBJECT_COLOUR)
                 for x in self.post_x
             ),
-            where.upright(
+            placement.upright(
                 self.end_x + 0.04, CENTRE_Y, 0.04 + MAT_DEPTH, 0.005, pictures.GOAL_COLOUR
             ),
-            Marker("cylinder", cup - up, cup + up, CUP_RADIUS * where.scale, pictures.TIP_COLOUR),
+            Marker(
+                "cylinder", cup - up, cup + up, CUP_RADIUS * placement.scale, pictures.TIP_COLOUR
+            ),
         ]

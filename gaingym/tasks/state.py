@@ -1,4 +1,4 @@
-"""What a task reads and gives: the physics, the named state, a start and a verdict."""
+"""The types that a task reads and returns: `Physics`, `State`, `Draws`, `Start`, `Verdict`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class State:
     def __getattr__(self, name: str) -> Array:
         if name not in self.layout:
             raise AttributeError(f"There is no {name!r} here, only {', '.join(self.layout)}.")
-        # A lookup that ends up here is slow, so from now on the name is a property.
+        # `__getattr__` is slow, so the name becomes a property for all later lookups.
         setattr(State, name, property(partial(_columns, name)))
         return _columns(name, self)
 
@@ -78,12 +78,12 @@ class Physics:
     Attributes:
         q, qd: the arm's joint positions and velocities, (N, n).
         qpos, qvel: of the whole scene, the arm's n joints first.
-        tip: in world metres, (N, 3).
+        tip: the end effector's position in world metres, (N, 3).
         step: control steps since the episode's start, (N,).
-        episode: the values that `start` drew, by name. `update` may change them.
-        axes: if there is a gripper, the tip's rotation matrix, (N, 9).
+        episode: the per-episode values from `start`, by name. `update` may change them.
+        axes: if there is a gripper, the end effector's rotation matrix, (N, 9).
         force: the mean of the contact force over the last step, (N,) in newtons.
-        sensors, sensor_peaks: MuJoCo's `sensordata` as the last step ended, and its largest size
+        sensors, sensor_peaks: MuJoCo's `sensordata` as the last step ended, and its peak magnitude
             during that step; (N, k) each.
     """
 
@@ -112,7 +112,7 @@ class Physics:
     def squeeze(self, body: str) -> Array:
         """The force (N,) with which the gripper presses on a body from both sides at once, in N.
 
-        It is 0 where the body is pushed, hooked or not touched. It needs `scene.sense_grip(body)`.
+        The force is 0 if the body is pushed, hooked or untouched. Needs `scene.sense_grip(body)`.
         """
         assert self.sensors is not None
         assert self.axes is not None
@@ -122,7 +122,7 @@ class Physics:
         return np.minimum(one_side.sum(axis=1), other_side.sum(axis=1))
 
     def touched_table(self, body: str) -> Array:
-        """Whether that body bore on the table at any time in the last step, (N,)."""
+        """Whether the body pressed on the table at any time in the last step, (N,)."""
         assert self.sensor_peaks is not None
         return self.sensor_peaks[:, _grip_columns(self.model, body)[0]].sum(axis=1) > 0
 
@@ -171,7 +171,7 @@ class Draws:
 
 @dataclass(frozen=True)
 class Start:
-    """How N episodes begin.
+    """The initial states of N episodes.
 
     Attributes:
         q, qd: the arm's joint positions and velocities, (n,) or (N, n).
@@ -191,7 +191,7 @@ NEVER = np.array(False)
 
 
 class Verdict(NamedTuple):
-    """One step's reward, and whether it ends the episode well or badly; each (N,)."""
+    """One step's reward, and whether the step ends in success or failure; each (N,)."""
 
     reward: Array
     success: Array = NEVER

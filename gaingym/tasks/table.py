@@ -14,7 +14,7 @@ from gaingym.sim.kinematics import apply, solve_frames
 AREA = np.array([0.08, 0.2])
 """Half the depth and half the width of the work area, in the table's `size`."""
 HEIGHTS = (0.5, 2.6)
-"""The lowest and highest that the tip goes, in widths of the object."""
+"""The lowest and highest positions of the end effector, in widths of the object."""
 _DISTANCES = (0.5, 0.42, 0.58, 0.34, 0.66, 0.25)  # of the reach, from the base
 _SHARES = (1.0, 0.75, 0.55, 0.35)  # of the reach, for the size
 _DROPS = (0.15, 0.4, 0.65)  # of the reach, below the first joint
@@ -26,10 +26,10 @@ class Workspace:
     """Coordinates in metres: x away from the arm, y to its left and z up, from the area's middle.
 
     Attributes:
-        origin, axes: in the world, (3,), and (3, 3) with an axis a row.
+        origin, axes: in the world, (3,), and (3, 3) with one axis per row.
         size: the arm's reach, or less if its joints do not allow so large an area.
         heading: the angle from x at which the fingers usually close.
-        pose: the arm's joints (n,) with the tip high above the origin.
+        pose: the arm's joints (n,) with the end effector high above the origin.
     """
 
     origin: Array
@@ -69,12 +69,15 @@ def _search(arm: Arm, headings: tuple[float, ...], turn: float) -> Workspace:
     angle = np.round(angle / (np.pi / 4)) * np.pi / 4
     sides = (0.0, np.pi / 2, -np.pi / 2, np.pi)
     shares = [share for share in _SHARES if share * arm.reach > 9 * arm.gripper.width] or [1.0]
-    for level, share, about in product(_levels(arm), shares, sides):
-        cos, sin = np.cos(angle + about), np.sin(angle + about)
+    for level, share, side in product(_levels(arm), shares, sides):
+        cos, sin = np.cos(angle + side), np.sin(angle + side)
         axes = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
         for distance in _DISTANCES:
             origin = np.r_[arm.base[:2], level] + distance * arm.reach * axes[0]
-            tables = [Workspace(origin, axes, share * arm.reach, one, arm.home) for one in headings]
+            tables = [
+                Workspace(origin, axes, share * arm.reach, heading, arm.home)
+                for heading in headings
+            ]
             for table in _posed(arm, tables):
                 if _covers(arm, table, turn):
                     return table
@@ -100,7 +103,7 @@ def _levels(arm: Arm) -> list[float]:
     levels = [*(mounts or [0.0]), *(arm.base[2] - arm.reach * np.array(_DROPS))]
     # The first link may stand on the table, but the second must be clear of it.
     shoulder = arm.anchors(arm.home)[_raised(arm)][0, 2]
-    return [one for one in dict.fromkeys(levels) if 0.03 < (shoulder - one) / arm.reach < 0.9]
+    return [level for level in dict.fromkeys(levels) if 0.03 < (shoulder - level) / arm.reach < 0.9]
 
 
 def _raised(arm: Arm) -> Array:
@@ -110,7 +113,7 @@ def _raised(arm: Arm) -> Array:
 
 
 def _targets(table: Workspace, points: Array, turns: Array) -> tuple[Array, Array]:
-    """World positions (N, 3) and axes (N, 3, 3) of a tip that points down."""
+    """World positions (N, 3) and axes (N, 3, 3) of an end effector that points down."""
     angle = table.heading + turns
     across = np.column_stack([np.cos(angle), np.sin(angle), 0 * angle]) @ table.axes
     down = np.broadcast_to([0.0, 0.0, -1.0], across.shape)
@@ -118,22 +121,22 @@ def _targets(table: Workspace, points: Array, turns: Array) -> tuple[Array, Arra
 
 
 def _posed(arm: Arm, tables: list[Workspace]) -> list[Workspace]:
-    """Those for which a pose is found, each with it. The nearest to the home pose come first."""
+    """The tables for which a pose is found, with that pose; nearest to the home pose first."""
     assert arm.gripper is not None
     low, high = arm.span.T
     shares = np.random.default_rng(0).uniform(0.25, 0.75, (_SEEDS, arm.n))
     guesses = np.vstack([arm.home, low + shares * (high - low)])
     point = np.tile([0, 0, HEIGHTS[1] * arm.gripper.width], (len(guesses), 1))
-    targets = zip(*(_targets(one, point, np.zeros(len(point))) for one in tables), strict=True)
+    targets = zip(*(_targets(table, point, np.zeros(len(point))) for table in tables), strict=True)
     points, axes = map(np.vstack, targets)
     poses, reached = solve_frames(arm, points, axes, np.tile(guesses, (len(tables), 1)), arm.home)
-    found: list[Workspace] = []
+    posed: list[Workspace] = []
     for index in sorted(np.flatnonzero(reached), key=lambda i: np.linalg.norm(poses[i] - arm.home)):
         table, pose = tables[index // len(guesses)], poses[index]
         clear = _clearance(arm, table, pose) > 0.12
-        if clear and not any(np.allclose(pose, one.pose, atol=0.2) for one in found):
-            found.append(Workspace(table.origin, table.axes, table.size, table.heading, pose))
-    return found[:4]
+        if clear and not any(np.allclose(pose, other.pose, atol=0.2) for other in posed):
+            posed.append(Workspace(table.origin, table.axes, table.size, table.heading, pose))
+    return posed[:4]
 
 
 def _covers(arm: Arm, table: Workspace, turn: float) -> bool:
@@ -149,7 +152,7 @@ def _covers(arm: Arm, table: Workspace, turn: float) -> bool:
 def _clearance(arm: Arm, table: Workspace, pose: Array) -> float:
     """The lowest joint's height over the table, in reaches of at most 1 m.
 
-    Joints straight above the tip do not count, as a short hand brings them low.
+    Joints straight above the end effector do not count, as a short hand brings them low.
     """
     scale, joints = min(arm.reach, 1.0), arm.anchors(pose)[_raised(arm)[1:]]
     offsets = joints - arm.tips(pose[None])

@@ -22,7 +22,7 @@ class Track(base.Task):
 
     `reference` is None to hold the home pose, an array (steps + 1, n) of poses, or a function
     from seconds to a pose. `steps` is 50 unless the array says otherwise. The array's rows and
-    `steps` count at `reference_hz`, which is the control rate if not given.
+    `steps` count at `reference_hz`, which defaults to the control rate.
     """
 
     succeeds_by_lasting = True
@@ -66,7 +66,7 @@ class Track(base.Task):
         self.start_pose = self.path[0].copy()
         self.policy_inputs = {"phase": 0.5 / self.steps}
         self._velocity = np.gradient(self.path, dt, axis=0, edge_order=min(2, self.steps))  # type: ignore[call-overload]
-        # A held command stands for the middle of its period.
+        # A held command represents the middle of its period.
         self._middle = (self.path[1:] + self.path[:-1]) / 2
         self._speed = np.diff(self.path, axis=0) / dt
         motion = zip(self._middle, self._speed, np.diff(self._velocity, axis=0) / dt, strict=True)
@@ -102,9 +102,9 @@ class Track(base.Task):
         return state.q - state.reference
 
     def judge(self, before: State, after: State) -> Verdict:
-        used = np.linalg.norm(self.error(after), axis=-1) / self.radius
-        reward = np.maximum(0.0, 1 - used**2) * (self.dt / base.REWARD_PERIOD)
-        return Verdict(reward, failure=used >= 1)
+        relative_error = np.linalg.norm(self.error(after), axis=-1) / self.radius
+        reward = np.maximum(0.0, 1 - relative_error**2) * (self.dt / base.REWARD_PERIOD)
+        return Verdict(reward, failure=relative_error >= 1)
 
     def off_path(self, runs: State) -> Array:
         return np.linalg.norm(self.error(runs), axis=-1) >= self.radius
@@ -121,13 +121,13 @@ class Track(base.Task):
         rate = min(_RETURN_RATE, 0.5 / (self.dt + 2 * controller.delay))
         pull = np.clip(-rate * self.error(state), -base.SPEED_LIMIT, base.SPEED_LIMIT)
         returning = controller.command(state.q, state.qd, speed + pull)
-        return (
-            speed + torque / controller.kd + returning - controller.command(state.q, speed, speed)
-        )
+        coasting = controller.command(state.q, speed, speed)
+        return speed + torque / controller.kd + returning - coasting
 
     def command_limit(self, controller: Controller) -> Array:
         speed, torque = np.abs(self._speed).max(axis=0), np.abs(self._torque).max(axis=0)
-        torque = torque + (self.arm.most_gravity if controller.sags else 0.0)
+        if controller.sags:
+            torque = torque + self.arm.most_gravity
         needed = (torque + controller.kd * speed) / controller.gain
         if not controller.mode.holds_position:
             return needed + 2 * controller.limit(base.SPEED_LIMIT)
@@ -146,16 +146,17 @@ class Track(base.Task):
         return Outline(("time (s)", "distance from the reference (rad)"), edge)
 
     def markers(self, state: State) -> list[Marker]:
-        way = self.arm.tips(self.path[:: max(1, self.steps // 100)])
+        path = self.arm.tips(self.path[:: max(1, self.steps // 100)])
         now = self.arm.tips(state.reference[None])[0]
         size = 0.003 * (self.arm.reach or 1.0)
         return [
-            *pictures.polyline(way, size),
+            *pictures.polyline(path, size),
             Marker("sphere", now, now, 8 * size, pictures.GOAL_COLOUR),
         ]
 
 
 def _between_rows(table: Array, index: Array) -> Array:
+    """The rows of `table`, linearly interpolated at fractional indices (N,)."""
     index = np.clip(index, 0, len(table) - 1)
     low, share = index.astype(int), (index % 1)[:, None]
     return table[low] + share * (table[np.ceil(index).astype(int)] - table[low])

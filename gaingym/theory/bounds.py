@@ -1,4 +1,4 @@
-"""Upper bounds on the chance of a large error. Each holds for sub-Gaussian errors."""
+"""Upper bounds on the probability of a large error. Each holds for sub-Gaussian errors."""
 
 import math
 
@@ -78,7 +78,7 @@ def stepwise_bound(
     """A bound never above `failure_bound`, in the shape of `radius` and capped at 1.
 
     It sums a tail for each step's own X_t and mean: the lesser of `euclidean_tail` and exp(−s),
-    where r² = tr X + 2√(s tr X²) + 2s λmax(X). The second does not pay the factor n.
+    where r² = tr X + 2√(s tr X²) + 2s λmax(X). The second avoids the factor n.
     """
     values = np.linalg.eigvalsh(finite_proxies(loop, errors, steps, output=output)).clip(min=0)
     shift = np.linalg.norm(finite_means(loop, errors, steps, output=output), axis=1)
@@ -93,10 +93,10 @@ def stepwise_bound(
 
 
 def generalisation_slack(episode_losses: ArrayLike, max_loss: float, delta: float = 0.05) -> float:
-    """ε such that the expected loss ≤ mean(episode_losses) + ε with chance 1 − δ, in rad².
+    """ε such that the expected loss ≤ mean(episode_losses) + ε with probability 1 − δ, in rad².
 
     `episode_losses` holds the mean squared error of each held-out episode. Episodes must be
-    independent and alike; frames within one need not be. `max_loss` is a ceiling on an episode's
+    i.i.d.; frames within an episode need not be. `max_loss` is a ceiling on an episode's
     loss that was known before seeing them. The result covers the states those episodes visit, and
     says nothing of the states a policy reaches by itself.
 
@@ -106,7 +106,7 @@ def generalisation_slack(episode_losses: ArrayLike, max_loss: float, delta: floa
     ceiling = positive("max_loss", max_loss)
     delta = positive("delta", delta, 1.0)
     if losses.ndim != 1 or len(losses) < 2:
-        raise InputError(f"Give one loss an episode, for 2 or more; got shape {losses.shape}.")
+        raise InputError(f"Give one loss per episode, for 2 or more; got shape {losses.shape}.")
     if losses.min() < 0 or losses.max() > ceiling:
         raise InputError(
             f"Losses must lie from 0 to max_loss = {ceiling:g}; "

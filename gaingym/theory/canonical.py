@@ -47,7 +47,9 @@ def explicit_bound(
     """P(failure) ≤ 2 (T + 1) exp(−r² Kd / (Kp dt L)), capped at 1. It needs no remainder term."""
     variance = amplification_ceiling(kp, kd, dt) * number("loss", loss)
     radius, steps = positive("radius", radius), checks.horizon(steps)
-    return min(1.0, 2 * (steps + 1) * math.exp(-(radius**2) / (2 * variance))) if variance else 0.0
+    if not variance:
+        return 0.0
+    return min(1.0, 2 * (steps + 1) * math.exp(-(radius**2) / (2 * variance)))
 
 
 def _ratio(kp: float, kd: float) -> float:

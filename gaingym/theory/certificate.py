@@ -54,7 +54,7 @@ class Certificate:
         return self.contraction ** (2 * elapsed) * self.index
 
     def verify(self) -> bool:
-        """Check the three inequalities afresh, by Cholesky factorisation, to one part in 10⁹."""
+        """Check the three inequalities again, by Cholesky factorisation, to one part in 10⁹."""
         w, slack = self.shape, 1 + 1e-9
         gaps = []
         for i, loop in enumerate(self.loops):
@@ -79,7 +79,7 @@ def certify(
 ) -> Certificate:
     """A verified certificate with one W̄ for all `loops`: up to 16, of up to 12 joints.
 
-    `errors` are independent and unbiased, the same for all loops or one a loop. W̄ is `shape` if
+    `errors` are independent and unbiased, the same for all loops or one per loop. W̄ is `shape` if
     given, and otherwise searched for. Raises NoCertificateError, with the reason, if there is none.
     """
     listed = (loops,) if isinstance(loops, Loop) else tuple(loops)
@@ -152,7 +152,7 @@ def joint_indices(loop: Loop, error: ActionError) -> np.ndarray:
 def _proxies(errors: ActionError | Sequence[ActionError], loops: int, n: int) -> np.ndarray:
     listed = list(errors) if isinstance(errors, Sequence) else [errors] * loops
     if len(listed) != loops:
-        raise InputError(f"Give one action error or {loops}, one a loop; got {len(listed)}.")
+        raise InputError(f"Give one action error or {loops}, one per loop; got {len(listed)}.")
     for error in listed:
         if not isinstance(error, ActionError) or error.correlation_time or np.any(error.bias):
             raise InputError("A certificate covers independent, unbiased action errors only.")

@@ -11,7 +11,7 @@ MAX_JOINTS = 32
 
 
 class UnstableError(InputError):
-    """The loop does not settle, so the quantity asked for does not exist."""
+    """The loop is not stable, so the requested quantity does not exist."""
 
 
 def horizon(steps: int, name: str = "steps") -> int:
@@ -29,14 +29,15 @@ def psd(name: str, value: ArrayLike, *, definite: bool = False) -> np.ndarray:
     if np.abs(matrix - matrix.T).max() > rounding:
         raise InputError(f"{name} must be symmetric.")
     least = np.linalg.eigvalsh(matrix)[0]
-    if least <= 0 if definite else least < -rounding:
+    violated = least <= 0 if definite else least < -rounding
+    if violated:
         kind = "definite" if definite else "semidefinite"
         raise InputError(f"{name} must be positive {kind}; its least eigenvalue is {least:.3g}.")
     return (matrix + matrix.T) / 2
 
 
 def output_map(output: ArrayLike | None, n: int) -> np.ndarray:
-    """The (m, n) map from joint errors to what is watched; the identity by default."""
+    """The (m, n) map from joint errors to the output of interest; the identity by default."""
     matrix = np.eye(n) if output is None else np.atleast_2d(finite("output", output))
     if matrix.ndim != 2 or matrix.shape[1] != n:
         raise InputError(f"output must have shape (m, {n}), got {matrix.shape}.")

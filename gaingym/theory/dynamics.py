@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-# A mode that loses less than this share a step cannot be told from an undamped one.
+# A mode that decays by less than this fraction per step counts as undamped.
 MARGIN = 1e-10
 
 

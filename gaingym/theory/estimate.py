@@ -1,4 +1,4 @@
-"""The chance of leaving the tube, estimated by sampling the linear model with Gaussian errors."""
+"""A Monte Carlo estimate of the probability of leaving the tube, under Gaussian errors."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ class FailureEstimate:
 
     @property
     def rate(self) -> float:
-        """The estimated chance of failure."""
+        """The estimated probability of failure."""
         return self.failures / self.runs
 
     def rates(self, radii: ArrayLike) -> np.ndarray:
@@ -56,11 +56,11 @@ def failure_estimate(
     output: ArrayLike | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> FailureEstimate:
-    """P(‖e_t‖ ≥ radius for some t ≤ steps), with no error but that of sampling.
+    """P(‖e_t‖ ≥ radius for some t ≤ steps), exact up to sampling error.
 
     By default `runs` is 250,000 for one joint and 50 steps, and falls with the size of the problem
-    to no fewer than 2,000. `output`, (m, n), puts the tube around J e. `progress` is told the share
-    of the work done.
+    to no fewer than 2,000. `output`, (m, n), puts the tube around J e. `progress` is called with
+    the fraction of the work done.
     """
     radius, steps = positive("radius", radius), checks.horizon(steps)
     if runs is None:
@@ -96,7 +96,7 @@ def _walk(
 ) -> Iterator[tuple[slice, int, np.ndarray]]:
     """Yield a block of runs, a step, and ‖e‖² of those runs at that step."""
     rng = np.random.Generator(np.random.SFC64(whole("seed", seed, 0, 2**64 - 1)))
-    watch = checks.output_map(output, loop.n)
+    output_matrix = checks.output_map(output, loop.n)
     means = finite_means(loop, errors, steps)
     parts = processes(loop, errors)
     roots, starts = [_root(p.q) for p in parts], [_root(p.start) for p in parts]
@@ -110,8 +110,8 @@ def _walk(
                     fresh = np.dot(root, rng.standard_normal((root.shape[1], size)))
                     states[i] = part.a @ states[i] + fresh
                     error += states[i][: loop.n]
-            seen = checks.no_overflow(error if output is None else watch @ error)
-            yield slice(first, first + size), t, np.einsum("ij,ij->j", seen, seen)
+            outputs = checks.no_overflow(error if output is None else output_matrix @ error)
+            yield slice(first, first + size), t, np.einsum("ij,ij->j", outputs, outputs)
 
 
 def _root(covariance: np.ndarray) -> np.ndarray:

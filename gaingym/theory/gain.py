@@ -15,7 +15,7 @@ def amplification(
     """Γ_T = Σ_{s<T} ‖C Aˢ B‖², so that λmax(X_t) ≤ Γ_T × loss for every t ≤ T = `steps`.
 
     It has no unit for position targets, and is in s² for a velocity servo. `output`, (m, n),
-    watches J e in place of e.
+    measures J e in place of e.
 
     With `chunk` = H the policy emits H commands at once. Their errors may depend on each other in
     any way, and the loss is the squared error *summed* over the chunk. The index is the largest

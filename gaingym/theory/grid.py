@@ -14,7 +14,7 @@ MAX_POINTS = 1_000_000
 def landscape(loop: Loop, errors: noise.Errors, kp: ArrayLike, kd: ArrayLike) -> np.ndarray:
     """tr X∞ of `loop` under each pair of other gains: (len(kp), len(kd)), in rad².
 
-    `kp` and `kd` list one number a setting, or one row of n. The variance is infinite where the
+    `kp` and `kd` list one value, or one row of n, per setting. The variance is infinite where the
     loop does not settle. At most a million pairs.
     """
     if loop.velocity:

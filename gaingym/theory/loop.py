@@ -18,7 +18,7 @@ class Loop:
 
     Args:
         mass: M in kg·m²: an (n, n) matrix, its diagonal, or one number for one joint.
-        kp: Kp in N·m/rad, one number or one a joint, as are the other gains.
+        kp: Kp in N·m/rad, one value or one per joint, as are the other gains.
         kd: Kd in N·m·s/rad.
         dt: the control period in s.
         damping: passive damping D in N·m·s/rad.
@@ -81,12 +81,12 @@ class Loop:
 
     @property
     def stable(self) -> bool:
-        """Whether every error dies away."""
+        """Whether every error decays."""
         return self.spectral_radius < 1 - dynamics.MARGIN
 
     @property
     def instability(self) -> str | None:
-        """Why errors do not die away, or None if they do."""
+        """Why errors do not decay, or None if they do."""
         if self.stable:
             return None
         if self.spectral_radius > 1 + 1e-7:

@@ -22,8 +22,8 @@ class ActionError:
     """The error ξ in each command, in the command's unit.
 
     Attributes:
-        std: standard deviation, one number or one a joint.
-        bias: the mean, one number or one a joint.
+        std: standard deviation, one value or one per joint.
+        bias: the mean, one value or one per joint.
         correlation_time: τ in s. ξ is a stationary AR(1) with ρ = exp(−dt/τ); 0 is independent.
         covariance: Σ, (n, n), in place of `std` for errors that are correlated across joints.
     """
@@ -48,11 +48,11 @@ class ActionError:
 
 @dataclass(frozen=True)
 class Gust:
-    """A random torque on each joint, constant over equal pieces of a step of at most 50 ms.
+    """A random torque on each joint, constant over equal segments of a step, each at most 50 ms.
 
     Attributes:
         std: standard deviation in N·m of the torque's mean over 50 ms, at every control rate.
-        correlation_time: τ in s of a stationary AR(1) over the pieces; 0 is independent.
+        correlation_time: τ in s of a stationary AR(1) over the segments; 0 is independent.
     """
 
     std: ArrayLike
@@ -64,7 +64,7 @@ Errors = ActionError | Gust | Sequence[ActionError | Gust]
 
 @dataclass(frozen=True)
 class Process:
-    """One source's share of the state: z ← A z + N(0, Q), from z ~ N(0, start) at step `lag`.
+    """One source's component of the state: z ← A z + N(0, Q), from z ~ N(0, start) at step `lag`.
 
     The first 2n entries of z are e and ė. `a` and `q` may have leading batch axes.
     """
@@ -91,13 +91,15 @@ def total_bias(errors: Errors, n: int) -> np.ndarray:
 
 def processes(loop: Loop, errors: Errors) -> list[Process]:
     """The zero-mean part of each source that has one, as it moves `loop`."""
-    every = [
-        action_process(loop.a, loop.b, loop.dt, source, loop.lag)
-        if isinstance(source, ActionError)
-        else gust_process(loop.a_continuous, loop.b_torque, loop.dt, source)
-        for source in sources(errors)
-    ]
-    return [process for process in every if process.q.any()]
+    moving = []
+    for source in sources(errors):
+        if isinstance(source, ActionError):
+            process = action_process(loop.a, loop.b, loop.dt, source, loop.lag)
+        else:
+            process = gust_process(loop.a_continuous, loop.b_torque, loop.dt, source)
+        if process.q.any():
+            moving.append(process)
+    return moving
 
 
 def action_process(
@@ -122,15 +124,15 @@ def window_variance(length: float, correlation_time: float) -> float:
 
 def gust_process(a: np.ndarray, b: np.ndarray, dt: float, gust: Gust) -> Process:
     """`gust` driving the continuous system (a, b), seen every `dt` seconds."""
-    pieces = gust_pieces(dt)
-    length = dt / pieces
+    segments = gust_pieces(dt)
+    length = dt / segments
     decay = _decay(length, gust.correlation_time)
     shrink = window_variance(length, gust.correlation_time)
     variance = _variance("The gust's std", gust.std, b.shape[-1]) / shrink
-    piece, fresh, start = _drive(*dynamics.hold(a, b, length), variance, decay)
-    step, q = piece, fresh
-    for _ in range(pieces - 1):
-        step, q = piece @ step, piece @ q @ dynamics.transpose(piece) + fresh
+    segment, fresh, start = _drive(*dynamics.hold(a, b, length), variance, decay)
+    step, q = segment, fresh
+    for _ in range(segments - 1):
+        step, q = segment @ step, segment @ q @ dynamics.transpose(segment) + fresh
     return Process(step, q, start)
 
 

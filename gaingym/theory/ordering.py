@@ -12,7 +12,7 @@ from gaingym.theory.loop import Loop
 
 
 def regime(loop: Loop) -> str:
-    """The name that the least damped mode earns. Within 0.5 % of ζ = 1 counts as critical."""
+    """The damping regime of the least damped mode. Within 0.5 % of ζ = 1 counts as critical."""
     ratio = loop.damping_ratio
     if loop.spectral_radius > 1 + 1e-7:
         return "unstable"
@@ -67,12 +67,18 @@ def order_corners(values: dict[str, float]) -> Ordering:
 def compare_proxies(first: ArrayLike, second: ArrayLike) -> str:
     """'smaller' if `first` is no larger in any direction; else 'larger', 'equal' or 'mixed'.
 
-    This ranks gains for several joints when no one certificate covers them.
+    This ranks gains for several joints when no single certificate covers them.
     """
-    one, other = checks.psd("first", first), checks.psd("second", second)
-    if one.shape != other.shape:
-        raise InputError(f"The proxies differ in shape: {one.shape} and {other.shape}.")
-    gaps = np.linalg.eigvalsh(other - one)
-    rounding = 1e-9 * max(one.max(), other.max())
-    below, above = gaps[-1] > rounding, gaps[0] < -rounding
-    return "mixed" if below and above else "smaller" if below else "larger" if above else "equal"
+    x, y = checks.psd("first", first), checks.psd("second", second)
+    if x.shape != y.shape:
+        raise InputError(f"The proxies differ in shape: {x.shape} and {y.shape}.")
+    gaps = np.linalg.eigvalsh(y - x)
+    rounding = 1e-9 * max(x.max(), y.max())
+    smaller_somewhere, larger_somewhere = gaps[-1] > rounding, gaps[0] < -rounding
+    if smaller_somewhere and larger_somewhere:
+        return "mixed"
+    if smaller_somewhere:
+        return "smaller"
+    if larger_somewhere:
+        return "larger"
+    return "equal"

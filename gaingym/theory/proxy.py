@@ -24,9 +24,9 @@ def finite_proxies(
     """X_t for t = 0 … steps from a start with no error: (steps + 1, n, n), in rad².
 
     For independent action errors X_t = Σ_{s<t} C Aˢ B Σ Bᵀ Aˢᵀ Cᵀ. With an (m, n) `output` J,
-    such as the tip's Jacobian, the result is J X_t Jᵀ.
+    such as the end effector's Jacobian, the result is J X_t Jᵀ.
     """
-    n, watch = loop.n, checks.output_map(output, loop.n)
+    n, output_matrix = loop.n, checks.output_map(output, loop.n)
     proxies = np.zeros((checks.horizon(steps) + 1, n, n))
     with np.errstate(over="ignore", invalid="ignore"):
         for process in processes(loop, errors):
@@ -34,7 +34,7 @@ def finite_proxies(
             for t in range(process.lag + 1, steps + 1):
                 state = process.a @ state @ process.a.T + process.q
                 proxies[t] += state[:n, :n]
-    return watch @ checks.no_overflow(proxies) @ watch.T
+    return output_matrix @ checks.no_overflow(proxies) @ output_matrix.T
 
 
 def finite_means(
@@ -51,13 +51,13 @@ def finite_means(
 def stationary_proxy(loop: Loop, errors: Errors, *, output: ArrayLike | None = None) -> np.ndarray:
     """X∞ = C S Cᵀ where S = A S Aᵀ + B Σ Bᵀ: (n, n), in rad². Raises UnstableError if none."""
     loop.require_stable("stationary variance")
-    n, watch = loop.n, checks.output_map(output, loop.n)
+    n, output_matrix = loop.n, checks.output_map(output, loop.n)
     parts = (dynamics.lyapunov(p.a, p.q)[:n, :n] for p in processes(loop, errors))
-    return watch @ sum(parts, np.zeros((n, n))) @ watch.T
+    return output_matrix @ sum(parts, np.zeros((n, n))) @ output_matrix.T
 
 
 def stationary_mean(loop: Loop, errors: Errors, *, output: ArrayLike | None = None) -> np.ndarray:
-    """Where a bias leaves the arm: (n,), in rad. With no passive spring it is the bias itself."""
+    """The steady-state error of a bias: (n,), in rad. With no passive spring it is the bias."""
     loop.require_stable("stationary mean")
     rest = -np.linalg.solve(loop.a_continuous, loop.b_continuous @ total_bias(errors, loop.n))
     return checks.output_map(output, loop.n) @ rest[: loop.n]

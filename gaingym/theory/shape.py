@@ -20,8 +20,8 @@ def common_shape(a: np.ndarray, q: np.ndarray) -> np.ndarray:
     The forcings `q` only choose coordinates in which the problem is well scaled.
     """
     size = a.shape[-1]
-    own = lyapunov(a, q)
-    guess = np.mean(own / np.einsum("kii->k", own)[:, None, None], axis=0)
+    covariances = lyapunov(a, q)
+    guess = np.mean(covariances / np.einsum("kii->k", covariances)[:, None, None], axis=0)
     frame = np.linalg.cholesky(guess + 1e-4 * np.diag(np.diag(guess)) + 1e-18 * np.eye(size))
     a = np.linalg.solve(frame, a @ frame)
     shape = lyapunov(a[0], np.eye(size)) if len(a) == 1 else _search(a)
@@ -57,7 +57,7 @@ def _search(a: np.ndarray) -> np.ndarray | None:
         balance = np.linalg.eigvalsh((dual - transpose(a) @ dual @ a).sum(axis=0))
         if balance[-1] < -1e-12 * np.abs(dual).max():
             raise NoCertificateError(
-                "No certificate exists: no one shape contracts under all of these gains."
+                "No certificate exists: no single shape contracts under all of these gains."
             )
         unknowns += move
         if decrement < 0.1:

@@ -30,7 +30,7 @@ def wander(keep, noise, episodes=30):
 
 
 def bends(progress, joints=2):
-    """Poses (frames, joints) along a winding path, in bandwidths."""
+    """Poses (frames, joints) along a winding path, in length scales."""
     waves = [12 * np.cos((11 - joint) * progress + joint) for joint in range(1, joints)]
     return np.column_stack([60 * progress, *waves])
 
@@ -161,7 +161,7 @@ def test_demonstrations_to_different_goals_get_no_verdict():
 
 
 @pytest.mark.parametrize(("gust", "verdict"), [(0, "lacks"), (3, "holds")])
-def test_the_verdict_on_calm_and_gusted_slalom_demonstrations(gust, verdict):
+def test_the_verdict_on_undisturbed_and_gusted_slalom_demonstrations(gust, verdict):
     assert diagnose(record(Setup("slalom", {"gust": gust}))).demos.verdict == verdict
 
 

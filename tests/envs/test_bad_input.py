@@ -103,7 +103,9 @@ def test_a_bad_action_is_refused_and_moves_nothing(action, message):
     assert env.step(np.zeros(2))[0] == pytest.approx(start)
 
 
-@pytest.mark.parametrize("face", ["make_vector", "make_sb3"])
+@pytest.mark.parametrize(
+    "face", ["make_vector", pytest.param("make_sb3", marks=pytest.mark.gym_api)]
+)
 @pytest.mark.parametrize("actions", [np.zeros(2), np.zeros((2, 2)), np.full((3, 2), np.nan)])
 def test_bad_actions_for_a_batch(face, actions, request):
     env = request.getfixturevalue(face)(SLALOM, 3)

@@ -74,6 +74,7 @@ def test_the_vector_env_matches_gymnasiums_own(id, kwargs, mode, make_vector):
     assert endings.min() >= 2
 
 
+@pytest.mark.gym_api
 @every_case
 def test_the_vec_env_matches_stable_baselines_own(id, kwargs, make_sb3):
     from stable_baselines3.common.monitor import Monitor
@@ -100,6 +101,7 @@ def test_the_vec_env_matches_stable_baselines_own(id, kwargs, make_sb3):
     assert endings.min() >= 2
 
 
+@pytest.mark.gym_api
 def test_only_running_out_of_time_is_flagged_as_a_time_limit(make_sb3):
     env = make_sb3(SLALOM, SIZE, seed=0, posts=1)
     obs, first = env.reset(), {}
@@ -116,6 +118,7 @@ def test_only_running_out_of_time_is_flagged_as_a_time_limit(make_sb3):
     assert first == {0: (False, False, True), 1: (True, True, False), 2: (False, False, False)}
 
 
+@pytest.mark.gym_api
 def test_reset_options_reach_each_simulation(make_sb3):
     env = make_sb3(SLALOM, 2)
     env.set_options([{"qpos": [0.1, 1.0]}, {"qpos": [0.2, 1.1]}])
@@ -123,6 +126,7 @@ def test_reset_options_reach_each_simulation(make_sb3):
     assert env.reset()[0, 0] != 0.1
 
 
+@pytest.mark.gym_api
 def test_set_attr_is_refused_and_set_gains_works_through_wrappers(make_sb3):
     from stable_baselines3.common.vec_env import VecNormalize
 

@@ -25,6 +25,7 @@ def started(**arguments):
     return env
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("copier", COPIERS)
 @pytest.mark.parametrize("task", ["Slalom", "Push"])
 def test_a_copy_goes_on_exactly_as_the_original(copier, task):
@@ -40,6 +41,7 @@ def test_a_copy_goes_on_exactly_as_the_original(copier, task):
     np.testing.assert_array_equal(twin.reset()[0], env.reset()[0])
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("copier", COPIERS)
 def test_so_does_a_copy_of_a_wrapped_batch(copier, make_sb3):
     env = Wind(make_sb3("gaingym/Reach-v0", 3, 0, kp_range=(25, 400)), 2.0, 0.2)
@@ -49,6 +51,7 @@ def test_so_does_a_copy_of_a_wrapped_batch(copier, make_sb3):
     np.testing.assert_array_equal(drive(twin, shape=(3, 2)), drive(env, shape=(3, 2)))
 
 
+@pytest.mark.gym_api
 def test_setting_a_gain_is_set_gains():
     env = started()
     env.unwrapped.kp = 400
@@ -66,6 +69,7 @@ def test_setting_a_gain_is_set_gains():
         env.unwrapped.kp[0] = 5
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("name", ["gust", "delay", "control_hz", "posts"])
 def test_setting_another_argument_raises(name):
     env = started()
@@ -88,6 +92,7 @@ def test_an_edit_to_the_model_raises():
         drive(env)
 
 
+@pytest.mark.gym_api
 def test_a_batch_made_from_a_spec_keeps_its_gusts():
     env = TorqueGust(TorqueGust(gymnasium.make("gaingym/Slalom-v0"), 1.0), 2.0)
     env.reset(seed=0)

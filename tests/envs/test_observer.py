@@ -13,6 +13,7 @@ from gaingym.learning import Job
 from gaingym.measure.rollout import rollout
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("id", ENVIRONMENTS)
 def test_the_dict_holds_the_numbers_of_the_vector(id):
     plain, named = gymnasium.make(id), gymnasium.make(id, observation="dict")
@@ -26,7 +27,9 @@ def test_the_dict_holds_the_numbers_of_the_vector(id):
         parts = named.step(named.unwrapped.expert(parts))[0]
 
 
-@pytest.mark.parametrize("adapter", ["make_vector", "make_sb3"])
+@pytest.mark.parametrize(
+    "adapter", ["make_vector", pytest.param("make_sb3", marks=pytest.mark.gym_api)]
+)
 def test_batches_give_dicts_and_the_noise_of_single_environments(adapter, request):
     arguments = {"observation": "dict", "sensor_noise": 0.01, "steps": 2}
     batch = request.getfixturevalue(adapter)("gaingym/Track-v0", 3, **arguments)

@@ -91,6 +91,7 @@ print(json.dumps([bool((frame == frames[0]).all()) for frame in frames]))
     )
 
 
+@pytest.mark.gym_api
 def test_record_video_writes_a_frame_a_step_at_the_control_rate(draw, tmp_path):
     pytest.importorskip("moviepy")
     imageio = pytest.importorskip("imageio.v2")
@@ -109,6 +110,7 @@ print("null")
         assert reader.count_frames() == 7
 
 
+@pytest.mark.gym_api
 def test_batches_draw_each_simulation(draw):
     pytest.importorskip("stable_baselines3")
     assert draw("""
@@ -156,7 +158,7 @@ env = gymnasium.make("gaingym/Slalom-v0", render_mode="human")
 obs, _ = env.reset(seed=0)
 for _ in range(5):
     obs = env.step(env.unwrapped.expert(obs))[0]
-drawn = env.unwrapped._camera.scene.data.qpos.tolist()
+drawn = env.unwrapped._camera.drawing.data.qpos.tolist()
 assert env.render() is None
 env.close()
 env.reset()
@@ -191,7 +193,7 @@ seen["same"] = all(np.array_equal(obs["pixels"][k], together[k][0]) for k in tog
 seen["shapes"] = [env.render().shape, obs["pixels"]["wrist"].shape, obs in env.observation_space]
 twin = copy.deepcopy(env)
 batch.cameras.close()
-seen["copied"] = np.array_equal(*(one.step(action)[0]["pixels"]["front"] for one in (env, twin)))
+seen["copied"] = np.array_equal(*(e.step(action)[0]["pixels"]["front"] for e in (env, twin)))
 slalom = gymnasium.make("gaingym/Slalom-v0", cameras="front", image_size=200, gust=3.0)
 slalom.reset(seed=0)
 r, g, b = slalom.step(np.zeros(2))[0]["pixels"]["front"].astype(int).transpose(2, 0, 1)
@@ -204,13 +206,14 @@ print(json.dumps(seen))
     assert seen == {"same": True, "shapes": shapes, "copied": True, "aids and posts": [0, True]}
 
 
+@pytest.mark.gym_api
 def test_recorded_images_come_back_whole_from_both_formats(draw):
     pytest.importorskip("minari")
     assert (
         draw("""
 import os, minari
 from gaingym import data
-from gaingym.analysis.retarget.retargeting import retarget
+from gaingym.retarget.retargeting import retarget
 from gaingym.envs.setup import Setup
 from gaingym.measure.recording import record
 
@@ -233,8 +236,8 @@ print(json.dumps(same))
     )
 
 
+@pytest.mark.imitation
 def test_bc_learns_from_images_alone_and_is_saved(draw):
-    pytest.importorskip("imitation")
     seen = draw("""
 from gaingym.envs.setup import Setup
 from gaingym.learning import Job
@@ -248,12 +251,13 @@ TrainedPolicy(bc.train(job, batches=400), *job.span).save("policy.npz")
 policy, core = TrainedPolicy.load("policy.npz"), setup.core()
 fresh = rollout(setup, None, 99, 30)
 obs = core.present(fresh.observations[:, 0], fresh.states[:, 0])
-told = policy(obs)
+commands = policy(obs)
 obs["environment_state"][:] = 0
 # How the elbow should move depends on how far out the cube is, which only the image shows.
-fit = np.corrcoef(told[:, 3], fresh.commands[:, 0, 3])[0, 1]
+fit = np.corrcoef(commands[:, 3], fresh.commands[:, 0, 3])[0, 1]
 ran = rollout(setup, policy, 99, 30).commands[:, 0]
-print(json.dumps([fit, np.array_equal(told, policy(obs)), np.allclose(ran, told, atol=1e-5)]))
+same = np.array_equal(commands, policy(obs))
+print(json.dumps([fit, same, np.allclose(ran, commands, atol=1e-5)]))
 """)
     assert seen[0] > 0.5
     assert seen[1:] == [True, True]

@@ -3,7 +3,6 @@
 import copy
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +48,7 @@ def test_flow_takes_one_way_or_the_other():
     assert (np.abs(np.abs(drawn) - 1) < 0.4).mean() > 0.85
 
 
-@pytest.mark.skipif(not find_spec("imitation"), reason="needs imitation")
+@pytest.mark.imitation
 def test_bc_averages_the_two_ways():
     job = two_way_job()
     clone = find_learner("bc")(job, batches=500, chunk=8)
@@ -88,7 +87,7 @@ assert "torch" not in sys.modules"""
 
 
 @pytest.mark.parametrize("anchor", ["step", "chunk"])
-def test_a_looked_ahead_chunk_is_what_the_calm_expert_does_from_there(anchor):
+def test_a_looked_ahead_chunk_is_what_the_undisturbed_expert_does_from_there(anchor):
     setup = Setup("slalom", {"posts": 1, "gust": 3.0, "delay": 0.07, "anchor": anchor})
     runs = rollout(setup, lambda obs: np.zeros((len(obs), 2)), 5, 2, first=3)
     chunks = expert_chunks(setup, runs, 5, 3, 4)
@@ -109,7 +108,7 @@ def test_a_looked_ahead_chunk_is_what_the_calm_expert_does_from_there(anchor):
 def test_without_lerobot_the_message_says_what_to_install(command, name):
     Path("checkpoint").mkdir()
     Path("checkpoint/config.json").write_text("{}")
-    for refused in (command("compare --learners", name), command("evaluate checkpoint")):
-        assert refused.status == 2
+    for line in (f"compare --learners {name}", "evaluate checkpoint"):
+        refused = command(line, status=2)
         assert "pip install '.[lerobot]'" in refused.err
         assert ("Python 3.12" in refused.err) == (sys.version_info < (3, 12))

@@ -40,15 +40,14 @@ def _learner(command):
 
 @pytest.mark.parametrize("way", ["core", "task", "environment", "added"])
 def test_a_state_that_the_expert_is_asked_about_is_one_label(command, results, way):
-    assert command(FLAGS, f"mine.way={way} --label-budget 400 --out a").status == 0
+    command(FLAGS, f"mine.way={way} --label-budget 400 --out a")
     (row,) = results("a")
     assert int(row["labels"]) == len(load_policy(Path("a", row["policy"])).data.frames) == 300
 
 
 def test_asking_beyond_the_budget_fails_the_cell(command, results):
     Path("greedy.py").write_text(LEARNER.replace("share=0.5", "share=0.9"))
-    done = command(FLAGS.replace("asks", "greedy"), "mine.way=core --label-budget 400 --out a")
-    assert done.status == 1
+    command(FLAGS.replace("asks", "greedy"), "mine.way=core --label-budget 400 --out a", status=1)
     assert "460 labels, and label_budget is 400" in results("a")[0]["error"]
 
 

@@ -1,7 +1,5 @@
 """The learners that ship with gaingym."""
 
-from importlib.util import find_spec
-
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -14,10 +12,9 @@ from gaingym.tasks.slalom import path_y
 from gaingym_baselines import fourier, kernel
 
 SHORT = Setup("slalom", {"posts": 2, "gust": 2.0})
-imitation = pytest.mark.skipif(not find_spec("imitation"), reason="needs imitation")
 
 
-def copy_error(policy, frames):
+def action_error(policy, frames):
     errors = policy(frames.observations)[:, 0] - frames.commands
     return np.sqrt((errors**2).sum() / (frames.commands**2).sum())
 
@@ -37,7 +34,7 @@ def test_the_kernel_clone_matches_brute_force():
 
 def test_the_fourier_clone_fits_the_lessons_data_within_its_band():
     job = Job(Setup("slalom", {"action_mode": "velocity", "kd": 400}))
-    assert copy_error(fourier.train(job), job.frames) < 0.015
+    assert action_error(fourier.train(job), job.frames) < 0.015
 
 
 def test_chunks_stop_at_an_episodes_end():
@@ -48,7 +45,9 @@ def test_chunks_stop_at_an_episodes_end():
 @pytest.mark.parametrize(
     ("inputs", "reads"), [("positions", False), ("positions+velocities", True)]
 )
-@pytest.mark.parametrize("name", ["kernel", "fourier", pytest.param("bc", marks=imitation)])
+@pytest.mark.parametrize(
+    "name", ["kernel", "fourier", pytest.param("bc", marks=pytest.mark.imitation)]
+)
 def test_a_clone_reads_only_its_inputs_and_gives_its_chunk(name, inputs, reads):
     job = Job(SHORT, demos=2, inputs=inputs)
     policy = find_learner(name)(job, chunk=3, **({"batches": 5} if name == "bc" else {}))
@@ -61,7 +60,7 @@ def test_a_clone_reads_only_its_inputs_and_gives_its_chunk(name, inputs, reads):
 @pytest.mark.parametrize(
     "name",
     ["kernel", "kernel-dagger", "kernel-dart"]
-    + [pytest.param(name, marks=imitation) for name in ("bc", "dagger", "dart")],
+    + [pytest.param(name, marks=pytest.mark.imitation) for name in ("bc", "dagger", "dart")],
 )
 def test_a_budget_is_spent_exactly_on_clean_labels(name):
     # Under so stiff a velocity servo, a command is all but the joint velocity that is wanted.
@@ -86,7 +85,7 @@ def test_a_budget_is_spent_exactly_on_clean_labels(name):
 @pytest.mark.parametrize(
     "name",
     ["kernel", "fourier", "kernel-dagger", "kernel-dart"]
-    + [pytest.param(name, marks=imitation) for name in ("bc", "dagger", "dart")],
+    + [pytest.param(name, marks=pytest.mark.imitation) for name in ("bc", "dagger", "dart")],
 )
 def test_a_clone_with_history_reads_that_many_frames(name):
     job = Job(SHORT, demos=2)
@@ -123,14 +122,14 @@ def test_dagger_rescues_the_kernel_clone():
     assert failures[1] < 0.6 * failures[0]
 
 
-@imitation
+@pytest.mark.imitation
 def test_bc_is_precise_and_repeatable():
     first, second = (find_learner("bc")(Job(SHORT), batches=500) for _ in range(2))
     np.testing.assert_array_equal(first.parameters, second.parameters)
-    assert copy_error(first, Job(SHORT, seed=1).demonstrations()) < 0.1
+    assert action_error(first, Job(SHORT, seed=1).demonstrations()) < 0.1
 
 
-@imitation
+@pytest.mark.imitation
 def test_dagger_adds_the_runs_asked_for_and_the_learner_drives_them():
     job = Job(SHORT, demos=10)
     demos = len(job.demonstrations())
@@ -153,7 +152,7 @@ def test_ppo_learns_from_reward_alone():
     )
 
 
-@imitation
+@pytest.mark.imitation
 @pytest.mark.parametrize("fixed_horizon", [False, True])
 def test_each_dagger_round_labels_its_own_run_and_no_frozen_frame(fixed_horizon):
     job = Job(SHORT.changed(fixed_horizon=fixed_horizon), budget=200 + 600 * fixed_horizon)
@@ -164,8 +163,8 @@ def test_each_dagger_round_labels_its_own_run_and_no_frozen_frame(fixed_horizon)
     assert not added[:: job.budget // 8, 2:4].any()
 
 
+@pytest.mark.imitation
 def test_the_quick_loss_has_the_librarys_value_and_gradient():
-    pytest.importorskip("imitation")
     import torch
     from imitation.algorithms.bc import BehaviorCloningLossCalculator
 
@@ -174,14 +173,14 @@ def test_the_quick_loss_has_the_librarys_value_and_gradient():
     job = Job(Setup("slalom", {"posts": 1}), demos=2)
     cloner = Cloner(job, job.demonstrations(), (16, 16), chunk=3)
     cloner.fit(job.frames, 5)
-    batch, found = next(iter(cloner._demo_data_loader)), []
+    batch, outputs = next(iter(cloner._demo_data_loader)), []
     for loss in (cloner.loss_calculator, BehaviorCloningLossCalculator(1e-3, 0.0)):
         metrics = loss(cloner.policy, batch["obs"], batch["acts"])
         cloner.policy.zero_grad()
         metrics.loss.backward()
         trained = [p for name, p in cloner.policy.named_parameters() if "value" not in name]
-        found.append((metrics, torch.cat([p.grad.ravel() for p in trained])))
-    (ours, our_slope), (theirs, their_slope) = found
+        outputs.append((metrics, torch.cat([p.grad.ravel() for p in trained])))
+    (ours, our_slope), (theirs, their_slope) = outputs
     assert ours.neglogp == pytest.approx(theirs.neglogp.item(), rel=1e-5)
     assert ours.entropy == pytest.approx(theirs.entropy.item(), rel=1e-5)
     torch.testing.assert_close(our_slope, their_slope)

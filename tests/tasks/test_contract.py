@@ -35,6 +35,7 @@ def wrapped(env):
     return env
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize(("id", "mode"), list(product(ENVIRONMENTS, [*MODES, "tip"])))
 @pytest.mark.parametrize("wrap", [lambda env: env.unwrapped, wrapped], ids=["bare", "wrapped"])
 def test_both_checkers_pass_without_a_warning(id, mode, wrap):
@@ -50,7 +51,7 @@ def test_both_checkers_pass_without_a_warning(id, mode, wrap):
 
 
 @pytest.mark.parametrize("task", ENVIRONMENTS.values())
-def test_our_tasks_pass_the_check_that_outsiders_run(task):
+def test_our_tasks_pass_the_check_that_third_parties_run(task):
     assert check_task(task) is None
 
 
@@ -153,6 +154,7 @@ print(sorted(heavy & set(sys.modules)))
     assert done.stdout.strip() == "[]", done.stderr
 
 
+@pytest.mark.gym_api
 def test_the_prefixed_id_needs_no_import():
     program = "import gymnasium; print(gymnasium.make('gaingym:gaingym/Reach-v0').spec.id)"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

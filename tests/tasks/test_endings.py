@@ -76,11 +76,12 @@ def test_reaching_the_goal_after_time_ran_out_is_no_success():
     assert not success.any()
 
 
+@pytest.mark.gym_api
 @pytest.mark.parametrize("limit", [20, 1000])
 def test_max_episode_steps_is_when_time_runs_out(limit):
     env = gymnasium.make("gaingym/Slalom-v0", max_episode_steps=limit)
-    for one in (env, gymnasium.make(env.spec)):
-        assert run(one, lambda _: np.zeros(2), limit)[2].argmax() == limit - 1
+    for made in (env, gymnasium.make(env.spec)):
+        assert run(made, lambda _: np.zeros(2), limit)[2].argmax() == limit - 1
     mode = {"vectorization_mode": "sync"} if gymnasium.__version__ < "1" else {}
     for source, more in (("gaingym/Slalom-v0", {"max_episode_steps": limit}), (env.spec, {})):
         batch = gymnasium.make_vec(source, 2, **mode, **more)
@@ -88,6 +89,7 @@ def test_max_episode_steps_is_when_time_runs_out(limit):
         assert np.argmax([batch.step(np.zeros((2, 2)))[3][0] for _ in range(limit)]) == limit - 1
 
 
+@pytest.mark.gym_api
 def test_track_cannot_be_lengthened_or_won_early_by_a_time_limit():
     with pytest.raises(InputError, match="Give `steps`"):
         gymnasium.make("gaingym/Track-v0", max_episode_steps=51)

@@ -118,7 +118,7 @@ def test_an_object_that_is_dropped_onto_its_goal_has_not_been_placed(task):
 
     won, last = drive(core, drop)
     assert dropped.all()
-    assert core.task.at_goal(last).any() or task == "insert"
+    assert core.task.at_goal(last).any()
     assert not won.any()
 
 
@@ -196,9 +196,9 @@ def test_the_info_and_the_table_say_where_a_run_failed(command, results):
 
     with open("idle.py", "w") as file:
         file.write("def act(obs):\n    return [0.0] * 6\n")
-    run = command("evaluate idle:act --task pick --arm so101 --episodes 3 --gust 0 --out run")
+    command("evaluate idle:act --task pick --arm so101 --episodes 3 --gust 0 --out run")
     (row,) = results("run")
-    assert (run.status, row["failed_at_approach"], row["failed_at_carry"]) == (0, "1", "0")
+    assert (row["failed_at_approach"], row["failed_at_carry"]) == ("1", "0")
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -216,4 +216,5 @@ def test_cameras_need_no_opengl_until_an_image_is_wanted_and_no_blind_learner_ta
     assert Core("pick", cameras=["wrist"]).observer.space()["pixels"]["wrist"].shape == (96, 96, 3)
     with pytest.raises(InputError, match="Did you mean 'wrist'"):
         Core("pick", cameras=["wirst"])
-    assert "reads no images" in command("compare --task pick --cameras front --learners kernel").err
+    refused = command("compare --task pick --cameras front --learners kernel", status=2)
+    assert "reads no images" in refused.err

@@ -73,7 +73,7 @@ def test_an_installed_package_is_swept_locally_and_on_dask(install, tmp_path, re
 def test_the_manuals_task_has_no_expert_and_is_still_measured_and_learned(command, results):
     Path("touch.py").write_text(TOUCH + STEER)
     task = "--task touch:Touch --gust 0.2"
-    assert command("evaluate touch:steer --episodes 10 --out a --radius 0.02", task).status == 0
+    command("evaluate touch:steer --episodes 10 --out a --radius 0.02", task)
     (row,) = results("a")
     assert (row["success"], row["radius"], row["val_loss"], row["steps_lost"]) == (
         "1",
@@ -82,27 +82,20 @@ def test_the_manuals_task_has_no_expert_and_is_still_measured_and_learned(comman
         "",
     )
     assert "val_loss: the task has no expert" in row["missing"]
-    assert command("record --policy touch:steer --episodes 30 --out d", task).status == 0
-    assert "may not make gaingym import" in command("compare --dataset d").err
+    command("record --policy touch:steer --episodes 30 --out d", task)
+    assert "may not make gaingym import" in command("compare --dataset d", status=2).err
     flags = "--episodes 10 --seeds 1 --workers 1 --learners kernel --out b"
-    assert command("compare --dataset d", task, flags).status == 0
+    command("compare --dataset d", task, flags)
     assert float(results("b")[0]["success"]) >= 0.7
-    assert (
-        command(
-            "evaluate --task touch:Touch --episodes 10 --out c",
-            Path("b", results("b")[0]["policy"]),
-        ).status
-        == 0
-    )
+    policy = Path("b", results("b")[0]["policy"])
+    command("evaluate --task touch:Touch --episodes 10 --out c", policy)
     assert results("c")[0]["success"] == results("b")[0]["success"]
-    assert "is a setting of training" in command("evaluate touch:steer --set history=2").err
+    refused = command("evaluate touch:steer --set history=2", status=2)
+    assert "is a setting of training" in refused.err
     Path("touch.py").write_text(TOUCH.replace("to_goal", "offset"))
-    assert (
-        "learned the features"
-        in command("evaluate", Path("b", results("b")[0]["policy"]), task).err
-    )
-    assert "has no expert" in command("compare --learners expert", task).err
-    assert "has no expert" in command("compare", task, flags, "--out e").err
+    assert "learned the features" in command("evaluate", policy, task, status=2).err
+    assert "has no expert" in command("compare --learners expert", task, status=2).err
+    assert "has no expert" in command("compare", task, flags, "--out e", status=1).err
 
 
 def test_an_edited_task_runs_again(command, results):
@@ -153,6 +146,7 @@ def test_a_task_may_add_objects_keep_values_and_hide_them():
     assert runs.rewards[0, :4].tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.gym_api
 def test_a_registered_name_serves_gymnasium_and_studies(make_sb3, tmp_path):
     gaingym.register_task("ball-drop", Drop)
     try:
@@ -203,10 +197,10 @@ def test_a_tasks_settings_keep_their_type_and_their_files_count(command, results
     flags = "compare --task filed:Filed --learners filed:train --episodes 2 --seeds 1 --gust 0"
     for content, more, success in (("9", "", "1"), ("0", "", "0"), ("9", "easy=False", "0")):
         Path("r.txt").write_text(content)
-        assert command(flags, "--out a --overwrite --set radius=0.01", more).status == 0
+        command(flags, "--out a --overwrite --set radius=0.01", more)
         assert (results("a")[0]["success"], results("a")[0]["most"]) == (success, "inf")
-    assert "cannot be 'no'" in command(flags, "--set easy=no").err
-    assert "'lag', and so has gaingym" in command(flags, "--task filed:Lagged").err
+    assert "cannot be 'no'" in command(flags, "--set easy=no", status=2).err
+    assert "'lag', and so has gaingym" in command(flags, "--task filed:Lagged", status=2).err
 
 
 def remembering(self, before, after):
@@ -215,7 +209,7 @@ def remembering(self, before, after):
 
 
 @pytest.mark.parametrize(
-    ("task", "said"),
+    ("task", "message"),
     [
         (
             broken(start=lambda self, draws: self.start_pose),
@@ -264,6 +258,6 @@ def remembering(self, before, after):
         (broken(__init__=lambda self, arm, dt, delay=1: None), "'delay', and so has gaingym"),
     ],
 )
-def test_a_broken_contract_names_the_method_and_what_it_returned(task, said):
-    with pytest.raises(InputError, match=said):
+def test_a_broken_contract_names_the_method_and_what_it_returned(task, message):
+    with pytest.raises(InputError, match=message):
         check_task(task)

@@ -67,9 +67,9 @@ def test_the_identity_is_no_certificate_and_another_shape_is():
             theory.certify(loop, UNIT, shape=np.eye(2))
     known = theory.certify(loops, UNIT, shape=[[1, -9.1], [-9.1, 268]])
     assert known.index == pytest.approx([0.067, 0.124, 0.084, 0.148], abs=1e-3)
-    found = theory.certify(loops, UNIT)
-    assert found.index.prod() <= known.index.prod()
-    assert theory.order_corners(dict(zip(CORNERS, found.index, strict=True))).monotone
+    certificate = theory.certify(loops, UNIT)
+    assert certificate.index.prod() <= known.index.prod()
+    assert theory.order_corners(dict(zip(CORNERS, certificate.index, strict=True))).monotone
 
 
 def test_a_slow_hold_is_not_monotone():
