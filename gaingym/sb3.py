@@ -10,6 +10,7 @@ from gymnasium.spaces import Dict
 from gaingym.checks import Array
 from gaingym.envs.adapter import RENDER_MODES, Adapter
 from gaingym.envs.core import Core
+from gaingym.envs.observer import AGENT_POS, ENVIRONMENT_STATE, PIXELS
 from gaingym.errors import InputError, missing_extra
 from gaingym.registry import task_of
 
@@ -21,12 +22,12 @@ except ModuleNotFoundError:
     raise missing_extra("gaingym.sb3 needs Stable-Baselines3", "rl") from None
 
 
-_VECTOR = ("agent_pos", "environment_state")
+_VECTOR = (AGENT_POS, ENVIRONMENT_STATE)
 
 
 def _unnested(parts: Any) -> dict[str, Any]:
     """Give each camera the key `pixels/NAME`, as Stable-Baselines3 supports no nested dict."""
-    images = {f"pixels/{name}": image for name, image in parts["pixels"].items()}
+    images = {f"{PIXELS}/{name}": image for name, image in parts[PIXELS].items()}
     return {key: parts[key] for key in _VECTOR} | images
 
 

@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 
 from gaingym.checks import Array, finite
+from gaingym.envs.observer import PIXELS
 from gaingym.errors import MissingDependencyError
 from gaingym.measure.rollout import stream
 from gaingym.progress import say
@@ -69,7 +70,7 @@ class LeRobotEnv(gymnasium.Env):
                 say(f"The videos will be black. {error}")
                 self._can_render = False
         black = np.zeros(core.cameras.shape, np.uint8)
-        return core.observer.present(core.obs[0]) | {"pixels": {"front": black}}
+        return core.observer.present(core.obs[0]) | {PIXELS: {"front": black}}
 
     def close(self) -> None:
         self.core.cameras.close()

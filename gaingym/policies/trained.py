@@ -12,6 +12,7 @@ import numpy as np
 
 from gaingym.checks import Array, choice
 from gaingym.envs.core import Core
+from gaingym.envs.observer import AGENT_POS
 from gaingym.errors import InputError
 from gaingym.files import pack, unpack, write_atomically
 from gaingym.output import replacing
@@ -19,7 +20,6 @@ from gaingym.policies.actor import Actor
 from gaingym.policies.forms import adapt, first_part, indexed
 from gaingym.policies.history import WithHistory
 from gaingym.policies.lerobot.checkpoint import SETTINGS
-from gaingym.policies.lerobot.keys import AGENT_POS
 from gaingym.policies.lerobot.stored import StoredCheckpoint
 
 FORMAT, VERSION = "gaingym policy", 2

@@ -2,5 +2,3 @@
 
 STATE, REST, ACTION = "observation.state", "observation.environment_state", "action"
 IMAGES = "observation.images."
-AGENT_POS, ENVIRONMENT_STATE = "agent_pos", "environment_state"
-"""The keys of `STATE` and `REST` in an environment's dict observation."""

@@ -14,11 +14,12 @@ from lerobot.policies import get_policy_class, make_pre_post_processors
 from lerobot.processor import bind_relative_anchor
 
 from gaingym.checks import Array
+from gaingym.envs.observer import AGENT_POS, ENVIRONMENT_STATE
 from gaingym.errors import blamed
 from gaingym.policies.forms import Policy, Resettable, count, indexed
 from gaingym.policies.history import WithHistory
 from gaingym.policies.lerobot.checkpoint import Checkpoint
-from gaingym.policies.lerobot.keys import ACTION, AGENT_POS, ENVIRONMENT_STATE, REST, STATE
+from gaingym.policies.lerobot.keys import ACTION, REST, STATE
 
 _BLOCK_BYTES = 2**22  # of observations at once; a network's activations are many times that
 _MAX_ROWS = 256

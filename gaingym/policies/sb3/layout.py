@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from gaingym.checks import Array
+from gaingym.envs.observer import AGENT_POS, ENVIRONMENT_STATE
 from gaingym.errors import InputError
-from gaingym.policies.lerobot.keys import AGENT_POS, ENVIRONMENT_STATE
 
 KEYS = (AGENT_POS, ENVIRONMENT_STATE)
 """The parts of a dict observation, in the order in which they make the vector."""
