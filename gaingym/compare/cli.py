@@ -20,31 +20,31 @@ class Options(Running, _Flags):
     """Train learners in one setting, and measure why they fail."""
 
     learners: tuple[str, ...] | None = None
-    """Any of expert kernel fourier bc dagger dart flow ppo lerobot-act lerobot-diffusion,
-    kernel- or flow- before dagger or dart, or module:name.
-    If not given, those of expert kernel bc dagger that can run here."""
+    """Any of: expert kernel fourier bc dagger dart flow ppo lerobot-act lerobot-diffusion
+    kernel-dagger kernel-dart flow-dagger flow-dart, or module:name.
+    Default: those of expert kernel bc dagger that are installed."""
     set: tuple[str, ...] = ()
-    """A learner's or a task's own settings, such as bc.batches=8000."""
+    """Settings of a learner or a task, such as bc.batches=8000."""
     seeds: int | None = None
-    """How many times to repeat everything; 3 if not given."""
+    """Seeds, each with its own training and episodes. Default: 3."""
     out: Path | None = None
-    """The folder to write; one under runs/ if not given."""
+    """The output folder. Default: a folder under runs/."""
 
 
 def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "compare", argv)
     flags = [*Settings.model_fields, "learners", "seeds"]
-    raw = assignments(options.set, given(options, flags))
+    values = assignments(options.set, given(options, flags))
     for key in GAIN_KEYS:
-        if isinstance(raw.get(key), list):
+        if isinstance(values.get(key), list):
             raise InputError(
-                f"--set {key}={raw[key]} may mean one gain a joint or several settings. For the "
-                f"first use --{key.replace('_', '-')}, and for the second `gaingym sweep`."
+                f"--set {key}={values[key]} may mean per-joint gains or several settings. Use "
+                f"--{key.replace('_', '-')} for per-joint gains, and `gaingym sweep` for a grid."
             )
     study = replace(
-        Study.parse(raw, "gaingym compare"),
+        Study.parse(values, "gaingym compare"),
         command=command_line("compare", argv),
-        invocation=Invocation("compare", "", raw, flags),
+        invocation=Invocation("compare", "", values, flags),
     )
     return options.run(study, options.out)

@@ -1,4 +1,4 @@
-"""The one size and style of all figures: a paper's column, which also fits a phone."""
+"""The size and style of all figures: the width of a paper's column, which also fits a phone."""
 
 import io
 import textwrap
@@ -34,7 +34,7 @@ _STYLE: Any = {
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "text.parse_math": False,  # a dollar sign in a user's name is not mathematics
 }
-_LINE = 66  # letters of a legend across a figure
+_LINE = 66  # characters that fit in one line of a legend
 
 
 def styled() -> Any:
@@ -48,21 +48,21 @@ def colour(index: int) -> str:
 
 
 def panel(title: str = "", rows: int = 1, **labels: Any) -> Axes:
-    """The axes of a new figure, or the top ones of its `rows`. `labels` are such as `xlabel`."""
+    """The axes of a new figure, or the top axes of its `rows`. `labels` go to `Axes.set`."""
     axes = Figure(SIZE, layout="constrained").subplots(rows, sharex=True, squeeze=False)[0, 0]
     axes.set(title=textwrap.fill(title, 52, max_lines=3), **labels)
     return axes
 
 
 def clipped(text: str, most: int = 58) -> str:
-    """The text, or its two ends."""
+    """The text, with its middle cut out if it is longer than `most` characters."""
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
 
 
 def legend(axes: Axes, handles: Sequence[Any] | None = None, columns: int = 0) -> None:
-    """Put a key under the axes, by default in as many columns as fit."""
+    """Put a legend under the axes, by default in as many columns as fit."""
     handles = axes.get_legend_handles_labels()[0] if handles is None else handles
-    if labels := [clipped(str(one.get_label())) for one in handles]:
+    if labels := [clipped(str(handle.get_label())) for handle in handles]:
         columns = columns or max(1, _LINE // (max(map(len, labels)) + 5))
         axes.figure.legend(handles, labels, loc="outside lower center", ncols=columns)
 
@@ -93,8 +93,8 @@ def bars(
     axes, (value, errors) = panel(xlabel=xlabel), with_errors(list(estimates.values()))
     rows = np.arange(len(value))
     axes.barh(rows, value, 0.62, xerr=errors, color=colours, error_kw={"lw": 1, "capsize": 2})
-    for row, one, end in zip(rows, estimates.values(), value + errors[1], strict=True):
-        text = "missing" if one.value is None else format(one.value, style)
+    for row, estimate, end in zip(rows, estimates.values(), value + errors[1], strict=True):
+        text = "missing" if estimate.value is None else format(estimate.value, style)
         axes.annotate(text, (np.nan_to_num(end), row), (4, -3), textcoords="offset points")
     axes.set_yticks(rows, [clipped(name, 24) for name in estimates])
     spare = max(0, 3 - len(rows)) / 2
@@ -104,19 +104,20 @@ def bars(
 
 
 def picture(name: str, panels: Sequence[Axes], caption: str, of: int = 0) -> Picture:
-    """Render figures as `name`, `name-2` and so on. `of` is how many there might have been."""
+    """Render figures as `name`, `name-2` and so on. `of` counts those left out too."""
     names = [f"{name}-{index + 1}" if index else name for index in range(len(panels))]
-    cut = f" The first {len(panels)} of {of} are shown." * (of > len(panels))
-    return Picture([_render(*pair) for pair in zip(names, panels, strict=True)], caption + cut)
+    if of > len(panels):
+        caption += f" The first {len(panels)} of {of} are shown."
+    return Picture([_render(*pair) for pair in zip(names, panels, strict=True)], caption)
 
 
 def _render(name: str, axes: Any) -> Panel:
     figure, png, pdf = axes.figure, io.BytesIO(), io.BytesIO()
-    # Laid out once. Saving would do that, and draw all that it holds, twice for each file.
+    # Lay out once here. Otherwise each savefig would draw the whole figure twice.
     figure.get_layout_engine().execute(figure)
     figure.set_layout_engine(None)
     figure.savefig(png, format="png", dpi=170, metadata={"Software": None})
     figure.savefig(pdf, format="pdf", dpi=200, metadata={"CreationDate": None})
     words = [axes.get_title("left"), axes.get_xlabel(), axes.get_ylabel()]
-    words += [text.get_text() for key in figure.legends for text in key.get_texts()]
+    words += [text.get_text() for legend_box in figure.legends for text in legend_box.get_texts()]
     return Panel(name, {"png": png.getvalue(), "pdf": pdf.getvalue()}, " ".join(words))

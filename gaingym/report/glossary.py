@@ -1,108 +1,107 @@
-"""Our terms, defined where a page or the terminal first uses them. docs/glossary.md lists them."""
+"""The terms that a report defines where it first uses them. docs/glossary.md lists them."""
 
 import re
 from collections.abc import Iterable, Mapping
 
-TERMS = {
-    "Amplification Γ": "How much of the variance of an error in the commands reaches the joints' "
-    "positions, by the linear theory. Lower is better.",
-    "Bandwidth": "Our unit of distance from the training data: a change of the inputs that matters "
-    "to the task, such as 0.02 rad of a joint on the slalom. It is not the servo's bandwidth.",
+from gaingym.measure.measures import MEASURES
+
+_GENERAL_TERMS = {
     "bc": "Behaviour cloning: a network that is fitted to the demonstrations.",
-    "Calm": "With no gust.",
-    "Chunk": "Several commands that a policy predicts at once, to run in turn.",
-    "Copy error": "How far a policy's commands are from the expert's, as a share of the expert's "
-    "(RMS).",
-    "Correction": "The share of a sideways offset from the others that a demonstration undoes in "
-    "one step.",
-    "DAgger": "Cloning in rounds, in which the expert labels the states that the learner reaches.",
-    "Damping ratio ζ": "Kd over 2√(Kp × inertia). Below 1 a joint overshoots, and above 1 it "
-    "creeps in.",
-    "DART": "Cloning of demonstrations that were recorded with noise in their commands.",
-    "Displaced": "Lying to the side of the other demonstrations, by half a unit of distance or "
-    "more.",
-    "Error ratio": "The fitted servo's error over that of guessing that the joint is at its "
-    "target. Below 1, the servo is the better guess.",
-    "Expert": "The scripted teacher, which sees the true state.",
-    "Exponent": "The power of the episode's length by which lost steps grow. At 1 a slip costs a "
-    "fixed number of steps, and at 2 all the steps after it.",
-    "Failure bound": "A proven ceiling on the chance of leaving the tube. It is often far above "
-    "the estimate.",
-    "Flow": "Our flow-matching learner. It samples chunks of commands, as Diffusion Policy does.",
-    "Forecast": "The chance of success as predicted from one undisturbed run and the policy's "
-    "slopes around it.",
-    "Fourier": "A smooth clone: linear regression on random Fourier features.",
-    "Free run": "A simulation that starts at a recorded position, and is then given only the "
-    "targets.",
-    "Fresh seeds": "New trainings and runs that had no part in a choice, so that luck does not "
-    "flatter it.",
+    "Chunk": "An action chunk: several commands that a policy predicts at once, to be executed in "
+    "order.",
+    "Chunk boundary": "The step at which a new action chunk replaces the previous one.",
+    "Correction": "The share of its lateral offset from the other demonstrations that a "
+    "demonstration removes in one step.",
+    "DAgger": "Behaviour cloning in rounds, in which the expert labels the states that the learner "
+    "reaches.",
+    "Damping ratio ζ": "Kd / (2√(Kp × inertia)). Below 1 a joint overshoots, and above 1 it "
+    "settles slowly without overshoot.",
+    "DART": "Behaviour cloning of demonstrations that were recorded with noise in their commands.",
+    "Displaced": "Laterally offset from the other demonstrations by at least half a length scale.",
+    "Error ratio": "The fitted servo's error, divided by the error of assuming that the joint is "
+    "at its target. Below 1, the fitted servo predicts better.",
+    "Expert": "The scripted controller that gives the demonstrations. It sees the true state.",
+    "Exponent": "The power of the episode length with which the steps lost grow. At 1 an error "
+    "costs a fixed number of steps, and at 2 it costs all the remaining steps.",
+    "Failure bound": "A proven upper bound on the probability of leaving the tube. It is often far "
+    "above the estimate.",
+    "Flow": "gaingym's flow-matching learner. It samples action chunks, as Diffusion Policy does.",
+    "Fourier": "A smooth learner: linear regression on random Fourier features.",
+    "Fresh seeds": "New trainings and episodes that had no part in choosing a setting, and so are "
+    "free of selection bias.",
     "Gust": "A random disturbance of the arm: by default a torque on each joint.",
-    "Hand-over": "The step at which a new chunk takes over from the last.",
-    "Hazard": "The chance at each step of a slip that is never undone: twice the steps lost, over "
-    "the square of the steps allowed.",
     "Held-out": "Recorded like the training data, but not trained on.",
     "Kd": "A PD servo's damping.",
     "Kernel clone": "The simplest learner: it averages the expert's commands at the nearest "
     "recorded frames.",
     "Kp": "A PD servo's stiffness.",
-    "Labels": "Frames for which the expert gave the learner its command.",
-    "Lag": "The seconds by which a joint trails a steadily moving target.",
-    "Latency": "The time that a policy takes to answer.",
-    "Loop gain": "The share of a small offset that is left one step later. Above 1, offsets grow.",
-    "Ordering index Ψ": "A proven ceiling on the error's long-run variance, for ranking the gains "
-    "of one table.",
-    "Own frames": "The states that a policy reaches when it drives the arm.",
+    "Latency": "The time from querying a policy to receiving its action chunk.",
+    "Length scale": "The unit of distance from the training data: a change in the inputs that "
+    "matters to the task, such as 0.02 rad of a joint on the slalom.",
+    "Open-loop rollout": "A simulation that starts at a recorded position, and then receives only "
+    "the recorded targets.",
+    "Ordering index Ψ": "A proven upper bound on the stationary variance of the error, for ranking "
+    "the gains within one table.",
     "P": "The register that sets a hobby servo's stiffness.",
-    "Poles": "The factors by which each mode of an error is multiplied in a step. The largest in "
-    "size is the spectral radius: near 1, errors die slowly.",
+    "Poles": "The factors by which each mode of an error is multiplied per step. The largest "
+    "magnitude is the spectral radius: near 1, errors decay slowly.",
     "Post": "An obstacle of the slalom, the task in which the arm carries a cup between posts.",
-    "Pull-back": "The share of its distance from the data that a straying run makes up. Near 0 "
-    "every slip stays, and below 0 it grows.",
+    "Posterior samples": "Servo parameters that are drawn from the uncertainty of a twin's fit.",
     "RMS": "Root mean square.",
-    "Stage": "A grasping task goes through the approach, the grasp, the carry and the release.",
-    "Steps lost": "The steps of a run that are spent off the path or come after its failure, on "
-    "average.",
-    "Torque jitter": "The RMS change of a motor's torque from one control step to the next.",
-    "Tube": "The largest error from the expert's motion that is allowed.",
+    "Stage": "A grasping task has four stages: approach, grasp, carry and release.",
+    "Tube": "The largest allowed deviation from the expert's motion.",
     "Twin": "A simulated servo that was fitted to a real robot's logs.",
-    "Validation loss": "The mean squared error of a policy's commands on demonstrations it was not "
-    "trained on.",
+    "Undisturbed": "With no gust.",
 }
+TERMS = _GENERAL_TERMS | {
+    measure.term or measure.label: measure.definition
+    for measure in MEASURES.values()
+    if measure.definition
+}
+"""Every term and its definition, those of the measures included."""
+
 _SPELLINGS = {
-    "Amplification Γ": "Γ|amplification",
+    "Chunk boundary": "chunk boundar(y|ies)",
     "Damping ratio ζ": "ζ|damping ratio",
     "Kernel clone": r"\bkernel\b",
+    "Open-loop rollout": "open.loop",
     "Ordering index Ψ": "Ψ",
     "P": r"(?-i:\bP\b)|p_gain",
     "Poles": r"\bpoles?\b|spectral radius",
+    "Posterior samples": "posterior",
     "Stage": "at the (approach|grasp|carry|release)",
-    "Steps lost": "steps lost|lost steps",
-    "Torque jitter": "jitter",
+} | {
+    measure.term or measure.label: measure.spelling
+    for measure in MEASURES.values()
+    if measure.spelling
 }
-"""The patterns of the terms that a text may not spell as they are listed."""
+"""Regular expressions for the terms that a text may spell differently."""
 
 
 def _find(term: str, text: str) -> re.Match[str] | None:
-    return re.search(_SPELLINGS.get(term, rf"\b{term}(s|ed)?\b"), text, re.IGNORECASE)
+    pattern = _SPELLINGS.get(term, rf"\b{re.escape(term)}(s|ed)?\b")
+    return re.search(pattern, text, re.IGNORECASE)
 
 
 class Definitions:
-    """Gives each term's meaning once."""
+    """Gives each term's definition once."""
 
-    def __init__(self, own: Mapping[str, str]) -> None:
-        """`own` has the terms that mean something else in this report."""
-        self._left = TERMS | dict(own)
+    def __init__(self, overrides: Mapping[str, str]) -> None:
+        """`overrides` has the terms that this report defines differently."""
+        self._undefined = TERMS | dict(overrides)
 
     def new_in(self, *texts: str | Iterable, folded: bool = False) -> list[tuple[str, str]]:
-        """The terms that these texts, or lists of them, are the first to use, in their order.
+        """The terms that these texts, or lists of texts, are the first to use, in order of use.
 
-        A reader may never open what is `folded`, so its terms stay new.
+        A reader may never open a `folded` text, so its terms are defined again at their next use.
         """
         text = " ".join(_joined(texts).split())
-        places = {term: found.start() for term in self._left if (found := _find(term, text))}
-        new = [(term, self._left[term]) for term in sorted(places, key=places.__getitem__)]
+        matches = {term: _find(term, text) for term in self._undefined}
+        starts = {term: match.start() for term, match in matches.items() if match}
+        new = [(term, self._undefined[term]) for term in sorted(starts, key=starts.__getitem__)]
         if not folded:
-            self._left = {term: said for term, said in self._left.items() if term not in places}
+            for term in starts:
+                del self._undefined[term]
         return new
 
 

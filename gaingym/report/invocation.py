@@ -14,7 +14,7 @@ from gaingym.text import shown
 
 @dataclass(frozen=True)
 class Invocation:
-    """A command, as its settings.
+    """A command and its settings.
 
     Attributes:
         target: the study or the policy that it names first, if any.
@@ -27,23 +27,26 @@ class Invocation:
     flags: Collection[str] = ("arm", "task", "servo", "out")
 
     def line(self, **changes: Any) -> str:
-        """For a shell, with these settings changed."""
-        words, assigned = ["gaingym", self.command, *filter(None, [self.target])], []
+        """The command for a shell, with these settings changed."""
+        words, assigned = ["gaingym", self.command], []
+        if self.target:
+            words.append(self.target)
         for key, value in plain(overlay(self.values, changes)).items():
             if key not in self.flags:
                 assigned.append(f"{key}={_toml(value)}")
             elif value is not None:
                 parts = value if isinstance(value, list) else [value]
                 words += [f"--{key.replace('_', '-')}", *map(shown, parts)]
-        words += ["--set", *assigned] if assigned else []
+        if assigned:
+            words += ["--set", *assigned]
         if self.command == "sweep" and "--out" not in words:
-            # Its usual folder may hold other results.
-            mark = digest(repr(words).encode())[:6]
-            words += ["--out", f"runs/{Path(self.target).stem}-{mark}"]
+            # The study's default folder may hold other results.
+            suffix = digest(repr(words).encode())[:6]
+            words += ["--out", f"runs/{Path(self.target).stem}-{suffix}"]
         return shlex.join(words)
 
     def text(self, **changes: Any) -> str:
-        """The same, as part of a sentence."""
+        """The same line in backticks, for use in a sentence."""
         return f"`{self.line(**changes)}`"
 
 

@@ -9,8 +9,6 @@ from importlib.metadata import version
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from gaingym.report.glossary import Definitions
-
 TextTable = tuple[list[str], list[list[str]]]
 """A header and rows."""
 
@@ -19,14 +17,14 @@ PACKAGES = ("gaingym", "mujoco", "numpy", "scipy")
 
 
 class Answer(NamedTuple):
-    """What a report opens with: a sentence each. `next` follows the word "Next"."""
+    """What a report opens with: the finding, its cause, and the next step."""
 
     found: str
     why: str
     next: str
 
     def sentences(self) -> list[str]:
-        """Those that there are."""
+        """The sentences that are not empty."""
         return [*filter(None, [self.found, self.why]), f"Next: {self.next}"]
 
 
@@ -35,9 +33,9 @@ class Panel:
     """One drawn figure or clip.
 
     Attributes:
-        name: its files' stem, so it is ours and never a user's text.
-        files: its content by ending. The page shows the first.
-        words: the text in it.
+        name: the stem of its files, and so never text from a user.
+        files: its content by file extension. The page shows the first.
+        words: the text that it contains.
     """
 
     name: str
@@ -46,7 +44,7 @@ class Panel:
 
     @property
     def uri(self) -> str:
-        """As a data URI."""
+        """The first file, as a data URI."""
         kind, content = next(iter(self.files.items()))
         return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
@@ -61,7 +59,7 @@ class Picture:
 
 @dataclass
 class Section:
-    """A part of the page. A table with a title is folded away under it."""
+    """A part of the page. A table that has a title is folded under that title."""
 
     title: str
     sentences: list[str] = field(default_factory=list)
@@ -77,9 +75,9 @@ class Page:
 
     Attributes:
         lead: the one picture beside the answer.
-        method, command: how it was made, in a sentence, and what makes it again.
+        method, command: a sentence on how the results were made, and the command that repeats them.
         sliders: the values behind live pictures, which then stand in place of `lead`.
-        meanings: of the terms that mean something else here than in the glossary.
+        meanings: definitions that replace the glossary's on this page.
     """
 
     title: str
@@ -94,13 +92,18 @@ class Page:
 
     @property
     def panels(self) -> list[Panel]:
-        """All that it shows."""
-        pictures = [self.lead, *(one for section in self.sections for one in section.pictures)]
-        return [panel for one in pictures if one is not None for panel in one.panels]
+        """Every panel on the page."""
+        pictures = [] if self.lead is None else [self.lead]
+        for section in self.sections:
+            pictures += section.pictures
+        return [panel for picture in pictures for panel in picture.panels]
 
     def html(self, folder: str) -> str:
         """The page, which says that its figures' files are in `folder`. All text is escaped."""
-        import jinja2  # here, as printing an answer needs none
+        # Imported here, as a command that only prints needs neither.
+        import jinja2
+
+        from gaingym.report.glossary import Definitions
 
         script = files("gaingym.report").joinpath("sliders.js").read_text("utf-8")
         pages = jinja2.Environment(
@@ -129,8 +132,10 @@ class Page:
 
 
 def made_with(versions: Collection[tuple[str, str]] = ()) -> str:
-    """As `gaingym 0.2.0 (mujoco 4.2.0, …)`: these packages' versions, or else this process's."""
-    here = [("python", sys.version.split()[0]), *((name, version(name)) for name in PACKAGES)]
-    ours = " and ".join(sorted(v for name, v in versions or here if name == "gaingym"))
-    others = ", ".join(f"{name} {v}" for name, v in sorted(versions or here) if name != "gaingym")
+    """Package versions as `gaingym 0.2.0 (mujoco 4.2.0, …)`. Default: those of this process."""
+    if not versions:
+        python = sys.version.split()[0]
+        versions = [("python", python), *((name, version(name)) for name in PACKAGES)]
+    ours = " and ".join(number for name, number in sorted(versions) if name == "gaingym")
+    others = ", ".join(f"{name} {number}" for name, number in sorted(versions) if name != "gaingym")
     return f"gaingym {ours} ({others})"

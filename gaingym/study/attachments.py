@@ -20,7 +20,7 @@ class Attachment:
     Attributes:
         content: an arm as an MJZ archive (None for a built-in one), a `Servo`, a reference's
             array, or a dataset's `Episodes`.
-        path: where it was read from, in full, or a built-in arm's name.
+        path: the file's absolute path, or the name of a built-in arm or servo.
     """
 
     digest: str
@@ -35,11 +35,8 @@ def attach(setting: str, name: str) -> Attachment:
     path = Path(name).expanduser()
     if setting == "servo":
         servo = load_servo(name)
-        return Attachment(
-            digest(servo.to_json().encode()),
-            servo,
-            name if name in SHIPPED else str(path.resolve()),
-        )
+        source = name if name in SHIPPED else str(path.resolve())
+        return Attachment(digest(servo.to_json().encode()), servo, source)
     if setting == "arm":
         content: Any = mjcf.to_archive(mjcf.read_spec(path)[0])
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -50,6 +47,6 @@ def attach(setting: str, name: str) -> Attachment:
     else:
         content = read_demonstrations(path)
         parts = [content.stacked("observations"), content.stacked("labels")]
-        about = [(one.steps, one.stream) for one in content], content.metadata
-        parts.append(repr(about).encode())
+        episodes = [(episode.steps, episode.stream) for episode in content]
+        parts.append(repr((episodes, content.metadata)).encode())
     return Attachment(digest(*parts), content, str(path.resolve()))

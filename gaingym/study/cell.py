@@ -49,19 +49,19 @@ _last_trained: dict[str, TrainedPolicy] = {}
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """All that a worker needs.
+    """Everything that a worker needs to train and measure one policy.
 
     Attributes:
-        learner, options: an entry point's name or `module:name`, and its own settings.
+        learner, options: an entry point's name or `module:name`, and the learner's settings.
         files: the content of the arm, servo, reference and dataset that the settings name.
-        code: a hash or version of each module that decides the result.
-        seen: for each environment seed, how many first episodes may be in the training data.
-        task: what `settings.task` stands for, as a worker may not have registered that name.
-        shares_policy: whether other cells have its `training_key`.
-        learns: false for a policy from elsewhere that reads the observation in the user's form.
+        code: a hash or version of each module that affects the result.
+        seen: for each environment seed, how many of its first episodes may be training data.
+        task: the task that `settings.task` names, as a worker may not have registered that name.
+        shares_policy: whether other cells have the same `training_key`.
+        learns: false for an external policy, which reads observations in the user's chosen form.
         screen: train and forecast, but run no episodes.
-        trained: the policy's file, if a screening already trained it.
-        run: marks the cells of one run of a study. A worker shares work only among those.
+        trained: the policy's file, if a screening has already trained it.
+        run: identifies one run of a study. A worker reuses work only within a run.
     """
 
     settings: Settings
@@ -80,12 +80,12 @@ class Cell:
 
     @property
     def shipped(self) -> bool:
-        """Whether its learner and its task are gaingym's own."""
+        """Whether the learner and the task are both part of gaingym."""
         return not self.code.keys() - SHIPPED_CODE
 
     @cached_property
     def identity(self) -> dict[str, Any]:
-        """What decides the result. Files count by content, not by name."""
+        """Everything that determines the result. Files count by content, not by name."""
         settings = {k: v for k, v in self.settings.plain().items() if v is not None}
         settings |= {name: attached.digest for name, attached in self.files.items()}
         code = digest(json.dumps(self.code, sort_keys=True).encode())
@@ -99,7 +99,7 @@ class Cell:
 
     @cached_property
     def training_key(self) -> str:
-        """The same for cells that differ only in the gust and in how their policy is run."""
+        """A key shared by cells that differ only in the gust and in how the policy is executed."""
         # The anchor stays, as it decides a chunk's labels.
         unused = Execution().plain(("execute", "ensemble", "latency", "inference")) | {"gust": 0.0}
         if not self.settings.demo_gust:
@@ -114,7 +114,7 @@ class Cell:
         loaded |= {
             key: self.files[key].content for key in ("servo", "reference") if key in self.files
         }
-        # Learners and their policies read one vector, in whatever form the environment offers it.
+        # Learners read the state as one vector, whatever `observation` is set to.
         if self.learns:
             loaded["observation"] = "state"
         return self.settings.setup(gust, **loaded)
@@ -122,7 +122,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Finished:
-    """What comes back from a worker: a result's file and its policy's files, or an error."""
+    """A worker's reply: the result's file and the policy's files, or an error."""
 
     result: bytes = b""
     policies: Mapping[str, bytes] = field(default_factory=dict)
@@ -131,7 +131,7 @@ class Finished:
 
 
 def run_cell(cell: Cell) -> Finished:
-    """Train and measure. It touches no file, and reports a failure instead of raising."""
+    """Train and measure a cell. Writes no file, and returns an error instead of raising it."""
     try:
         with _ONE_AT_A_TIME:
             _check_code(cell)
@@ -139,9 +139,11 @@ def run_cell(cell: Cell) -> Finished:
             # With more threads, sums round differently and results depend on the machine's load.
             with threadpool_limits(1), with_torch(lambda torch: torch.set_num_threads(1)):
                 return _run(cell, learner)
-    except (Exception, SystemExit) as error:  # an outsider's learner may raise anything
-        kind = "" if isinstance(error, GaingymError) else f"{type(error).__name__}: "
-        return Finished(error=f"{kind}{error}", trace=traceback.format_exc())
+    except (Exception, SystemExit) as error:  # a third-party learner may raise anything
+        message = str(error)
+        if not isinstance(error, GaingymError):
+            message = f"{type(error).__name__}: {message}"
+        return Finished(error=message, trace=traceback.format_exc())
 
 
 def code_of(learner: str, task: str | type) -> dict[str, str]:
@@ -150,11 +152,12 @@ def code_of(learner: str, task: str | type) -> dict[str, str]:
 
 
 def _check_code(cell: Cell) -> None:
-    here = code_of(cell.learner, cell.task or cell.settings.task)
-    if others := sorted(name for name in here if here[name] != cell.code.get(name, here[name])):
+    installed = code_of(cell.learner, cell.task or cell.settings.task)
+    changed = sorted(name for name, code in installed.items() if cell.code.get(name, code) != code)
+    if changed:
         raise InputError(
-            f"The worker has another {', '.join(others)} than the study began with. It was edited "
-            "meanwhile, or the worker has another version installed."
+            f"The worker's {', '.join(changed)} differs from the code that the study began with. "
+            "It was edited meanwhile, or the worker has another version installed."
         )
 
 
@@ -165,10 +168,14 @@ def _run(cell: Cell, learner: Any) -> Finished:
     elif learner is not None:
         policy = train(cell, learner)
     else:
-        (job := _job(cell)).demonstrations()
+        job = _job(cell)
+        job.demonstrations()
         data = job.training_data()
-    labels = 0 if policy is None or policy.data is None else len(policy.data.frames)
-    result = measure(cell, policy, data if policy is None else policy.data, labels)
+    labels = 0
+    if policy is not None:
+        data = policy.data
+        labels = 0 if data is None else len(data.frames)
+    result = measure(cell, policy, data, labels)
     files = {}
     if policy is not None and policy.storable:
         files[".npz"] = policy.to_bytes()
@@ -190,7 +197,7 @@ def _job(cell: Cell) -> Job:
 
 
 def train(cell: Cell, learner: Any) -> TrainedPolicy:
-    """The cell's policy, which remembers the cell's settings."""
+    """Train the cell's policy, or reuse the last one if it has the same training key."""
     if (key := cell.run + cell.training_key) in _last_trained:
         return replace(_last_trained[key], settings=_remembered(cell))
     job, options = _job(cell), check_settings(cell.learner, cell.options)
@@ -207,13 +214,14 @@ def train(cell: Cell, learner: Any) -> TrainedPolicy:
 
 
 def _remembered(cell: Cell) -> dict[str, Any]:
-    """What a policy must know to be measured again, from any folder."""
-    used = resolved(cell.settings, core := cell.setup().core())
-    files = {name: one for name, one in cell.files.items() if name != "dataset"}
+    """The settings that a policy stores, so that it can be measured again from any folder."""
+    core = cell.setup().core()
+    used = resolved(cell.settings, core)
+    files = {name: attached for name, attached in cell.files.items() if name != "dataset"}
     return {
         **{k: v for k, v in used.items() if k not in ("episodes", "natural_frequency")},
-        **{name: one.path for name, one in files.items()},
-        "digests": {name: one.digest for name, one in files.items()},
+        **{name: attached.path for name, attached in files.items()},
+        "digests": {name: attached.digest for name, attached in files.items()},
         "features": core.observer.features,
         "seen": sorted(cell.seen.items()),
     }
@@ -222,30 +230,29 @@ def _remembered(cell: Cell) -> dict[str, Any]:
 def measure(
     cell: Cell, policy: TrainedPolicy | None, data: TrainingData | None, labels: int | str
 ) -> Result:
-    """Measure a policy in the cell's setting. None is the expert."""
+    """Measure a policy in the cell's setting. A `policy` of None is the expert."""
     settings, episodes = cell.settings, 0 if cell.screen else cell.settings.episodes
-    setup, demo_setup = (
-        cell.setup(gust).changed(fixed_horizon=False) for gust in (None, settings.demo_gust)
-    )
+    setup = cell.setup().changed(fixed_horizon=False)
+    demo_setup = cell.setup(settings.demo_gust).changed(fixed_horizon=False)
     core, expert = setup.core(), None
     if core.task.has_expert():
-        # Neighbouring cells are other learners under the same gusts.
+        # Consecutive cells are learners under the same gusts, and reuse the expert's rollouts.
         shared = {k: v for k, v in cell.identity["settings"].items() if k not in POLICY_KEYS}
         task_code = code_behind(type(core.task).__module__)
         demos = settings.plain(("demo_gust", *OperatorSettings.model_fields))
-        weather = repr((shared, demos, cell.seed, episodes, cell.seen, task_code, cell.run))
-        if weather not in _last_expert:
+        expert_key = repr((shared, demos, cell.seed, episodes, cell.seen, task_code, cell.run))
+        if expert_key not in _last_expert:
             _last_expert.clear()
             operator = settings.demonstrator(demo_setup)
             runs = ExpertRuns.record(setup, demo_setup, cell.seed, episodes, cell.seen, operator)
-            _last_expert[weather] = runs
-        expert = _last_expert[weather]
+            _last_expert[expert_key] = runs
+        expert = _last_expert[expert_key]
     first = cell.seen.get(stream(cell.seed, "runs"), 0)
     with seeded(stream(cell.seed, "runs")):
         assessment = assess(setup, policy, data, expert, cell.seed, episodes, first, labels)
     inertia = float(np.exp(np.log(np.diag(core.inertia)).mean()))
-    ran = resolved(settings, core) | {"chunk": assessment.chunk, "execute": assessment.execute}
-    return Result(cell.identity, ran, loaded_versions(), inertia, assessment)
+    used = resolved(settings, core) | {"chunk": assessment.chunk, "execute": assessment.execute}
+    return Result(cell.identity, used, loaded_versions(), inertia, assessment)
 
 
 def resolved(settings: Settings, core: Core) -> dict[str, Any]:

@@ -1,17 +1,19 @@
-"""Run a study for a command, and print what it found."""
+"""Run a study for a command, and print its results."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gaingym.measure.measures import Shown
 from gaingym.progress import say
 from gaingym.study.finished import FinishedStudy
 from gaingym.study.report import settings, summary, tables
 from gaingym.study.runner import run_study
 from gaingym.study.statistics.pooling import by_grid, is_one_setting
 from gaingym.study.study_file import Study
-from gaingym.terminal.flags import Output
+from gaingym.terminal.flags import Output, Switch
 from gaingym.terminal.printing import Printout, print_json
+from gaingym.text import counted
 
 _MOST_ROWS = 60
 
@@ -21,40 +23,51 @@ class Running(Output):
     """The flags of the commands that run a study."""
 
     workers: int | None = None
-    """Processes; one a core, up to 8, if not given."""
-    resume: bool = False
-    """Keep the finished cells of your own learner or task too, if nothing it reads has changed."""
+    """Worker processes. Default: one per core, up to 8."""
+    resume: Switch = False
+    """Also reuse finished cells of your own learner or task. Its inputs must be unchanged."""
 
-    def run(self, study: Study, out: str | Path | None, **more: Any) -> int:
-        """Run it and `show` it."""
-        more |= {"worker_count": self.workers, "overwrite": self.overwrite, "resume": self.resume}
-        return show(run_study(study, out, **more), self.json)
+    def run(self, study: Study, out: str | Path | None, **options: Any) -> int:
+        """Run the study, print its results, and return the exit status."""
+        options.update(worker_count=self.workers, overwrite=self.overwrite, resume=self.resume)
+        return show(run_study(study, out, **options), self.json)
 
 
 def show(run: FinishedStudy, as_json: bool) -> int:
-    """Print the figures, and return the exit status: 1 if any cell failed."""
-    out, errors, answer = run.store.out, run.store.errors, run.outcome.answer
+    """Print the results, and return the exit status: 1 if any cell failed."""
+    out, errors = run.store.out, run.store.errors
     if as_json:
-        said = {"answer": answer.sentences(), "advice": [summary.advice(a) for a in run.advice]}
-        print_json({"out": str(out), "results": run.rows(), **said})
+        print_json(
+            {
+                "out": str(out),
+                "results": run.rows(),
+                "answer": run.outcome.answer.sentences(),
+                "advice": [summary.advice(advice) for advice in run.advice],
+            }
+        )
     else:
-        printout = Printout(answer)
-        for one in run.advice:
-            printout.text(summary.advice(one))
-            printout.table(tables.advice(one))
-        if is_one_setting(run.pooled):
-            printout.table(tables.side_by_side(run.pooled, brief=True))
-            printout.text(f"Settings: {settings.held(run.pooled)}.")
-            printout.text(*summary.missing(run.pooled, tables.BRIEF))
-        elif len(run.pooled) <= _MOST_ROWS:
-            for pooled in by_grid(run.pooled):
-                printout.table(tables.by_point(pooled), pooled[0].grid.title)
-                printout.text(f"Settings: {settings.held(pooled)}.")
-        printout.text(summary.sample_sizes(run.pooled))
+        _print_tables(run)
         print(f"\nWrote {out / 'report.html'}, with results.csv and pooled.csv beside it")
-    if errors:
-        cells = f"{len(errors)} cell{'s' * (len(errors) > 1)}"
-        say(f"gaingym: {cells} failed. Tracebacks are in {out / 'errors'}.")
-        for reason in list(dict.fromkeys(errors.values()))[:5]:
-            say(f"  {reason}")
-    return 1 if errors else 0
+    if not errors:
+        return 0
+    say(f"gaingym: {counted(len(errors), 'cell')} failed. Tracebacks are in {out / 'errors'}.")
+    for reason in list(dict.fromkeys(errors.values()))[:5]:
+        say(f"  {reason}")
+    return 1
+
+
+def _print_tables(run: FinishedStudy) -> None:
+    printout = Printout(run.outcome.answer)
+    for advice in run.advice:
+        # The answer may have given the recommendation already.
+        printout.text(summary.advice(advice).removeprefix(f"{run.outcome.answer.found} "))
+        printout.table(tables.advice(advice))
+    if is_one_setting(run.pooled):
+        printout.table(tables.side_by_side(run.pooled, Shown.TERMINAL))
+        printout.text(f"Settings: {settings.held(run.pooled)}.")
+        printout.text(*summary.missing(run.pooled, Shown.TERMINAL))
+    elif len(run.pooled) <= _MOST_ROWS:
+        for pooled in by_grid(run.pooled):
+            printout.table(tables.by_point(pooled), pooled[0].grid.title)
+            printout.text(f"Settings: {settings.held(pooled)}.")
+    printout.text(summary.sample_sizes(run.pooled))

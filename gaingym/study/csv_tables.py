@@ -5,9 +5,9 @@ import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gaingym.measure.assessment import FAILURES, MEASURES, expert_fails
+from gaingym.measure.assessment import expert_fails
 from gaingym.measure.intervals import Estimate
-from gaingym.measure.jumps import JUMPS
+from gaingym.measure.measures import MEASURES
 from gaingym.study.cell import Cell
 from gaingym.study.plan import Entry
 from gaingym.study.report.tables import how_it_fails
@@ -16,76 +16,76 @@ from gaingym.study.store import Store
 from gaingym.text import shown
 
 VERSION = 1
-_WITH_INTERVAL = (
-    "success", "steps_lost", "hazard", "copy_error_held_out", "copy_error_own",
-    "beyond_one_bandwidth", "pull_back", "expert_success", "expert_calm_success",
-    "expert_pull_back", *FAILURES, *JUMPS, "demo_success", "at_torque_limit",
-)  # fmt: skip
 
 
 def rows(entries: Sequence[Entry], store: Store) -> Iterator[dict[str, Any]]:
-    """Rows with the same keys in the same order. None is a value that could not be measured.
+    """The rows of `results.csv`, with the same keys in the same order. None marks a missing value.
 
-    A cell that lies in several grids, or that an axis does not affect, is given once.
+    A cell that lies in several grids, or that an axis does not affect, has one row.
     """
-    # Tasks and learners have settings of their own, which the others leave empty.
-    own = {key: None for entry in entries for cell in entry.cells for key in store.settings(cell)}
-    own |= {f"{entry.name}.{key}": None for entry in entries for key in entry.cells[0].options}
+    # Tasks and learners have settings of their own, which the other rows leave empty.
+    blank = {key: None for entry in entries for cell in entry.cells for key in store.settings(cell)}
+    blank |= {f"{entry.name}.{key}": None for entry in entries for key in entry.cells[0].options}
     seen = set()
     for entry in entries:
         for cell in entry.cells:
             if (entry.name, cell.key) not in seen:
                 seen.add((entry.name, cell.key))
-                yield _row(entry.name, cell, store, own)
+                yield blank | _row(entry.name, cell, store)
 
 
-def _row(name: str, cell: Cell, store: Store, own: dict[str, Any]) -> dict[str, Any]:
+def _row(name: str, cell: Cell, store: Store) -> dict[str, Any]:
     result = store.result(cell)
-    row = own | store.settings(cell)
-    row |= {f"{name}.{key}": value for key, value in cell.options.items()}
-    row |= {"learner": name, "seed": cell.seed}
-    measures = {} if result is None else result.measures
-    policy = store.policy_path(cell).relative_to(store.out).as_posix()
-    return (
-        row
-        | _figures(measures)
-        | {
-            "forecast_failure": result and result.assessment.failure,
-            "expert_fails": result and expert_fails([result.assessment]),
-            "missing": _missing(measures),
-            "error": store.errors.get(cell.key),
-            "policy": policy if result and result.policy_saved else None,
-            "format_version": VERSION,
-        }
-    )
-
-
-def _figures(measures: Mapping[str, Estimate]) -> dict[str, Any]:
-    values = {key: getattr(measures.get(key), "value", None) for key in MEASURES}
-    return values | {
-        f"{key}_{end}": getattr(measures.get(key), end, None)
-        for key in _WITH_INTERVAL
-        for end in ("low", "high", "count")
+    estimates = {} if result is None else result.measures
+    policy = None
+    if result is not None and result.policy_saved:
+        policy = store.policy_path(cell).relative_to(store.out).as_posix()
+    return {
+        **store.settings(cell),
+        **{f"{name}.{key}": value for key, value in cell.options.items()},
+        "learner": name,
+        "seed": cell.seed,
+        **_measure_columns(estimates),
+        "forecast_failure": None if result is None else result.assessment.failure,
+        "expert_fails": None if result is None else expert_fails([result.assessment]),
+        "missing": _missing(estimates),
+        "error": store.errors.get(cell.key),
+        "policy": policy,
+        "format_version": VERSION,
     }
 
 
-def _missing(measures: Mapping[str, Estimate]) -> str:
-    return "; ".join(f"{key}: {one.reason}" for key, one in measures.items() if one.value is None)
+def _measure_columns(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+    """Every measure's value, and then the intervals. A failed cell has no `estimates`."""
+    columns = {key: getattr(estimates.get(key), "value", None) for key in MEASURES}
+    for key, measure in MEASURES.items():
+        if measure.csv_interval:
+            for part in ("low", "high", "count"):
+                columns[f"{key}_{part}"] = getattr(estimates.get(key), part, None)
+    return columns
+
+
+def _missing(estimates: Mapping[str, Estimate]) -> str:
+    return "; ".join(
+        f"{key}: {estimate.reason}" for key, estimate in estimates.items() if estimate.value is None
+    )
 
 
 def _pooled_rows(pooled: Sequence[Pooled]) -> Iterator[dict[str, Any]]:
-    settings = {key: None for one in pooled for key in (*one.point, *one.settings)}
-    for one in pooled:
-        measures = {name: one[name] for name in MEASURES}
+    blank = {key: None for entry in pooled for key in (*entry.point, *entry.settings)}
+    for entry in pooled:
+        estimates = {key: entry[key] for key in MEASURES}
         yield {
-            "grid": one.grid.title,
-            "learner": one.name,
-            **settings | dict(one.point) | dict(one.settings),
-            "seeds": len(one.finished),
-            **_figures(measures),
-            "how_it_fails": how_it_fails(one),
-            "expert_fails": one.expert_fails,
-            "missing": _missing(measures),
+            "grid": entry.grid.title,
+            "learner": entry.name,
+            **blank,
+            **entry.point,
+            **entry.settings,
+            "seeds": len(entry.finished),
+            **_measure_columns(estimates),
+            "how_it_fails": how_it_fails(entry),
+            "expert_fails": entry.expert_fails,
+            "missing": _missing(estimates),
             "format_version": VERSION,
         }
 
@@ -94,9 +94,11 @@ def _text(value: Any) -> str:
     if value is None:
         return ""
     text = shown(value)
-    is_words = isinstance(value[0] if isinstance(value, list | tuple) and value else value, str)
+    first = value[0] if isinstance(value, list | tuple) and value else value
     # A spreadsheet would run text that starts like a formula.
-    return f"'{text}" if is_words and text.lstrip().startswith(("=", "+", "-", "@")) else text
+    if isinstance(first, str) and text.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{text}"
+    return text
 
 
 def _csv(table: Iterable[dict[str, Any]]) -> bytes:
@@ -115,5 +117,5 @@ def by_seed(entries: Sequence[Entry], store: Store) -> bytes:
 
 
 def over_seeds(pooled: Sequence[Pooled]) -> bytes:
-    """`pooled.csv`: the same with one row for all seeds of a learner and setting."""
+    """`pooled.csv`, as UTF-8 text: one row for all seeds of a learner and setting."""
     return _csv(_pooled_rows(pooled))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 from gaingym.errors import GaingymError
@@ -30,7 +29,7 @@ class FinishedStudy:
     advice: Sequence[Advice] = ()
     confirming: Sequence[Entry] = ()
     trained: Mapping[str, Any] = field(default_factory=dict)
-    """The controller and latency under which a policy from elsewhere learned."""
+    """The controller and latency under which an external policy was trained."""
 
     def rows(self) -> list[dict]:
         """The rows of `results.csv`, with None for what could not be measured."""
@@ -38,7 +37,7 @@ class FinishedStudy:
 
     @cached_property
     def outcome(self) -> Conclusion:
-        """Its answer in words."""
+        """The study's answer in words."""
         return answer(self.pooled, self.advice, self.study.invocation, self.trained, self.store.out)
 
     def write(self) -> None:
@@ -58,31 +57,39 @@ class FinishedStudy:
         }
         if self.confirming:
             files[CONFIRMATION] = csv_tables.by_seed(self.confirming, store)
-        runs = Section("What the runs look like")
+        rollouts = Section("Rollouts")
         try:
-            runs.pictures = self._clips()
+            rollouts.pictures = self._clips()
         except GaingymError as error:
-            runs.notes = [f"There are no clips. {error}"]
-        lead, sections = report.contents(self.pooled, self.advice, self.outcome, runs)
+            rollouts.notes = [f"There are no clips. {error}"]
+        lead, sections = report.contents(self.pooled, self.advice, self.outcome, rollouts)
         if study.notes or study.text:
-            sections.append(Section("How it was set up", list(study.notes), listing=study.text))
+            sections.append(Section("Setup", list(study.notes), listing=study.text))
         method += f" {POOLED} and {LATEX} hold the table over all seeds."
-        answer, about = self.outcome.answer, study.description
-        page = Page(study.name, answer, lead, sections, method, study.command, about)
+        page = Page(
+            study.name,
+            self.outcome.answer,
+            lead,
+            sections,
+            method,
+            study.command,
+            study.description,
+        )
         cells = (cell for entry in self.entries for cell in entry.cells)
         store.publish(cells, files | page.files())
 
     def _clips(self) -> list[Picture]:
-        """A success and a failure: of the answer's best and worst, or else of any that has one."""
-        entries, found = dict(zip(self.pooled, self.entries, strict=True)), []
-        for ending, first in (("success", self.outcome.best), ("failure", self.outcome.worst)):
-            stored = (
-                (one, cell, result)
-                for one in filter(None, [first, *self.pooled])
-                for cell in entries[one].cells
-                if (result := self.store.result(cell)) is not None
-                and f"replay_{ending}" in result.assessment.arrays
-            )
-            for one, cell, result in islice(stored, 1):
-                found.append(replay(cell, result.assessment, ending, settings.title(one)))
-        return found
+        """Clips of a success and a failure, preferably of the answer's best and worst entries."""
+        success = self._clip("success", self.outcome.best)
+        failure = self._clip("failure", self.outcome.worst)
+        return [clip for clip in (success, failure) if clip is not None]
+
+    def _clip(self, ending: str, preferred: Pooled | None) -> Picture | None:
+        entries = dict(zip(self.pooled, self.entries, strict=True))
+        candidates = self.pooled if preferred is None else [preferred, *self.pooled]
+        for pooled in candidates:
+            for cell in entries[pooled].cells:
+                result = self.store.result(cell)
+                if result is not None and f"replay_{ending}" in result.assessment.arrays:
+                    return replay(cell, result.assessment, ending, settings.title(pooled))
+        return None

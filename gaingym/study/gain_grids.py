@@ -1,4 +1,4 @@
-"""Grids over gains: in a servo's own units, and beside the gains that the user has now."""
+"""Grids over gains: in a servo's register units, and at the user's current gains."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,23 +17,28 @@ _FACTORS = (0.25, 0.5, 1, 2, 4, 8, 16, 32)
 
 
 def in_register_units(grid: Grid, servo: Servo, p_gain: Any) -> Grid:
-    """The grid with P in place of its other gains: from a quarter of `p_gain` up, by doubling."""
-    fixed, axes = (_without_gains(part, but="p_gain") for part in (grid.fixed, grid.axes))
+    """The grid with its gain axes replaced by P, which doubles from a quarter of `p_gain`."""
+    fixed = _without_gains(grid.fixed, but="p_gain")
+    axes = _without_gains(grid.axes, but="p_gain")
     if gain_axes(grid) and "p_gain" not in axes:
-        present = finite("p_gain", p_gain).squeeze()
-        steps = [present * factor for factor in _FACTORS]
-        # A register that holds a whole number now takes only whole numbers.
-        steps = [np.maximum(1, p.round()) for p in steps] if (present % 1 == 0).all() else steps
-        ladder = {repr(p): p for p in (np.minimum(p, servo.p_max).tolist() for p in steps)}
+        current = finite("p_gain", p_gain).squeeze()
+        values = []
+        for factor in _FACTORS:
+            p = current * factor
+            if (current % 1 == 0).all():  # the register is taken to hold only whole numbers
+                p = np.maximum(1, p.round())
+            p = np.minimum(p, servo.p_max).tolist()
+            if p not in values:
+                values.append(p)
         fixed.pop("p_gain", None)
-        axes = {"p_gain": list(ladder.values()), **axes}
+        axes = {"p_gain": values, **axes}
     return replace(grid, fixed=fixed, axes=axes)
 
 
 def current_grids(grids: Sequence[Grid], gains: Mapping[str, Any]) -> list[Grid]:
-    """The one grid over gains, at the current `gains` instead. Those not given are the arm's."""
+    """A copy of the grid over gains, fixed at the current `gains`. Default: the arm's gains."""
     if others := gains.keys() - set(GAIN_KEYS):
-        raise InputError(f"current takes only gains, and {min(others)} is none.")
+        raise InputError(f"current takes only gains, got {min(others)}.")
     over_gains = [grid for grid in grids if gain_axes(grid)]
     if len(over_gains) > 1:
         raise InputError("A study with current gains can have only one grid over gains.")

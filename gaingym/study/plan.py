@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ MOST_CHUNKED_COMMANDS = 50_000_000
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """One learner at one point of one grid, with a cell for each seed; see `Pooled` for `case`."""
+    """One learner at one point of a grid, with a cell per seed. `Pooled` describes `case`."""
 
     grid: Grid
     point: Mapping[str, Any]
@@ -43,7 +44,7 @@ class Entry:
     case: Mapping[str, Any] = field(default_factory=dict)
 
     def with_cells(self, **changes: Any) -> "Entry":
-        """The same, with these fields of every cell replaced."""
+        """A copy with these fields replaced in every cell."""
         return replace(self, cells=tuple(replace(cell, **changes) for cell in self.cells))
 
 
@@ -51,7 +52,7 @@ class Planner:
     """Makes a study's entries, reading each file and checking each learner once.
 
     Attributes:
-        notes: what the user should know of how the entries were made.
+        notes: messages for the user about how the entries were made.
     """
 
     def __init__(self, study: Study) -> None:
@@ -64,55 +65,64 @@ class Planner:
         self._inertias: dict[str, Array] = {}
 
     def entries(self) -> list[Entry]:
-        """All of them, in the order of the study's grids, points and learners."""
-        study, entries = self.study, []
-        names = {name for grid in study.grids for name in grid.learners}
-        for key in (*study.values, *(k for g in study.grids for k in (*g.fixed, *g.axes))):
-            if "." in key and key.rpartition(".")[0] not in names:
-                raise unknown_name(f"learner in {key!r}:", key.rpartition(".")[0], names)
-        for grid in study.grids:
-            first = {key: values[0] for key, values in grid.axes.items()}
-            # Each value is tried once. A combination that still fails is recorded as it runs.
-            trials = [first] + [
-                first | {k: v} for k, values in grid.axes.items() for v in values[1:]
-            ]
-            checked = set()
-            for cell in (
-                self._cell(grid, point, name) for point in trials for name in grid.learners
-            ):
-                check_settings(cell.learner, cell.options)
-                if cell.settings.cameras:
-                    check_reads_images(cell.learner)
-                if (trial := (repr(cell.settings), cell.learner == EXPERT)) not in checked:
-                    checked.add(trial)
-                    check(cell)
-                    self._note_retargeting(cell)
+        """Every entry, in the order of the study's grids, points and learners."""
+        self._check_learner_prefixes()
+        seeds, entries = self.study.seeds, []
+        for grid in self.study.grids:
+            self._check_each_value(grid)
             for point in grid.points():
                 for name in grid.learners:
                     cell = self._cell(grid, point, name)
-                    cells = tuple(replace(cell, seed=seed) for seed in range(study.seeds))
-                    case = {
-                        "learners": name,
-                        **self._given(grid, point, name),
-                        "seeds": study.seeds,
-                    }
+                    cells = tuple(replace(cell, seed=seed) for seed in range(seeds))
+                    case = {"learners": name, **self._given(grid, point, name), "seeds": seeds}
                     entries.append(Entry(grid, point, name, cells, case))
         return entries
 
+    def _check_learner_prefixes(self) -> None:
+        """Refuse a key `learner.setting` whose learner is not in the study."""
+        names = {name for grid in self.study.grids for name in grid.learners}
+        keys = list(self.study.values)
+        for grid in self.study.grids:
+            keys += [*grid.fixed, *grid.axes]
+        for key in keys:
+            learner, dot, _ = key.rpartition(".")
+            if dot and learner not in names:
+                raise unknown_name(f"learner in {key!r}:", learner, names)
+
+    def _check_each_value(self, grid: Grid) -> None:
+        """Try each value of each axis once. A combination that fails is recorded when it runs."""
+        first = {key: values[0] for key, values in grid.axes.items()}
+        points = [first]
+        for key, values in grid.axes.items():
+            points += [first | {key: value} for value in values[1:]]
+        checked = set()
+        for point, name in product(points, grid.learners):
+            cell = self._cell(grid, point, name)
+            check_settings(cell.learner, cell.options)
+            if cell.settings.cameras:
+                check_reads_images(cell.learner)
+            trial = repr(cell.settings), cell.learner == EXPERT
+            if trial not in checked:
+                checked.add(trial)
+                check(cell)
+                self._note_retargeting(cell)
+
     def _given(self, grid: Grid, point: Mapping[str, Any], name: str) -> dict[str, Any]:
-        """The settings at a point, with those of this learner alone."""
+        """The settings at a point, without those of the other learners."""
         given = overlay(overlay(self.study.values, grid.fixed), point)
         return {key: value for key, value in given.items() if key.rpartition(".")[0] in ("", name)}
 
     def _cell(self, grid: Grid, point: Mapping[str, Any], name: str) -> Cell:
         given = self._given(grid, point, name)
-        own = {k.rpartition(".")[2]: v for k, v in given.items() if k.rpartition(".")[0] == name}
-        learner = own.pop("use", name)
+        options = {
+            k.rpartition(".")[2]: v for k, v in given.items() if k.rpartition(".")[0] == name
+        }
+        learner = options.pop("use", name)
         if not isinstance(learner, str):
             raise InputError(f"{name}.use must name a learner, got {learner!r}.")
-        own = {self._aliases(learner).get(key, key): value for key, value in own.items()}
+        options = {self._aliases(learner).get(key, key): value for key, value in options.items()}
         values = {key: value for key, value in given.items() if "." not in key}
-        values |= {key: own.pop(key) for key in POLICY_KEYS if key in own}
+        values |= {key: options.pop(key) for key in POLICY_KEYS if key in options}
         if values.get("task") == "track" and ("reference" in values or "steps" not in values):
             values.setdefault("reference_hz", self.study.reference_hz)
         task = values.get("task")
@@ -126,13 +136,16 @@ class Planner:
         task = TASKS.get(settings.task, settings.task)
         named = {key: getattr(settings, key) for key in ("arm", "servo", "reference", "dataset")}
         files = {key: self._attach(key, path) for key, path in named.items() if path is not None}
-        cell = Cell(settings, learner, own, 0, files, self._code(learner, task), seen, task)
+        cell = Cell(settings, learner, options, 0, files, self._code(learner, task), seen, task)
         cell = self._with_gust(cell)
-        cell = cell if settings.natural_frequency is None else self._with_kp(cell)
-        return cell if settings.chunk == 1 else self._with_chunk_that_fits(cell)
+        if settings.natural_frequency is not None:
+            cell = self._with_kp(cell)
+        if settings.chunk != 1:
+            cell = self._with_chunk_that_fits(cell)
+        return cell
 
     def _for_learner(self, settings: Settings, learner: str) -> Settings:
-        """The settings with the learner's own chunk. The expert has neither memory nor executor."""
+        """Fill in the learner's default chunk. The expert has no history and no executor."""
         if learner == EXPERT:
             return settings.model_copy(update={"chunk": 1, "history": 1, **Execution().plain()})
         if self._own_chunk(learner) is None and (settings.chunk or 1) > 1:
@@ -144,10 +157,12 @@ class Planner:
         )
 
     def _with_gust(self, cell: Cell) -> Cell:
-        s = cell.settings
-        if (key := (s.gust, s.gust_kind, s.arm, s.tip, s.joints)) not in self._gusts:
-            self._gusts[key] = s.gust_size(cell.setup(0.0).arguments["arm"])
-        return replace(cell, settings=s.model_copy(update={"gust": self._gusts[key]}))
+        """The cell with the default gust for its arm filled in."""
+        settings = cell.settings
+        key = settings.gust, settings.gust_kind, settings.arm, settings.tip, settings.joints
+        if key not in self._gusts:
+            self._gusts[key] = settings.gust_size(cell.setup(0.0).arguments["arm"])
+        return replace(cell, settings=settings.model_copy(update={"gust": self._gusts[key]}))
 
     def _with_chunk_that_fits(self, cell: Cell) -> Cell:
         steps = cell.setup().core().task.steps
@@ -164,25 +179,29 @@ class Planner:
                 self.notes[note + "retargeted to make the same motion in each setting."] = None
 
     def _with_kp(self, cell: Cell) -> Cell:
-        """The cell with the Kp that its natural frequency stands for."""
-        s = cell.settings
-        if s.kp is not None:
+        """The cell with the Kp that gives its natural frequency."""
+        settings = cell.settings
+        if settings.kp is not None:
             raise InputError("Give kp or natural_frequency, not both.")
-        if (pose := repr((s.task, s.arm, s.tip, s.joints, s.task_arguments))) not in self._inertias:
+        pose = repr(
+            (settings.task, settings.arm, settings.tip, settings.joints, settings.task_arguments)
+        )
+        if pose not in self._inertias:
             self._inertias[pose] = np.diag(cell.setup().core().inertia)
-        kp = self._inertias[pose] * (s.natural_frequency or 0.0) ** 2
+        kp = self._inertias[pose] * (settings.natural_frequency or 0.0) ** 2
         if kp.min() < LEAST_GAIN or kp.max() > MOST_KP:
             raise InputError(
-                f"natural_frequency {s.natural_frequency:g} needs a Kp of {kp.min():.3g} to "
-                f"{kp.max():.3g} on this arm, and Kp must be from {LEAST_GAIN:g} to {MOST_KP:g}."
+                f"natural_frequency {settings.natural_frequency:g} needs a Kp of "
+                f"{kp.min():.3g} to {kp.max():.3g} on this arm, and Kp must be from "
+                f"{LEAST_GAIN:g} to {MOST_KP:g}."
             )
-        # Four digits are what a user would type, and hide rounding from the cell's identity.
+        # Four digits, as a user would type, also keep rounding errors out of the cell's key.
         rounded = tuple(float(f"{value:.4g}") for value in kp)
-        return replace(cell, settings=s.model_copy(update={"kp": rounded}))
+        return replace(cell, settings=settings.model_copy(update={"kp": rounded}))
 
 
 def check(cell: Cell) -> None:
-    """Raise if the cell's settings are wrong."""
+    """Raise `InputError` if the cell's settings cannot run."""
     settings, core = cell.settings, cell.setup().core()
     check_size(max(settings.demos, settings.episodes), core.task.steps)
     if cell.learner == EXPERT and not core.task.has_expert():

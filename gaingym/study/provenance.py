@@ -1,4 +1,4 @@
-"""Which code makes a result: hashes of source files, and versions of installed packages."""
+"""The code behind a result: hashes of source files, and versions of installed packages."""
 
 import importlib
 import sys
@@ -13,16 +13,16 @@ _PACKAGES = (
     "mujoco", "numpy", "scipy", "gymnasium", "torch", "stable_baselines3", "imitation", "lerobot",
 )  # fmt: skip
 SHIPPED_CODE = {"gaingym", "gaingym_baselines", *_PACKAGES}
-"""The code that reads nothing but what a cell's key covers."""
+"""The packages whose inputs are all covered by a cell's key."""
 _loaded: dict[str, str] = {}
 """The hash of each module's source when this process first used it."""
 
 
 def code_behind(module: str | None = None) -> dict[str, str]:
-    """A hash or version for gaingym, its libraries, and the file or package of a loaded `module`.
+    """A hash or version for gaingym, its libraries, and the file or package of `module`.
 
-    One that was edited since this process used it is unloaded, so that the next import gives the
-    code that was hashed.
+    A module that was edited since this process imported it is unloaded. Otherwise a notebook would
+    run the old code and store its results under the new hash.
     """
     name = (module or "gaingym").partition(".")[0]
     if name == "gaingym":
@@ -37,23 +37,26 @@ def code_behind(module: str | None = None) -> dict[str, str]:
 
 @cache
 def _our_code() -> dict[str, str]:
-    found = {"gaingym": digest(*_sources("gaingym", "*.py"), *_sources("gaingym_assets", "*.xml"))}
+    versions = {
+        "gaingym": digest(*_sources("gaingym", "*.py"), *_sources("gaingym_assets", "*.xml"))
+    }
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found
+            versions[package] = metadata.version(package)
+    return versions
 
 
 def loaded_versions() -> dict[str, str]:
-    """Those of Python, gaingym, and the libraries that this process has imported."""
-    found = {name: version for name, version in _our_code().items() if name in sys.modules}
-    return found | {"python": sys.version.split()[0], "gaingym": metadata.version("gaingym")}
+    """The versions of Python, gaingym, and the libraries that this process has imported."""
+    versions = {name: version for name, version in _our_code().items() if name in sys.modules}
+    return versions | {"python": sys.version.split()[0], "gaingym": metadata.version("gaingym")}
 
 
 def _sources(name: str, pattern: str) -> list[bytes]:
-    """The content of a package's files that match `pattern`, or a module's. A notebook has none."""
+    """The content of a module's file, or of a package's files that match `pattern`."""
     module = importlib.import_module(name)
     if folders := getattr(module, "__path__", None):
-        return [f.read_bytes() for folder in folders for f in sorted(Path(folder).rglob(pattern))]
-    path = Path(getattr(module, "__file__", None) or "")
+        paths = [path for folder in folders for path in sorted(Path(folder).rglob(pattern))]
+        return [path.read_bytes() for path in paths]
+    path = Path(getattr(module, "__file__", None) or "")  # a notebook has no file
     return [path.read_bytes()] if path.is_file() else []

@@ -7,23 +7,24 @@ from typing import Any
 
 from gaingym.envs.settings import with_stored_inference
 from gaingym.files import pack, unpack
-from gaingym.measure.assessment import MEASURES, Assessment, estimate
 from gaingym.measure.intervals import Estimate
+from gaingym.measure.measures import MEASURES
+from gaingym.measure.outcomes import Assessment
 
 FORMAT, VERSION = "gaingym result", 1
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """What was measured in a cell, and what lay behind it.
+    """A cell's measurements, and the settings and software that produced them.
 
     Attributes:
-        identity: the cell's settings, learner and seed, as they decide its key.
-        settings: the same with defaults filled in.
+        identity: the cell's settings, learner and seed, which determine its key.
+        settings: the cell's settings with defaults filled in.
         versions: of Python and the packages on the worker.
         inertia: the geometric mean of the joints' inertias, in kg·m².
-        policy_files: the endings of the files in which its policy was saved.
-        measures: this seed's estimates, by name.
+        policy_files: the extensions of the files in which the policy was saved.
+        measures: this seed's estimates, by key.
     """
 
     identity: Mapping[str, Any]
@@ -36,11 +37,12 @@ class Result:
 
     def __post_init__(self) -> None:
         if not self.measures:
-            self.measures.update({name: estimate(name, [self.assessment]) for name in MEASURES})
+            for key, measure in MEASURES.items():
+                self.measures[key] = measure.estimate([self.assessment])
 
     @property
     def policy_saved(self) -> bool:
-        """Whether its policy has a file."""
+        """Whether the policy was saved to a file."""
         return bool(self.policy_files)
 
     def to_bytes(self) -> bytes:
@@ -49,25 +51,27 @@ class Result:
         header = {name: getattr(self, name) for name in plain} | {
             "numbers": self.assessment.numbers,
             "failure": self.assessment.failure,
-            "measures": {name: asdict(one) for name, one in self.measures.items()},
+            "measures": {name: asdict(estimate) for name, estimate in self.measures.items()},
         }
         return pack(FORMAT, VERSION, header, self.assessment.arrays)
 
     @classmethod
     def load(cls, source: str | Path | bytes) -> "Result":
         """Read a result's file, or its content."""
-        header, arrays = unpack(
-            source if isinstance(source, bytes) else Path(source), FORMAT, VERSION
-        )
-        chunk = header["settings"]["chunk"]
-        execute = header["settings"].get("execute", chunk)
+        if not isinstance(source, bytes):
+            source = Path(source)
+        header, arrays = unpack(source, FORMAT, VERSION)
+        identity, settings = header["identity"], header["settings"]
+        # Version 0.1.0 stored neither `execute` nor `policy_files`.
+        chunk = settings["chunk"]
+        execute = settings.get("execute", chunk)
+        policy_files = header.get("policy_files", [".npz"] if header["policy_saved"] else [])
         return cls(
-            header["identity"]
-            | {"settings": with_stored_inference(header["identity"]["settings"])},
-            with_stored_inference(header["settings"]),
+            identity | {"settings": with_stored_inference(identity["settings"])},
+            with_stored_inference(settings),
             header["versions"],
             header["inertia"],
             Assessment(header["numbers"], arrays, header["failure"], chunk, execute),
-            tuple(header.get("policy_files", [".npz"] * header["policy_saved"])),
-            {name: Estimate(**one) for name, one in header["measures"].items()},
+            tuple(policy_files),
+            {key: Estimate(**fields) for key, fields in header["measures"].items()},
         )

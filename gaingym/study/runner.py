@@ -43,18 +43,19 @@ def run_study(
     """Run the cells that `out` does not hold yet, then write `results.csv` and `report.html`.
 
     Args:
-        worker_count: local processes; by default one a core, up to 8. With more than one, a
+        worker_count: local processes. Default: one per core, up to 8. With more than one, a
             calling script needs the usual `if __name__ == "__main__"` guard.
         scheduler: the address of a Dask scheduler, to use in place of local processes.
         screen: run episodes only where the forecast is promising.
         overwrite: replace the tables and report even if the study drops results that they hold.
-        resume: also keep the finished cells of learners and tasks that are not gaingym's own. Their
-            code may read anything, so only the caller can know that nothing has changed.
+        resume: also reuse the finished cells of third-party learners and tasks. Their code may
+            read any file, so only the caller can know that nothing has changed.
     """
-    count = study.workers if worker_count is None else worker_count
-    count = whole(
-        "workers", min(cores(), _MOST_DEFAULT_WORKERS) if count is None else count, 1, 1024
-    )
+    if worker_count is None:
+        worker_count = study.workers
+    if worker_count is None:
+        worker_count = min(cores(), _MOST_DEFAULT_WORKERS)
+    count = whole("workers", worker_count, 1, 1024)
     planner = Planner(study)
     entries = planner.entries()
     study = replace(study, notes=(*study.notes, *planner.notes))
@@ -64,16 +65,18 @@ def run_study(
 
     this_run = uuid.uuid4().hex
 
-    def execute(what: str, cells: Sequence[Cell]) -> None:
+    def execute(stage: str, cells: Sequence[Cell]) -> None:
         distinct = {cell.key: cell for cell in cells}
-        if again := [cell for cell in distinct.values() if store.doubts(cell)]:
+        if unverified := [cell for cell in distinct.values() if store.is_unverified(cell)]:
             say(
-                f"{what}: running the finished ones of {_counted(again)} again, as their code may "
-                "read files that have changed. If nothing has, stop and add --resume to keep them."
+                f"{stage}: rerunning the finished cells of {_counted(unverified)}, as their code "
+                "may read files that have changed. If none has, stop and add --resume to keep them."
             )
         if kept := [cell for cell in distinct.values() if store.has(cell)]:
-            say(f"{what}: {len(kept)} of {len(distinct)} are already done, of {_counted(kept)}")
-        todo = [c for c in distinct.values() if not store.has(c) and c.key not in store.errors]
+            say(f"{stage}: {len(kept)} of {len(distinct)} are already done, of {_counted(kept)}")
+        todo = [
+            cell for cell in distinct.values() if not (store.has(cell) or cell.key in store.errors)
+        ]
         if not todo:
             return
         groups = [_ready(group, store, this_run) for group in _sharing_a_policy(todo)]
@@ -83,7 +86,7 @@ def run_study(
             stream = workers.on_processes(groups, count)
         else:
             stream = workers.in_process(chain(*groups))
-        with progress(what, len(todo)) as advance, closing(stream):
+        with progress(stage, len(todo)) as advance, closing(stream):
             for cell, finished in stream:
                 store.keep(cell, finished)
                 advance()
@@ -92,22 +95,20 @@ def run_study(
         if screen:
             previews = [entry.with_cells(screen=True) for entry in entries]
             execute("Forecasts", _cells(previews))
-            forecasts = [store.pooled(entry) for entry in previews]
-            chosen = promising(forecasts)
-            entries = [
-                full if told in chosen or all(map(store.has, full.cells)) else preview
-                for full, preview, told in zip(entries, previews, forecasts, strict=True)
-            ]
+            entries = _after_screening(entries, previews, store)
         execute("Cells", _cells(entries))
         pooled = {store.pooled(entry): entry for entry in entries}
         advice = advise(list(pooled))
-        checks = [
-            _fresh([pooled[one] for one in given.finalists], study.confirm) for given in advice
+        confirmations = [
+            (recommendation, finalist, _on_fresh_seeds(pooled[finalist], study.confirm))
+            for recommendation in advice
+            for finalist in recommendation.finalists
+            if study.confirm
         ]
-        confirming = [entry for some in checks for entry in some]
+        confirming = [entry for _, _, entry in confirmations]
         execute("Confirming the best", _cells(confirming))
-        for given, some in zip(advice, checks, strict=True):
-            given.fresh = dict(zip(given.finalists, map(store.pooled, some), strict=False))
+        for recommendation, finalist, entry in confirmations:
+            recommendation.fresh[finalist] = store.pooled(entry)
         run = FinishedStudy(study, store, entries, list(pooled), advice, confirming)
         say("Writing the report")
         run.write()
@@ -115,41 +116,48 @@ def run_study(
 
 
 def _counted(cells: Sequence[Cell]) -> str:
-    """Their learners, each with its number of cells."""
-    return ", ".join(f"{name} ({n})" for name, n in Counter(c.learner for c in cells).items())
+    """The cells' learners, each with its number of cells."""
+    counts = Counter(cell.learner for cell in cells)
+    return ", ".join(f"{learner} ({count})" for learner, count in counts.items())
 
 
-def _fresh(finalists: Sequence[Entry], seeds: int) -> list[Entry]:
-    """The same on seeds that had no part in choosing them, each with another draw of any twin."""
-
-    def again(cell: Cell, index: int) -> Cell:
-        settings = cell.settings
-        if (
-            "servo" in cell.files
-            and cell.files["servo"].content.draws
-            and settings.servo_draw is None
-        ):
-            settings = settings.model_copy(update={"servo_draw": index})
-        return replace(cell, settings=settings, seed=_FIRST_FRESH_SEED + index)
-
+def _after_screening(
+    entries: Sequence[Entry], previews: Sequence[Entry], store: Store
+) -> list[Entry]:
+    """The entries that are promising or already finished, and the previews of the others."""
+    forecasts = [store.pooled(preview) for preview in previews]
+    chosen = promising(forecasts)
     return [
-        replace(entry, cells=tuple(again(entry.cells[0], index) for index in range(seeds)))
-        for entry in (finalists if seeds else ())
+        entry if forecast in chosen or all(map(store.has, entry.cells)) else preview
+        for entry, preview, forecast in zip(entries, previews, forecasts, strict=True)
     ]
+
+
+def _on_fresh_seeds(entry: Entry, seeds: int) -> Entry:
+    """The entry on seeds that had no part in choosing it, with a twin's posterior sample each."""
+    cell, cells = entry.cells[0], []
+    has_samples = "servo" in cell.files and cell.files["servo"].content.draws
+    for index in range(seeds):
+        settings = cell.settings
+        if has_samples and settings.servo_draw is None:
+            settings = settings.model_copy(update={"servo_draw": index})
+        cells.append(replace(cell, settings=settings, seed=_FIRST_FRESH_SEED + index))
+    return replace(entry, cells=tuple(cells))
 
 
 def _cells(entries: Sequence[Entry]) -> list[Cell]:
-    """Learners under the same gusts come together, so that they share the expert's runs.
+    """The cells in running order: by point and seed, so that learners share the expert's rollouts.
 
-    The last named goes first. It is usually the slowest, and would end alone on one worker.
+    The last learner goes first. It is usually the slowest, and would finish alone on one worker.
     """
-    places: dict[tuple, int] = {}
-    keyed = [
-        (places.setdefault((id(entry.grid), repr(entry.point)), len(places)), cell.seed, -at, cell)
-        for at, entry in enumerate(entries)
-        for cell in entry.cells
-    ]
-    return [one[-1] for one in sorted(keyed, key=lambda one: one[:-1])]
+    by_point: dict[tuple, list[Entry]] = {}
+    for entry in entries:
+        by_point.setdefault((id(entry.grid), repr(entry.point)), []).append(entry)
+    ordered = []
+    for learners in by_point.values():
+        cells = [cell for entry in reversed(learners) for cell in entry.cells]
+        ordered += sorted(cells, key=lambda cell: cell.seed)
+    return ordered
 
 
 def _sharing_a_policy(cells: Sequence[Cell]) -> list[list[Cell]]:

@@ -13,7 +13,7 @@ from gaingym.envs.settings import Execution, Shared, checked, overlay_stored, pl
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning.job import MOST_HISTORY
-from gaingym.measure.assessment import MEASURES
+from gaingym.measure.measures import MEASURES
 from gaingym.policies.operator import OperatorSettings
 from gaingym.sim.arm import load_arm
 from gaingym.sim.disturbances import USUAL_SIZE, usual_size
@@ -43,24 +43,24 @@ class RunSettings(Execution, Shared):
     gust_kind: Annotated[str, checked(choice, USUAL_SIZE)] = "torque"
     """torque (N·m), velocity (rad/s), wind (N) or action (the command's unit)."""
     gust: Annotated[float | None, checked(number, 0, _MOST_GUST, off="")] = None
-    """The gust's size; if not given, 1.5 N·m, 0.05 rad/s, 3 N or 0.01, scaled to the arm."""
+    """The gust's size. Default: 1.5 N·m, 0.05 rad/s, 3 N or 0.01, scaled to the arm."""
     correlation_time: Annotated[float | None, checked(number, 0, 1e6, off="")] = None
-    """Seconds over which the gust remembers itself; white noise if not given."""
+    """The gust's correlation time in seconds. Default: white noise."""
     posts: Annotated[int | None, checked(whole, 1, 10**9, off="")] = None
-    """Slalom: 1 to 6 posts; 5 if not given."""
+    """Slalom: 1 to 6 posts. Default: 5."""
     radius: Annotated[float | None, checked(number, off="")] = None
-    """Track: the tube's radius in rad; 0.3 if not given."""
+    """Track: the tube's radius in rad. Default: 0.3."""
     steps: Annotated[int | None, checked(whole, 1, 10**9, off="")] = None
-    """Track: the horizon; 50, or the length of the reference, if not given."""
+    """Track: the horizon in steps. Default: 50, or the length of the reference."""
     reference: str | None = None
     """Track: a .npy file of joint positions, shape (steps + 1, joints)."""
     reference_hz: Annotated[float | None, checked(positive, off="")] = None
-    """Track: the rate at which the reference's rows and steps count; control_hz if not given."""
+    """Track: the rate in Hz of the reference's rows and of steps. Default: control_hz."""
 
     @property
     def task_arguments(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in _SHIPPED_TASKS_OWN}
-        return {k: v for k, v in own.items() if v is not None} | super().task_arguments
+        arguments = {name: getattr(self, name) for name in _SHIPPED_TASKS_OWN}
+        return {k: v for k, v in arguments.items() if v is not None} | super().task_arguments
 
     @classmethod
     def reserved(cls) -> set[str]:
@@ -68,14 +68,14 @@ class RunSettings(Execution, Shared):
         return (super().reserved() | columns | Settings.model_fields.keys()) - {*_SHIPPED_TASKS_OWN}
 
     def gust_size(self, arm: Source | None = None) -> float:
-        """`gust`, or the usual one for its kind on this arm, which may be given already loaded."""
+        """`gust`, or the default for its kind on this arm. `arm` may be already loaded."""
         if self.gust is not None:
             return self.gust
         gripper = find_task(self.task).uses_gripper
         return usual_size(self.gust_kind, load_arm(arm or self.arm, self.tip, self.joints, gripper))
 
     def setup(self, gust: float | None = None, **replacing: Any) -> Setup:
-        """The environment under a gust of this size, by default the settings' own.
+        """The environment under a gust of this size. Default: the `gust` setting.
 
         `replacing` gives arguments that are already loaded, such as an `MjSpec` for `arm`.
         """
@@ -90,29 +90,29 @@ class RunSettings(Execution, Shared):
 
 
 class Settings(OperatorSettings, RunSettings):
-    """The same, with the data to learn from and how much to measure."""
+    """`RunSettings`, with the training data and the number of test episodes."""
 
     model_config = ConfigDict(extra="allow")
     also_valid: ClassVar[tuple[str, ...]] = (*STUDY_KEYS, "learner", "grid")
 
     natural_frequency: Annotated[float | None, checked(number, 1e-3, 1e6, off="")] = None
-    """Instead of kp, in rad/s: each joint gets its inertia at the start pose times its square."""
+    """In rad/s, instead of kp: a joint's Kp is its inertia at the start pose times this squared."""
     demos: Annotated[int, checked(whole, 1, 10**6)] = 20
     """Demonstrations to learn from."""
     demo_gust: Annotated[float, checked(number, 0, _MOST_GUST)] = 0.0
-    """The gust while they are recorded, in the unit of the gust's kind."""
+    """The gust's size while the demonstrations are recorded."""
     dataset: str | None = None
     """Learn from this recorded dataset instead of new demonstrations."""
     label_budget: Annotated[int | None, checked(whole, 10, 10**7, off="")] = None
-    """Make every learner spend this many labels, whatever the number of runs."""
+    """Give every learner this many expert labels, however many episodes that takes."""
     inputs: Annotated[str, checked(choice, INPUTS)] = "positions"
-    """What clones read beside the task's goal: positions, positions+velocities or all."""
+    """A policy's inputs besides the task's goal: positions, positions+velocities or all."""
     history: Annotated[int, checked(whole, 1, MOST_HISTORY)] = 1
-    """Frames that a clone reads."""
+    """Frames of observation history that a policy reads."""
     chunk: Annotated[int | None, checked(whole, 1, 10_000, off="")] = None
-    """Commands that a clone predicts at once; the learner's own number if not given."""
+    """The length of a policy's action chunks. Default: the learner's own."""
     episodes: Annotated[int, checked(whole, 1, 10**6)] = 200
-    """Runs to measure, for each seed."""
+    """Test episodes per seed."""
 
 
 _NOT_OF_TRAINING = {*RunSettings.model_fields, "natural_frequency", "episodes"}
@@ -122,15 +122,16 @@ POLICY_KEYS = (*TRAINING_KEYS, *Execution.model_fields)
 
 
 def as_trained(remembered: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that a policy remembers, with the `given` ones on top."""
-    remembered = {"cameras": None, **remembered} if remembered else remembered
+    """The settings that a policy stores, overridden by the `given` ones."""
+    if remembered:
+        remembered = {"cameras": None, **remembered}
     for key in ("task", "action_mode", "cameras", "image_size"):
         if key in remembered and plain(given.get(key, remembered[key])) != remembered[key]:
             raise InputError(f"The policy was trained with {key} = {remembered[key]!r}.")
-    # It remembers the Kd that its damping ratio stood for.
+    # The policy stores the Kd that its damping ratio gave.
     dropped = {"damping_ratio"}
     if remembered.get("task") == "track" and "reference" not in given:
-        # At another control rate it must still make the motion that it learned.
+        # At another control rate the policy must still follow the motion that it learned.
         rate = remembered.get("reference_hz") or remembered.get("control_hz")
         remembered = {**remembered, "reference_hz": rate}
     elif "reference" in given:

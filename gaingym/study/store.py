@@ -20,20 +20,22 @@ from gaingym.study.plan import Entry
 from gaingym.study.result import Result
 from gaingym.study.settings import Settings
 from gaingym.study.statistics.pooling import Pooled
+from gaingym.text import counted
 
 VERSION = 1
 RESULTS, CONFIRMATION = "results.csv", "confirmation.csv"
-POOLED, LATEX, METHOD = FOR_A_PAPER = "pooled.csv", "pooled.tex", "method.txt"
+POOLED, LATEX, METHOD = "pooled.csv", "pooled.tex", "method.txt"
+FOR_A_PAPER = (POOLED, LATEX, METHOD)
 _REPORTED = (MANIFEST, REPORT, RESULTS, CONFIRMATION, *FOR_A_PAPER)
 
 
 class Store:
-    """The folder `out`. Use it inside `claimed`.
+    """The output folder `out`. Use it inside `claimed`.
 
-    Unless `resume`, it reuses only the cells of gaingym's own learners and tasks.
+    Without `resume`, only the cells of gaingym's own learners and tasks are reused.
 
     Attributes:
-        errors: why each cell that failed in this run did, by key. They are tried again next time.
+        errors: the error of each cell that failed in this run, by key. The next run retries them.
     """
 
     _folder: OutputFolder
@@ -42,13 +44,13 @@ class Store:
         self.out, self._resume = out, resume
         self.errors: dict[str, str] = {}
         self._read = lru_cache(maxsize=512)(Result.load)
-        self._whole: set[str] = set()
+        self._intact: set[str] = set()
         self._kept: set[str] = set()
-        self._doubted: dict[str, Cell] = {}
+        self._unverified: dict[str, Cell] = {}
 
     @contextmanager
     def claimed(self, cells: Iterable[Cell], overwrite: bool) -> Iterator[None]:
-        """Hold the folder for a run of `cells`, which must cover all that it already reports."""
+        """Lock the folder for a run of `cells`, which must cover every result that it reports."""
         resumes = (self.out / MANIFEST).exists()
         with claim(self.out, _REPORTED, overwrite or resumes) as self._folder:
             if resumes and not overwrite and (loss := self._would_lose(list(cells))):
@@ -59,23 +61,24 @@ class Store:
                 draft.unlink()
             yield
 
-    def doubts(self, cell: Cell) -> bool:
-        """Whether an earlier run finished the cell with code that nobody vouches for."""
-        vouched = self._resume or cell.shipped or cell.key in self._kept
-        if not vouched and self._path(cell.key).exists():
-            self._doubted[cell.key] = cell
-        return cell.key in self._doubted
+    def is_unverified(self, cell: Cell) -> bool:
+        """Whether an earlier run finished the cell with third-party code, and `resume` is off."""
+        trusted = self._resume or cell.shipped or cell.key in self._kept
+        if not trusted and self._path(cell.key).exists():
+            self._unverified[cell.key] = cell
+        return cell.key in self._unverified
 
-    def _retire_the_doubted(self) -> None:
-        """All at once, or a later run that resumes this one would mix them with the new."""
-        paths = [self._path(key) for key in self._doubted]
+    def _set_aside_unverified(self) -> None:
+        """Move them all at once, or resuming this run would mix old results with new."""
+        paths = [self._path(key) for key in self._unverified]
         for suffix in (".npz", ".zip"):
-            paths += [self.policy_path(cell, suffix) for cell in self._doubted.values()]
+            paths += [self.policy_path(cell, suffix) for cell in self._unverified.values()]
         self._folder.set_aside(path.relative_to(self.out).as_posix() for path in paths)
-        self._doubted = {}
+        self._unverified = {}
         self._read.cache_clear()
 
     def _would_lose(self, cells: list[Cell]) -> str:
+        """A description of what running `cells` would drop from the report; empty if nothing."""
         try:
             manifest = json.loads((self.out / MANIFEST).read_bytes())
             version, earlier = manifest["version"], set(manifest["cells"])
@@ -83,11 +86,12 @@ class Store:
             return f"a {MANIFEST} that gaingym cannot read"
         if version != VERSION:
             return f"a run of format version {version}, which needs a newer gaingym"
-        asked = {_question(cell.identity) for cell in cells}
+        wanted = {_experiment(cell.identity) for cell in cells}
         dropped = filter(None, map(self._load, earlier - {cell.key for cell in cells}))
-        others = sum(_question(result.identity) not in asked for result in dropped)
-        results = f"{others} result{'s' * (others > 1)}"
-        return f"{results} of other settings, learners or files" if others else ""
+        others = sum(_experiment(result.identity) not in wanted for result in dropped)
+        if not others:
+            return ""
+        return f"{counted(others, 'result')} of other settings, learners or files"
 
     def _load(self, key: str) -> Result | None:
         try:
@@ -104,14 +108,14 @@ class Store:
         return self.out / "policies" / f"{name}-seed{cell.seed}-{cell.key[:10]}{suffix}"
 
     def has(self, cell: Cell) -> bool:
-        """Whether the cell is finished, and its result and policy are still whole."""
-        if self.doubts(cell):
+        """Whether the cell is finished, and its result and policy files are intact."""
+        if self.is_unverified(cell):
             return False
-        if cell.key not in self._whole and (result := self._load(cell.key)):
+        if cell.key not in self._intact and (result := self._load(cell.key)):
             policies = (self.policy_path(cell, suffix) for suffix in result.policy_files)
-            if all(map(_is_whole_zip, policies)):
-                self._whole.add(cell.key)
-        return cell.key in self._whole
+            if all(map(_is_intact_zip, policies)):
+                self._intact.add(cell.key)
+        return cell.key in self._intact
 
     def result(self, cell: Cell) -> Result | None:
         """The cell's result, or None if it has not finished."""
@@ -120,13 +124,14 @@ class Store:
     def settings(self, cell: Cell) -> dict[str, Any]:
         """The cell's settings, with the defaults that the arm and task chose if it has run."""
         settings, result = cell.settings.plain(), self.result(cell)
-        # Names of files are this run's; the result may have been made under others.
-        ran = {} if result is None else result.settings
-        return settings | {k: v for k, v in ran.items() if k not in cell.files}
+        # File names come from this run, as the result may have been stored under other names.
+        used = {} if result is None else result.settings
+        return settings | {k: v for k, v in used.items() if k not in cell.files}
 
     def pooled(self, entry: Entry) -> Pooled:
-        """The entry's finished seeds, together."""
-        first, finished = entry.cells[0], {c.seed: c for c in entry.cells if self.has(c)}
+        """The entry's finished seeds, pooled."""
+        first = entry.cells[0]
+        finished = {cell.seed: cell for cell in entry.cells if self.has(cell)}
         return Pooled(
             name=entry.name,
             grid=entry.grid,
@@ -143,13 +148,14 @@ class Store:
 
     def keep(self, cell: Cell, finished: Finished) -> None:
         """Store what a worker sent. The result goes last, as it marks the cell finished."""
-        if self._doubted:
-            self._retire_the_doubted()
+        if self._unverified:
+            self._set_aside_unverified()
         self._kept.add(cell.key)
         trace = self.out / "errors" / f"{cell.key}.txt"
         if finished.error:
             self.errors[cell.key] = finished.error
-            return write_atomically(trace, (finished.trace or finished.error).encode())
+            write_atomically(trace, (finished.trace or finished.error).encode())
+            return
         for suffix, content in finished.policies.items():
             write_atomically(self.policy_path(cell, suffix), content)
         write_atomically(self._path(cell.key), finished.result)
@@ -174,8 +180,8 @@ class Store:
         )
 
 
-def _question(identity: Mapping[str, Any]) -> str:
-    """What a cell asks, whichever code answered it. Settings added since are at their defaults."""
+def _experiment(identity: Mapping[str, Any]) -> str:
+    """A cell's identity without its code. Settings at their defaults are left out."""
     fields = Settings.model_fields
     settings = {
         name: value
@@ -186,7 +192,7 @@ def _question(identity: Mapping[str, Any]) -> str:
     return json.dumps([settings, learner, identity["seed"]], sort_keys=True)
 
 
-def _is_whole_zip(path: Path) -> bool:
+def _is_intact_zip(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None

@@ -23,6 +23,7 @@ from gaingym.study.statistics.pooling import Grid
 from gaingym.tasks.loading import find_task
 
 MOST_CELLS = 20_000
+_PATH_KEYS = ("arm", "servo", "reference", "dataset")
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,11 @@ class Study:
     """What to run. Build one with `Study.parse` or `Study.read`.
 
     Attributes:
-        values: the settings that were given, and learners' own as `learner.setting`.
+        values: the settings that were given. A learner's own have the form `learner.setting`.
         confirm: fresh seeds on which to confirm the best gains.
-        notes: what the user should know of how it was read.
-        reference_hz: that of Track's cells which do not give one, if the control rate varies.
-        command, text: what repeats it, from a shell or Python; and its file's content, if any.
+        notes: messages for the user about how the study was read.
+        reference_hz: the default `reference_hz` of Track's cells, if the control rate varies.
+        command, text: the shell or Python line that repeats it, and its file's content, if any.
         invocation: the command that runs it, for suggestions; None from Python.
     """
 
@@ -60,7 +61,7 @@ class Study:
         folder: Path = Path(),
         changes: Mapping[str, Any] | None = None,
     ) -> "Study":
-        """A study from the content of its file."""
+        """A study from the content of its file, in `folder`. `changes` override its keys."""
         changes = changes or {}
         command = f"run_study(Study.parse({plain(overlay(raw, changes))!r}))"
         written = _with_paths_from(folder, raw)
@@ -73,7 +74,8 @@ class Study:
         }
         raw = overlay(written, changes)
         tables, grids = raw.get("learner", {}), raw.get("grid", {})
-        grids = grids if isinstance(grids, list) else [grids]
+        if not isinstance(grids, list):
+            grids = [grids]
         if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
             raise InputError("A learner's settings go in a table such as [learner.bc].")
         if not grids or not all(isinstance(grid, dict) for grid in grids):
@@ -83,7 +85,7 @@ class Study:
         values |= {key: changes[key] for key in values if key in changes}
         learners = raw.get("learners")
         if "learners" in changes:
-            # The tables of learners that were taken out are no mistake.
+            # Drop the settings of the learners that `changes` removed.
             kept = {"", *_names(learners)}
             values = {
                 k: v for k, v in values.items() if k.rpartition(".")[0] in kept or k in changes
@@ -94,14 +96,14 @@ class Study:
         for key in ("name", "description", "out"):
             if not isinstance(raw.get(key, ""), str):
                 raise InputError(f"{key} must be text in quotes, got {raw[key]!r}.")
-        made = tuple(_grid(grid, learners, changes, new_axes, notes) for grid in grids)
+        expanded = tuple(_grid(grid, learners, changes, new_axes, notes) for grid in grids)
         values = {key: value for key, value in values.items() if key not in new_axes}
-        made, values = _for_advice(made, values, raw)
+        expanded, values = _for_advice(expanded, values, raw)
         study = cls(
             raw.get("name", name),
             raw.get("description", ""),
             values,
-            made,
+            expanded,
             seeds,
             whole("confirm", raw.get("confirm", seeds), 0, 1000),
             raw.get("workers"),
@@ -115,11 +117,10 @@ class Study:
                 f"The grid has {size * seeds:,} cells (settings × learners × seeds), and a study "
                 f"may have at most {MOST_CELLS:,}. Split it."
             )
-        # A reference belongs to the rate that it was written beside, whatever rate is then tried.
-        own_rate = (raw if "reference" in changes else written).get("control_hz")
-        return _keeping_the_motion(
-            study, own_rate, "control_hz" in changes and "reference" not in changes
-        )
+        # A reference keeps the rate that it was given with, whatever control rate is then tried.
+        if "reference" in changes:
+            return _keeping_the_motion(study, raw.get("control_hz"), rate_changed=False)
+        return _keeping_the_motion(study, written.get("control_hz"), "control_hz" in changes)
 
     @classmethod
     def read(cls, source: str | Path, changes: Mapping[str, Any] | None = None) -> "Study":
@@ -150,7 +151,7 @@ def shipped_studies() -> dict[str, Path]:
 def _for_advice(
     grids: Sequence[Grid], values: Mapping[str, Any], raw: Mapping[str, Any]
 ) -> tuple[tuple[Grid, ...], dict[str, Any]]:
-    """The grids and values under the keys `advise`, `current` and `servo`."""
+    """Apply the keys `advise`, `current` and `servo` to the grids and values."""
     advised, current = raw.get("advise", []), raw.get("current", False)
     if not isinstance(advised, list) or not all(isinstance(key, str) for key in advised):
         raise InputError(f"advise must be a list of the grid's keys, got {advised!r}.")
@@ -160,65 +161,71 @@ def _for_advice(
     gains = dict(current) if isinstance(current, dict) else {}
     gains |= {k.removeprefix("current."): v for k, v in values.items() if k.startswith("current.")}
     values = {key: value for key, value in values.items() if not key.startswith("current.")}
-    wanted = bool(current or gains)
+    wants_current = bool(current or gains)
     if values.get("servo") is not None:
         servo = load_servo(values["servo"])
-        if (wanted or advised) and servo.control_hz is not None:
+        if (wants_current or advised) and servo.control_hz is not None:
             values.setdefault("control_hz", servo.control_hz)
         if servo.has_register:
             gains.setdefault("p_gain", values.get("p_gain", servo.p_gain))
             grids = [in_register_units(grid, servo, gains["p_gain"]) for grid in grids]
-    return (*(current_grids(grids, gains) if wanted else ()), *grids), values
+    if wants_current:
+        grids = [*current_grids(grids, gains), *grids]
+    return tuple(grids), values
 
 
 def _runnable_learners(task: Any, has_dataset: bool, notes: list[str]) -> list[str]:
+    """The default learners that suit the task and are installed."""
     has_expert = task is None or isinstance(task, list) or find_task(task).has_expert()
     if not (has_expert or has_dataset):
         raise InputError(f"The task {task} has no expert. Give a dataset, or learners such as ppo.")
-    runnable, absent, advice = [EXPERT] * has_expert, [], ""
-    for name in ("kernel", "bc", "dagger") if has_expert else ("kernel", "bc"):
+    runnable, candidates = [], ["kernel", "bc"]
+    if has_expert:
+        runnable.append(EXPERT)
+        candidates.append("dagger")
+    absent, how_to_install = [], ""
+    for name in candidates:
         try:
             find_learner(name)
             runnable.append(name)
         except MissingDependencyError as error:
             absent.append(name)
-            advice = str(error)
-    notes += [f"Left out: {', '.join(absent)}. {advice}"] if absent else []
+            how_to_install = str(error)
+    if absent:
+        notes.append(f"Left out: {', '.join(absent)}. {how_to_install}")
     return runnable
 
 
 def _with_paths_from(folder: Path, value: Any, key: str = "") -> Any:
-    """A study's content, with each file that lies beside it named from the current folder."""
+    """Rewrite the paths of files in the study's `folder` to be relative to the working folder."""
     if isinstance(value, Mapping):
         return {name: _with_paths_from(folder, inner, name) for name, inner in value.items()}
     if isinstance(value, list):
         return [_with_paths_from(folder, inner, key) for inner in value]
-    is_path = key.rpartition(".")[2] in ("arm", "servo", "reference", "dataset") and isinstance(
-        value, str
-    )
+    is_path = key.rpartition(".")[2] in _PATH_KEYS and isinstance(value, str)
     if is_path and value not in (*BUILT_IN, *SHIPPED) and (folder / value).exists():
         return str(folder / value)
     return value
 
 
-def _keeping_the_motion(study: Study, own_rate: Any, rate_changed: bool) -> Study:
+def _keeping_the_motion(study: Study, reference_rate: Any, rate_changed: bool) -> Study:
     """The study with one `reference_hz`, if Track would otherwise play at several speeds."""
-    usual = Settings.model_fields["control_hz"].default
+    default_rate = Settings.model_fields["control_hz"].default
     points = [{**study.values, **g.fixed, **point} for g in study.grids for point in g.points()]
-    # Steps that are asked for without a reference are meant as control steps.
+    # `steps` without a reference counts control steps, so it needs no rate.
     paced = [
         point
         for point in points
         if point.get("task") == "track" and "reference_hz" not in point
         and ("reference" in point or "steps" not in point)
     ]  # fmt: skip
-    rates = {repr(point.get("control_hz", usual)) for point in paced}
+    rates = {repr(point.get("control_hz", default_rate)) for point in paced}
     if not paced or (len(rates) == 1 and not rate_changed):
         return study
-    rate = own_rate if isinstance(own_rate, int | float) else usual
+    rate = reference_rate if isinstance(reference_rate, int | float) else default_rate
     note = (
-        f"Track makes the same motion at every control rate: its reference and steps count at "
-        f"{rate:g} Hz. If they are at another rate, set reference_hz."
+        f"Track makes the same motion at every control rate: its reference and steps are taken to "
+        f"be at {rate:g} Hz. If they are at another rate, set reference_hz."
     )
     return replace(study, reference_hz=rate, notes=(*study.notes, note))
 
@@ -254,8 +261,9 @@ def _grid(
     flat = _flat(table)
     changed = {key: value for key, value in changes.items() if flat.keys() & forms(key)}
     for key in (new_axes.keys() - changed.keys()) & set(GAIN_KEYS):
-        if (values := new_axes[key]) and not any(isinstance(one, list) for one in values):
-            notes.append(f"{key} = {values} is a new axis. For one gain a joint, write [{values}].")
+        values = new_axes[key]
+        if values and not any(isinstance(value, list) for value in values):
+            notes.append(f"{key} = {values} is a new axis. For per-joint gains, write [{values}].")
     for key, values in overlay(flat, changed | dict(new_axes)).items():
         if values == []:
             raise InputError(f"The grid's list of {key} is empty.")
@@ -269,11 +277,13 @@ def _grid(
 
 
 def _names(learners: Any) -> tuple[str, ...]:
-    learners = [learners] if isinstance(learners, str) else learners
+    if isinstance(learners, str):
+        learners = [learners]
     if not isinstance(learners, list | tuple) or {type(name) for name in learners} != {str}:
         raise InputError(f'learners must be a list of names such as ["kernel"], got {learners!r}.')
     return tuple(dict.fromkeys(learners))
 
 
 def _same(value: Any) -> Any:
+    """A hashable stand-in for a value, under which 1 and 1.0 are equal."""
     return value if isinstance(value, int | float) else repr(value)

@@ -21,44 +21,51 @@ _TRIES = 3
 
 
 def in_process(cells: Iterable[Cell]) -> Stream:
-    """One after another."""
+    """Run the cells one after another in this process."""
     for cell in cells:
         yield cell, run_cell(cell)
 
 
-def _serve() -> None:
+def _start_worker() -> None:
     """Make a worker leave interrupts to its parent, and die with it."""
     import_quickly()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent: Any = multiprocessing.parent_process()
-    threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()
+
+    def exit_with_parent() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
 def _new_worker() -> ProcessPoolExecutor:
     # A pool of one, so that a worker's death takes no other cell with it.
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _serve)
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_worker)
 
 
 def on_processes(groups: Iterable[Iterator[Cell]], count: int) -> Stream:
-    """On `count` worker processes. A cell whose worker dies is tried again on a new one.
+    """Run on `count` processes. A cell whose worker dies is retried on a new worker.
 
-    A group's cells share a policy, so a worker keeps to one group until only others' are left.
+    A group's cells share a policy, so a worker stays with its group, then starts a new one, and
+    only at the end helps with the groups of other workers.
     """
-    untouched = iter(groups)
-    begun: list[Iterator[Cell]] = [iter(())] * count
+    unstarted = iter(groups)
+    started: list[Iterator[Cell]] = [iter(())] * count
     running: dict[Future, tuple[int, ProcessPoolExecutor, Cell, int]] = {}
-    others = set(multiprocessing.active_children())
+    other_children = set(multiprocessing.active_children())
 
     def next_cell(slot: int) -> Cell | None:
-        for group in chain([begun[slot]], untouched, begun):
+        for group in chain([started[slot]], unstarted, started):
             if (cell := next(group, None)) is not None:
-                begun[slot] = group
+                started[slot] = group
                 return cell
         return None
 
     def start(slot: int, worker: ProcessPoolExecutor, cell: Cell | None, tries: int = 1) -> None:
         if cell is None:
-            return worker.shutdown(wait=False)
+            worker.shutdown(wait=False)
+            return
         try:
             running[worker.submit(run_cell, cell)] = slot, worker, cell, tries
         except BrokenProcessPool:  # it died while idle
@@ -81,17 +88,17 @@ def on_processes(groups: Iterable[Iterator[Cell]], count: int) -> Stream:
                     start(slot, _new_worker(), next_cell(slot))
     finally:
         if running:
-            for process in set(multiprocessing.active_children()) - others:
+            for process in set(multiprocessing.active_children()) - other_children:
                 process.kill()
 
 
 def on_dask(cells: Iterable[Cell], address: str, say: Callable[[str], None]) -> Stream:
-    """On the workers of the Dask scheduler at `address`, which may come and go."""
+    """Run on the workers of the Dask scheduler at `address`, which may join and leave."""
     try:
         import distributed
     except ModuleNotFoundError:
         raise missing_extra("--scheduler needs Dask distributed", "cluster") from None
-    # Dask logs a traceback for each loss, which the errors below put into words.
+    # Dask logs a traceback for each lost connection, which the errors below explain instead.
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         client = distributed.Client(address, timeout=10, set_as_default=False)

@@ -8,32 +8,32 @@ from tyro.conf import Positional
 from gaingym.report.invocation import Invocation
 from gaingym.study.command import Running
 from gaingym.study.study_file import Study
-from gaingym.terminal.flags import assignments, command_line, given, parse
+from gaingym.terminal.flags import Switch, assignments, command_line, given, parse
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Running):
-    """Run `compare` over a grid. The same command again resumes it."""
+    """Run `compare` over a grid. Repeating the command resumes it."""
 
     study: Positional[str]
     """A TOML file, or a shipped study: compounding gains remedies interfaces contact
     execution forecast forecast-wider tune timing."""
     out: Path | None = None
-    """The folder to write; runs/STUDY if not given."""
+    """The output folder. Default: runs/STUDY."""
     arm: str | None = None
-    """Run the study on this arm instead of its own."""
+    """Run the study on this arm instead of the one that it names."""
     task: str | None = None
-    """The same for the task."""
+    """Run the study on this task."""
     servo: str | None = None
-    """The same for the servo: sts3215, sts3215-12v, or what `gaingym twin` wrote."""
+    """Run the study with this servo: sts3215, sts3215-12v, or the output of `gaingym twin`."""
     p_gain: tuple[float, ...] | None = None
-    """Its P register. A grid over gains tries others around it."""
+    """The servo's P register. A grid over gains tries values around it."""
     set: tuple[str, ...] = ()
     """Change the study's keys, such as gust=0.5 seeds=5 learners=bc. A list is an axis of the
-    grid, as in 'kp=[50, 200]'; one gain a joint is 'kp=[[50, 200]]'."""
+    grid, as in 'kp=[50, 200]'; per-joint gains are 'kp=[[50, 200]]'."""
     scheduler: str | None = None
     """Run the cells on the Dask scheduler at this address."""
-    screen: bool = False
+    screen: Switch = False
     """Forecast every cell, and run episodes only in the promising ones."""
 
 
@@ -41,7 +41,8 @@ def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "sweep", argv)
     flags = given(options, ("arm", "task", "servo", "p_gain"))
-    study = Study.read(options.study, changes := assignments(options.set, flags))
+    changes = assignments(options.set, flags)
+    study = Study.read(options.study, changes)
     invocation = Invocation("sweep", options.study, changes, (*flags, "out"))
     study = replace(study, command=command_line("sweep", argv), invocation=invocation)
     out = options.out or study.out or Path("runs", Path(options.study).stem)

@@ -1,4 +1,4 @@
-"""What the commands print: the answer first, then tables, then the terms that those used."""
+"""Print answers, tables, notes and JSON."""
 
 import json
 import shutil
@@ -11,49 +11,31 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from gaingym.progress import printable, say
-from gaingym.report.glossary import Definitions
 from gaingym.report.page import Answer, TextTable
 
 
 class Printout:
-    """Prints the answer at once, and defines each term under the first part that uses it."""
+    """Prints the answer at once, and then any text and tables."""
 
     def __init__(self, answer: Answer, meanings: Mapping[str, str] | None = None) -> None:
-        self._terms = Definitions(meanings or {})
-        self._waiting = self._terms.new_in(answer)
-        for sentence in answer.sentences():
-            _wrapped(sentence)
+        self.text(*answer.sentences())
         print()
 
     def text(self, *lines: str) -> None:
-        """Print these lines."""
-        self._waiting += self._terms.new_in(lines)
+        """Print lines, wrapped between words on a terminal and unwrapped in a pipe."""
         for line in lines:
-            _wrapped(line)
-        self._define()
+            if Console().is_terminal:
+                width = shutil.get_terminal_size().columns
+                line = textwrap.fill(line, width, break_on_hyphens=False)
+            print(line)
 
     def table(self, table: TextTable, title: str = "") -> None:
         """Print a table."""
-        self._waiting += self._terms.new_in(title, table)
         print_table(*table, title)
-        self._define()
-
-    def _define(self) -> None:
-        for term, meaning in self._waiting:
-            _wrapped(f"  {term}: {meaning}", "    ")
-        self._waiting = []
-
-
-def _wrapped(text: str, indent: str = "") -> None:
-    """Wrapped between words on a terminal, and whole in a pipe."""
-    if Console().is_terminal:
-        width = shutil.get_terminal_size().columns
-        text = textwrap.fill(text, width, subsequent_indent=indent, break_on_hyphens=False)
-    print(text)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], title: str = "") -> None:
-    """Print a table in which no text is read as markup and no figure is cut short."""
+    """Print a table in which no text is read as markup and no number is truncated."""
     table = RichTable(title=Text(title) if title else None, title_justify="left")
     for name, *cells in zip(header, *rows, strict=True):
         words = " ".join(cells).split()
@@ -62,7 +44,9 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], title: str
     for row in rows:
         table.add_row(*map(Text, row))
     console = Console()
-    (console if console.is_terminal else Console(width=240)).print(table)
+    if not console.is_terminal:
+        console = Console(width=240)
+    console.print(table)
 
 
 def print_json(value: Any) -> None:
@@ -71,6 +55,6 @@ def print_json(value: Any) -> None:
 
 
 def print_notes(notes: Iterable[str]) -> None:
-    """On stderr, so that JSON on stdout stays JSON."""
+    """Print notes on stderr, so that JSON on stdout stays valid."""
     for note in notes:
         say(f"note: {printable(note)}")

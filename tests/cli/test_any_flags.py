@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import re
 import shutil
 import typing
 from pathlib import Path
@@ -137,10 +138,10 @@ def test_no_flag_ends_in_a_traceback(name, files, tmp_path, monkeypatch, capsys)
             status = main(words)
         except SystemExit as refused:  # by the parser
             status = refused.code
-        said = capsys.readouterr().err
-        assert status in ((0, 1, 2) if more else (0,)), (words, said)
-        assert "Traceback" not in said, (words, said)
-        assert status == 0 or said.strip(), words
+        message = capsys.readouterr().err
+        assert status in ((0, 1, 2) if more else (0,)), (words, message)
+        assert "Traceback" not in message, (words, message)
+        assert status == 0 or message.strip(), words
 
 
 @pytest.mark.parametrize(
@@ -162,3 +163,11 @@ def test_a_setting_of_the_wrong_type_is_named(name, files, tmp_path, monkeypatch
     for key in ("arm", "cameras"):
         assert main(with_flags(name, ["--set", f"{key}=true"])) == 2
         assert key in capsys.readouterr().err
+
+
+def test_help_offers_a_negation_only_for_settings(capsys):
+    with pytest.raises(SystemExit):
+        main(["compare", "--help"])
+    negations = set(re.findall(r"--no-[a-z-]+", capsys.readouterr().out))
+    assert "--no-gravity-compensation" in negations
+    assert not negations & {"--no-json", "--no-overwrite", "--no-resume"}

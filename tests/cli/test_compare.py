@@ -24,7 +24,7 @@ COLUMNS = (
 
 def test_the_lessons_figures(command, results):
     lesson = "--action-mode velocity --kd 400 --gust-kind velocity --gust 0.05"
-    assert command("compare --learners kernel --seeds 3 --workers 1 --out a", lesson).status == 0
+    command("compare --learners kernel --seeds 3 --workers 1 --out a", lesson)
     bands = {
         "success": (0.58, 0.69),
         "steps_lost": (50, 73),
@@ -61,7 +61,7 @@ def test_a_row_is_what_a_plain_gymnasium_loop_finds(command, results):
 @pytest.mark.parametrize("task", ["reach", "push", "track"])
 def test_every_task_is_measured(command, results, task):
     flags = "--episodes 10 --demos 5 --seeds 1 --workers 1 --learners expert kernel --out a"
-    assert command("compare --task", task, flags).status == 0
+    command("compare --task", task, flags)
     expert, clone = results("a")
     assert (expert["success"], expert["val_loss"]) == ("1", "0")
     assert float(clone["steps_lost"]) >= float(expert["steps_lost"])
@@ -69,25 +69,32 @@ def test_every_task_is_measured(command, results, task):
     assert bool(clone["forecast_success"]) == (task != "push")
 
 
+def test_the_released_columns_keep_their_names_and_order(command, results):
+    command(SMALL, "--out a")
+    for name in ("results.csv", "pooled.csv"):
+        released = list(results(Path(__file__).parents[1] / "released/0.2.0/run", name)[0])
+        released = released[released.index("success") :]
+        assert [column for column in results("a", name)[0] if column in released] == released
+
+
 def test_what_cannot_be_measured_is_empty_with_a_reason(command, results):
     done = command(SMALL, "expert --gust 0 --demos 40 --out a")
     assert results("a")[1]["pull_back"] == ""
     assert "pull_back: it needs 20 steps" in results("a")[1]["missing"]
-    assert "expert, pull-back a step: it needs" in done.out
+    assert "Missing for expert, pull-back per step: " in done.out
 
 
 def test_another_runs_results_are_never_replaced_unasked(command, results):
     command(SMALL, "--out a")
     before = Path("a/results.csv").read_bytes()
-    refused = command(SMALL, "--kp 50 --out a")
-    assert refused.status == 2
+    refused = command(SMALL, "--kp 50 --out a", status=2)
     assert "--overwrite" in refused.err
     assert Path("a/results.csv").read_bytes() == before
-    assert command(SMALL, "--kp 50 --out a --overwrite").status == 0
+    command(SMALL, "--kp 50 --out a --overwrite")
     assert results("a")[0]["kp"] == "50"
     Path("b").mkdir()
     Path("b/results.csv").write_text("mine")
-    assert command(SMALL, "--out b").status == 2
+    command(SMALL, "--out b", status=2)
     assert Path("b/results.csv").read_text() == "mine"
 
 
@@ -99,7 +106,9 @@ def test_an_edited_arm_file_is_another_arm(command, results):
     Path("arm.xml").write_text(
         Path("arm.xml").read_text().replace('armature="0.5"', 'armature="1"')
     )
-    assert "other settings, learners or files" in command(SMALL, "--arm arm.xml --out b").err
+    assert (
+        "other settings, learners or files" in command(SMALL, "--arm arm.xml --out b", status=2).err
+    )
 
 
 def test_a_natural_frequency_scales_kp_by_the_inertia(command, results):
@@ -109,11 +118,11 @@ def test_a_natural_frequency_scales_kp_by_the_inertia(command, results):
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "message"),
     [
         ("--kp -5", "kp must be above 0"),
         ("--kd nan", "NaN"),
-        ("--kp 1 2 3", "one a joint"),
+        ("--kp 1 2 3", "joint"),
         ("--kp 5 --natural-frequency 5", "not both"),
         ("--control-hz 5000", "from 1 to 1000"),
         ("--action-mode detla", "Did you mean 'delta'"),
@@ -133,11 +142,10 @@ def test_a_natural_frequency_scales_kp_by_the_inertia(command, results):
         ("--learners kernel-dagger --chunk 4", "cannot give chunks"),
     ],
 )
-def test_bad_input_is_named_before_any_work(command, flags, said):
+def test_bad_input_is_named_before_any_work(command, flags, message):
     Path("broken.xml").write_text("<mujoco><worldbody>")
-    done = command(SMALL, flags, "--out a")
-    assert done.status == 2
-    assert said in done.err
+    done = command(SMALL, flags, "--out a", status=2)
+    assert message in done.err
     assert not Path("a").exists()
 
 
@@ -165,7 +173,7 @@ def test_the_wheel_holds_all_that_a_run_needs(install, tmp_path, results):
     assert results(tmp_path / "runs/tune")[0]["labels"]
 
 
-def test_an_outsiders_package_gets_every_measure(install, tmp_path, results):
+def test_a_third_party_package_gets_every_measure(install, tmp_path, results):
     flags = "neighbours --set neighbours.k=3 --gust 3 --workers 2 --out a"
     words = [sys.executable, "-m", "gaingym", *SMALL.split(), *flags.split()]
     subprocess.run(words, cwd=tmp_path, env=install("examples/outsider"), check=True)

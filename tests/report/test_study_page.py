@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 from gaingym.cli import main
+from gaingym.report.glossary import TERMS
 
 SMALL = "--posts 2 --episodes 30 --demos 4 --workers 1"
 NAME = "[a_b] 100% & \\x"
@@ -30,14 +31,14 @@ def run(tmp_path_factory):
 
 
 def test_it_opens_with_the_winner_the_failure_and_a_next_step(run, results):
-    out, (found, why, step, *_) = run
+    out, (finding, why, step, *_) = run
     rates = {
         name: np.mean([float(row["success"]) for row in results(out) if row["learner"] == name])
         for name in ("kernel", NAME)
     }
     assert rates[NAME] > rates["kernel"]
-    assert found.startswith(NAME)
-    assert f"succeeds in {rates[NAME]:.1%}" in found
+    assert finding.startswith(NAME)
+    assert f"succeeds in {rates[NAME]:.1%}" in finding
     assert f"kernel ({rates['kernel']:.1%} success)" in why
     assert "hit a post" in why
     assert step.startswith("Next: ")
@@ -47,12 +48,20 @@ def test_it_opens_with_the_winner_the_failure_and_a_next_step(run, results):
 def test_each_term_is_defined_once_by_the_section_that_first_uses_it(run):
     page = (run[0] / "report.html").read_text("utf-8").partition("<body>")[2]
     sections = re.sub(r'(?s)src="[^"]*"|<details>.*?</details>', "", page).split("<h2>")
-    for term in ("Bandwidth", "Pull-back", "Steps lost", "Hazard", "Amplification Γ", "Gust"):
-        texts = (re.sub("<dl>.*?</dl>", "", one, flags=re.DOTALL) for one in sections)
-        first = next(i for i, one in enumerate(texts) if term.split()[-1].lower() in one.lower())
-        (defined,) = [i for i, one in enumerate(sections) if f"<dt>{term}</dt>" in one]
+    for term in ("Length scale", "Pull-back", "Steps lost", "Hazard", "Amplification Γ", "Gust"):
+        texts = (re.sub("<dl>.*?</dl>", "", text, flags=re.DOTALL) for text in sections)
+        first = next(i for i, text in enumerate(texts) if term.split()[-1].lower() in text.lower())
+        (defined,) = [i for i, text in enumerate(sections) if f"<dt>{term}</dt>" in text]
         assert defined <= first  # earlier if a figure uses it
-    assert sum(line.startswith("  Bandwidth: ") for line in run[1]) == 1
+
+
+def test_the_terminal_has_the_answer_the_table_and_the_path_and_no_definitions(run):
+    out, lines = run
+    table_end = max(index for index, line in enumerate(lines) if line.startswith("└"))
+    starts = ("Settings: ", "Missing for ", "Each rate is over ", f"Wrote {out / 'report.html'}")
+    assert all(line.startswith(starts) for line in lines[table_end + 1 :] if line)
+    assert lines[-1].startswith("Wrote ")
+    assert not any(definition in line for definition in TERMS.values() for line in lines)
 
 
 def test_figures_have_one_size_and_a_pdf_with_no_bitmap_font(run):
@@ -66,9 +75,9 @@ def test_figures_have_one_size_and_a_pdf_with_no_bitmap_font(run):
 
 def test_the_pooled_table_is_the_mean_of_the_seeds(run, results):
     for row in results(run[0], "pooled.csv"):
-        seeds = [one for one in results(run[0]) if one["learner"] == row["learner"]]
+        seeds = [seed for seed in results(run[0]) if seed["learner"] == row["learner"]]
         for name in ("success", "steps_lost", "peak_torque"):
-            assert float(row[name]) == pytest.approx(np.mean([float(one[name]) for one in seeds]))
+            assert float(row[name]) == pytest.approx(np.mean([float(seed[name]) for seed in seeds]))
         assert (row["seeds"], row["success_count"], row["gust"]) == ("2", "60", "3")
         assert float(row["success_low"]) <= float(row["success"]) <= float(row["success_high"])
         counts = re.findall(r"(\d+) [a-z]", row["how_it_fails"].partition("runs,")[2])
@@ -106,27 +115,29 @@ def test_the_method_names_the_versions_and_its_command_repeats_the_run(run, comm
 
 def test_a_policy_that_stands_still_runs_out_of_time(command, results):
     Path("still.py").write_text("def act(obs):\n    return 0 * obs[:2]\n")
-    found, why, step, *_ = command("evaluate still:act --episodes 5 --gust 0 --out a").out.split(
+    finding, why, step, *_ = command("evaluate still:act --episodes 5 --gust 0 --out a").out.split(
         "\n"
     )
-    assert "succeeds in 0.0%" in found
-    assert why == "Its failed runs most often run out of time."
+    assert "succeeds in 0.0%" in finding
+    assert why == "Its failed episodes most often run out of time."
     assert "no gust" in step
     assert results("a", "pooled.csv")[0]["how_it_fails"] == "of 5 runs, 5 run out of time"
 
 
 def test_a_learner_that_breaks_is_not_blamed_for_the_runs_of_another(command):
     Path("broken.py").write_text("def train(job):\n    raise RuntimeError('no memory')\n")
-    done = command(f"compare {SMALL} --gust 3 --seeds 1 --learners kernel broken:train --out a")
-    found, why, step, *_ = done.out.splitlines()
-    assert found.endswith("broken:train did not run to the end.")
-    assert why.startswith("Failed runs of kernel (")
+    done = command(
+        f"compare {SMALL} --gust 3 --seeds 1 --learners kernel broken:train --out a", status=1
+    )
+    finding, why, step, *_ = done.out.splitlines()
+    assert finding.endswith("broken:train stopped with an error.")
+    assert why.startswith("Failed episodes of kernel (")
     assert "read the errors" in step
     assert "no memory" in Path("a/report.html").read_text("utf-8")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="chooses a back end of Linux")
-def test_a_success_and_a_failure_are_filmed(tmp_path):
+def test_a_success_and_a_failure_get_a_video(tmp_path):
     words = f"-m gaingym compare {SMALL} --gust 3 --seeds 1 --learners kernel --out a".split()
     environment = os.environ | {"MUJOCO_GL": "egl"}
     if subprocess.run([sys.executable, "-c", "import mujoco"], env=environment).returncode:

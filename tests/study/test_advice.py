@@ -1,4 +1,4 @@
-"""Advice on gains: the current ones first, the gentlest of the best, and a servo's own units."""
+"""Advice on gains: keep the current ones, prefer low torque among ties, use a servo's units."""
 
 import json
 from pathlib import Path
@@ -31,8 +31,9 @@ def test_gains_that_nothing_beats_are_kept(command, results):
     assert page.index("current: P = 16") < page.index("P 64</td>")
 
 
-def test_of_the_gains_that_hold_against_a_gust_the_gentlest_is_chosen(command, results):
-    gust = "gust=0.6 radius=0.06 p_gain=[16,128,254] current.p_gain=4"
+def test_of_the_gains_that_hold_against_a_gust_the_lowest_peak_torque_is_chosen(command, results):
+    # The higher torque comes first, so that taking the first of the ties would be wrong.
+    gust = "gust=0.6 radius=0.06 p_gain=[16,254,128] current.p_gain=4"
     (advice,) = json.loads(command(HOLD, SMALL, gust).out)["advice"]
     rows = {(row["p_gain"], row["seed"]): row for row in results("a")}
     assert (
@@ -41,8 +42,8 @@ def test_of_the_gains_that_hold_against_a_gust_the_gentlest_is_chosen(command, r
         < float(rows["128", "0"]["success"])
         == float(rows["254", "0"]["success"])
     )
-    gentlest = min(("128", "254"), key=lambda p: float(rows[p, "0"]["peak_torque"]))
-    assert f"tie for the best success. Among them, P = {gentlest} is chosen" in advice
+    assert float(rows["128", "0"]["peak_torque"]) < float(rows["254", "0"]["peak_torque"])
+    assert "tie for the best success. Among them, P = 128 is chosen" in advice
     assert "may buzz" in advice
 
 
@@ -52,8 +53,20 @@ def test_a_motor_at_its_limit_is_reported(command, results):
     assert float(results("a")[-1]["at_torque_limit"]) == pytest.approx(1, abs=0.05)
 
 
-def test_timing_advises_a_rate_and_a_chunk(command):
-    done = command("sweep timing --task track --workers 1 --json", SMALL, "chunk=[4,8]")
+def test_timing_advises_a_rate_and_a_chunk(command, results):
+    # With no confirmation, every tied setting is a candidate, and not only the finalists.
+    changes = "learners=kernel demos=2 episodes=10 seeds=1 confirm=0 posts=1 gust=0 chunk=[6,12]"
+    done = command("sweep timing --workers 1 --json --out a --set", changes)
     (advice,) = json.loads(done.out)["advice"]
-    assert "Among them, control rate" in advice
-    assert "chunk" in advice
+    rows = results("a", "pooled.csv")
+    best = max(float(row["success"]) for row in rows)
+    close = [row for row in rows if float(row["success"]) >= best - 0.03]
+    lowest = min(float(row["peak_torque"]) for row in close)
+    low_torque = [row for row in close if float(row["peak_torque"]) <= 1.05 * lowest]
+    chosen = min(low_torque, key=lambda row: float(row["torque_jitter"]))
+    assert chosen is not rows[0]
+    assert [row["torque_jitter"] for row in rows].count(chosen["torque_jitter"]) == 1
+    assert (
+        f"Among them, control rate {chosen['control_hz']} Hz, chunk length {chosen['chunk']} "
+        f"steps, executing {chosen['execute']} of each chunk is chosen"
+    ) in advice

@@ -111,8 +111,7 @@ def test_widening_the_grid_runs_only_the_new_cells(folder, unbroken):
 def test_a_folder_in_use_is_refused(command):
     Path("out").mkdir()
     with filelock.FileLock("out/.lock"):
-        done = command("compare --learners expert --out out")
-    assert done.status == 2
+        done = command("compare --learners expert --out out", status=2)
     assert "Another gaingym run" in done.err
 
 
@@ -161,7 +160,7 @@ def test_a_lost_scheduler_is_named(folder):
         words.append(cluster.scheduler_address)
         process = subprocess.Popen(words, cwd=folder, stderr=subprocess.PIPE, text=True)
         wait_for(lambda: cluster.scheduler.tasks)
-    said = process.communicate(timeout=120)[1]
+    message = process.communicate(timeout=120)[1]
     assert process.returncode == 2
-    assert "Lost the Dask scheduler" in said
-    assert "Traceback" not in said
+    assert "Lost the Dask scheduler" in message
+    assert "Traceback" not in message

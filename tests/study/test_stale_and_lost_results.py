@@ -77,8 +77,8 @@ def test_code_that_changes_during_a_study_makes_no_result(command, results):
         "from gaingym_baselines import kernel\n"
         "def train(job):\n    open(__file__, 'a').write('# edited')\n    return kernel.train(job)\n"
     )
-    assert command("compare", SMALL, "--seeds 2 --learners restless:train").status == 1
-    assert "another restless" in results("a")[1]["error"]
+    command("compare", SMALL, "--seeds 2 --learners restless:train", status=1)
+    assert "restless differs" in results("a")[1]["error"]
 
 
 def test_evaluate_keeps_the_cell_of_a_policy_that_has_changed(command, results):
@@ -86,12 +86,12 @@ def test_evaluate_keeps_the_cell_of_a_policy_that_has_changed(command, results):
         "import pathlib\ndef act(obs):\n"
         "    return [float(pathlib.Path('w').read_text()) if obs[2] else 0.01, 0]\n"
     )
-    found = []
+    stored = []
     for weight in ("0.01", "-0.1"):
         Path("w").write_text(weight)
-        assert command("evaluate late:act --posts 1 --episodes 2 --out a").status == 0
-        found.append(contents("a"))
-    assert found[0] < found[1]
+        command("evaluate late:act --posts 1 --episodes 2 --out a")
+        stored.append(contents("a"))
+    assert stored[0] < stored[1]
     assert len(list(Path("a/cells").iterdir())) == 2
 
 
@@ -102,7 +102,7 @@ def test_a_confirmation_outlives_a_run_without_one(command):
     )
     command("sweep s.toml --out a --workers 1")
     before = Path("a/confirmation.csv").read_bytes()
-    assert command("sweep s.toml --out a --set confirm=0").status == 0
+    command("sweep s.toml --out a --set confirm=0")
     assert Path("a/confirmation.csv").read_bytes() == before
     command("sweep s.toml --out a --workers 1 --set confirm=0 gust=1 --overwrite")
     assert not Path("a/confirmation.csv").exists()
@@ -116,7 +116,7 @@ def test_a_lost_or_truncated_file_is_made_again(command, folder, keep):
     table, (path,) = Path("a/results.csv").read_bytes(), Path("a", folder).iterdir()
     content = path.read_bytes()
     path.unlink() if keep is None else path.write_bytes(content[:keep])
-    assert command("compare --learners kernel", SMALL).status == 0
+    command("compare --learners kernel", SMALL)
     assert (Path("a/results.csv").read_bytes(), path.stat().st_size) == (table, len(content))
 
 
@@ -127,5 +127,5 @@ def test_a_disk_without_locks_will_do(command, results, monkeypatch, code):
         raise OSError(code, os.strerror(code))
 
     monkeypatch.setattr(fcntl, "flock", refuse)
-    assert command("compare --learners expert", SMALL).status == 0
+    command("compare --learners expert", SMALL)
     assert results("a")[0]["success"] == "1"

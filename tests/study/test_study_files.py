@@ -1,7 +1,5 @@
 """Reading a study, and expanding it into cells."""
 
-from importlib.util import find_spec
-
 import pytest
 
 from gaingym.errors import InputError
@@ -27,14 +25,14 @@ def cells(tmp_path, content, changes=None):
 
 
 def test_a_grid_expands_to_each_distinct_combination(tmp_path):
-    found = cells(tmp_path, TEXT).values()
-    assert {(c.settings.kp, c.options.get("width"), c.settings.demos, c.seed) for c in found} == {
+    planned = cells(tmp_path, TEXT).values()
+    assert {(c.settings.kp, c.options.get("width"), c.settings.demos, c.seed) for c in planned} == {
         (kp, *learner, seed)
         for kp in ((50,), (100, 80))
         for learner in ((None, 20), (2, 3), (3, 3))
         for seed in (0, 1)
     }
-    assert len(found) == 12
+    assert len(planned) == 12
 
 
 def test_a_file_from_windows_is_the_same_study(tmp_path):
@@ -44,14 +42,14 @@ def test_a_file_from_windows_is_the_same_study(tmp_path):
 
 def test_changes_replace_keys_wherever_they_stand(tmp_path):
     changes = {"natural_frequency": [5, 6], "learners": "kernel", "seeds": 1, "posts": 2}
-    found = cells(tmp_path, TEXT.replace("wide.width = [2, 3]", ""), changes).values()
-    assert [(c.settings.natural_frequency, c.settings.posts) for c in found] == [(5, 2), (6, 2)]
-    found = cells(tmp_path, TEXT, {"wide.width": 4, "wide.demos": 5}).values()
-    assert {(c.options.get("width"), c.settings.demos) for c in found} == {(None, 20), (4, 5)}
+    planned = cells(tmp_path, TEXT.replace("wide.width = [2, 3]", ""), changes).values()
+    assert [(c.settings.natural_frequency, c.settings.posts) for c in planned] == [(5, 2), (6, 2)]
+    planned = cells(tmp_path, TEXT, {"wide.width": 4, "wide.demos": 5}).values()
+    assert {(c.options.get("width"), c.settings.demos) for c in planned} == {(None, 20), (4, 5)}
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("content", "message"),
     [
         ("", "empty"),
         ("seeds = ", "not valid TOML"),
@@ -68,12 +66,12 @@ def test_changes_replace_keys_wherever_they_stand(tmp_path):
     ],
     ids=lambda value: value if len(value) < 30 else "",
 )
-def test_mistakes_are_named(tmp_path, content, said):
-    with pytest.raises(InputError, match=said):
+def test_mistakes_are_named(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
         cells(tmp_path, content)
 
 
-@pytest.mark.skipif(not find_spec("imitation"), reason="needs imitation")
+@pytest.mark.imitation
 def test_the_shipped_studies_can_be_planned():
     assert set(shipped_studies()) >= {"compounding", "gains", "remedies", "interfaces", "tune"}
     for name in shipped_studies():

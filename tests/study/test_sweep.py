@@ -33,10 +33,10 @@ def test_advice_is_the_best_gains_confirmed_on_fresh_seeds(gains, results):
     rows = [row for row in gains.rows() if not row["expert_fails"]]
     assert advice.choice["success"].value == max(row["success"] for row in rows)
     # A torque gust moves the arm least where it is most damped.
-    assert {one.point["kd"] for one in advice.tied} == {40}
+    assert {entry.point["kd"] for entry in advice.tied} == {40}
     assert advice.edges["kd"] == "highest"
-    found, why, step = gains.outcome.answer
-    assert f"tie for the best success. Among them, Kp {advice.choice.point['kp']}, Kd 40" in found
+    finding, why, step = gains.outcome.answer
+    assert f"tie for the best success. Among them, Kp {advice.choice.point['kp']}, Kd 40" in finding
     assert f"succeeds in {min(row['success'] for row in rows):.1%}" in why
     assert "posts=3 episodes=60 gust=2.5" in step
     assert {row["seed"] for row in results(gains.store.out, "confirmation.csv")} == {"1000"}
@@ -51,16 +51,16 @@ def test_cells_where_the_expert_fails_are_marked_and_not_ranked(gains):
 
 def test_the_scores_are_spearmans(gains):
     rows = [row for row in gains.rows() if not row["expert_fails"]]
-    success, loss, told = (
+    success, loss, forecast = (
         [row[k] for row in rows] for k in ("success", "val_loss", "forecast_success")
     )
     scored = scores(gains.pooled)
     assert scored["val_loss"].correlation.value == pytest.approx(-spearmanr(loss, success)[0])
     assert scored["forecast_success"].correlation.value == pytest.approx(
-        spearmanr(told, success)[0]
+        spearmanr(forecast, success)[0]
     )
     assert scored["forecast_success"].error.value == pytest.approx(
-        np.abs(np.subtract(told, success)).mean()
+        np.abs(np.subtract(forecast, success)).mean()
     )
 
 
@@ -75,7 +75,7 @@ def test_screening_skips_poor_cells_and_gives_the_same_advice(gains, tmp_path):
 
 @pytest.mark.parametrize("width", [400, 1400])
 def test_the_page_stands_alone_and_opens_with_its_answer(gains, browser, width):
-    found = browser(
+    page = browser(
         gains.store.out / "report.html",
         """return {
             title: page.querySelector("h1").textContent,
@@ -86,12 +86,12 @@ def test_the_page_stands_alone_and_opens_with_its_answer(gains, browser, width):
         };""",
         width,
     )
-    assert found["title"] == "<script>alert(1)</script>"
-    assert found["width"] <= width
-    assert len(found["drawn"]) >= 3
-    assert all(found["drawn"])
-    assert found["bottom"] < 800
-    assert found["last"].startswith("Next: ")
+    assert page["title"] == "<script>alert(1)</script>"
+    assert page["width"] <= width
+    assert len(page["drawn"]) >= 3
+    assert all(page["drawn"])
+    assert page["bottom"] < 800
+    assert page["last"].startswith("Next: ")
 
 
 def test_names_stay_text(tmp_path, results):
@@ -115,8 +115,7 @@ def test_a_failing_cell_is_recorded_and_the_others_go_on(command, results):
         'posts = 1\nepisodes = 5\nseeds = 1\nlearners = ["mine"]\n'
         'mine.use = "moody:train"\n[grid]\nmine.divisor = [0, 1]\n'
     )
-    done = command("sweep s.toml --out a --workers 1")
-    assert done.status == 1
+    done = command("sweep s.toml --out a --workers 1", status=1)
     assert "ZeroDivisionError" in done.err
     failed, fine = results("a")
     assert (failed["success"], failed["error"]) == ("", "ZeroDivisionError: division by zero")
@@ -130,5 +129,5 @@ def test_a_grid_over_the_horizon_gets_its_exponent(tmp_path):
     slope = np.polyfit(np.log(steps), np.log(lost), 1)[0]
     opening, _, details = (tmp_path / "report.html").read_text().partition("</header>")
     assert f"an exponent of {slope:.2f}" in opening
-    assert f"to the power {slope:.2f}" in details
+    assert f"an exponent of {slope:.2f}" in details
     assert (tmp_path / "figures/growth.png").exists()

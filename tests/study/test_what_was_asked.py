@@ -28,21 +28,21 @@ def test_a_clone_is_never_measured_on_its_own_episodes(command, results, purpose
         "import gymnasium, gaingym\n"
         "act = gymnasium.make('gaingym/Reach-v0', arm='spatial7').unwrapped.expert\n"
     )
-    assert not command("record --out d --policy seven:act --episodes 20", reach, purpose).status
-    assert not command("compare --dataset d --out a", SMALL).status
+    command("record --out d --policy seven:act --episodes 20", reach, purpose)
+    command("compare --dataset d --out a", SMALL)
     (row,) = results("a")
-    assert not command("evaluate --episodes 10 --out b", Path("a", row["policy"])).status
+    command("evaluate --episodes 10 --out b", Path("a", row["policy"]))
     # Twenty goals say little of new ones. On its own, it succeeds every time and copies to 20 %.
-    for one in (row, *results("b")):
-        assert float(one["success"]) <= 0.3
-        assert float(one["copy_error_held_out"]) > 0.4
+    for result in (row, *results("b")):
+        assert float(result["success"]) <= 0.3
+        assert float(result["copy_error_held_out"]) > 0.4
 
 
 def test_a_policys_recording_holds_no_episode_that_evaluate_runs(command):
     Path("still.py").write_text("act = lambda obs: [0, 0]")
     for out, purpose in (("a", ""), ("b", "--purpose runs")):
         command("record --task reach --policy still:act --episodes 3 --out", out, purpose)
-    starts = [{tuple(one.observations[0]) for one in data.read(out)} for out in "ab"]
+    starts = [{tuple(episode.observations[0]) for episode in data.read(out)} for out in "ab"]
     assert len(starts[0] | starts[1]) == 6
 
 
@@ -65,7 +65,7 @@ def test_a_dataset_brings_its_reference_and_no_frozen_frames(command, results):
     np.save("r.npy", np.linspace([0.5, 1.5], [1.0, 2.0], 31))
     command("record --out d --task track --reference r.npy --episodes 2")
     Path("r.npy").unlink()
-    assert not command("compare --dataset d --out a", SMALL).status
+    command("compare --dataset d --out a", SMALL)
     assert (results("a")[0]["steps_allowed"], results("a")[0]["success"]) == ("30", "1")
     for out, flag in (("plain", ""), ("fixed", "--fixed-horizon")):
         command("record --posts 1 --episodes 3 --out", out, flag)
@@ -103,36 +103,35 @@ def test_the_usual_gust_follows_the_arm_and_not_the_gains(command, results):
 def test_repeated_flags_add_up(command, results):
     flags = "--set gust=0.2 --set posts=2 --learners expert --set kernel.width=2 --out a"
     done = command("compare", SMALL, flags)
-    found = [(row["learner"], row["gust"], row["posts"]) for row in results("a")]
-    assert found == [("kernel", "0.2", "2"), ("expert", "0.2", "2")]
+    settings = [(row["learner"], row["gust"], row["posts"]) for row in results("a")]
+    assert settings == [("kernel", "0.2", "2"), ("expert", "0.2", "2")]
     for setting in ("gust 0.2", "posts 2", "kp 100", "for kernel: width 2"):
         assert setting in done.out
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "message"),
     [
         ("--kp 50 --kp 200", "given twice"),
         ("--set gust=1 --set gust=2", "set twice"),
         ("--gust 1 --set gust=2", "set twice"),
-        ("--set kp=[50,200]", "one gain a joint or several settings"),
+        ("--set kp=[50,200]", "per-joint gains or several settings"),
         ("--natural-frequency 1e200", "natural_frequency must be"),
         ("--natural-frequency 1e4", "natural_frequency 10000 needs"),
         ("--gust 1e200", "gust must be"),
         ("--task track --steps 20000 --chunk 10000", "shorter chunk"),
     ],
 )
-def test_what_is_ambiguous_or_absurd_is_named(command, flags, said):
-    done = command("compare", SMALL, flags)
-    assert done.status == 2
-    assert said in done.err
+def test_what_is_ambiguous_or_absurd_is_named(command, flags, message):
+    done = command("compare", SMALL, flags, status=2)
+    assert message in done.err
 
 
 def test_a_list_in_set_is_an_axis(command, results):
     Path("s.toml").write_text(STUDY + "[grid]\nkd = [10, 20]\n")
     done = command("sweep s.toml --out a --workers 1 --set kp=[50,200]")
     assert [row["kp"] for row in results("a")] == ["50", "200"] * 2
-    assert "one gain a joint" in done.err
+    assert "per-joint gains" in done.err
     assert "Settings: task slalom" in done.out
     command("sweep s.toml --out b --workers 1 --set kp=[[50,200]]")
     assert [row["kp"] for row in results("b")] == ["50 200"] * 2
@@ -145,13 +144,13 @@ def test_a_path_means_the_file_that_its_writer_saw(command, results):
     Path("sub/s.toml").write_text(STUDY + 'arm = "robot.xml"\n')
     command("sweep sub/s.toml --arm robot.xml --out a")
     command("sweep sub/s.toml --out b")
-    (given,), (own,) = results("a"), results("b")
-    assert (given["kp"], own["kp"]) == ("70", "100")
-    policy = Path("b", own["policy"]).resolve()
+    (given,), (beside,) = results("a"), results("b")
+    assert (given["kp"], beside["kp"]) == ("70", "100")
+    policy = Path("b", beside["policy"]).resolve()
     command("evaluate --episodes 5 --out c", policy)
-    assert results("c")[0]["val_loss"] == own["val_loss"]
+    assert results("c")[0]["val_loss"] == beside["val_loss"]
     shutil.copy("robot.xml", "sub/robot.xml")
-    assert "has changed since" in command("evaluate", policy).err
+    assert "has changed since" in command("evaluate", policy, status=2).err
 
 
 def test_a_module_in_two_places_is_refused(command):
@@ -159,7 +158,10 @@ def test_a_module_in_two_places_is_refused(command):
     for folder in (".", "sub"):
         Path(folder, "twice.py").write_text("from gaingym_baselines.kernel import train")
     Path("sub/s.toml").write_text(STUDY)
-    assert "may mean ./twice.py" in command("sweep sub/s.toml --set learners=twice:train").err
+    assert (
+        "may mean ./twice.py"
+        in command("sweep sub/s.toml --set learners=twice:train", status=2).err
+    )
 
 
 def test_draws_from_global_generators_follow_the_seed(tmp_path, results):
@@ -181,7 +183,7 @@ def test_draws_from_global_generators_follow_the_seed(tmp_path, results):
 
 
 def test_a_chunk_is_no_longer_than_the_episode(command, results):
-    done = command("compare --posts 1 --demos 2 --chunk 10000 --out a", SMALL)
+    command("compare --posts 1 --demos 2 --chunk 10000 --out a", SMALL)
     (row,) = results("a")
-    assert (row["chunk"], done.status) == ("65", 0)
+    assert row["chunk"] == "65"
     assert load_policy(Path("a", row["policy"]))(np.zeros(9)).shape == (65, 2)

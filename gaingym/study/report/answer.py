@@ -1,4 +1,4 @@
-"""What a study's report opens with: what won, why the others failed, and what to try next."""
+"""What a study's report opens with: the best entry, why others failed, and what to try next."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gaingym.checks import Array
 from gaingym.control.gains import GAIN_KEYS
 from gaingym.measure.intervals import paired_difference
 from gaingym.report.invocation import Invocation
@@ -18,13 +19,13 @@ from gaingym.study.statistics.pooling import Pooled, by_grid, group_by, is_one_s
 from gaingym.text import listed
 
 GOOD = 0.95
-"""The success from which a learner's failures need no explaining."""
-_POOR_COPY = 0.15
+"""The success rate above which a learner's failures need no explanation."""
+_HIGH_ACTION_ERROR = 0.15
 
 
 @dataclass(frozen=True)
 class Conclusion:
-    """The answer, and the entries that stand for a success and for a failure."""
+    """The answer, and the entries that illustrate a success and a failure."""
 
     answer: Answer
     best: Pooled | None = None
@@ -32,8 +33,8 @@ class Conclusion:
 
 
 def _learners(pooled: Sequence[Pooled]) -> list[Pooled]:
-    """Those without the expert, unless it is alone, best first."""
-    others = [one for one in pooled if not one.is_expert] or pooled
+    """The entries without the expert, unless it is alone, best first."""
+    others = [entry for entry in pooled if not entry.is_expert] or pooled
     return sorted(others, key=success_of, reverse=True)
 
 
@@ -44,239 +45,285 @@ def answer(
     trained: Mapping[str, Any],
     out: Path,
 ) -> Conclusion:
-    """For the results in `out` of `compare`, `sweep`, or `evaluate` of a policy `trained` so."""
-    done = [one for one in pooled if one.outcomes]
+    """The answer of `compare`, `sweep` or `evaluate`, whose results are in `out`.
+
+    `trained` has the controller and latency under which an external policy was trained.
+    """
+    done = [entry for entry in pooled if entry.outcomes]
     if not done:
-        errors = [error for one in pooled for error in one.errors]
+        errors = [error for entry in pooled for error in entry.errors]
         why = f"The first error is: {errors[0]}" if errors else ""
-        return Conclusion(Answer("No run finished.", why, "mend that, and run the same command."))
-    if not (ranked := [one for one in done if one.ranked]):
+        return Conclusion(Answer("No cell finished.", why, "fix that, and run the same command."))
+    ranked = [entry for entry in done if entry.ranked]
+    if not ranked:
         return _beyond_the_expert(done, command)
     if is_one_setting(pooled):
         return _one_setting(pooled, command, trained)
-    # Grids differ in how hard they are, so the first speaks for the study.
-    grid = next((one for one in by_grid(ranked) if not one[0].grid.is_current), ranked)
-    several = sum(not one[0].grid.is_current for one in by_grid(pooled)) > 1
-    start = f"In the grid “{grid[0].grid.title or 1}”: " * several
-    if given := [one for one in advice if one.grid is grid[0].grid]:
-        chosen = max(given, key=lambda one: success_of(one.choice))
+    # Grids differ in difficulty, so the answer is about the first alone.
+    entries = next((group for group in by_grid(ranked) if not group[0].grid.is_current), ranked)
+    grid, start = entries[0].grid, ""
+    if sum(not group[0].grid.is_current for group in by_grid(pooled)) > 1:
+        start = f"In the grid “{grid.title or 1}”: "
+    if candidates := [candidate for candidate in advice if candidate.grid is grid]:
+        chosen = max(candidates, key=lambda candidate: success_of(candidate.choice))
         return _advice(chosen, done, start, _after(chosen, command, out))
-    return _grid(grid, start, command)
+    return _grid(entries, start, command)
 
 
-def _again(command: Invocation | None, one: Pooled, **changes: Any) -> str:
-    """The user's command with some settings changed, or from Python, `compare` of one entry."""
+def _again(command: Invocation | None, entry: Pooled, **changes: Any) -> str:
+    """The user's command with some settings changed. From Python, a `compare` of the entry."""
     flags = ("learners", *GAIN_KEYS)
-    return (command or Invocation("compare", "", one.case, flags)).text(**changes)
+    return (command or Invocation("compare", "", entry.case, flags)).text(**changes)
 
 
 def _beyond_the_expert(done: Sequence[Pooled], command: Invocation | None) -> Conclusion:
     best = _learners(done)[0]
-    found = "The expert itself fails here, so these runs say nothing of learning."
-    why = f"It {summary.expert_fails(best)}."
-    step = "try other gains, a higher control rate or less delay."
+    finding = "The expert itself fails here, so these results say nothing about learning."
+    why = f"The expert {summary.expert_success(best)}."
+    next_step = "try other gains, a higher control rate or less delay."
     if (best["expert_calm_success"].value or 0.0) >= GOOD:
-        step = (
-            f"raise Kd, or lower the gust: {_again(command, best, gust=best.settings['gust'] / 2)}."
-        )
-    return Conclusion(Answer(found, why, step), best, best)
+        weaker_gust = _again(command, best, gust=best.settings["gust"] / 2)
+        next_step = f"raise Kd, or lower the gust: {weaker_gust}."
+    return Conclusion(Answer(finding, why, next_step), best, best)
 
 
 def _one_setting(
     pooled: Sequence[Pooled], command: Invocation | None, trained: Mapping[str, Any]
 ) -> Conclusion:
-    learners = _learners([one for one in pooled if one.ranked])
+    learners = _learners([entry for entry in pooled if entry.ranked])
     best, worst = learners[0], learners[-1]
-    tied = [one.name for one in tied_with_best(learners) if one is not best]
+    tied = [entry.name for entry in tied_with_best(learners) if entry is not best]
+    finding = f"{best.name} succeeds in {summary.rate(best)}"
     if len(learners) == 1:
-        found = f"{best.name} succeeds in {summary.rate(best)}"
         if not best.is_expert and (expert := best["expert_success"].value) is not None:
-            found += f", and the expert in {expert:.1%}"
+            finding += f", and the expert in {expert:.1%}"
     elif tied:
-        found = f"{best.name} succeeds in {summary.rate(best)}"
-        found += f", and {listed(tied)} cannot be told from it"
+        finding += f", and a paired test does not separate it from {listed(tied)}"
     else:
-        found = f"{best.name} does best: it succeeds in {summary.rate(best)}"
-    if broken := [one.name for one in pooled if one.errors]:
-        found += f"; {listed(broken)} did not run to the end"
-    failing = [one for one in learners[::-1] if success_of(one) < GOOD]
-    kinds = list(group_by(failing, lambda one: (one.commonest_failure, _cause(one))).values())
-    why = " ".join(_why(same[::-1], len(learners) > 1 or bool(broken)) for same in kinds[:2])
+        finding = f"{best.name} does best: it succeeds in {summary.rate(best)}"
+    broken = [entry.name for entry in pooled if entry.errors]
+    if broken:
+        finding += f"; {listed(broken)} stopped with an error"
+
+    failing = [entry for entry in reversed(learners) if success_of(entry) < GOOD]
+    groups = list(
+        group_by(failing, lambda entry: (entry.commonest_failure, _cause(entry))).values()
+    )
+    named = len(learners) > 1 or bool(broken)
+    why = " ".join(_why(group[::-1], named) for group in groups[:2])
     if not failing:
-        why = "Hardly a run fails, so this setting is too easy to show a weakness."
-    step = "read the errors at the end, mend them, and run the same command." if broken else ""
+        why = "Almost no episode fails, so this setting is too easy to show a weakness."
+
     if failing and (keys := settings.changed(best, trained)):
-        now, then = (settings.briefly(of, keys) for of in (best.settings, trained))
-        why += f" It ran with {now}, and was trained with {then}."
+        now, before = settings.briefly(best.settings, keys), settings.briefly(trained, keys)
+        why += f" It ran with {now}, and was trained with {before}."
         as_trained = _again(command, best, **{key: trained[key] for key in keys})
-        step = (
-            f"measure it as it was trained, with {as_trained}. If it then succeeds, train it here."
+        next_step = (
+            f"measure it as it was trained, with {as_trained}. If it then succeeds, retrain it in "
+            "this setting."
         )
-    return Conclusion(Answer(f"{found}.", why, step or _remedy(worst, command)), best, worst)
+    elif broken:
+        next_step = "read the errors at the end, fix them, and run the same command."
+    else:
+        next_step = _remedy(worst, command)
+    return Conclusion(Answer(f"{finding}.", why, next_step), best, worst)
 
 
-def _cause(one: Pooled) -> str:
-    """`drift` if a clone errs far more where it goes than where it was taught; `fit` if in both."""
-    held, own = one["copy_error_held_out"].value, one["copy_error_own"].value
-    if held is None or own is None or not one["labels"].value:
+def _cause(entry: Pooled) -> str:
+    """`drift` if the action error is far higher on-policy than held out; `fit` if high in both."""
+    held_out, on_policy = entry["copy_error_held_out"].value, entry["copy_error_own"].value
+    if held_out is None or on_policy is None or not entry["labels"].value:
         return ""
-    return "drift" if own >= 2 * held else "fit" if held >= _POOR_COPY else ""
+    if on_policy >= 2 * held_out:
+        return "drift"
+    return "fit" if held_out >= _HIGH_ACTION_ERROR else ""
 
 
-def _why(same: Sequence[Pooled], named: bool) -> str:
-    """Why these learners fail, which all do so in one way."""
-    whose = listed([f"{one.name} ({success_of(one):.1%} success)" for one in same], 3)
-    said = f"Failed runs of {whose}" if named else "Its failed runs"
-    said += f" most often {same[0].commonest_failure}"
-    if not (cause := _cause(same[0])):
-        return f"{said}."
-
-    def span(measure: str) -> str:
-        values = sorted(one[measure].value or 0.0 for one in same)
-        style = ".0%" if values[0] >= 0.1 else ".1%"
-        return " to ".join(dict.fromkeys(format(value, style) for value in (values[0], values[-1])))
-
-    said += f": the commands differ from the expert's by {span('copy_error_held_out')}"
+def _why(group: Sequence[Pooled], named: bool) -> str:
+    """Why these learners fail. They share a failure mode and a cause."""
+    sentence = "Its failed episodes"
+    if named:
+        names = [f"{entry.name} ({success_of(entry):.1%} success)" for entry in group]
+        sentence = f"Failed episodes of {listed(names, 3)}"
+    sentence += f" most often {group[0].commonest_failure}"
+    cause = _cause(group[0])
+    if not cause:
+        return f"{sentence}."
+    sentence += f": the commands differ from the expert's by {_span(group, 'copy_error_held_out')}"
     if cause == "fit":
-        return f"{said} even along the expert's own path."
-    said += f" along its path, but by {span('copy_error_own')} in the policy's own runs"
-    pulls = [(one["pull_back"].high, one["expert_pull_back"].low) for one in same]
-    weak = all(ours is not None and theirs and ours < theirs / 2 for ours, theirs in pulls)
-    return said + ", which hardly steer back once they stray" * weak + "."
+        return f"{sentence} even along the expert's own path."
+    sentence += f" along its path, but by {_span(group, 'copy_error_own')}"
+    sentence += " in the policy's own rollouts"
+    if all(map(_has_weak_pull_back, group)):
+        sentence += ", which barely recover once they deviate"
+    return f"{sentence}."
 
 
-def _remedy(one: Pooled, command: Invocation | None) -> str:
-    gust, cause = one.settings["gust"], _cause(one)
-    if success_of(one) >= GOOD:
-        harder = {"gust": 2 * gust} if gust else {"latency": one.settings["latency"] + 0.1}
-        return f"find where it breaks, with {_again(command, one, **harder)}."
+def _span(group: Sequence[Pooled], measure: str) -> str:
+    """The range of a measure over the entries, in percent."""
+    values = [entry[measure].value or 0.0 for entry in group]
+    style = ".0%" if min(values) >= 0.1 else ".1%"
+    low, high = format(min(values), style), format(max(values), style)
+    return low if low == high else f"{low} to {high}"
+
+
+def _has_weak_pull_back(entry: Pooled) -> bool:
+    policy, expert = entry["pull_back"].high, entry["expert_pull_back"].low
+    if policy is None or not expert:
+        return False
+    return policy < expert / 2
+
+
+def _remedy(entry: Pooled, command: Invocation | None) -> str:
+    gust, cause = entry.settings["gust"], _cause(entry)
+    if success_of(entry) >= GOOD:
+        harder = {"gust": 2 * gust} if gust else {"latency": entry.settings["latency"] + 0.1}
+        return f"find where it starts to fail, with {_again(command, entry, **harder)}."
     if command is not None and command.command == "evaluate":
         if cause == "drift" and gust:
-            size = max(gust, 2 * (one.settings["demo_gust"] or 0.0))
+            size = max(gust, 2 * (entry.settings["demo_gust"] or 0.0))
             return f"train it on demonstrations that recover from a gust of {size:g}."
         if cause == "fit":
             return "train it longer, or on more data."
         if gust:
-            return f"see what the gust costs, with {_again(command, one, gust=0)}."
+            return f"see how it does without the gust, with {_again(command, entry, gust=0)}."
         return "it fails with no gust at all, so train it longer or on more data."
-    other_gains = f"try other gains with {tune(one)}"
-    if not one["labels"].value:
+    other_gains = f"try other gains with {tune(entry)}"
+    if not entry["labels"].value:
         return f"train it longer, or {other_gains}."
-    if cause == "drift" and gust > one.settings["demo_gust"] and not one.settings["dataset"]:
-        return f"{_better_data(one, command)}, or {other_gains}."
-    if cause == "fit" and not one.settings["dataset"]:
-        return f"make {one.name} fit its labels more closely, or try {_more_data(one, command)}."
-    return f"let the expert label the learner's own runs, as DAgger does, or {other_gains}."
+    if cause == "drift" and gust > entry.settings["demo_gust"] and not entry.settings["dataset"]:
+        return f"{_better_data(entry, command)}, or {other_gains}."
+    if cause == "fit" and not entry.settings["dataset"]:
+        return (
+            f"make {entry.name} fit its labels more closely, or try {_more_data(entry, command)}."
+        )
+    return f"let the expert label the policy's own rollouts, as DAgger does, or {other_gains}."
 
 
-def _worst(one: Pooled, name: str) -> str:
-    if success_of(one) >= GOOD:
-        return f"Even the worst, {name}, succeeds in {one['success'].text()}."
-    how = f"its failed runs most often {one.commonest_failure}"
-    return f"The worst, {name}, succeeds in {one['success'].text()}: {how}."
+def _worst(entry: Pooled, name: str) -> str:
+    success = f"{name}, succeeds in {entry['success'].text()}"
+    if success_of(entry) >= GOOD:
+        return f"Even the worst, {success}."
+    return f"The worst, {success}: its failed episodes most often {entry.commonest_failure}."
 
 
-def _advice(given: Advice, done: Sequence[Pooled], start: str, step: str) -> Conclusion:
-    choice, axes = given.choice, advised_axes(given.grid)
-    place = choice.name, choice.where(axes)
-    grid = [one for one in done if one.grid is given.grid]
-    tried = [one for one in grid if (one.name, one.where(axes)) == place]
-    rivals = [one for one in tried if one.ranked] or [choice]
+def _advice(advice: Advice, done: Sequence[Pooled], start: str, next_step: str) -> Conclusion:
+    choice, axes = advice.choice, advised_axes(advice.grid)
+    held_fixed = choice.name, choice.where(axes)
+    grid = [entry for entry in done if entry.grid is advice.grid]
+    tried = [entry for entry in grid if (entry.name, entry.where(axes)) == held_fixed]
+    rivals = [entry for entry in tried if entry.ranked] or [choice]
     worst = min(rivals, key=success_of)
-    all_tie = {one.key for one in rivals} <= {one.key for one in given.still_tied}
-    why = _worst(worst, settings.where(worst, worst.point.keys() - axes))
-    if all_tie:
-        why = f"The choice matters little: these runs cannot tell the {len(rivals)} settings apart."
-    if beyond := [one for one in tried if one.expert_fails]:
-        first = settings.where(beyond[0], beyond[0].point.keys() - axes)
-        why += f" The expert itself fails at {first}{' and elsewhere' * (len(beyond) > 1)}."
+    if {entry.key for entry in rivals} <= {entry.key for entry in advice.still_tied}:
+        why = f"The choice matters little: the {len(rivals)} settings tie in a paired test."
+    else:
+        why = _worst(worst, settings.where(worst, worst.point.keys() - axes))
+    if too_hard := [entry for entry in tried if entry.expert_fails]:
+        where = settings.where(too_hard[0], too_hard[0].point.keys() - axes)
+        if len(too_hard) > 1:
+            where += " and elsewhere"
+        why += f" The expert itself fails at {where}."
     why += _against(rivals, grid)
-    return Conclusion(Answer(start + summary.recommendation(given), why, step), choice, worst)
+    return Conclusion(Answer(start + summary.recommendation(advice), why, next_step), choice, worst)
 
 
-def _against(own: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
-    """How one learner's entries do against the strongest other learner in the same settings."""
-    at = {one.where(): one for one in own}
-    others = [one for one in grid if one.ranked and not one.is_expert and one.where() in at]
-    learners = group_by((one for one in others if one.name != own[0].name), lambda one: one.name)
-    if not learners:
+def _against(entries: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
+    """How one learner's entries compare with the strongest other learner at the same points."""
+    name, at_point = entries[0].name, {entry.where(): entry for entry in entries}
+    others = [
+        entry
+        for entry in grid
+        if entry.ranked and not entry.is_expert and entry.name != name and entry.where() in at_point
+    ]
+    if not others:
         return ""
-    theirs = max(learners.values(), key=lambda entries: np.mean([*map(success_of, entries)]))
-    gaps = [at[one.where()].minus(one) for one in theirs]
-    wins, losses = sum((g.low or 0) > 0 for g in gaps), sum((g.high or 0) < 0 for g in gaps)
+    learners = group_by(others, lambda entry: entry.name).values()
+    strongest = max(learners, key=lambda points: np.mean([*map(success_of, points)]))
+    gaps = [at_point[entry.where()].minus(entry) for entry in strongest]
+    wins = sum((gap.low or 0) > 0 for gap in gaps)
+    losses = sum((gap.high or 0) < 0 for gap in gaps)
     return (
-        f" {own[0].name} measurably beats {theirs[0].name} in {wins} of {len(gaps)} settings, and "
+        f" {name} significantly beats {strongest[0].name} in {wins} of {len(gaps)} settings, and "
         f"loses in {losses or 'none'}."
     )
 
 
-def _after(given: Advice, command: Invocation | None, out: Path) -> str:
-    choice = given.choice
-    if success_of(choice) < 0.5:
-        return f"most runs fail even so, and no gains mend that: {_better_data(choice, command)}."
-    if not set(gain_axes(given.grid)) & set(advised_axes(given.grid)):
+def _after(advice: Advice, command: Invocation | None, out: Path) -> str:
+    choice = advice.choice
+    if advice.mostly_fails:
+        return f"{summary.MOSTLY_FAILS}, so change the training: {_better_data(choice, command)}."
+    if not set(gain_axes(advice.grid)) & set(advised_axes(advice.grid)):
         return "record and run at this rate, and train with these settings."
     next_choice = f"choose the rate and the chunks with {timing(choice)}"
-    if choice is given.current:
+    if choice is advice.current:
         return f"{next_choice}."
-    if summary.far_stiffer(given):
+    if summary.far_stiffer(advice):
         return summary.MAY_BUZZ
-    if command and (more := wider(given, command, out)):
+    if command and (more := wider(advice, command, out)):
         return f"the choice lies on the edge of the grid, so widen it with {more}."
     return f"record your demonstrations at these gains, then {next_choice}."
 
 
-def _better_data(one: Pooled, command: Invocation | None) -> str:
-    if one.settings["dataset"] or not one["labels"].value:
+def _better_data(entry: Pooled, command: Invocation | None) -> str:
+    if entry.settings["dataset"] or not entry["labels"].value:
         return "train it longer, or on more demonstrations"
-    if (gust := one.settings["gust"]) > one.settings["demo_gust"]:
-        recover = _again(command, one, demo_gust=gust)
+    if (gust := entry.settings["gust"]) > entry.settings["demo_gust"]:
+        recover = _again(command, entry, demo_gust=gust)
         return f"record demonstrations that recover from gusts, with {recover}"
-    return f"try {_more_data(one, command)}"
+    return f"try {_more_data(entry, command)}"
 
 
-def _more_data(one: Pooled, command: Invocation | None) -> str:
-    key = "label_budget" if one.settings["label_budget"] else "demos"
-    return f"more data, with {_again(command, one, **{key: 3 * one.settings[key]})}"
+def _more_data(entry: Pooled, command: Invocation | None) -> str:
+    key = "label_budget" if entry.settings["label_budget"] else "demos"
+    return f"more data, with {_again(command, entry, **{key: 3 * entry.settings[key]})}"
 
 
-def _ahead(own: Sequence[Pooled], other: Sequence[Pooled]) -> bool:
-    """Whether one learner's mean success over the same points is measurably above another's."""
-    seeds = set.intersection(*(set(entry.outcomes) for entry in (*own, *other)))
-    runs = min(len(won) for entry in (*own, *other) for won in entry.outcomes.values())
-    first, second = (
-        [np.mean([entry.outcomes[seed][:runs] for entry in side], axis=0) for seed in sorted(seeds)]
-        for side in (own, other)
-    )
-    return bool(seeds) and (paired_difference(first, second).low or 0) > 0
+def _ahead(learner: Sequence[Pooled], other: Sequence[Pooled]) -> bool:
+    """Whether a learner's mean success over the same points is significantly above another's."""
+    both = [*learner, *other]
+    seeds = sorted(set.intersection(*(set(entry.outcomes) for entry in both)))
+    if not seeds:
+        return False
+    episodes = min(len(outcomes) for entry in both for outcomes in entry.outcomes.values())
+
+    def mean_outcomes(entries: Sequence[Pooled]) -> list[Array]:
+        return [
+            np.mean([entry.outcomes[seed][:episodes] for entry in entries], axis=0)
+            for seed in seeds
+        ]
+
+    return (paired_difference(mean_outcomes(learner), mean_outcomes(other)).low or 0) > 0
 
 
 def _grid(grid: Sequence[Pooled], start: str, command: Invocation | None) -> Conclusion:
     entries = _learners(grid)
-    learners = group_by(entries, lambda one: one.name)
-    # Means are over the points that all of them have.
-    shared = set.intersection(*({one.where() for one in own} for own in learners.values()))
-    at_shared = {k: [one for one in own if one.where() in shared] for k, own in learners.items()}
+    learners = group_by(entries, lambda entry: entry.name)
+    # Means are over the points that every learner has.
+    shared = set.intersection(*({entry.where() for entry in group} for group in learners.values()))
+    at_shared = {
+        name: [entry for entry in group if entry.where() in shared]
+        for name, group in learners.items()
+    }
     leader = max(learners, key=lambda name: sum(map(success_of, at_shared[name])))
     best, worst = learners[leader][0], entries[-1]
     at = f" at {settings.where(best)}" if best.point else ""
-    found = f"{leader} succeeds most often{at}, in {summary.rate(best)}"
-    if also := len(tied_with_best(learners[leader])) - 1:
-        found = (
-            f"{leader} succeeds in {summary.rate(best)}{at}, tied with {also} of its other points"
-        )
+    finding = f"{leader} succeeds most often{at}, in {summary.rate(best)}"
+    if ties := len(tied_with_best(learners[leader])) - 1:
+        finding = f"{leader} succeeds in {summary.rate(best)}{at}"
+        finding += f", tied with {ties} of its other points"
+    axes = list(best.point)
     if len(learners) > 1 and shared:
-        tied = [k for k, own in at_shared.items() if not _ahead(at_shared[leader], own)]
-        lead = f"{leader} has the highest mean success"
+        tied = [name for name in at_shared if not _ahead(at_shared[leader], at_shared[name])]
         if len(tied) > 1:
-            lead = f"{listed(tied)} tie: these runs cannot tell their mean success apart"
-        found = f"{lead}. {found}"
-    elif len(axes := list(best.point)) == 1 and axes[0] in summary.HORIZON_KEYS:
-        slope = next((s for _, s in summary.exponents(entries, axes[0]).values()), None)
-        if slope is not None and slope.value is not None:
-            found += f". Its lost steps grow with the horizon by an exponent of {slope.text('.2f')}"
-    step = f"see whether other gains change this, with {tune(best)}."
+            finding = f"{listed(tied)} tie in mean success, by a paired test. {finding}"
+        else:
+            finding = f"{leader} has the highest mean success. {finding}"
+    elif len(axes) == 1 and axes[0] in summary.HORIZON_KEYS:
+        slopes = [slope for _, slope in summary.exponents(entries, axes[0]).values()]
+        if slopes and slopes[0].value is not None:
+            finding += f". Its {summary.growth(slopes[0])}"
+    next_step = f"see whether other gains change this, with {tune(best)}."
     if success_of(best) < GOOD and best["labels"].value:
-        step = f"{_better_data(best, command)}."
-    why = _worst(worst, settings.title(worst)) if (best.minus(worst).low or 0) > 0 else ""
-    return Conclusion(Answer(f"{start}{found}.", why, step), best, worst)
+        next_step = f"{_better_data(best, command)}."
+    why = _worst(worst, settings.title(worst)) if best.beats(worst) else ""
+    return Conclusion(Answer(f"{start}{finding}.", why, next_step), best, worst)

@@ -4,35 +4,29 @@ import textwrap
 from collections.abc import Sequence
 
 from gaingym.measure.intervals import Estimate
+from gaingym.measure.measures import Measure, Shown, shown_in
 from gaingym.report.page import made_with
 from gaingym.study.report import settings, summary
 from gaingym.study.statistics.pooling import Pooled, by_grid
 from gaingym.text import listed, shown
 
-# Each column's title, and the factor and style of its numbers.
-_COLUMNS = {
-    "success": (r"Success (\%)", 100, ".1f"),
-    "steps_lost": ("Steps lost", 1, ".1f"),
-    "copy_error_held_out": (r"\shortstack[r]{Copy error,\\held-out (\%)}", 100, ".1f"),
-    "copy_error_own": (r"\shortstack[r]{Copy error,\\own (\%)}", 100, ".1f"),
-    "pull_back": (r"Pull-back (\%)", 100, "z.1f"),
-}
 _ESCAPES = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
-    | {"·": r"$\cdot$", "×": r"$\times$"}
+    | {"·": r"$\cdot$", "×": r"$\times$", "Γ": r"$\Gamma$"}
 )
 
 
 def method(pooled: Sequence[Pooled]) -> str:
-    """The software, the learners, the settings and the sample."""
-    versions = {item for one in pooled for r in one.results for item in r.versions.items()}
-    learners = list(dict.fromkeys(one.name for one in pooled))
-    varied = {key: None for one in pooled for key in (*one.grid.axes, *one.grid.fixed)}
-    varied = {k: None for k in varied if len({repr(one.settings.get(k)) for one in pooled}) > 1}
-    varied |= {key: None for one in pooled for key in one.grid.axes}
-    names = [settings.heading(key, pooled) for key in varied]
+    """A paragraph on the software, the learners, the settings and the sample."""
+    results = [result for entry in pooled for result in entry.results]
+    versions = {item for result in results for item in result.versions.items()}
+    learners = list(dict.fromkeys(entry.name for entry in pooled))
+    keys = dict.fromkeys(key for entry in pooled for key in (*entry.grid.axes, *entry.grid.fixed))
+    varied = [key for key in keys if len({repr(entry.settings.get(key)) for entry in pooled}) > 1]
+    axes = [key for entry in pooled for key in entry.grid.axes]
+    names = [settings.heading(key, pooled) for key in dict.fromkeys([*varied, *axes])]
     held = settings.held(pooled, settings.in_words)
     over = f", over a grid of {listed(names, 99)}" if names else ""
     return (
@@ -51,18 +45,27 @@ def _text(words: str) -> str:
     return "{" + words.translate(_ESCAPES) + "}"
 
 
-def _heading(words: str) -> str:
-    lines = textwrap.wrap(words, 12, break_long_words=False)
-    return r"\shortstack[l]{" + r"\\".join(map(_text, lines)) + "}"
+def _heading(words: str, align: str) -> str:
+    lines = textwrap.wrap(words, 13, break_long_words=False, break_on_hyphens=False)
+    return rf"\shortstack[{align}]{{" + r"\\".join(map(_text, lines)) + "}"
 
 
-def _number(estimate: Estimate, factor: float, style: str, stacked: bool) -> str:
+def _column_title(measure: Measure) -> str:
+    title = f"{measure.label} (%)" if measure.style.endswith("%") else measure.title
+    return _heading(title, "r")
+
+
+def _number(estimate: Estimate, style: str, stacked: bool) -> str:
+    def number(value: float) -> str:
+        # "z" prints -0.0 as 0.0, and a percent sign belongs in the column's title.
+        return format(value, f"z{style}").removesuffix("%")
+
     if estimate.value is None:
         return "--"
-    value = f"${factor * estimate.value:{style}}$"
+    value = f"${number(estimate.value)}$"
     if estimate.low is None or estimate.high is None:
         return value
-    span = rf"{{\scriptsize $({factor * estimate.low:{style}}, {factor * estimate.high:{style}})$}}"
+    span = rf"{{\scriptsize $({number(estimate.low)}, {number(estimate.high)})$}}"
     if not stacked:
         return f"{value} {span}"
     return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{value}\\{span}\end{{tabular}}"
@@ -70,29 +73,22 @@ def _number(estimate: Estimate, factor: float, style: str, stacked: bool) -> str
 
 def _table(pooled: Sequence[Pooled]) -> str:
     axes = list(pooled[0].point)
-    columns = dict(list(_COLUMNS.items())[: 2 if axes else None])
-    header = [*(_heading(settings.heading(key, pooled)) for key in axes), "Learner", "Runs"]
-    rows = [
-        [
-            *(_text(shown(value)) for value in one.point.values()),
-            _text(one.name) + "$^*$" * one.expert_fails,
-            f"{one['success'].count:,}",
-            *(_number(one[name], *how[1:], not axes) for name, how in columns.items()),
-        ]
-        for one in pooled
-    ]
-    caption = [
-        f"{pooled[0].grid.title}." * bool(pooled[0].grid.title),
-        f"Settings: {settings.held(pooled, settings.in_words)}.",
-        summary.sample_sizes(pooled),
-    ]
-    caption.append("* The expert itself fails here." * any(one.expert_fails for one in pooled))
+    measures = shown_in(Shown.PAPER | Shown.GRID if axes else Shown.PAPER)
+    header = [_heading(settings.heading(key, pooled), "l") for key in axes]
+    header += ["Learner", "Episodes", *map(_column_title, measures)]
+    rows = []
+    for entry in pooled:
+        row = [_text(shown(value)) for value in entry.point.values()]
+        footnote = "$^*$" if entry.expert_fails else ""
+        row += [_text(entry.name) + footnote, f"{entry['success'].count:,}"]
+        row += [_number(entry[measure.key], measure.style, not axes) for measure in measures]
+        rows.append(row)
     lines = [
         r"\begin{table}\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-        rf"\caption{_text(' '.join(filter(None, caption)))}",
-        rf"\begin{{tabular}}{{{'l' * (len(axes) + 1)}{'r' * (len(columns) + 1)}}}",
+        rf"\caption{_text(_caption(pooled))}",
+        rf"\begin{{tabular}}{{{'l' * (len(axes) + 1)}{'r' * (len(measures) + 1)}}}",
         r"\toprule",
-        " & ".join([*header, *(title for title, _, _ in columns.values())]) + r" \\",
+        " & ".join(header) + r" \\",
         r"\midrule",
         *(" & ".join(row) + r" \\" for row in rows),
         r"\bottomrule",
@@ -100,3 +96,13 @@ def _table(pooled: Sequence[Pooled]) -> str:
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _caption(pooled: Sequence[Pooled]) -> str:
+    caption = f"Settings: {settings.held(pooled, settings.in_words)}. "
+    caption += summary.sample_sizes(pooled)
+    if pooled[0].grid.title:
+        caption = f"{pooled[0].grid.title}. {caption}"
+    if any(entry.expert_fails for entry in pooled):
+        caption += " * The expert itself fails here."
+    return caption

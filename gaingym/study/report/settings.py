@@ -23,10 +23,10 @@ _NAMES = {
     "demo_gust": ("gust while recording", ""),
     "demos": ("demonstrations", ""),
     "label_budget": ("expert labels", ""),
-    "episodes": ("runs a seed", ""),
+    "episodes": ("episodes per seed", ""),
     "history": ("history", "frames"),
     "chunk": ("chunk length", "steps"),
-    "execute": ("steps executed of each chunk", ""),
+    "execute": ("steps executed per chunk", ""),
     "ensemble": ("ensembling coefficient", ""),
     "radius": ("tube radius", "rad"),
     "steps": ("episode length", "steps"),
@@ -59,89 +59,110 @@ def _name_and_unit(key: str, settings: Mapping[str, Any]) -> tuple[str, str]:
 
 def heading(key: str, pooled: Sequence[Pooled]) -> str:
     """A setting as the title of an axis or a column, such as `control rate (Hz)`."""
-    name, unit = _name_and_unit(key, _shared([one.settings for one in pooled]))
+    name, unit = _name_and_unit(key, _shared([entry.settings for entry in pooled]))
     return f"{name} ({unit})" if unit else name
 
 
 def in_words(values: Mapping[str, Any], settings: Mapping[str, Any] | None = None) -> str:
-    """Such as `Kp 100, control rate 20 Hz`. A gust's unit comes from `settings`."""
+    """Settings as `Kp 100, control rate 20 Hz`. A gust's unit comes from `settings`."""
     parts = []
     for key, value in values.items():
         name, unit = _name_and_unit(key, settings or values)
-        unit = "" if key in ("kp", "kd", "p_gain") or isinstance(value, str) else unit
-        unit = unit.removesuffix("s") if value == 1 and unit in ("steps", "frames") else unit
-        said = f"{name} {shown(value)} {unit}".strip()
-        parts.append(f"executing {shown(value)} of each chunk" if key == "execute" else said)
+        if key in ("kp", "kd", "p_gain") or isinstance(value, str):
+            unit = ""
+        elif value == 1 and unit in ("steps", "frames"):
+            unit = unit.removesuffix("s")
+        if key == "execute":
+            parts.append(f"executing {shown(value)} of each chunk")
+        else:
+            parts.append(f"{name} {shown(value)} {unit}".strip())
     return ", ".join(parts)
 
 
 def briefly(values: Mapping[str, Any], keys: Sequence[str]) -> str:
-    """Some numeric settings in words, with a range in place of one gain a joint."""
-    ends = {key: (np.min(values[key]), np.max(values[key])) for key in keys}
-    return in_words({k: a if a == b else f"{a:.4g} to {b:.4g}" for k, (a, b) in ends.items()})
+    """Some numeric settings in words, with a range in place of per-joint gains."""
+    ranges = {}
+    for key in keys:
+        low, high = np.min(values[key]), np.max(values[key])
+        ranges[key] = low if low == high else f"{low:.4g} to {high:.4g}"
+    return in_words(ranges)
 
 
-def where(one: Pooled, without: Iterable[str] = ()) -> str:
-    """Its point of the grid."""
-    return in_words({k: v for k, v in one.point.items() if k not in without}, one.settings)
+def where(entry: Pooled, without: Iterable[str] = ()) -> str:
+    """The entry's point of the grid."""
+    return in_words({k: v for k, v in entry.point.items() if k not in without}, entry.settings)
 
 
-def title(one: Pooled, without: Iterable[str] = ()) -> str:
-    """Its learner, and its point of the grid."""
-    return ", ".join(filter(None, [one.name, where(one, without)]))
+def title(entry: Pooled, without: Iterable[str] = ()) -> str:
+    """The entry's learner and its point of the grid."""
+    return ", ".join(filter(None, [entry.name, where(entry, without)]))
 
 
-def gains(one: Pooled) -> str:
-    """The gains that it ran with, in its servo's own units."""
-    settings = one.settings
+def gains(entry: Pooled) -> str:
+    """The gains that the entry ran with, in its servo's units."""
+    settings = entry.settings
     if settings.get("p_gain") is not None:
         return f"P = {shown([float(p) for p in settings['p_gain']])}"
     if settings["kp"] is None or settings["kd"] is None:
         return "the arm's own"
-    kp, kd = ([float(f"{gain:.4g}") for gain in settings[key]] for key in ("kp", "kd"))
+    kp = [float(f"{gain:.4g}") for gain in settings["kp"]]
+    kd = [float(f"{gain:.4g}") for gain in settings["kd"]]
     return f"Kp {shown(kp)} and Kd {shown(kd)}"
 
 
-def chosen(one: Pooled, axes: Sequence[str], in_full: bool = False) -> str:
-    """Its values on these axes, as they ran. `in_full`, a frequency has each joint's Kp too."""
-    if axes == ["p_gain"] or not one.point.keys() >= set(axes):
-        return gains(one)
-    values = {key: one.settings[key] if key == "execute" else one.point[key] for key in axes}
-    derived = set(axes) & set(GAIN_KEYS) - {"kp", "kd"}
-    return in_words(values, one.settings) + f" (that is, {gains(one)})" * bool(derived and in_full)
+def chosen(entry: Pooled, axes: Sequence[str], in_full: bool = False) -> str:
+    """The entry's values on these axes, as they ran. `in_full` adds the per-joint gains."""
+    if axes == ["p_gain"] or not entry.point.keys() >= set(axes):
+        return gains(entry)
+    values = {key: entry.settings[key] if key == "execute" else entry.point[key] for key in axes}
+    derived = set(axes) & (set(GAIN_KEYS) - {"kp", "kd"})
+    text = in_words(values, entry.settings)
+    if derived and in_full:
+        text += f" (that is, {gains(entry)})"
+    return text
 
 
 def held(pooled: Sequence[Pooled], words: Callable[[Mapping[str, Any]], str] = describe) -> str:
-    """The settings that ran, as far as they are the same for all entries or all of a learner's."""
-    pooled = [one for one in pooled if one.finished] or pooled
-    everyone = _shared([_in_use(one.settings) for one in pooled])
-    said = [words(everyone)]
-    for name, entries in group_by(pooled, lambda one: one.name).items():
-        theirs = _shared([_in_use(one.settings) for one in entries])
-        if own := {k: v for k, v in theirs.items() if k not in everyone}:
-            said.append(f"for {name}: {words(own)}")
-    return "; ".join(said)
+    """The settings that all entries share, and then those that each learner's entries share."""
+    pooled = [entry for entry in pooled if entry.finished] or pooled
+    common = _shared([_in_use(entry.settings) for entry in pooled])
+    parts = [words(common)]
+    for name, entries in group_by(pooled, lambda entry: entry.name).items():
+        of_learner = _shared([_in_use(entry.settings) for entry in entries])
+        if particular := {k: v for k, v in of_learner.items() if k not in common}:
+            parts.append(f"for {name}: {words(particular)}")
+    return "; ".join(parts)
 
 
-def _shared(settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    return {k: v for k, v in settings[0].items() if all(one.get(k) == v for one in settings)}
+def _shared(all_settings: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in all_settings[0].items()
+        if all(settings.get(key) == value for settings in all_settings)
+    }
 
 
 def _in_use(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, less those that played no part or are switched off."""
-    idle = {"episodes", *(["demos"] if settings["label_budget"] or settings["dataset"] else [])}
-    idle |= {"kp"} if settings["action_mode"] == "velocity" else set()
-    idle |= {"kp", "kd"} if settings.get("p_gain") is not None else set()
-    idle |= {"chunk", "execute", "anchor"} if settings["chunk"] == 1 else set()
-    idle |= set() if settings["latency"] else {"inference"}
-    idle |= set() if settings.get("cameras") else {"image_size"}
-    idle |= {key for key, off in _SWITCHED_OFF.items() if settings.get(key) == off}
-    return {k: v for k, v in settings.items() if k not in idle and v is not None}
+    """The settings, without those that had no effect or are switched off."""
+    unused = {"episodes"} | {key for key, off in _SWITCHED_OFF.items() if settings.get(key) == off}
+    if settings["label_budget"] or settings["dataset"]:
+        unused.add("demos")
+    if settings["action_mode"] == "velocity":
+        unused.add("kp")
+    if settings.get("p_gain") is not None:
+        unused |= {"kp", "kd"}
+    if settings["chunk"] == 1:
+        unused |= {"chunk", "execute", "anchor"}
+    if not settings["latency"]:
+        unused.add("inference")
+    if not settings.get("cameras"):
+        unused.add("image_size")
+    return {k: v for k, v in settings.items() if k not in unused and v is not None}
 
 
-def changed(one: Pooled, trained: Mapping[str, Any]) -> list[str]:
-    """The keys of its controller and latency whose values are not those that it `trained` with."""
-    now = {key: one.settings.get(key) for key in trained if key != "servo"}
+def changed(entry: Pooled, trained: Mapping[str, Any]) -> list[str]:
+    """The controller and latency keys whose values differ from those in `trained`."""
+    now = {key: entry.settings.get(key) for key in trained if key != "servo"}
     return [
         key
         for key, value in now.items()

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 from gaingym.control.gains import GAIN_KEYS
-from gaingym.measure.assessment import FAILURES, GROUPS
 from gaingym.measure.copy_error import copy_error
 from gaingym.measure.distance import BINS, share
 from gaingym.measure.intervals import Estimate
-from gaingym.measure.jumps import JUMPS
+from gaingym.measure.measures import MEASURES, Measure, Shown, shown_in
+from gaingym.measure.outcomes import GROUPS
 from gaingym.measure.pull_back import implied_spread, pull_back, step_noise
 from gaingym.report.page import TextTable
 from gaingym.study.report import settings
@@ -19,128 +19,114 @@ from gaingym.study.statistics.predictors import Score
 from gaingym.text import shown
 
 _WIDE_GAP = 0.1  # in success
-LABELS = {
-    "success": ("Success", ".1%"),
-    "forecast_success": ("Forecast of success", ".1%"),
-    "steps_lost": ("Steps lost", ".1f"),
-    "hazard": ("Hazard a step", ".2e"),
-    "copy_error_held_out": ("Copy error, held-out frames", ".1%"),
-    "copy_error_own": ("Copy error, own frames", ".1%"),
-    "beyond_one_bandwidth": ("Own frames beyond one bandwidth", ".1%"),
-    "pull_back": ("Pull-back a step", ".1%"),
-    "loop_gain": ("Loop gain", ".3f"),
-    "labels": ("Expert labels", ",.0f"),
-    "val_loss": ("Validation loss", ".2e"),
-    "amplification": ("Amplification Γ", ".3g"),
-    "amplified_loss": ("Γ × loss (an index)", ".2e"),
-    "error_bias": ("Bias of own errors, over their RMS", ".2f"),
-    "error_autocorrelation": ("Their autocorrelation at one step", ".2f"),
-    "peak_torque": ("Peak torque (N·m)", ".3g"),
-    "torque_jitter": ("Torque jitter (N·m)", ".3g"),
-    "at_torque_limit": ("Steps at the torque limit", ".1%"),
-    "target_jump": ("Jump in the target at a hand-over (rad)", ".3g"),
-    "target_step": ("Step in the target within a chunk (rad)", ".3g"),
-    "jump_torque": ("Torque step at a hand-over (N·m)", ".3g"),
-    "lag": ("Lag (s)", ".3g"),
-    "contact_force": ("Peak contact force (N)", ".3g"),
-    **{name: (name.replace("_", " ").capitalize(), ".1%") for name in FAILURES},
-}
-OF_SOME_TASKS = (*FAILURES, "contact_force", *JUMPS)
-"""Left out of a table where the task or the policy has no such thing."""
-STRAYING = ("copy_error_held_out", "copy_error_own", "beyond_one_bandwidth", "pull_back")
-BRIEF = ("success", "forecast_success", "steps_lost", *STRAYING, "labels")
-PRICES = ("peak_torque", "at_torque_limit", "torque_jitter", "lag", "contact_force")
-GROUP_NAMES = dict(zip(GROUPS, ("held-out expert", "gusted expert", "own"), strict=True))
+GROUP_NAMES = {"held_out": "held-out expert", "expert": "expert under gusts", "own": "on-policy"}
 
 
-def cell(one: Pooled, name: str, stacked: bool = False) -> str:
-    """A measure with its interval, and for pull-back its count of steps."""
-    estimate = one[name]
-    text = estimate.text(LABELS[name][1])
-    if name == "pull_back" and estimate.value is not None:
-        text += f"\n{estimate.count:,} steps" if stacked else f", {estimate.count:,} steps"
+def cell(entry: Pooled, key: str, stacked: bool = False) -> str:
+    """A measure with its interval, which goes on a second line if `stacked`."""
+    estimate = entry[key]
+    text = estimate.text(MEASURES[key].style)
+    if key == "pull_back" and estimate.value is not None:
+        separator = "\n" if stacked else ", "
+        text += f"{separator}{estimate.count:,} steps"
     return text.replace(" (", "\n(") if stacked else text
 
 
 def is_chunked(pooled: Sequence[Pooled]) -> bool:
-    """Whether any of them gives more than one command at a time."""
-    return any((one.settings["chunk"] or 1) > 1 for one in pooled)
+    """Whether any entry predicts more than one command at a time."""
+    return any((entry.settings["chunk"] or 1) > 1 for entry in pooled)
 
 
-def _present(pooled: Sequence[Pooled], names: Sequence[str]) -> list[str]:
-    had = {name for name in OF_SOME_TASKS if any(one[name].value is not None for one in pooled)}
-    had -= set() if is_chunked(pooled) else set(JUMPS)
-    return [name for name in names if name in had or name not in OF_SOME_TASKS]
+def _present(pooled: Sequence[Pooled], table: Shown) -> list[Measure]:
+    """The measures of a table, without the optional ones that do not apply to these entries."""
+    present = []
+    for measure in shown_in(table):
+        if Shown.CHUNKS in measure.shown and not is_chunked(pooled):
+            continue
+        if not measure.optional or _has_a_value(pooled, measure):
+            present.append(measure)
+    return present
 
 
-def side_by_side(pooled: Sequence[Pooled], brief: bool = False) -> TextTable:
-    """Measures down, learners across."""
-    names = _present(pooled, [*BRIEF, *OF_SOME_TASKS] if brief else list(LABELS))
-    rows = [[LABELS[name][0], *(cell(one, name, True) for one in pooled)] for name in names]
-    rows.insert(1, ["How it fails", *map(how_it_fails, pooled)])
-    if not brief:
-        for after, title, describe in (
-            ("Forecast of success", "Failure that it expects", _expected_failure),
-            ("Loop gain", "Spread that this leads to (bandwidths)", _spread),
-        ):
-            if any(texts := [describe(one) if one.outcomes else "" for one in pooled]):
-                rows.insert([row[0] for row in rows].index(after) + 1, [title, *texts])
-    return ["", *(one.name for one in pooled)], rows
+def _has_a_value(pooled: Sequence[Pooled], measure: Measure) -> bool:
+    return any(entry[measure.key].value is not None for entry in pooled)
 
 
-def _expected_failure(one: Pooled) -> str:
-    if one["forecast_success"].value is None:
+def side_by_side(pooled: Sequence[Pooled], table: Shown) -> TextTable:
+    """A row for each measure of `Shown.PAGE` or `Shown.TERMINAL`, and a column for each learner."""
+    details = {
+        "forecast_success": ("Failure that the forecast expects", _expected_failure),
+        "loop_gain": ("Spread that this implies (length scales)", _spread),
+    }
+    rows = []
+    for measure in _present(pooled, table):
+        title = measure.title
+        if table is Shown.TERMINAL and measure.hint:
+            title += f"\n({measure.hint})"
+        rows.append([title, *(cell(entry, measure.key, stacked=True) for entry in pooled)])
+        if measure.key == "success":
+            rows.append(["How it fails", *map(how_it_fails, pooled)])
+        if table is Shown.PAGE and measure.key in details:
+            title, describe = details[measure.key]
+            texts = [describe(entry) if entry.outcomes else "" for entry in pooled]
+            if any(texts):
+                rows.append([title, *texts])
+    return ["", *(entry.name for entry in pooled)], rows
+
+
+def _expected_failure(entry: Pooled) -> str:
+    if entry["forecast_success"].value is None:
         return ""
-    worst = min(one.seeds, key=lambda seed: float(seed.numbers["forecast_success"]))
+    worst = min(entry.seeds, key=lambda seed: float(seed.numbers["forecast_success"]))
     if float(worst.numbers["forecast_success"]) > 0.95 or not worst.arrays["forecast_where"].size:
         return ""
-    place = f"{worst.arrays['forecast_where'][0]:.2f} on the axis “{worst.arrays['axes'][0]}”"
-    return f"{worst.failure}, near {place}".removeprefix(", ")
+    place = f"near {worst.arrays['forecast_where'][0]:.2f} on the axis “{worst.arrays['axes'][0]}”"
+    return f"{worst.failure}, {place}" if worst.failure else place
 
 
-def _spread(one: Pooled) -> str:
-    if (gain := one["loop_gain"].value) is None:
+def _spread(entry: Pooled) -> str:
+    if (gain := entry["loop_gain"].value) is None:
         return ""
-    noise = step_noise([seed.tally("own") for seed in one.seeds])
-    spread = implied_spread(gain, noise, int(one["steps_allowed"].value or 0))
+    noise = step_noise([seed.tally("own") for seed in entry.seeds])
+    spread = implied_spread(gain, noise, int(entry["steps_allowed"].value or 0))
     return f"{spread:.2g}" if spread < 10 else "more than 10"
 
 
-def how_it_fails(one: Pooled) -> str:
-    """The commonest ways in which its runs fail, or why it has none."""
-    said = []
-    if one.errors:
-        said.append(f"{len(one.errors)} of {one.asked} seeds did not run: {one.errors[0][:200]}")
-    elif not one.outcomes:
-        said.append("screened out")
-    if one.expert_fails:
-        said.append("not ranked, as the expert fails here")
-    if failures := one.failures:
-        ways = [f"{count:,} {how}" for how, count in failures.most_common(2)]
+def how_it_fails(entry: Pooled) -> str:
+    """The entry's most frequent failure modes, or why it has no episodes."""
+    parts = []
+    if entry.errors:
+        parts.append(
+            f"{len(entry.errors)} of {entry.asked} seeds did not run: {entry.errors[0][:200]}"
+        )
+    elif not entry.outcomes:
+        parts.append("screened out")
+    if entry.expert_fails:
+        parts.append("not ranked, as the expert fails here")
+    if failures := entry.failures:
+        ways = [f"{count:,} {way}" for way, count in failures.most_common(2)]
         if rest := sum(count for _, count in failures.most_common()[2:]):
             ways.append(f"{rest:,} fail in other ways")
-        said.append(f"of {one['success'].count:,} runs, {', and '.join(ways)}")
-    return "; ".join(said)
+        parts.append(f"of {entry['success'].count:,} runs, {', and '.join(ways)}")
+    return "; ".join(parts)
 
 
-def by_point(pooled: Sequence[Pooled], names: Sequence[str] = ()) -> TextTable:
-    """A row for each point and learner of one grid: these measures, or else how it does."""
-    rest = names or [
-        name
-        for name in ("forecast_success", "steps_lost", "labels")
-        if any(one[name].value is not None for one in pooled)
-    ]
-    rows = [
-        [
-            *(_as_it_ran(one, key) for key in one.point),
-            one.name,
-            *([] if names else [cell(one, "success", True), how_it_fails(one)]),
-            *(cell(one, name, True) for name in rest),
-        ]
-        for one in pooled
-    ]
-    outcome = [] if names else ["Success", "How it fails"]
-    return [*_axes(pooled), "Learner", *outcome, *(LABELS[name][0] for name in rest)], rows
+def by_point(pooled: Sequence[Pooled], table: Shown = Shown.GRID) -> TextTable:
+    """A row for each point and learner of one grid, with the measures of `table`."""
+    header = [*_axes(pooled), "Learner"]
+    rows = [[*(_as_it_ran(entry, key) for key in entry.point), entry.name] for entry in pooled]
+    for measure in shown_in(table):
+        is_success = measure.key == "success"
+        if table is Shown.GRID and not is_success and not _has_a_value(pooled, measure):
+            continue
+        header.append(measure.title)
+        if is_success:
+            header.append("How it fails")
+        for row, entry in zip(rows, pooled, strict=True):
+            row.append(cell(entry, measure.key, stacked=True))
+            if is_success:
+                row.append(how_it_fails(entry))
+    return header, rows
 
 
 def _axes(pooled: Sequence[Pooled]) -> list[str]:
@@ -148,16 +134,19 @@ def _axes(pooled: Sequence[Pooled]) -> list[str]:
     return [title[:1].upper() + title[1:] for title in titles]
 
 
-def _as_it_ran(one: Pooled, key: str) -> str:
-    cut = key in ("chunk", "execute") and one.finished and one.point[key] != one.settings[key]
-    return shown(one.point[key]) + (f" (ran {one.settings[key]})" if cut else "")
+def _as_it_ran(entry: Pooled, key: str) -> str:
+    """An axis's value, and for a chunk that was cut short, the length that ran."""
+    text = shown(entry.point[key])
+    if key in ("chunk", "execute") and entry.finished and entry.point[key] != entry.settings[key]:
+        text += f" (ran {entry.settings[key]})"
+    return text
 
 
 def differences(pooled: Sequence[Pooled]) -> TextTable:
     """Paired differences between the learners at each point of one grid."""
     rows = []
-    learners = [one for one in pooled if one.ranked and not one.is_expert]
-    for rivals in group_by(learners, lambda one: one.where()).values():
+    learners = [entry for entry in pooled if entry.ranked and not entry.is_expert]
+    for rivals in group_by(learners, lambda entry: entry.where()).values():
         for first, second in combinations(rivals, 2):
             gap = second.minus(first)
             spent = f"{cell(second, 'labels')} and {cell(first, 'labels')}"
@@ -165,12 +154,12 @@ def differences(pooled: Sequence[Pooled]) -> TextTable:
             rows.append(
                 [*map(shown, first.point.values()), pair, gap.text("+.1%"), f"{gap.count:,}", spent]
             )
-    return [*_axes(pooled), "Learners", "Difference in success", "Pairs of runs", "Labels"], rows
+    return [*_axes(pooled), "Learners", "Difference in success", "Paired episodes", "Labels"], rows
 
 
-def by_distance(one: Pooled) -> TextTable:
-    """Shares of frames, copy error and pull-back in each bin of distance."""
-    tallies = {group: [seed.tally(group) for seed in one.seeds] for group in GROUPS}
+def by_distance(entry: Pooled) -> TextTable:
+    """The share of frames, the action error and the pull-back in each bin of distance."""
+    tallies = {group: [seed.tally(group) for seed in entry.seeds] for group in GROUPS}
 
     def counted(estimate: Estimate) -> str:
         return f"{estimate.text()}\nn = {estimate.count:,}".replace(" (", "\n(")
@@ -185,83 +174,92 @@ def by_distance(one: Pooled) -> TextTable:
         for bin, name in enumerate(BINS)
     ]
     shares = [f"Frames: {name}" for name in GROUP_NAMES.values()]
-    return ["Bandwidths", *shares, "Copy error: own", "Pull-back: expert", "Pull-back: own"], rows
+    errors = ["Action error: on-policy", "Pull-back: expert", "Pull-back: on-policy"]
+    return ["Distance (length scales)", *shares, *errors], rows
 
 
-def choices(advice: Sequence[Advice]) -> TextTable:
-    """One row for each piece of advice."""
+def choices(all_advice: Sequence[Advice]) -> TextTable:
+    """A row for each piece of advice: the chosen setting and its success."""
     rows = []
-    for given in advice:
-        choice, axes = given.choice, advised_axes(given.grid)
-        held = ": ".join(filter(None, [given.grid.title, settings.title(choice, axes)]))
-        rows.append([held, settings.chosen(choice, axes), *_both_rounds(given, choice)])
+    for advice in all_advice:
+        choice, axes = advice.choice, advised_axes(advice.grid)
+        learner = settings.title(choice, axes)
+        if advice.grid.title:
+            learner = f"{advice.grid.title}: {learner}"
+        rows.append([learner, settings.chosen(choice, axes), *_both_rounds(advice, choice)])
     return ["For", "Use", "Success", "On fresh seeds"], rows
 
 
-def advice(given: Advice) -> TextTable:
-    """The current gains, the settings that tie with the best, and their price."""
-    entries = list(dict.fromkeys(filter(None, [given.current, *given.tied])))
-    prices, rows = _present(entries, PRICES), []
-    for one in entries:
-        costs = [Estimate(one[name].value).text(LABELS[name][1]) for name in prices]
-        title = f"current: {settings.gains(one)}" if one is given.current else settings.where(one)
-        rows.append([title, _verdict(given, one), *_both_rounds(given, one), *costs])
+def advice(advice: Advice) -> TextTable:
+    """The current gains and the settings that tie with the best, with their control effort."""
+    entries = list(dict.fromkeys(filter(None, [advice.current, *advice.tied])))
+    efforts, rows = _present(entries, Shown.EFFORT), []
+    for entry in entries:
+        title = settings.where(entry)
+        if entry is advice.current:
+            title = f"current: {settings.gains(entry)}"
+        values = [Estimate(entry[measure.key].value).text(measure.style) for measure in efforts]
+        rows.append([title, _verdict(advice, entry), *_both_rounds(advice, entry), *values])
     header = ["Setting", "Verdict", "Success", "On fresh seeds"]
-    return [*header, *(LABELS[name][0] for name in prices)], rows
+    return [*header, *(measure.title for measure in efforts)], rows
 
 
-def _both_rounds(given: Advice, one: Pooled) -> list[str]:
-    """Its success, and that on fresh seeds."""
-    again = given.fresh.get(one)
-    return [
-        cell(one, "success", True),
-        "not run" if again is None else cell(again, "success", True),
-    ]
+def _both_rounds(advice: Advice, entry: Pooled) -> list[str]:
+    """The entry's success on the study's seeds, and on fresh seeds."""
+    fresh = advice.fresh.get(entry)
+    on_fresh_seeds = "not run" if fresh is None else cell(fresh, "success", stacked=True)
+    return [cell(entry, "success", stacked=True), on_fresh_seeds]
 
 
-def _verdict(given: Advice, one: Pooled) -> str:
-    if one.expert_fails:
+def _verdict(advice: Advice, entry: Pooled) -> str:
+    if entry.expert_fails:
         return "the expert fails"
-    if one is given.choice:
+    if entry is advice.choice:
         return "chosen"
-    if one not in given.still_tied:
+    if entry not in advice.still_tied:
         return "worse"
-    # Seeds that disagree widely leave even a large gap untested.
-    gap = success_of(given.choice) - success_of(one)
+    # If the seeds disagree widely, even a large gap can pass the test as a tie.
+    gap = success_of(advice.choice) - success_of(entry)
     return "ties" if gap <= _WIDE_GAP else "unclear: its seeds disagree"
 
 
-def orderings(found: Sequence[GainOrdering]) -> TextTable:
+def orderings(groups: Sequence[GainOrdering]) -> TextTable:
     """Gains from the lowest Γ to the highest, with their success."""
     rows = []
-    for ordering in found:
+    for ordering in groups:
         first = ordering.by_amplification[0]
         others = [key for key in first.point if key not in GAIN_KEYS]
         block = [
-            ["", settings.where(one, others), cell(one, "amplification"), cell(one, "success"), ""]
-            for one in ordering.by_amplification
+            [
+                "",
+                settings.where(entry, others),
+                cell(entry, "amplification"),
+                cell(entry, "success"),
+                "",
+            ]
+            for entry in ordering.by_amplification
         ]
         block[0][0] = settings.title(first, GAIN_KEYS)
         block[0][-1] = f"{ordering.agreeing} of {ordering.distinct}"
         rows += block
-    return ["", "Gains", "Γ", "Success", "Pairs that Γ orders rightly"], rows
+    return ["", "Gains", "Γ", "Success", "Pairs that Γ orders correctly"], rows
 
 
 def predictors(scores: Mapping[str, Score]) -> TextTable:
     """How well each predictor ranks the measured success."""
 
-    def said(estimate: Estimate, style: str) -> str:
+    def value_or_reason(estimate: Estimate, style: str) -> str:
         return estimate.text(style) if estimate.value is not None else f"none: {estimate.reason}"
 
     rows = [
         [
-            one.title,
-            said(one.correlation, ".2f"),
-            said(one.error, ".3f"),
-            one.given.text(".0%"),
-            f"{one.given.count:,}",
+            score.title,
+            value_or_reason(score.correlation, ".2f"),
+            value_or_reason(score.error, ".3f"),
+            score.given.text(".0%"),
+            f"{score.given.count:,}",
         ]
-        for one in scores.values()
+        for score in scores.values()
     ]
-    header = ["Predictor", "Rank correlation", "Mean absolute error", "Gave a number", "Policies"]
+    header = ["Predictor", "Rank correlation", "Mean absolute error", "Available for", "Policies"]
     return header, rows

@@ -1,4 +1,4 @@
-"""Which gains to use, and which cells deserve episodes."""
+"""Which gains to use, and which screened cells to run in full."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,18 +11,18 @@ from gaingym.study.statistics.pooling import Grid, Pooled, group_by, success_of
 MOST_CONFIRMED = 5
 SCREEN_MARGIN = 0.15
 CLOSE = 0.03
-"""A setting whose success is within this of the best's is as good, if no test tells them apart."""
+"""A setting counts as good as the best if its success is within this and the two tie."""
 _SAME_TORQUE = 1.05
 
 
 @dataclass
 class Advice:
-    """The setting to use for one learner, with every other setting held.
+    """The setting to use for one learner, with every other setting held fixed.
 
     Attributes:
-        tied: the settings that the data cannot tell from the best, best first.
+        tied: the settings that a paired test does not separate from the best, best first.
         current: the gains that the user has now, if the study names them.
-        fresh: each of `finalists` again, on seeds that had no part in choosing those.
+        fresh: each of `finalists`, rerun on seeds that had no part in choosing them.
     """
 
     grid: Grid
@@ -32,64 +32,76 @@ class Advice:
 
     @property
     def finalists(self) -> list[Pooled]:
-        """The current gains, the best, the gentlest that are close to it, and then the next."""
+        """The settings to confirm: the current, the best, those close to it by torque, the rest."""
         close = sorted(_close(self.tied, success_of), key=_torque)
-        first = [one for one in (self.current, self.tied[0]) if one is not None and one.ranked]
-        return list(dict.fromkeys([*first, *close, *self.tied]))[:MOST_CONFIRMED]
+        leading = [
+            entry for entry in (self.current, self.tied[0]) if entry is not None and entry.ranked
+        ]
+        return list(dict.fromkeys([*leading, *close, *self.tied]))[:MOST_CONFIRMED]
 
     @property
     def confirmed(self) -> list[Pooled]:
-        """Those of `tied` that fresh seeds again cannot tell from the best."""
-        again = tied_with_best(list(self.fresh.values()))
-        return [one for one in self.tied if self.fresh.get(one) in again]
+        """The settings of `tied` that also tie with the best on fresh seeds."""
+        tied_again = tied_with_best(list(self.fresh.values()))
+        return [entry for entry in self.tied if self.fresh.get(entry) in tied_again]
 
     @property
     def still_tied(self) -> list[Pooled]:
-        """`tied`, less those that fresh seeds found to be worse."""
+        """`tied`, without the settings that were worse on fresh seeds."""
         confirmed = self.confirmed
-        return [one for one in self.tied if one not in self.fresh or one in confirmed]
+        return [entry for entry in self.tied if entry not in self.fresh or entry in confirmed]
 
     @property
     def choice(self) -> Pooled:
-        """The current gains unless others are better; or else the gentlest of the best."""
+        """Of the best settings, that with the lowest peak torque, and then the lowest jitter.
 
-        def over_all_seeds(one: Pooled) -> float:
-            rounds = [one, *([self.fresh[one]] if one in self.fresh else [])]
-            return float(
-                np.concatenate([won for r in rounds for won in r.outcomes.values()]).mean()
-            )
-
-        close = _close(self.confirmed or self.tied, over_all_seeds)
-        if self.current in (self.confirmed or self.tied):
-            # A change must be worth making.
-            close = [
-                one for one in close if over_all_seeds(one) > over_all_seeds(self.current) + CLOSE
-            ]
+        The current gains are kept if they tie and no setting beats them by more than `CLOSE`.
+        """
+        candidates, success = self.confirmed or self.tied, self._success_over_all_seeds
+        close = _close(candidates, success)
+        if self.current is not None and self.current in candidates:
+            close = [entry for entry in close if success(entry) > success(self.current) + CLOSE]
             if not close:
                 return self.current
-        least = min(map(_torque, close))
-        gentle = [one for one in close if _torque(one) <= _SAME_TORQUE * least]
-        return min(gentle, key=lambda one: one["torque_jitter"].value or 0.0)
+        lowest = min(map(_torque, close))
+        low_torque = [entry for entry in close if _torque(entry) <= _SAME_TORQUE * lowest]
+        return min(low_torque, key=lambda entry: entry["torque_jitter"].value or 0.0)
+
+    def _success_over_all_seeds(self, entry: Pooled) -> float:
+        outcomes = list(entry.outcomes.values())
+        if entry in self.fresh:
+            outcomes += self.fresh[entry].outcomes.values()
+        return float(np.concatenate(outcomes).mean())
+
+    @property
+    def mostly_fails(self) -> bool:
+        """Whether even the chosen setting fails in most episodes."""
+        return success_of(self.choice) < 0.5
 
     @property
     def edges(self) -> dict[str, str]:
         """The gains of `choice` that are the `lowest` or `highest` tried, by key."""
-        found, choice = {}, self.choice
-        for key in () if choice is self.current else gain_axes(self.grid):
-            value, values = choice.point[key], self.grid.axes[key]
-            for word, end in (("lowest", min), ("highest", max)):
-                if np.mean(value) == end(np.mean(other) for other in values):
-                    found[key] = word
-        return found
+        choice = self.choice
+        if choice is self.current:
+            return {}
+        edges = {}
+        for key in gain_axes(self.grid):
+            chosen = np.mean(choice.point[key])
+            tried = [np.mean(value) for value in self.grid.axes[key]]
+            if chosen == max(tried):
+                edges[key] = "highest"
+            elif chosen == min(tried):
+                edges[key] = "lowest"
+        return edges
 
 
-def _torque(one: Pooled) -> float:
-    return one["peak_torque"].value or 0.0
+def _torque(entry: Pooled) -> float:
+    return entry["peak_torque"].value or 0.0
 
 
 def _close(settings: Sequence[Pooled], success: Callable[[Pooled], float]) -> list[Pooled]:
     best = max(map(success, settings))
-    return [one for one in settings if success(one) >= best - CLOSE - 1e-9]
+    return [entry for entry in settings if success(entry) >= best - CLOSE - 1e-9]
 
 
 def gain_axes(grid: Grid) -> list[str]:
@@ -103,51 +115,56 @@ def advised_axes(grid: Grid) -> list[str]:
 
 
 def rivals_in(pooled: Sequence[Pooled]) -> list[list[Pooled]]:
-    """Groups that differ only in the advised axes; without any, all of a learner's points."""
+    """Groups that differ only in the advised axes, or without such axes, each learner's points."""
 
-    def others(one: Pooled) -> tuple:
-        advised = advised_axes(one.grid)
-        return id(one.grid), one.name, one.where(without=advised) if advised else ""
+    def held_fixed(entry: Pooled) -> tuple:
+        advised = advised_axes(entry.grid)
+        return id(entry.grid), entry.name, entry.where(without=advised) if advised else ""
 
-    return list(group_by(pooled, others).values())
+    return list(group_by(pooled, held_fixed).values())
 
 
 def tied_with_best(rivals: Sequence[Pooled]) -> list[Pooled]:
-    """Those whose paired difference from the best has zero in its interval.
+    """The entries whose paired difference from the best has zero in its interval.
 
-    They come best first, and among equals the one that works the motors least.
+    They are ordered by success, and then by lowest peak torque.
     """
-    ranked = sorted(
-        (one for one in rivals if one.ranked), key=lambda r: (-success_of(r), _torque(r))
-    )
-    return [one for one in ranked if one is ranked[0] or (ranked[0].minus(one).low or 0) <= 0]
+    ranked = [entry for entry in rivals if entry.ranked]
+    if not ranked:
+        return []
+    best, *others = sorted(ranked, key=lambda entry: (-success_of(entry), _torque(entry)))
+    return [best, *(entry for entry in others if not best.beats(entry))]
 
 
 def advise(pooled: Sequence[Pooled]) -> list[Advice]:
-    """Advice for each learner in each grid that has some; for the expert only if it is alone."""
+    """Advice for each learner in each grid with advised axes. The expert gets it only if alone."""
     wanted = [
-        one
-        for one in pooled
-        if advised_axes(one.grid) and (not one.is_expert or len(one.grid.learners) == 1)
+        entry
+        for entry in pooled
+        if advised_axes(entry.grid) and (not entry.is_expert or len(entry.grid.learners) == 1)
     ]
-    present = {(one.name, one.where()): one for one in pooled if one.grid.is_current}
-    found = []
+    current_entries = {
+        (entry.name, entry.where()): entry for entry in pooled if entry.grid.is_current
+    }
+    advice = []
     for rivals in rivals_in(wanted):
         first = rivals[0]
-        current = present.get((first.name, first.where(without=GAIN_KEYS)))
+        current = current_entries.get((first.name, first.where(without=GAIN_KEYS)))
         if current is not None:
-            rivals = [current, *(one for one in rivals if one.key != current.key)]
+            rivals = [current, *(entry for entry in rivals if entry.key != current.key)]
         if tied := tied_with_best(rivals):
-            found.append(Advice(first.grid, tied, current))
-    return found
+            advice.append(Advice(first.grid, tied, current))
+    return advice
 
 
 def promising(screened: Sequence[Pooled]) -> set[Pooled]:
-    """Those forecast within 0.15 of their best rival, and those that have no forecast."""
+    """The entries forecast within `SCREEN_MARGIN` of their best rival, or with no forecast."""
     chosen = set()
     for rivals in rivals_in(screened):
-        forecasts = [one["forecast_success"].value for one in rivals]
-        usable = [f for f, one in zip(forecasts, rivals, strict=True) if not one.expert_fails]
-        mark = max((f for f in usable if f is not None), default=0.0) - SCREEN_MARGIN
-        chosen |= {one for one, f in zip(rivals, forecasts, strict=True) if f is None or f >= mark}
+        forecasts = {entry: entry["forecast_success"].value for entry in rivals}
+        usable = [forecasts[entry] or 0.0 for entry in rivals if not entry.expert_fails]
+        threshold = max(usable, default=0.0) - SCREEN_MARGIN
+        for entry, forecast in forecasts.items():
+            if forecast is None or forecast >= threshold:
+                chosen.add(entry)
     return chosen

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from gaingym.study.statistics.advice import gain_axes, rivals_in
-from gaingym.study.statistics.pooling import Pooled
+from gaingym.study.statistics.pooling import Pooled, success_of
 
 
 @dataclass(frozen=True)
@@ -14,8 +14,8 @@ class GainOrdering:
 
     Attributes:
         by_amplification: the lowest Γ first, which the theory expects to do best.
-        distinct: the pairs whose difference in success has no zero in its interval.
-        agreeing: those of them in which the better has the lower Γ.
+        distinct: the number of pairs that a paired test of success separates.
+        agreeing: the number of those pairs in which the better entry has the lower Γ.
     """
 
     by_amplification: list[Pooled]
@@ -24,21 +24,20 @@ class GainOrdering:
 
 
 def orderings(pooled: Sequence[Pooled]) -> list[GainOrdering]:
-    """One for each learner and each value of the other axes, in a grid over gains."""
+    """An ordering for each learner and each value of the other axes, in a grid over gains."""
 
-    def gain(one: Pooled) -> float:
-        return one["amplification"].value or 0.0
+    def gain(entry: Pooled) -> float:
+        return entry["amplification"].value or 0.0
 
-    usable = [one for one in pooled if one.ranked and not one.is_expert]
-    usable = [one for one in usable if gain_axes(one.grid) and not one.grid.advised]
-    found = []
-    for rivals in rivals_in([one for one in usable if gain(one)]):
+    usable = [entry for entry in pooled if entry.ranked and not entry.is_expert]
+    usable = [entry for entry in usable if gain_axes(entry.grid) and not entry.grid.advised]
+    groups = []
+    for rivals in rivals_in([entry for entry in usable if gain(entry)]):
         wins = [(a, b) for a, b in permutations(rivals, 2) if _beats(a, b)]
         agreeing = sum(gain(better) < gain(worse) for better, worse in wins)
-        found.append(GainOrdering(sorted(rivals, key=gain), len(wins), agreeing))
-    return [one for one in found if len(one.by_amplification) > 1]
+        groups.append(GainOrdering(sorted(rivals, key=gain), len(wins), agreeing))
+    return [group for group in groups if len(group.by_amplification) > 1]
 
 
-def _beats(one: Pooled, other: Pooled) -> bool:
-    ahead = (one["success"].value or 0.0) > (other["success"].value or 0.0)
-    return ahead and (one.minus(other).low or 0.0) > 0
+def _beats(entry: Pooled, other: Pooled) -> bool:
+    return success_of(entry) > success_of(other) and entry.beats(other)

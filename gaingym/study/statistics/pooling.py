@@ -1,4 +1,4 @@
-"""A learner's seeds at one point of a grid, taken together."""
+"""A learner's seeds at one point of a grid, pooled."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -8,8 +8,9 @@ from itertools import product
 from typing import Any, Protocol
 
 from gaingym.checks import Array
-from gaingym.measure.assessment import Assessment, estimate, expert_fails
+from gaingym.measure.assessment import estimate, expert_fails
 from gaingym.measure.intervals import Estimate, paired_difference
+from gaingym.measure.outcomes import Assessment
 from gaingym.text import describe
 
 
@@ -20,7 +21,7 @@ class Grid:
     A key is a setting, or `learner.setting` for one of a learner's own.
 
     Attributes:
-        advised: the axes on which to give advice, if not its gains.
+        advised: the axes on which to give advice. Default: its gains.
         is_current: whether it holds the gains that the user has now.
     """
 
@@ -38,7 +39,7 @@ class Grid:
 
 
 class Stored(Protocol):
-    """What is read of one seed's result."""
+    """The part of one seed's result that pooling reads."""
 
     @property
     def assessment(self) -> Assessment: ...
@@ -55,12 +56,12 @@ class Pooled:
     """One learner at one point of a grid, over the seeds that finished.
 
     Attributes:
-        key: the same for those that differ only in name or grid.
-        settings: what it ran with, its learner's own settings too.
+        key: the same for entries that differ only in name or grid.
+        settings: the settings that it ran with, the learner's own included.
         case: the settings, as a user would give them, that run this entry alone.
-        asked, finished: the number of seeds, and those that have a result.
-        errors: why each of the others has none, if it failed in this run.
-        load: from a seed to its result, so that a large study is never all in memory.
+        asked, finished: the number of seeds, and the seeds that have a result.
+        errors: the error of each seed that failed in this run.
+        load: loads a seed's result on demand, so that a large study is never all in memory.
     """
 
     name: str
@@ -78,44 +79,49 @@ class Pooled:
 
     @property
     def results(self) -> list[Stored]:
-        """One for each finished seed."""
+        """The result of each finished seed."""
         return [self.load(seed) for seed in self.finished]
 
     @property
     def seeds(self) -> list[Assessment]:
-        """Their assessments."""
+        """The assessment of each finished seed."""
         return [result.assessment for result in self.results]
 
     def __getitem__(self, measure: str) -> Estimate:
+        if not self.finished:
+            return Estimate(reason="it failed")
         if measure not in self._estimates:
-            found = estimate(measure, self.seeds) if self.finished else Estimate(reason="it failed")
-            self._estimates[measure] = found
+            self._estimates[measure] = estimate(measure, self.seeds)
         return self._estimates[measure]
 
     @cached_property
     def outcomes(self) -> dict[int, Array]:
         """Each seed's successes (E,); empty if no episodes were run."""
         pairs = zip(self.finished, self.seeds, strict=True)
-        return {seed: one.arrays["success"] for seed, one in pairs if "success" in one.arrays}
+        return {
+            seed: assessment.arrays["success"]
+            for seed, assessment in pairs
+            if "success" in assessment.arrays
+        }
 
     @cached_property
     def failures(self) -> Counter[str]:
-        """How many runs failed in each way. A way reads on from "they", as in "run out of time"."""
+        """Episodes by failure mode. A mode is a plural verb phrase, such as "run out of time"."""
         return Counter(way for seed in self.seeds for way in seed.ways_of_failing())
 
     @property
     def commonest_failure(self) -> str:
-        """The first of those, or nothing."""
+        """The most frequent failure mode; empty if no episode failed."""
         return self.failures.most_common(1)[0][0] if self.failures else ""
 
     @cached_property
     def expert_fails(self) -> bool:
-        """Whether the setting is beyond the expert, so that it says nothing of learning."""
+        """Whether the expert fails in this setting, which then says nothing about learning."""
         return bool(self.finished) and expert_fails(self.seeds)
 
     @property
     def ranked(self) -> bool:
-        """Whether it takes part in rankings."""
+        """Whether the entry takes part in rankings."""
         return bool(self.outcomes) and not self.expert_fails
 
     def minus(self, other: "Pooled") -> Estimate:
@@ -123,35 +129,41 @@ class Pooled:
         shared = sorted(set(self.outcomes) & set(other.outcomes))
         if not shared:
             return Estimate(reason="they share no finished seed")
-        count = min(len(one.outcomes[shared[0]]) for one in (self, other))
-        first, second = ([one.outcomes[seed][:count] for seed in shared] for one in (self, other))
+        count = min(len(entry.outcomes[shared[0]]) for entry in (self, other))
+        first, second = (
+            [entry.outcomes[seed][:count] for seed in shared] for entry in (self, other)
+        )
         return paired_difference(first, second)
+
+    def beats(self, other: "Pooled") -> bool:
+        """Whether the interval of the paired difference in success lies above zero."""
+        return (self.minus(other).low or 0) > 0
 
     def where(self, without: Iterable[str] = ()) -> str:
         """The point in words, such as `kp 100, kd 20`."""
         return describe({k: v for k, v in self.point.items() if k not in without})
 
 
-def success_of(one: Pooled) -> float:
-    """Its rate of success, to rank by; 0 if it has none."""
-    return one["success"].value or 0.0
+def success_of(entry: Pooled) -> float:
+    """The entry's success rate, for ranking; 0 if it has none."""
+    return entry["success"].value or 0.0
 
 
 def group_by(
     pooled: Iterable[Pooled], key: Callable[[Pooled], Hashable]
 ) -> dict[Any, list[Pooled]]:
-    """Lists of those with the same key, in order of first appearance."""
+    """Group entries by key, in order of first appearance."""
     groups: dict[Any, list[Pooled]] = {}
-    for one in pooled:
-        groups.setdefault(key(one), []).append(one)
+    for entry in pooled:
+        groups.setdefault(key(entry), []).append(entry)
     return groups
 
 
 def by_grid(pooled: Iterable[Pooled]) -> list[list[Pooled]]:
-    """Those of each grid."""
-    return list(group_by(pooled, lambda one: id(one.grid)).values())
+    """The entries of each grid."""
+    return list(group_by(pooled, lambda entry: id(entry.grid)).values())
 
 
 def is_one_setting(pooled: Sequence[Pooled]) -> bool:
-    """Whether they are learners side by side, with no grid."""
+    """Whether the entries are learners in a single setting, with no grid."""
     return len(by_grid(pooled)) == 1 and not pooled[0].point

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
@@ -10,12 +11,24 @@ from gaingym.checks import Array
 from gaingym.measure.intervals import RESAMPLES, Estimate, rate, ratio
 from gaingym.study.statistics.pooling import Pooled
 
-PREDICTORS = {
-    "val_loss": ("Lower validation loss", -1),
-    "amplified_loss": ("Lower Γ × validation loss", -1),
-    "forecast_success": ("Forecast", 1),
-}
 FEWEST_SETTINGS = 5
+
+
+class Predictor(NamedTuple):
+    """A measure that may predict success. `sign` is 1 if higher is better, and otherwise -1."""
+
+    title: str
+    axis_label: str
+    sign: int
+
+
+PREDICTORS = {
+    "val_loss": Predictor(
+        "Lower validation loss", "validation loss (the command's unit, squared)", -1
+    ),
+    "amplified_loss": Predictor("Lower Γ × validation loss", "Γ × validation loss (rad²)", -1),
+    "forecast_success": Predictor("Forecast", "forecast of success", 1),
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,7 @@ class Score:
 
     Attributes:
         points: each policy's prediction and measured success, (P, 2).
-        learners: each one's learner, (P,).
+        learners: each policy's learner, (P,).
         correlation: Spearman's, signed so that 1 is a perfect ranking.
         error: the mean absolute error; only the forecast has one.
         given: the share of policies for which the predictor gave a number.
@@ -48,19 +61,21 @@ def spearman(x: Array, y: Array) -> float:
 def scores(pooled: Sequence[Pooled]) -> dict[str, Score]:
     """Each predictor's score; empty if too few settings were measured.
 
-    Intervals resample settings, each with all its seeds, as those are not independent.
+    Intervals resample settings, each with all its seeds, as a setting's seeds are not independent.
     """
-    ranked = {one.key: one for one in pooled if one.ranked and not one.is_expert}
+    ranked = {entry.key: entry for entry in pooled if entry.ranked and not entry.is_expert}
     if len(ranked) < FEWEST_SETTINGS:
         return {}
     names = (*PREDICTORS, "success")
     table = [
-        np.array([[result.measures[name].value for name in names] for result in one.results], float)
-        for one in ranked.values()
+        np.array(
+            [[result.measures[name].value for name in names] for result in entry.results], float
+        )
+        for entry in ranked.values()
     ]
-    learners = np.repeat([one.name for one in ranked.values()], list(map(len, table)))
-    made = {}
-    for column, (name, (title, sign)) in enumerate(PREDICTORS.items()):
+    learners = np.repeat([entry.name for entry in ranked.values()], list(map(len, table)))
+    scored = {}
+    for column, (name, (title, _, sign)) in enumerate(PREDICTORS.items()):
         known = ~np.isnan(np.concatenate(table)[:, column])
         settings = [rows[~np.isnan(rows[:, column])][:, [column, -1]] for rows in table]
         settings = [rows for rows in settings if len(rows)]
@@ -70,18 +85,18 @@ def scores(pooled: Sequence[Pooled]) -> dict[str, Score]:
             error = ratio([misses[:, 0]], [misses[:, 1]], count=int(known.sum()))
         points = np.concatenate([np.empty((0, 2)), *settings])
         correlation = _correlation([rows * [sign, 1] for rows in settings])
-        made[name] = Score(title, points, learners[known], correlation, error, rate([known]))
-    return made
+        scored[name] = Score(title, points, learners[known], correlation, error, rate([known]))
+    return scored
 
 
 def _correlation(settings: list[Array]) -> Estimate:
     count = sum(map(len, settings))
     if len(settings) < FEWEST_SETTINGS:
-        return Estimate(count=count, reason=f"it takes {FEWEST_SETTINGS} settings")
+        return Estimate(count=count, reason=f"it needs {FEWEST_SETTINGS} settings")
     if np.isnan(value := spearman(*np.concatenate(settings).T)):
-        return Estimate(count=count, reason="one of the two does not vary")
+        return Estimate(count=count, reason="the predictor or the success does not vary")
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(settings), size=len(settings)) for _ in range(RESAMPLES // 4))
-    again = [spearman(*np.concatenate([settings[i] for i in draw]).T) for draw in draws]
-    low, high = np.nanquantile(again, (0.025, 0.975))
+    resampled = [spearman(*np.concatenate([settings[i] for i in draw]).T) for draw in draws]
+    low, high = np.nanquantile(resampled, (0.025, 0.975))
     return Estimate(value, float(low), float(high), count)
