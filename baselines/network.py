@@ -13,7 +13,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.errors import InputError, missing_extra
 from gaingym.policies import TrainedPolicy
-from gaingym.policies.sb3.loader import ZIP_NOTE, ZIP_NOTE_VERSION
+from gaingym.policies.sb3.files import ZIP_NOTE, ZIP_NOTE_VERSION
 
 Layer = tuple[Array, Array]
 """A weight (outputs, inputs) and a bias (outputs,)."""

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from benchmarks.memory import in_new_process, peak_megabytes
 from gaingym import cli
-from gaingym.data.formats import arrow
+from gaingym.data import arrow
 from gaingym.data.formats.lerobot.writing import VIDEO_PATH, write_folder
 from gaingym.sim.arm import load_arm
 

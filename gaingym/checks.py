@@ -76,5 +76,5 @@ def per_joint(name: str, value: Any, n: int, rows: int | None = None) -> Array:
         return np.broadcast_to(array, (rows, n)).copy()
     batched = f", or shape ({rows}, {n}) for a batch" if rows and rows > 1 else ""
     raise InputError(
-        f"{name} must be one number or {n} (one a joint){batched}, got shape {array.shape}."
+        f"{name} must be one number or {n} (one per joint){batched}, got shape {array.shape}."
     )

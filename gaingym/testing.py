@@ -13,7 +13,7 @@ from gaingym.errors import InputError
 from gaingym.measure.rollout import ROUNDING, Runs, commands_along, rollout
 from gaingym.policies.actor import Actor
 from gaingym.policies.closed_loop import ClosedLoop
-from gaingym.policies.executor import OpenLoop
+from gaingym.policies.executor import RecordedCommands
 from gaingym.policies.loading import load_policy
 from gaingym.policies.trained import actor_for
 from gaingym.registry import ANY_TASK
@@ -125,6 +125,6 @@ def _starts_afresh(core: Core, runs: Runs) -> bool:
     replays = []
     for _ in range(2):
         core.reset(0, np.arange(_EPISODES))
-        loop = ClosedLoop(core, OpenLoop(runs.commands), runs.commands.shape[1])
+        loop = ClosedLoop(core, RecordedCommands(runs.commands), runs.commands.shape[1])
         replays.append([np.c_[step.outcome.reward, core.state.values] for step in loop])
     return np.allclose(replays[0], replays[1])

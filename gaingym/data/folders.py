@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gaingym.data.table import natural_order
+from gaingym.data.source_table import natural_order
 from gaingym.errors import InputError
 from gaingym.files import file_digest, read_object
 from gaingym.output import RECORD, read_record

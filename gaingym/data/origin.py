@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.data.images import Images
-from gaingym.data.table import Place, SourceTable
+from gaingym.data.source_table import Place, SourceTable
 from gaingym.errors import InputError
 
 EXTRA = "log."

@@ -12,7 +12,7 @@ from gaingym.data.formats import DatasetFormat, all_formats
 from gaingym.data.logs.columns import Columns
 from gaingym.data.logs.joining import join
 from gaingym.data.logs.units import calibrated, stated_units
-from gaingym.data.table import natural_order
+from gaingym.data.source_table import natural_order
 from gaingym.errors import GaingymError, InputError
 from gaingym.policies.lerobot import hub
 

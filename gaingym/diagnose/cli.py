@@ -8,7 +8,7 @@ from gaingym.diagnose import report
 from gaingym.diagnose.diagnosis import diagnose
 from gaingym.progress import say
 from gaingym.terminal.flags import Output, command_line, parse, report_folder
-from gaingym.terminal.printing import Printout, print_json, print_notes
+from gaingym.terminal.printing import print_answer, print_json, print_notes, print_table, print_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +38,8 @@ def main(argv: list[str]) -> int:
     if options.json:
         print_json(result.to_dict())
     else:
-        printout = Printout(report.answer(result))
-        printout.table(report.table(result))
-        printout.text(*report.departures(result))
+        print_answer(report.answer(result))
+        print_table(report.table(result))
+        print_text(*report.departures(result))
     print_notes(result.notes)
     return 0

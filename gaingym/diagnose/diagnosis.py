@@ -9,8 +9,8 @@ from scipy.spatial import cKDTree
 
 from gaingym.checks import per_joint
 from gaingym.data.episodes import Episodes
-from gaingym.data.joints import pair
-from gaingym.data.logs.wraps import on_the_same_turn
+from gaingym.data.joint_names import pair
+from gaingym.data.logs.angle_wrapping import on_the_same_turn
 from gaingym.diagnose.coverage import Coverage, coverage
 from gaingym.errors import InputError
 from gaingym.measure.distance import (

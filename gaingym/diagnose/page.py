@@ -4,7 +4,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
-from gaingym.data.logs.wraps import on_the_same_turn
+from gaingym.data.logs.angle_wrapping import on_the_same_turn
 from gaingym.diagnose.coverage import ENOUGH, FEW
 from gaingym.diagnose.diagnosis import Diagnosis, Rollouts, with_joints
 from gaingym.diagnose.report import answer, departures, table

@@ -70,7 +70,7 @@ def departures(result: Diagnosis) -> list[str]:
     joint, times = Counter(departure.joint for departure in exits).most_common(1)[0]
     returned = sum(departure.came_back for departure in exits)
     return [
-        f"{len(exits)} of {total} runs leave the data, at a median step of {middle:.0f} "
+        f"{len(exits)} of {total} rollouts leave the data, at a median step of {middle:.0f} "
         f"(quartiles {early:.0f} and {late:.0f}). In {times} of them the farthest joint is "
         f"{printable(joint)}, and {returned} have returned by the end."
     ]

@@ -20,7 +20,7 @@ from gaingym.sim import streams
 from gaingym.sim.arm import load_arm
 from gaingym.sim.disturbances import Disturbance, combine
 from gaingym.sim.scene import Scene
-from gaingym.sim.servo_drive import rounded
+from gaingym.sim.servo_law import rounded
 from gaingym.sim.simulator import Simulator, cores
 from gaingym.sim.substeps import choose_substeps
 from gaingym.tasks import Draws, Physics, State

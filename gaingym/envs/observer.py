@@ -11,7 +11,7 @@ from gaingym.checks import Array, choice
 from gaingym.envs.settings import EnvSettings
 from gaingym.errors import broken_contract
 from gaingym.sim import streams
-from gaingym.sim.servo_drive import rounded
+from gaingym.sim.servo_law import rounded
 from gaingym.tasks import Physics, State, Task
 from gaingym.tasks.state import lay_out
 

@@ -13,7 +13,7 @@ from gaingym.report.invocation import Invocation
 from gaingym.study.clips import check_clip, watch, write_clip
 from gaingym.study.command import show
 from gaingym.study.settings import RunSettings
-from gaingym.terminal.flags import Output, command_line, given, parse
+from gaingym.terminal.flags import Output, Switch, command_line, given, parse
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class Options(Output, PolicyOptions, RunFlags):
     """The video's width, in pixels."""
     height: int = 480
     """The video's height, in pixels."""
-    watch: bool = False
+    watch: Switch = False
     """Also show the first episode in a window."""
     out: Path | None = None
     """The folder to write. Default: a folder under runs/."""

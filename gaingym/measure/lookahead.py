@@ -6,7 +6,7 @@ from gaingym.checks import Array
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import Runs
 from gaingym.policies.closed_loop import ClosedLoop
-from gaingym.policies.executor import Direct, OpenLoop
+from gaingym.policies.executor import Direct, RecordedCommands
 
 
 def expert_chunks(setup: Setup, runs: Runs, seed: int, first: int, length: int) -> Array:
@@ -38,6 +38,6 @@ def expert_chunks(setup: Setup, runs: Runs, seed: int, first: int, length: int) 
             takeover.end(outcome.terminated)
 
     label(0)
-    for step in ClosedLoop(core, OpenLoop(runs.commands), runs.lengths):
+    for step in ClosedLoop(core, RecordedCommands(runs.commands), runs.lengths):
         label(step.number + 1)
     return chunks[runs.live]

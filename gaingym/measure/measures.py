@@ -172,12 +172,11 @@ def _failed_at(stage: str) -> Measure:
     )
 
 
-def _of_chunks(key: str, label: str, unit: str, if_no_steps: str, hint: str = "") -> Measure:
+def _of_chunks(key: str, label: str, unit: str, if_no_steps: str) -> Measure:
     return Measure(
         key,
         label,
         unit=unit,
-        hint=hint,
         estimator=_mean_over_steps(if_no_steps),
         shown=Shown.PAGE | Shown.TERMINAL | Shown.CHUNKS,
         optional=True,
@@ -393,13 +392,7 @@ _ALL = (
     _failed_at("grasp"),
     _failed_at("carry"),
     _failed_at("release"),
-    _of_chunks(
-        "target_jump",
-        "Target jump at a chunk boundary",
-        "rad",
-        _NO_BOUNDARY,
-        hint="the hand-over to the next chunk",
-    ),
+    _of_chunks("target_jump", "Target jump at a chunk boundary", "rad", _NO_BOUNDARY),
     _of_chunks("jump_torque", "Torque step at a chunk boundary", "N·m", _NO_BOUNDARY),
     _of_chunks(
         "target_step", "Target step within a chunk", "rad", "every step is a chunk boundary"

@@ -167,7 +167,7 @@ class Direct(Executor):
         return self._function(state)
 
 
-class OpenLoop(Executor):
+class RecordedCommands(Executor):
     """Sends recorded commands, (T, n) for each episode. An episode's last command repeats."""
 
     def __init__(self, commands: Sequence[Array] | Array) -> None:

@@ -9,7 +9,7 @@ from gaingym.predict.prediction import Prediction, predict
 from gaingym.predict.question import Question
 from gaingym.progress import SlowProgress, say
 from gaingym.terminal.flags import Output, command_line, parse, report_folder
-from gaingym.terminal.printing import Printout
+from gaingym.terminal.printing import print_answer, print_table, print_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +21,13 @@ class Arguments(Output, Question):
 
 
 def _print(prediction: Prediction) -> None:
-    printout, settings = Printout(report.answer(prediction)), prediction.settings
+    print_answer(report.answer(prediction))
+    settings = prediction.settings
     # Few enough settings per table that no number is truncated to fit the terminal.
     per_table = max(1, (shutil.get_terminal_size().columns - 33) // 23)
     for first in range(0, len(settings), per_table):
-        printout.table(report.table(settings[first : first + per_table], prediction.unit))
-    printout.text(f"{report.conditions(prediction)}.", *report.notes(prediction))
+        print_table(report.table(settings[first : first + per_table], prediction.unit))
+    print_text(f"{report.conditions(prediction)}.", *report.notes(prediction))
 
 
 def main(argv: list[str]) -> int:

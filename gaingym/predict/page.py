@@ -14,7 +14,7 @@ from gaingym.predict import report as words
 from gaingym.predict.nearby import nearby
 from gaingym.predict.prediction import Prediction, Progress, Setting
 from gaingym.report.figure import colour, in_percent, legend, panel, picture, plain_log, styled
-from gaingym.report.page import Page, Picture, Section, made_with
+from gaingym.report.page import Page, Picture, Section, Widget, made_with, render
 
 _ON_SLIDERS = (
     "kp", "kd", "damping_ratio", "p_gain", "gains", "control_hz", "steps", "radius", "simulate",
@@ -36,9 +36,16 @@ def files(prediction: Prediction, command: str, progress: Progress) -> dict[str,
     ]
     method = f"We used the linear model of {made_with()}, in which {words.conditions(prediction)}."
     title, answer = f"Gains for {Path(prediction.question.arm).name}", words.answer(prediction)
-    page = Page(title, answer, None, sections, method, command, sliders=sliders)
+    page = Page(title, answer, None, sections, method, command, widget=_widget(sliders))
     html, results = words.FILES
     return page.files(html, "") | {results: f"{words.as_json(prediction)}\n".encode()}
+
+
+def _widget(values: dict[str, Any]) -> Widget:
+    """The sliders, which choose among the `values` of `nearby`."""
+    markup = render("gaingym.predict", "sliders.html", values=values)
+    script = Path(__file__).with_name("sliders.js").read_text("utf-8")
+    return Widget(markup, script, "tube poles damping ratio Γ")
 
 
 def _envelopes(prediction: Prediction) -> Picture:

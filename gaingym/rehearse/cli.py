@@ -15,7 +15,7 @@ from gaingym.rehearse.demonstrations import SETTINGS
 from gaingym.rehearse.rehearsing import rehearse_all
 from gaingym.study.settings import RunSettings
 from gaingym.terminal.flags import Output, command_line, flags_of, parse, report_folder
-from gaingym.terminal.printing import Printout, print_json, print_notes
+from gaingym.terminal.printing import print_answer, print_json, print_notes, print_table, print_text
 
 _Flags: Any = flags_of(RunSettings, RunSettings.model_fields.keys() - SETTINGS | {"action_mode"})
 
@@ -64,11 +64,11 @@ def main(argv: list[str]) -> int:
     if options.json:
         print_json({"version": 1, **report.as_json(rehearsal)})
     else:
-        printout = Printout(report.answer(rehearsal), report.MEANINGS)
+        print_answer(report.answer(rehearsal))
         for header, rows in (report.table(rehearsal), report.unranked_table(rehearsal)):
             if rows:
-                printout.table((header, rows))
-        printout.text(*report.footnotes(rehearsal))
+                print_table((header, rows))
+        print_text(*report.footnotes(rehearsal))
     print_notes(rehearsal.notes)
     for refusal in refusals:
         say(f"Not scored. {refusal}")

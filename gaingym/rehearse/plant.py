@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.envs.observer import AGENT_POS, ENVIRONMENT_STATE, PIXELS
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import stream
 from gaingym.rehearse.reference import ReferencePath
@@ -88,11 +89,11 @@ class RehearsalPlant:
         if not (cameras or self._scenario.as_dict):
             return obs.copy()
         shown: dict[str, Any] = {
-            "agent_pos": obs[:, :joints].copy(),
-            "environment_state": obs[:, joints:].copy(),
+            AGENT_POS: obs[:, :joints].copy(),
+            ENVIRONMENT_STATE: obs[:, joints:].copy(),
         }
         if cameras:
-            shown["pixels"] = self._recording.images(state.frame.astype(int), cameras)
+            shown[PIXELS] = self._recording.images(state.frame.astype(int), cameras)
         if self._scenario.instructed:
             shown["task"] = self._recording.instructions[state.frame.astype(int)]
         return shown

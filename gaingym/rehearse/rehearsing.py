@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from gaingym.checks import positive, whole
 from gaingym.data.logs.columns import Columns
-from gaingym.data.table import natural_order
+from gaingym.data.source_table import natural_order
 from gaingym.deployment.deploy import Stated
 from gaingym.errors import GaingymError, InputError
 from gaingym.progress import progress

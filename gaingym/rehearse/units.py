@@ -3,7 +3,7 @@
 import numpy as np
 
 from gaingym.data.episodes import Episodes
-from gaingym.data.logs import motors
+from gaingym.data.logs import lerobot_units
 from gaingym.errors import InputError
 from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.lerobot.keys import STATE
@@ -31,11 +31,13 @@ def check_units(log: Episodes, source: str, checkpoint: Checkpoint, stated: str 
                 f"{source} was trained on positions of up to {largest:.3g}, and the recording's "
                 f"go up to {recorded:.3g}, so their units differ."
             )
-        trained_unit = stated or motors.unit_of_ends(np.array([low, high], float), names)
+        trained_unit = stated or lerobot_units.unit_of_ends(np.array([low, high], float), names)
     log_unit = "old-deg" if log.metadata.conventions else (log.metadata.position_units or ("",))[0]
     if log_unit not in _WORDS:
         return
-    if trained_unit is None and (log.metadata.conventions or motors.motor_units(positions, names)):
+    if trained_unit is None and (
+        log.metadata.conventions or lerobot_units.motor_units(positions, names)
+    ):
         raise InputError(
             f"The recording is in {_WORDS[log_unit]}, and nothing shows the unit that {source} was "
             f"trained in. If it is the same, pass --trained-unit {log_unit}."

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 TextTable = tuple[list[str], list[list[str]]]
@@ -69,6 +68,40 @@ class Section:
     listing: str = ""
 
 
+@dataclass(frozen=True)
+class Widget:
+    """An interactive part of a page.
+
+    Attributes:
+        html: its markup, from `render`. The page does not escape it again.
+        script: the only JavaScript that the page allows to run.
+        words: the terms in it that the page should define.
+    """
+
+    html: str
+    script: str
+    words: str
+
+    @property
+    def script_hash(self) -> str:
+        """For the page's content security policy."""
+        return base64.b64encode(hashlib.sha256(self.script.encode()).digest()).decode()
+
+
+def render(package: str, template: str, **values: Any) -> str:
+    """Fill a package's HTML template, escaping all text."""
+    import jinja2  # here, as a command that only prints does not need it
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(package, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template).render(**values)
+
+
 @dataclass
 class Page:
     """A whole report.
@@ -76,7 +109,7 @@ class Page:
     Attributes:
         lead: the one picture beside the answer.
         method, command: a sentence on how the results were made, and the command that repeats them.
-        sliders: the values behind live pictures, which then stand in place of `lead`.
+        widget: an interactive part under the answer.
         meanings: definitions that replace the glossary's on this page.
     """
 
@@ -87,7 +120,7 @@ class Page:
     method: str
     command: str
     subtitle: str = ""
-    sliders: dict[str, Any] | None = None
+    widget: Widget | None = None
     meanings: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -100,26 +133,10 @@ class Page:
 
     def html(self, folder: str) -> str:
         """The page, which says that its figures' files are in `folder`. All text is escaped."""
-        # Imported here, as a command that only prints needs neither.
-        import jinja2
+        from gaingym.report.glossary import Definitions  # it imports every measure
 
-        from gaingym.report.glossary import Definitions
-
-        script = files("gaingym.report").joinpath("sliders.js").read_text("utf-8")
-        pages = jinja2.Environment(
-            loader=jinja2.PackageLoader("gaingym.report", ""),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        return pages.get_template("page.html").render(
-            page=self,
-            folder=folder,
-            new_terms=Definitions(self.meanings).new_in,
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
+        new_terms = Definitions(self.meanings).new_in
+        return render("gaingym.report", "page.html", page=self, folder=folder, new_terms=new_terms)
 
     def files(self, name: str = REPORT, figures: str = "figures/") -> dict[str, bytes]:
         """The page and each of its figures, by their paths in an output folder."""

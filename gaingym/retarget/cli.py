@@ -106,5 +106,5 @@ def main(argv: list[str]) -> int:
     if options.json:
         print_json({"version": 1, "out": str(options.out), **report.as_json(result)})
     else:
-        print_table(*report.table(result), f"Wrote {options.out}")
+        print_table(report.table(result), f"Wrote {options.out}")
     return 0

@@ -9,7 +9,7 @@ from gaingym.checks import Array
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.logs import log_checks
 from gaingym.data.logs.columns import Columns
-from gaingym.data.logs.motors import SHARES
+from gaingym.data.logs.lerobot_units import SHARES
 from gaingym.data.logs.units import OnArm, on_arm
 from gaingym.envs.core import Core
 from gaingym.errors import InputError

@@ -18,7 +18,7 @@ from scipy.ndimage import gaussian_filter1d
 from gaingym.checks import Array
 from gaingym.control.tracking import steady_motion, torques
 from gaingym.envs.core import Core
-from gaingym.sim.servo_drive import within
+from gaingym.sim.servo_law import within
 from gaingym.theory.dynamics import held_step
 
 _SMOOTHING = 0.015, 0.04  # s

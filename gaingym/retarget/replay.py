@@ -11,7 +11,7 @@ from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.policies.closed_loop import ClosedLoop
-from gaingym.policies.executor import OpenLoop
+from gaingym.policies.executor import RecordedCommands
 
 _REPLAYED_STEPS, _SAME_MOTION = 20, 1e-5  # rad
 
@@ -57,7 +57,7 @@ def true_paths(setup: Setup, source: Episodes) -> list[Array]:
 
 def positions_under(core: Core, commands: Sequence[Array]) -> Array:
     """The joint positions (N, T + 1, n) as each simulation is sent its commands, up to (T, n)."""
-    executor, positions = OpenLoop(commands), [core.state.q]
+    executor, positions = RecordedCommands(commands), [core.state.q]
     for _ in ClosedLoop(core, executor, executor.lengths):
         positions.append(core.state.q)
     return np.stack(positions, axis=1)
@@ -67,7 +67,7 @@ def repeats(setup: Setup, source: Episodes) -> bool:
     """Whether the first commands of the first episode repeat their motion in `setup`."""
     first, core = source[0], start(setup, source.select([0]))
     recorded = first.positions[1 : _REPLAYED_STEPS + 1]
-    for step in ClosedLoop(core, OpenLoop([np.asarray(first.commands)]), len(recorded)):
+    for step in ClosedLoop(core, RecordedCommands([np.asarray(first.commands)]), len(recorded)):
         error = np.abs(core.obs[0, : core.mode.joints] - recorded[step.number]).max()
         if error > _SAME_MOTION + core.encoder_step:
             return False

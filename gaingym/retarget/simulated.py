@@ -19,7 +19,7 @@ from gaingym.errors import InputError
 from gaingym.measure.intervals import Estimate, rate
 from gaingym.measure.recording import episode_of
 from gaingym.measure.rollout import check_size, play
-from gaingym.policies.executor import Direct, OpenLoop
+from gaingym.policies.executor import Direct, RecordedCommands
 from gaingym.retarget import replay
 from gaingym.retarget.result import Retargeted, by_length, rms
 from gaingym.sim.servo import IDEAL
@@ -100,7 +100,9 @@ def _planner(
         velocities = PathInterpolator(speeds, paths.rate) if speeds else None
         tracker = TorqueRule(core.controller, paths, velocities)
     elif same:
-        recorded = OpenLoop([np.asarray(e.commands)[:, : core.mode.arm_size] for e in source])
+        recorded = RecordedCommands(
+            [np.asarray(e.commands)[:, : core.mode.arm_size] for e in source]
+        )
         return lambda step: recorded.command(core.obs, core.state)
     else:
         low, high = (end[: core.mode.arm_size] for end in core.action_range)

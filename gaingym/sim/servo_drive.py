@@ -8,8 +8,6 @@ from gaingym.sim import servo_law, streams
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo import Servo
 from gaingym.sim.servo_law import NO_LIMIT, TERMS, Firmware, Parameters, active_terms
-from gaingym.sim.servo_law import rounded as rounded
-from gaingym.sim.servo_law import within as within
 
 
 def parameters_on(arm: Arm, servo: Parameters) -> dict[str, Array]:

@@ -19,7 +19,7 @@ from gaingym.files import write_atomically
 from gaingym.measure.assessment import Assessment
 from gaingym.measure.rollout import play, stream
 from gaingym.policies.closed_loop import ClosedLoop
-from gaingym.policies.executor import OpenLoop, executing
+from gaingym.policies.executor import RecordedCommands, executing
 from gaingym.policies.trained import actor_for
 from gaingym.progress import say
 from gaingym.report.page import Panel, Picture
@@ -85,7 +85,7 @@ def replay(cell: Cell, assessment: Assessment, ending: str, name: str) -> Pictur
     with closing(Camera(core)) as camera:
         core.reset(np.uint64(stream(cell.seed, "runs")), episode)
         frames = [camera.draw(0)]
-        for step in ClosedLoop(core, OpenLoop([commands]), len(commands)):
+        for step in ClosedLoop(core, RecordedCommands([commands]), len(commands)):
             won, steps_left = step.outcome.success[0], len(commands) - 1 - step.number
             if steps_left % every == 0:
                 frames.append(camera.draw(0))

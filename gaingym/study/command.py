@@ -12,7 +12,7 @@ from gaingym.study.runner import run_study
 from gaingym.study.statistics.pooling import by_grid, is_one_setting
 from gaingym.study.study_file import Study
 from gaingym.terminal.flags import Output, Switch
-from gaingym.terminal.printing import Printout, print_json
+from gaingym.terminal.printing import print_answer, print_json, print_table, print_text
 from gaingym.text import counted
 
 _MOST_ROWS = 60
@@ -57,17 +57,17 @@ def show(run: FinishedStudy, as_json: bool) -> int:
 
 
 def _print_tables(run: FinishedStudy) -> None:
-    printout = Printout(run.outcome.answer)
+    print_answer(run.outcome.answer)
     for advice in run.advice:
         # The answer may have given the recommendation already.
-        printout.text(summary.advice(advice).removeprefix(f"{run.outcome.answer.found} "))
-        printout.table(tables.advice(advice))
+        print_text(summary.advice(advice).removeprefix(f"{run.outcome.answer.found} "))
+        print_table(tables.advice(advice))
     if is_one_setting(run.pooled):
-        printout.table(tables.side_by_side(run.pooled, Shown.TERMINAL))
-        printout.text(f"Settings: {settings.held(run.pooled)}.")
-        printout.text(*summary.missing(run.pooled, Shown.TERMINAL))
+        print_table(tables.side_by_side(run.pooled, Shown.TERMINAL))
+        print_text(f"Settings: {settings.held(run.pooled)}.")
+        print_text(*summary.missing(run.pooled, Shown.TERMINAL))
     elif len(run.pooled) <= _MOST_ROWS:
         for pooled in by_grid(run.pooled):
-            printout.table(tables.by_point(pooled), pooled[0].grid.title)
-            printout.text(f"Settings: {settings.held(pooled)}.")
-    printout.text(summary.sample_sizes(run.pooled))
+            print_table(tables.by_point(pooled), pooled[0].grid.title)
+            print_text(f"Settings: {settings.held(pooled)}.")
+    print_text(summary.sample_sizes(run.pooled))

@@ -132,8 +132,9 @@ def assignments(words: Iterable[str], flags: Mapping[str, Any]) -> dict[str, Any
         if not equals:
             raise InputError(f"--set takes key=value, got {word!r}.")
         value = _parse_value(text)
-        if settings.setdefault(key, value) != value:
+        if key in settings and settings[key] != value:
             raise InputError(f"{key} is set twice, to {settings[key]!r} and to {value!r}.")
+        settings.setdefault(key, value)
     return settings
 
 

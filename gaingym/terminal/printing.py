@@ -3,7 +3,7 @@
 import json
 import shutil
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from rich.console import Console
@@ -14,28 +14,22 @@ from gaingym.progress import printable, say
 from gaingym.report.page import Answer, TextTable
 
 
-class Printout:
-    """Prints the answer at once, and then any text and tables."""
-
-    def __init__(self, answer: Answer, meanings: Mapping[str, str] | None = None) -> None:
-        self.text(*answer.sentences())
-        print()
-
-    def text(self, *lines: str) -> None:
-        """Print lines, wrapped between words on a terminal and unwrapped in a pipe."""
-        for line in lines:
-            if Console().is_terminal:
-                width = shutil.get_terminal_size().columns
-                line = textwrap.fill(line, width, break_on_hyphens=False)
-            print(line)
-
-    def table(self, table: TextTable, title: str = "") -> None:
-        """Print a table."""
-        print_table(*table, title)
+def print_answer(answer: Answer) -> None:
+    """Print the sentences that a report opens with, and an empty line."""
+    print_text(*answer.sentences(), "")
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], title: str = "") -> None:
+def print_text(*lines: str) -> None:
+    """Print lines, wrapped between words on a terminal and unwrapped in a pipe."""
+    for line in lines:
+        if Console().is_terminal:
+            line = textwrap.fill(line, shutil.get_terminal_size().columns, break_on_hyphens=False)
+        print(line)
+
+
+def print_table(content: TextTable, title: str = "") -> None:
     """Print a table in which no text is read as markup and no number is truncated."""
+    header, rows = content
     table = RichTable(title=Text(title) if title else None, title_justify="left")
     for name, *cells in zip(header, *rows, strict=True):
         words = " ".join(cells).split()

@@ -40,7 +40,7 @@ def test_recordings_give_the_figures_of_compare(run, tmp_path):
     for name in ("beyond_one_bandwidth", "pull_back"):
         assert rollouts[name]["value"] == pytest.approx(row[name], rel=1e-9)
         assert again[name] == pytest.approx(row[name], rel=1e-9)
-    assert "runs leave the data" in (tmp_path / "page/report.html").read_text(encoding="utf-8")
+    assert "rollouts leave the data" in (tmp_path / "page/report.html").read_text(encoding="utf-8")
 
 
 def test_action_noise_is_in_the_commands_and_not_in_the_labels(run):

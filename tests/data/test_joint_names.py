@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gaingym.data import Columns, read, write
-from gaingym.data.joints import pair
+from gaingym.data.joint_names import pair
 from gaingym.data.logs.units import on_arm
 from gaingym.errors import InputError
 from gaingym.retarget.retargeting import retarget

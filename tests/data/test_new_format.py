@@ -8,7 +8,7 @@ import numpy as np
 
 from gaingym.data.formats import DatasetFormat
 from gaingym.data.logs.assembly import assemble
-from gaingym.data.table import SourceTable
+from gaingym.data.source_table import SourceTable
 
 
 def read(path, columns):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gaingym.policies.closed_loop import ClosedLoop, commands_at_frames
-from gaingym.policies.executor import Direct, OpenLoop
+from gaingym.policies.executor import Direct, RecordedCommands
 from gaingym.tasks import State
 
 
@@ -37,7 +37,11 @@ def test_each_episode_ends_at_its_limit_or_when_the_caller_ends_it():
 
 def test_recorded_commands_of_uneven_length_repeat_their_last():
     plant = Integrator([0, 0])
-    list(ClosedLoop(plant, OpenLoop([np.array([[1.0], [2]]), np.array([[5.0], [6], [7]])]), 4))
+    list(
+        ClosedLoop(
+            plant, RecordedCommands([np.array([[1.0], [2]]), np.array([[5.0], [6], [7]])]), 4
+        )
+    )
     assert plant.obs[:, 0].tolist() == [1 + 2 + 2 + 2, 5 + 6 + 7 + 7]
 
 

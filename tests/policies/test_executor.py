@@ -239,7 +239,7 @@ def test_the_jump_at_a_hand_over_and_its_torque_are_those_of_a_known_staircase(c
         "    return lambda obs: np.tile(stairs, (len(obs), 1, 1))\n"
     )
     setting = "--task track --action-mode absolute --kp 50 400 --gust 0 --episodes 2 --seeds 1"
-    assert "hand-over" in command("compare --learners stairs:train --out a", setting).out
+    assert "chunk boundary" in command("compare --learners stairs:train --out a", setting).out
     (row,) = results("a")
     measured = [float(row[name]) for name in ("target_jump", "target_step", "jump_torque")]
     assert measured == pytest.approx([0.003, 0.001, 400 * 0.0015])

@@ -249,7 +249,7 @@ def test_a_log_with_no_rate_asks_for_one():
 @pytest.fixture
 def real_logs():
     if not os.environ.get("GAINGYM_TEST_DATA"):
-        pytest.skip("GAINGYM_TEST_DATA is not set")
+        pytest.skip("GAINGYM_TEST_DATA is unset")
     return Path(os.environ["GAINGYM_TEST_DATA"]) / "logs"
 
 

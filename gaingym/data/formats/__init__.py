@@ -77,5 +77,4 @@ class DatasetFormat:
 def all_formats() -> dict[str, DatasetFormat]:
     """Every format, by name."""
     names = [module.name for module in pkgutil.iter_modules(__path__)]
-    names.remove("arrow")  # conversions that several formats share
     return {name: importlib.import_module(f"{__name__}.{name}").FORMAT for name in names}

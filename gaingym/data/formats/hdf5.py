@@ -15,7 +15,7 @@ from gaingym.data.formats import DatasetFormat
 from gaingym.data.images import Images
 from gaingym.data.logs.assembly import assemble
 from gaingym.data.logs.columns import Columns
-from gaingym.data.table import SourceTable, natural_order
+from gaingym.data.source_table import SourceTable, natural_order
 from gaingym.errors import InputError
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from gaingym.data.folders import is_episode_file
 from gaingym.data.formats import DatasetFormat
 from gaingym.data.logs.assembly import assemble
 from gaingym.data.logs.columns import Columns
-from gaingym.data.table import SourceTable
+from gaingym.data.source_table import SourceTable
 from gaingym.errors import InputError
 
 

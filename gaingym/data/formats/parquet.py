@@ -12,7 +12,7 @@ from gaingym.data.logs.columns import Columns
 
 def read_parquet(path: Path, columns: Columns) -> Episodes:
     """Read a table that has one row per frame."""
-    from gaingym.data.formats.arrow import files_table
+    from gaingym.data.arrow import files_table
 
     table = replace(files_table([path], "parquet"), one_episode=is_episode_file(path))
     return assemble([table], columns)

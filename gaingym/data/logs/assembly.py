@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.logs import missing_values, timestamps, units
+from gaingym.data.logs.angle_wrapping import unwrap
 from gaingym.data.logs.column_roles import select_columns
 from gaingym.data.logs.columns import Columns
 from gaingym.data.logs.position_jumps import find_jumps
 from gaingym.data.logs.raw_rows import RawRows
-from gaingym.data.logs.wraps import unwrap
-from gaingym.data.table import SourceTable
+from gaingym.data.source_table import SourceTable
 from gaingym.errors import InputError
 
 NOTES = {

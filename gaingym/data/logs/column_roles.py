@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gaingym.data import joints
+from gaingym.data import joint_names
 from gaingym.data.episodes import JointMode
-from gaingym.data.joints import mentions, words
+from gaingym.data.joint_names import mentions, words
 from gaingym.data.logs import usual_names
 from gaingym.data.logs.columns import Columns
 from gaingym.data.logs.pairing import CannotPair, pair_commands
@@ -17,7 +17,7 @@ from gaingym.data.logs.raw_rows import RawRows
 from gaingym.data.logs.units import SCALES
 from gaingym.data.logs.usual_names import SECONDS
 from gaingym.data.origin import Origin
-from gaingym.data.table import Block, Place, SourceTable, not_numbers
+from gaingym.data.source_table import Block, Place, SourceTable, not_numbers
 from gaingym.errors import InputError
 
 
@@ -137,7 +137,7 @@ def _commands(
         return None, mode
     block = table.numbers(columns.commands or usual, within=usual[0] if usual else "")
     names = block.names
-    velocities = [index for index, name in enumerate(names) if mentions(name, joints.VELOCITY)]
+    velocities = [index for index, name in enumerate(names) if mentions(name, joint_names.VELOCITY)]
     deltas = [index for index, name in enumerate(names) if mentions(name, {"delta"})]
     if _is_listed(columns.commands, names):
         if mode is None and len(names) in (len(velocities), len(deltas)):
@@ -200,7 +200,7 @@ def _command_scale(table: SourceTable, position: str, command: str) -> float:
 
 def _without_other_quantities(names: list[str]) -> list[int]:
     """The indices of the names that do not say velocity, torque or the like."""
-    return [i for i, name in enumerate(names) if not mentions(name, joints.OTHER_QUANTITIES)]
+    return [i for i, name in enumerate(names) if not mentions(name, joint_names.OTHER_QUANTITIES)]
 
 
 def _is_listed(requests: Sequence[str], names: list[str]) -> bool:
@@ -212,7 +212,7 @@ def _is_listed(requests: Sequence[str], names: list[str]) -> bool:
 
 def _header_unit(table: SourceTable, name: str) -> str:
     header = words(f"{name} ({table.units.get(name, '')})")
-    return next((joints.UNITS[word] for word in header if word in joints.UNITS), "")
+    return next((joint_names.UNITS[word] for word in header if word in joint_names.UNITS), "")
 
 
 def _header_time_unit(table: SourceTable, name: str) -> str | None:

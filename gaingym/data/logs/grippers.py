@@ -4,14 +4,14 @@ import numpy as np
 from scipy.ndimage import binary_opening
 
 from gaingym.checks import Array
-from gaingym.data import joints
+from gaingym.data import joint_names
 
 STALL = 0.25  # s; a gripper that stalls short of its target for this long is holding something
 
 
 def is_gripper(name: str) -> bool:
     """Whether a joint's name says that it is a gripper."""
-    return joints.mentions(name, {"gripper", "jaw", "finger", "grip"})
+    return joint_names.mentions(name, {"gripper", "jaw", "finger", "grip"})
 
 
 def holding(position: Array, target: Array, rate: float) -> Array:

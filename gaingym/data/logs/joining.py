@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gaingym.data import joints
+from gaingym.data import joint_names
 from gaingym.data.episodes import Episodes
+from gaingym.data.logs.angle_wrapping import on_the_same_turn
 from gaingym.data.logs.timestamps import RATE_TOLERANCE
-from gaingym.data.logs.wraps import on_the_same_turn
 from gaingym.errors import InputError
 
 
@@ -48,7 +48,7 @@ def _conformed(log: Episodes, reference: Episodes) -> Episodes:
         raise InputError(f"It has {len(names)} joints, not {len(expected_names)}.")
     may_differ = {"joint_names", "seed"}
     if reference.metadata.task is None:
-        if order := joints.pair(expected_names, names):
+        if order := joint_names.pair(expected_names, names):
             log = replace(log.joints(order), commanded=log.commanded)
         rate, expected_rate = log.metadata.control_hz or 0, reference.metadata.control_hz or 0
         if np.isclose(expected_rate, rate, rtol=RATE_TOLERANCE):

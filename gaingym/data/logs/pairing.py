@@ -3,7 +3,7 @@
 Columns pair by joint name. If one side only numbers its joints, they pair in order.
 """
 
-from gaingym.data import joints
+from gaingym.data import joint_names
 
 
 class CannotPair(Exception):
@@ -16,9 +16,9 @@ def pair_commands(positions: list[str], commands: list[str], listed: bool) -> di
     Args:
         listed: whether the user listed the commands one by one, and so stated their order.
     """
-    by_name = joints.match(positions, commands)
+    by_name = joint_names.match(positions, commands)
     in_order = {index: index for index in range(len(positions))}
-    numbered = joints.only_numbered(positions) or joints.only_numbered(commands)
+    numbered = joint_names.only_numbered(positions) or joint_names.only_numbered(commands)
     same_count = len(positions) == len(commands)
     if listed and same_count and (numbered or not by_name):
         return in_order
@@ -38,14 +38,14 @@ def _check_joint_targets(
     positions: list[str], commands: list[str], by_name: dict[int, int], numbered: bool
 ) -> None:
     """Refuse commands whose names show that they belong to something other than these joints."""
-    if joints.is_end_effector_pose(commands):
+    if joint_names.is_end_effector_pose(commands):
         # A log may have a target for every joint as well as the pose.
         matched = [commands[index] for index in by_name.values()]
-        if len(matched) < len(positions) or joints.is_end_effector_pose(matched):
+        if len(matched) < len(positions) or joint_names.is_end_effector_pose(matched):
             raise CannotPair(f"the commands {commands} are a hand's pose, not joint targets")
-    if numbered and (joints.has_axes(positions) or joints.has_axes(commands)):
+    if numbered and (joint_names.has_axes(positions) or joint_names.has_axes(commands)):
         raise CannotPair(
             f"the positions {positions} and the commands {commands} are not both of joints"
         )
-    if len(positions) == len(commands) and joints.numbered_differently(positions, commands):
+    if len(positions) == len(commands) and joint_names.numbered_differently(positions, commands):
         raise CannotPair(f"the commands {commands} are not numbered as the joints {positions} are")

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from gaingym.data import joints
+from gaingym.data import joint_names
 from gaingym.data.episodes import Episodes
-from gaingym.data.logs import motors
+from gaingym.data.logs import lerobot_units
 from gaingym.data.logs.columns import Columns
-from gaingym.data.logs.motors import SHARES
+from gaingym.data.logs.lerobot_units import SHARES
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 
@@ -49,7 +49,7 @@ def stated_units(names: Sequence[str], header: Sequence[str], columns: Columns) 
     units = _per_joint("--unit", columns.unit or header, names)
     for joint, name in enumerate(names):
         # LeRobot's gripper goes from 0 to 100, whichever unit the arm has.
-        if columns.unit == ("normalised",) and joints.mentions(name, {"gripper"}):
+        if columns.unit == ("normalised",) and joint_names.mentions(name, {"gripper"}):
             units[joint] = "percent"
         if columns.unit == ("deg",) and name.endswith("gripper.pos"):
             units[joint] = "percent"
@@ -163,10 +163,10 @@ def _travel(
     span, tick = float(np.ptp(SHARES[unit])), 2 * np.pi / columns.ticks_per_turn
     if columns.calibration != MODEL and arm.hinges[joint]:
         paths = [episode.positions[:, joint] for episode in log]
-        observed_ticks = motors.common_range_ticks(name, paths, span, columns.ticks_per_turn)
+        observed_ticks = lerobot_units.common_range_ticks(name, paths, span, columns.ticks_per_turn)
         if columns.calibration is not None:
             path = Path(columns.calibration).expanduser()
-            ticks = motors.read_calibration(path, log.metadata.joint_names)[joint]
+            ticks = lerobot_units.read_calibration(path, log.metadata.joint_names)[joint]
             if observed_ticks and abs(observed_ticks / ticks - 1) > 0.01:
                 raise InputError(
                     f"{path} is not this log's calibration: it gives {name!r} {ticks:g} ticks, and "
@@ -191,7 +191,7 @@ def _arms_order(log: Episodes, arm: Arm, flags: str) -> tuple[list[int], list[st
     """The log's column for each of the arm's joints, and any note on how they were paired."""
     names = log.metadata.joint_names
     try:
-        order = None if len(names) == arm.n == 1 else joints.pair(arm.joint_names, names)
+        order = None if len(names) == arm.n == 1 else joint_names.pair(arm.joint_names, names)
     except InputError as error:
         raise InputError(
             f"The model's joints are not the log's. {error} Give the model's name for each of the "
@@ -203,7 +203,7 @@ def _arms_order(log: Episodes, arm: Arm, flags: str) -> tuple[list[int], list[st
             f"{flags}joints, or choose columns with {flags}positions."
         )
     notes = []
-    if order is None and arm.n > 1 and not joints.only_numbered(names):
+    if order is None and arm.n > 1 and not joint_names.only_numbered(names):
         notes.append(f"Took {list(names)} for the model's {list(arm.joint_names)}, in that order.")
     return order or list(range(arm.n)), notes
 

@@ -2,9 +2,9 @@
 
 import re
 
-from gaingym.data import joints
-from gaingym.data.joints import mentions, words
-from gaingym.data.table import SourceTable, in_joint_order
+from gaingym.data import joint_names
+from gaingym.data.joint_names import mentions, words
+from gaingym.data.source_table import SourceTable, in_joint_order
 
 # Tried in order: as one array, as numbered columns such as q0 or qpos_1, and then beside the name
 # of a joint, as in pos_elbow or elbow.pos.
@@ -63,11 +63,13 @@ def _paired_columns(table: SourceTable, role: str) -> tuple[str, ...]:
     """Columns that come in pairs, as elbow_angle and elbow_goal do."""
     positions = list(single_joint_columns(table, "positions"))
     commands = [
-        name for name in single_joint_columns(table, "commands") if mentions(name, joints.COMMAND)
+        name
+        for name in single_joint_columns(table, "commands")
+        if mentions(name, joint_names.COMMAND)
     ]
     names = [
         command if role == "commands" else position
-        for position, command in joints.same_joint_pairs(positions, commands)
+        for position, command in joint_names.same_joint_pairs(positions, commands)
     ]
     return tuple(in_joint_order(list(dict.fromkeys(names))))
 
@@ -84,9 +86,9 @@ def numbered_joint_columns(table: SourceTable) -> tuple[str, ...]:
 
 def single_joint_columns(table: SourceTable, role: str) -> dict[str, list[str]]:
     """The columns that could play `role` for one joint, with the words of each name."""
-    excluded = set(joints.OTHER_QUANTITIES)
+    excluded = set(joint_names.OTHER_QUANTITIES)
     if role == "positions":
-        excluded |= joints.COMMAND
+        excluded |= joint_names.COMMAND
     candidates = {}
     for name in table.names:
         parts = _words_without_unit(name)
@@ -94,7 +96,7 @@ def single_joint_columns(table: SourceTable, role: str) -> dict[str, list[str]]:
             continue
         if "/" in name and not name.startswith("/"):  # in an HDF5 group, unlike a ROS topic
             continue
-        if not (mentions(name, excluded) or joints.is_end_effector_pose([name])):
+        if not (mentions(name, excluded) or joint_names.is_end_effector_pose([name])):
             candidates[name] = parts
     return candidates
 
@@ -112,4 +114,4 @@ def usual_column(table: SourceTable, role: str) -> str | None:
 
 
 def _words_without_unit(name: str) -> list[str]:
-    return [word for word in words(name) if word not in joints.UNITS]
+    return [word for word in words(name) if word not in joint_names.UNITS]

@@ -9,7 +9,7 @@ from gaingym.measure.forecast.black_box import MOST_LAGS
 from gaingym.measure.forecast.loop import LocalLoop
 from gaingym.measure.forecast.sampling import Sampled, sample
 from gaingym.measure.rollout import ROUNDING
-from gaingym.sim.servo_drive import rounded
+from gaingym.sim.servo_law import rounded
 from gaingym.tasks import Task
 
 MOST_STEPS = 30_000

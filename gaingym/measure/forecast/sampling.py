@@ -11,7 +11,7 @@ from gaingym.measure.forecast.route import state_at, times
 from gaingym.policies.actor import Actor
 from gaingym.policies.closed_loop import ClosedLoop
 from gaingym.policies.executor import Executor
-from gaingym.sim.servo_drive import rounded
+from gaingym.sim.servo_law import rounded
 from gaingym.tasks import State
 
 SAMPLES = 1000

@@ -14,7 +14,7 @@ from gaingym.study.statistics.pooling import Pooled
 FEWEST_SETTINGS = 5
 
 
-class Predictor(NamedTuple):
+class SuccessPredictor(NamedTuple):
     """A measure that may predict success. `sign` is 1 if higher is better, and otherwise -1."""
 
     title: str
@@ -23,11 +23,13 @@ class Predictor(NamedTuple):
 
 
 PREDICTORS = {
-    "val_loss": Predictor(
+    "val_loss": SuccessPredictor(
         "Lower validation loss", "validation loss (the command's unit, squared)", -1
     ),
-    "amplified_loss": Predictor("Lower Γ × validation loss", "Γ × validation loss (rad²)", -1),
-    "forecast_success": Predictor("Forecast", "forecast of success", 1),
+    "amplified_loss": SuccessPredictor(
+        "Lower Γ × validation loss", "Γ × validation loss (rad²)", -1
+    ),
+    "forecast_success": SuccessPredictor("Forecast", "forecast of success", 1),
 }
 
 

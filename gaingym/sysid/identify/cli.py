@@ -11,7 +11,7 @@ from gaingym.progress import with_progress
 from gaingym.sysid.identify import report
 from gaingym.sysid.identify.identification import identify
 from gaingym.terminal.flags import Output, command_line, parse, report_folder
-from gaingym.terminal.printing import Printout, print_json, print_notes
+from gaingym.terminal.printing import print_answer, print_json, print_notes, print_table, print_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,10 +48,10 @@ def main(argv: list[str]) -> int:
     if options.json:
         print_json(result.to_dict())
     else:
-        printout = Printout(report.answer(result))
-        printout.table(report.parameter_table(result))
-        printout.text(report.summary(result), *report.missing(result))
+        print_answer(report.answer(result))
+        print_table(report.parameter_table(result))
+        print_text(report.summary(result), *report.missing(result))
         if (scalings := report.scaling_table(result))[1]:
-            printout.table(scalings, "Amplification if the gains were scaled")
+            print_table(scalings, "Amplification if the gains were scaled")
     print_notes(result.notes)
     return 0

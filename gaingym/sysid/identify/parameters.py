@@ -40,7 +40,7 @@ class Joint:
     error_ratio: float | None = None
     """Held-out RMS error of the open-loop rollout, over that of the target as a prediction."""
     findings: list[str] = field(default_factory=list)
-    """The ways in which the joint is not a linear servo; see docs/identify.md."""
+    """The ways in which the joint is not a linear servo; see docs/servos.md."""
     offset: float | None = None
     """Position less target, in the log's unit, if the joint stays far from its target."""
     top_speed: float | None = None

@@ -15,8 +15,8 @@ from gaingym.sysid.twin import report
 from gaingym.sysid.twin.export import to_mjcf
 from gaingym.sysid.twin.logs import read_logs
 from gaingym.sysid.twin.twin import make_twin
-from gaingym.terminal.flags import Output, command_line, parse
-from gaingym.terminal.printing import Printout, print_json, print_notes
+from gaingym.terminal.flags import Output, Switch, command_line, parse
+from gaingym.terminal.printing import print_answer, print_json, print_notes, print_table, print_text
 
 _MODEL = "twin.xml"
 
@@ -53,7 +53,7 @@ class Options(Output, Columns):
     per_joint: bool | None = None
     """Fit a separate servo to each joint. Default: yes with --kp; with --p-gain, only if a
     shared servo cannot follow the log."""
-    trust_log: bool = False
+    trust_log: Switch = False
     """Fit the log even if another sign, order or unit of its joints would suit the model better."""
 
 
@@ -96,10 +96,10 @@ def _fit(options: Options, folder: OutputFolder, command: str) -> int:
     if options.json:
         print_json(report.to_dict(twin, options.out))
     else:
-        printout = Printout(answer)
-        printout.table(report.error_table(twin))
-        printout.table(report.parameter_table(twin))
-        printout.text(report.summary(twin))
+        print_answer(answer)
+        print_table(report.error_table(twin))
+        print_table(report.parameter_table(twin))
+        print_text(report.summary(twin))
         print(f"Wrote {FILE}, {_MODEL} and report.html in {options.out}")
     print_notes(twin.notes)
     return 0

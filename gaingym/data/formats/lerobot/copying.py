@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gaingym.data import arrow
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import files_in, inside, read_json
-from gaingym.data.formats import arrow
 from gaingym.data.formats.lerobot.cameras import ROWS_AT_ONCE, open_table
 from gaingym.data.formats.lerobot.folder import Folder
 from gaingym.data.formats.lerobot.reading import element_names

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gaingym.data import arrow
 from gaingym.data.folders import files_in, inside, read_json
-from gaingym.data.formats import arrow
-from gaingym.data.table import SourceTable
+from gaingym.data.source_table import SourceTable
 from gaingym.errors import InputError
 
 VERSIONS = ("v2.0", "v2.1", "v3.0")

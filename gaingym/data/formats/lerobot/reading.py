@@ -10,7 +10,7 @@ import numpy as np
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.formats.lerobot.cameras import open_cameras
 from gaingym.data.formats.lerobot.folder import LABEL, REWARD, Folder
-from gaingym.data.logs import motors
+from gaingym.data.logs import lerobot_units
 from gaingym.data.logs.assembly import assemble
 from gaingym.data.logs.columns import Columns
 from gaingym.data.origin import EXTRA
@@ -60,12 +60,12 @@ def _with_motor_units(episodes: Episodes, folder: Folder) -> Episodes:
         stored[place.column] if place.array == STATE and place.column < len(stored) else name
         for name, place in origin.positions.items()
     ]
-    old_calibration = motors.old_so100(positions, file_names, folder.info.get("robot_type"))
+    old_calibration = lerobot_units.old_so100(positions, file_names, folder.info.get("robot_type"))
     units = episodes.metadata.position_units
     if not units and old_calibration:
-        units = motors.units_of("deg", file_names)
+        units = lerobot_units.units_of("deg", file_names)
     elif not units:
-        units = motors.motor_units(positions, file_names)
+        units = lerobot_units.motor_units(positions, file_names)
     conventions = {names[column]: convention for column, convention in old_calibration.items()}
     return episodes.described(position_units=units, conventions=conventions)
 

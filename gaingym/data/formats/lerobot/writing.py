@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gaingym.data import arrow
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import write_json
-from gaingym.data.formats import arrow
 from gaingym.data.formats.lerobot.cameras import ROWS_AT_ONCE
 from gaingym.data.formats.lerobot.folder import LABEL, REWARD
 from gaingym.errors import InputError

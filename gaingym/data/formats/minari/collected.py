@@ -13,7 +13,8 @@ import numpy as np
 from gaingym import wrappers
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.simulated import describe, from_actions
-from gaingym.data.table import SourceTable
+from gaingym.data.source_table import SourceTable
+from gaingym.envs.observer import AGENT_POS, ENVIRONMENT_STATE
 from gaingym.errors import InputError
 from gaingym.sim.mjcf import BUILT_IN
 
@@ -68,9 +69,7 @@ def observations_of(table: SourceTable) -> np.ndarray:
     """An episode's observations as vectors (F, d), whether or not they were stored as a dict."""
     if "observations" in table.names:
         return table.load("observations")
-    return np.hstack(
-        [table.load(f"observations/{key}") for key in ("agent_pos", "environment_state")]
-    )
+    return np.hstack([table.load(f"observations/{key}") for key in (AGENT_POS, ENVIRONMENT_STATE)])
 
 
 def _replays(env: Any, seed: int | None, observations: np.ndarray, actions: np.ndarray) -> bool:

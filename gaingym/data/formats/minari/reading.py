@@ -18,7 +18,7 @@ from gaingym.data.logs.assembly import assemble
 from gaingym.data.logs.columns import Columns
 from gaingym.data.origin import EXTRA
 from gaingym.data.sidecar import Ending, Sidecar
-from gaingym.data.table import SourceTable
+from gaingym.data.source_table import SourceTable
 from gaingym.errors import InputError
 from gaingym.registry import ENVIRONMENTS
 
@@ -64,7 +64,7 @@ def _tables(root: Path, storage: str, count: int) -> Iterator[SourceTable]:
                 raise InputError(f"Its metadata promises {count} episodes; it has {len(groups)}.")
             yield from map(group_table, groups.values())
     elif storage in ("arrow", "parquet"):
-        from gaingym.data.formats.arrow import files_table
+        from gaingym.data.arrow import files_table
 
         for index in range(count):
             paths = sorted(root.glob(f"data/{index}/*.{storage}"))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset
 
-from gaingym.data.table import SourceTable
+from gaingym.data.source_table import SourceTable
 from gaingym.errors import InputError
 
 

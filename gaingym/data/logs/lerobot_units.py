@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gaingym.data import joints
+from gaingym.data import joint_names
 from gaingym.errors import InputError
 from gaingym.files import read_object
 
@@ -66,7 +66,7 @@ def unit_of_ends(ends: np.ndarray, names: Sequence[str]) -> str | None:
 
 def units_of(unit: str, names: Sequence[str]) -> tuple[str, ...]:
     """Each joint's unit if the arm's is `unit`. LeRobot's gripper is always in percent."""
-    return tuple("percent" if joints.mentions(name, {"gripper"}) else unit for name in names)
+    return tuple("percent" if joint_names.mentions(name, {"gripper"}) else unit for name in names)
 
 
 def old_so100(
@@ -131,7 +131,7 @@ def read_calibration(path: Path, names: Sequence[str]) -> list[float]:
     if not path.is_file():
         raise InputError(f"There is no calibration file at {path}.")
     motors = read_object(path)
-    matched = joints.match(names, list(motors))
+    matched = joint_names.match(names, list(motors))
     ticks = []
     for index, name in enumerate(names):
         motor = list(motors.values())[matched[index]] if index in matched else None
@@ -147,7 +147,7 @@ def read_calibration(path: Path, names: Sequence[str]) -> list[float]:
 
 
 def _without_gripper(positions: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    return positions[:, [not joints.mentions(name, {"gripper"}) for name in names]]
+    return positions[:, [not joint_names.mentions(name, {"gripper"}) for name in names]]
 
 
 def _moving_joints(positions: np.ndarray, names: Sequence[str]) -> list[np.ndarray]:

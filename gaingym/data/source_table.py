@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gaingym.data.images import Images
-from gaingym.data.joints import only_numbered
+from gaingym.data.joint_names import only_numbered
 from gaingym.errors import InputError, unknown_name
 from gaingym.progress import printable
 
