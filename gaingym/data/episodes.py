@@ -283,7 +283,6 @@ class Episodes:
         return replace(self, metadata=metadata, commanded=self.commanded.described(**changes))
 
     def with_note(self, note: str) -> "Episodes":
-        """A copy with one more note for the user."""
         return replace(self, notes=(*self.notes, note))
 
     def rate(self, flags: str = "--") -> float:

@@ -119,17 +119,12 @@ def _json_or_nothing(root: Path, name: str) -> dict[str, Any]:
         return {}
 
 
-def _closest_layout(root: Path) -> tuple[str, ...]:
-    """The fixed layout of which `root` has the most files."""
-    return max(_FIXED_LAYOUTS, key=lambda names: sum((root / name).is_file() for name in names))
-
-
 def _check_sidecar(path: Path) -> None:
     """Refuse a folder that is not just the dataset that its gaingym.json describes."""
     sidecar = _json_or_nothing(path, SIDECAR)
     if sidecar.get("version") != 1 or not isinstance(sidecar.get("endings"), list):
         raise InputError(f"{path} exists and is not a dataset that gaingym wrote. Choose another.")
-    layout = _closest_layout(path)
+    layout = max(_FIXED_LAYOUTS, key=lambda names: sum((path / name).is_file() for name in names))
     names = [SIDECAR, *layout]
     if "servo" in (sidecar.get("metadata") or {}).get("env_kwargs", ()):
         names.append(SERVO_FILE)

@@ -33,31 +33,9 @@ class Ending(BaseModel):
 
 
 class Sidecar(BaseModel):
-    """The file's content."""
-
     version: int = VERSION
     metadata: Metadata
     endings: list[Ending]
-
-    @classmethod
-    def of(cls, episodes: Episodes) -> "Sidecar":
-        """The sidecar for these episodes."""
-        endings = [
-            Ending(
-                terminated=episode.terminated,
-                success=episode.success,
-                stream=episode.stream,
-                last_frame=episode.states[episode.steps :].tolist(),
-            )
-            for episode in episodes
-        ]
-        return cls(metadata=episodes.metadata, endings=endings)
-
-    def write(self, root: Path) -> None:
-        """Store the sidecar in a dataset's folder."""
-        unused = {name for name in ("operator", "conventions") if not getattr(self.metadata, name)}
-        write_json(root / SIDECAR, self.model_dump(mode="json", exclude={"metadata": unused}))
-        _write_servo(root, self.metadata.env_kwargs)
 
     @classmethod
     def read(cls, root: Path) -> "Sidecar | None":
@@ -71,6 +49,22 @@ class Sidecar(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{SIDECAR} is wrong at {first['loc']}: {first['msg']}.") from error
+
+
+def write_sidecar(root: Path, episodes: Episodes) -> None:
+    endings = [
+        Ending(
+            terminated=episode.terminated,
+            success=episode.success,
+            stream=episode.stream,
+            last_frame=episode.states[episode.steps :].tolist(),
+        )
+        for episode in episodes
+    ]
+    sidecar = Sidecar(metadata=episodes.metadata, endings=endings)
+    unused = {name for name in ("operator", "conventions") if not getattr(episodes.metadata, name)}
+    write_json(root / SIDECAR, sidecar.model_dump(mode="json", exclude={"metadata": unused}))
+    _write_servo(root, episodes.metadata.env_kwargs)
 
 
 def _write_servo(root: Path, settings: Mapping[str, Any]) -> None:

@@ -32,7 +32,6 @@ class Block:
     places: list[Place]
 
     def take(self, columns: Sequence[int]) -> "Block":
-        """The block with only these columns."""
         names = [self.names[column] for column in columns]
         return Block(self.values[:, columns], names, [self.places[column] for column in columns])
 

@@ -11,7 +11,7 @@ from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import check_destination, has_fixed_layout
 from gaingym.data.formats import WriteOptions, all_formats
 from gaingym.data.origin import other_arrays
-from gaingym.data.sidecar import Sidecar
+from gaingym.data.sidecar import write_sidecar
 from gaingym.errors import InputError
 from gaingym.output import record_files, replacing
 
@@ -50,7 +50,7 @@ def write(
         replacing(path, partial(check_destination, path, overwrite=overwrite)) as folder,
     ):
         writer(episodes, folder, WriteOptions(path.resolve().name, arm, task))
-        Sidecar.of(episodes).write(folder)
+        write_sidecar(folder, episodes)
         if not has_fixed_layout(folder):
             record_files(folder)
 

@@ -11,6 +11,7 @@ from gaingym.checks import per_joint
 from gaingym.data.episodes import Episodes
 from gaingym.data.joint_names import pair
 from gaingym.data.logs.angle_wrapping import on_the_same_turn
+from gaingym.data.logs.timestamps import RATE_TOLERANCE
 from gaingym.diagnose.coverage import Coverage, coverage
 from gaingym.errors import InputError
 from gaingym.measure.distance import (
@@ -94,7 +95,7 @@ def diagnose(
     joints = len(demos.metadata.joint_names)
     notes = [f"Demonstrations: {note}" for note in demos.notes]
     if rollouts is not None:
-        rollouts = on_the_same_turn(with_joints(rollouts, demos.metadata.joint_names), demos)
+        rollouts = aligned(rollouts, demos)
         notes += [f"Rollouts: {note}" for note in rollouts.notes] + _compare(demos, rollouts)
     scales, source = dict(demos.metadata.bandwidths), "recorded"
     every_episode = [*demos, *(() if rollouts is None else rollouts)]
@@ -128,11 +129,12 @@ def diagnose(
     return replace(result, notes=tuple(notes))
 
 
-def with_joints(rollouts: Episodes, names: Sequence[str]) -> Episodes:
-    """The frames of `rollouts` with the joints `names`, in that order.
+def aligned(rollouts: Episodes, demos: Episodes) -> Episodes:
+    """`rollouts` with the joints of `demos`, in their order and on the same turn.
 
     Joints that are only numbered pair in order. Other names that differ are an `InputError`.
     """
+    names = demos.metadata.joint_names
     rollout_names = rollouts.metadata.joint_names
     mismatch = f"The demonstrations' joints are {list(names)}, the rollouts' {list(rollout_names)}."
     try:
@@ -141,12 +143,12 @@ def with_joints(rollouts: Episodes, names: Sequence[str]) -> Episodes:
         raise InputError(mismatch) from error
     if order is None and len(names) != len(rollout_names):
         raise InputError(mismatch)
-    if order is None or order == list(range(len(rollout_names))):
-        return rollouts
-    # An observation's other columns have no names to pair by, and are left behind.
-    taken = rollouts.joints(order)
-    note = f"Took the joints {list(taken.metadata.joint_names)}, to match the demonstrations'."
-    return replace(taken, notes=(*taken.notes, note))
+    if order is not None and order != list(range(len(rollout_names))):
+        # An observation's other columns have no names to pair by, and are left behind.
+        rollouts = rollouts.joints(order)
+        taken = list(rollouts.metadata.joint_names)
+        rollouts = rollouts.with_note(f"Took the joints {taken}, to match the demonstrations'.")
+    return on_the_same_turn(rollouts, demos)
 
 
 def _candidate_scales(demos: list[np.ndarray]) -> tuple[float, float]:
@@ -181,7 +183,7 @@ def _compare(demos: Episodes, rollouts: Episodes) -> list[str]:
             f"The demonstrations are of {demo_task!r}, the rollouts of {rollout_task!r}."
         )
     demo_hz, rollout_hz = demos.metadata.control_hz, rollouts.metadata.control_hz
-    if demo_hz and rollout_hz and abs(demo_hz / rollout_hz - 1) > 0.02:
+    if demo_hz and rollout_hz and abs(demo_hz / rollout_hz - 1) > RATE_TOLERANCE:
         return [
             f"The control rates differ: the demonstrations are at {demo_hz:g} Hz, and the rollouts "
             f"at {rollout_hz:g} Hz."

@@ -4,9 +4,8 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
-from gaingym.data.logs.angle_wrapping import on_the_same_turn
 from gaingym.diagnose.coverage import ENOUGH, FEW
-from gaingym.diagnose.diagnosis import Diagnosis, Rollouts, with_joints
+from gaingym.diagnose.diagnosis import Diagnosis, Rollouts, aligned
 from gaingym.diagnose.report import answer, departures, table
 from gaingym.measure.intervals import Estimate
 from gaingym.progress import printable
@@ -27,9 +26,8 @@ _MOST_RUNS, _MOST_POINTS = 40, 2000  # drawn, and in each
 
 
 def page(result: Diagnosis, demos: Episodes, rollouts: Episodes | None, command: str) -> Page:
-    """The report."""
     if rollouts is not None:
-        rollouts = on_the_same_turn(with_joints(rollouts, demos.metadata.joint_names), demos)
+        rollouts = aligned(rollouts, demos)
     with styled():
         lead, pictures = _paths(result.rollouts, demos, rollouts), []
         if rollouts is not None:
@@ -69,14 +67,8 @@ def _paths(runs: Rollouts | None, demos: Episodes, rollouts: Episodes | None) ->
     exits = [] if runs is None else [at for at in runs.departures if at.episode < _MOST_RUNS]
     if exits:
         points = plane(np.array([at.position for at in exits]), np.array([at.step for at in exits]))
-        axes.scatter(
-            points[0],
-            points[1],
-            s=16,
-            color=COLOURS[3],
-            zorder=3,
-            label="a rollout leaves the data",
-        )
+        label = "a rollout leaves the data"
+        axes.scatter(points[0], points[1], s=16, color=COLOURS[3], zorder=3, label=label)
     legend(axes)
     caption = f"Up to {_MOST_RUNS} episodes of each kind, in the joints that move most."
     return picture("departures", [axes], caption)

@@ -12,6 +12,7 @@ from gaingym.measure.intervals import wilson
 from gaingym.predict.prediction import Prediction, Progress
 from gaingym.predict.question import MOST_STEPS, as_text
 from gaingym.sim.servo import load_servo
+from gaingym.text import shown
 from gaingym.thinning import evenly
 
 _KP_FACTORS = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1, 3 / 2, 2, 4, 8)
@@ -67,8 +68,8 @@ def nearby(prediction: Prediction, progress: Progress) -> dict[str, Any]:
         "kp": [_label(stiffness * factor) for factor in kp_factors],
         "kd": [_label(kd) for kd in kds],
         "exact": {
-            "kp": [_exactly(stiffness * factor) for factor in kp_factors],
-            "kd": [_exactly(kd) for kd in kds],
+            "kp": [shown(list(stiffness * factor)) for factor in kp_factors],
+            "kd": [shown(list(kd)) for kd in kds],
         },
         "rate": rates,
         "radius": radii,
@@ -85,10 +86,6 @@ def _can_be_set(prediction: Prediction, factor: float) -> bool:
     if prediction.p_gain is None:
         return prediction.settings[0].loop.kp.max() * factor <= MOST_KP
     return prediction.p_gain.max() * factor <= load_servo(prediction.question.servo).p_max
-
-
-def _exactly(gains: Array) -> str:
-    return " ".join(f"{gain:.12g}" for gain in (gains if np.ptp(gains) else gains[:1]))
 
 
 def _dampings(prediction: Prediction, factors: Sequence[float]) -> list[Array]:

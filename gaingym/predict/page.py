@@ -36,16 +36,12 @@ def files(prediction: Prediction, command: str, progress: Progress) -> dict[str,
     ]
     method = f"We used the linear model of {made_with()}, in which {words.conditions(prediction)}."
     title, answer = f"Gains for {Path(prediction.question.arm).name}", words.answer(prediction)
-    page = Page(title, answer, None, sections, method, command, widget=_widget(sliders))
+    markup = render("gaingym.predict", "sliders.html", values=sliders)
+    script = Path(__file__).with_name("sliders.js").read_text("utf-8")
+    widget = Widget(markup, script, "tube poles damping ratio Γ")
+    page = Page(title, answer, None, sections, method, command, widget=widget)
     html, results = words.FILES
     return page.files(html, "") | {results: f"{words.as_json(prediction)}\n".encode()}
-
-
-def _widget(values: dict[str, Any]) -> Widget:
-    """The sliders, which choose among the `values` of `nearby`."""
-    markup = render("gaingym.predict", "sliders.html", values=values)
-    script = Path(__file__).with_name("sliders.js").read_text("utf-8")
-    return Widget(markup, script, "tube poles damping ratio Γ")
 
 
 def _envelopes(prediction: Prediction) -> Picture:
@@ -98,7 +94,8 @@ def _landscape(prediction: Prediction) -> Picture:
     shown = np.ma.masked_where(~np.isfinite(variance) | (variance <= 0), variance)
     if shown.count():
         mesh = axes.pcolormesh(kp, kd, shown, norm=LogNorm(), rasterized=True)
-        bar = axes.figure.colorbar(mesh, label=f"stationary variance ({_squared(prediction.unit)})")
+        unit = " or ".join(f"{part}²" for part in prediction.unit.split(" or "))
+        bar = axes.figure.colorbar(mesh, label=f"stationary variance ({unit})")
         plain_log(bar.ax.yaxis)
         levels = np.geomspace(shown.min(), 1.001 * shown.max(), 10)[1:-1]
         axes.contour(kp, kd, shown, levels, colors="white", linewidths=0.5, alpha=0.6)
@@ -166,7 +163,3 @@ def _span(values: list[float], points: int) -> Array:
 def _name(index: int, setting: Setting) -> str:
     gains = f"Kp/Kd {setting.label}" if len(setting.label) <= 20 else "gains per joint"
     return f"{index + 1}: {gains}, {setting.results['regime']}"
-
-
-def _squared(unit: str) -> str:
-    return " or ".join(f"{part}²" for part in unit.split(" or "))

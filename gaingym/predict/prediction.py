@@ -42,7 +42,6 @@ class Setting:
             self.mark_missing(name, str(error))
 
     def mark_missing(self, name: str, reason: str) -> None:
-        """Record that a result does not exist."""
         self.results[name], self.results["missing"][name] = None, reason
 
 
@@ -198,7 +197,7 @@ def _add_finite_horizon(setting: Setting, question: Question, arm: Arm, pose: Ar
         "failure_bound_uncapped": bound,
         "stepwise_bound": float(theory.stepwise_bound(loop, errors, radius, steps)),
         "failure_estimate": estimate.rate,
-        "failure_estimate_interval": _interval(estimate.failures, estimate.runs),
+        "failure_estimate_interval": list(wilson(estimate.failures, estimate.runs)),
         "failure_estimate_runs": estimate.runs,
         "outside_model": [dataclasses.asdict(departure) for departure in outside],
     }
@@ -247,7 +246,7 @@ def _simulate(
     measured: dict[str, Any] = {
         "episodes": question.simulate,
         "failure_rate": failures / question.simulate,
-        "failure_rate_interval": _interval(failures, question.simulate),
+        "failure_rate_interval": list(wilson(failures, question.simulate)),
     }
     estimates = {
         "variance": np.array(tube.mean_square(held.final, centre=True)),
@@ -261,7 +260,3 @@ def _simulate(
 
 def _trace(matrix: Array) -> float:
     return max(0.0, float(np.trace(matrix)))
-
-
-def _interval(failures: int, runs: int) -> list[float]:
-    return [float(end) for end in wilson(failures, runs)]

@@ -9,12 +9,12 @@ from gaingym.checks import Array, number, whole
 from gaingym.control.gains import Gains
 from gaingym.envs.settings import EnvSettings
 from gaingym.errors import InputError
-from gaingym.predict.tube import MOST_EPISODES
 from gaingym.sim.arm import Arm
 from gaingym.theory.certificate import MAX_CERTIFIED_LOOPS
 from gaingym.theory.estimate import MAX_RUNS
 
 MOST_STEPS = 10_000
+MOST_EPISODES = 1_000_000
 DEFAULT_NOISE = 0.01
 _ENVIRONMENT = EnvSettings.model_fields
 

@@ -33,7 +33,6 @@ _ROWS = {
 
 
 def as_json(prediction: Prediction) -> str:
-    """The prediction's results as strict JSON."""
     return json.dumps(prediction.as_dict(), indent=2, allow_nan=False)
 
 

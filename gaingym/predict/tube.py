@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtri
 
 from gaingym import theory
-from gaingym.checks import Array, whole
+from gaingym.checks import Array
 from gaingym.envs.core import Core
-from gaingym.errors import InputError
 from gaingym.policies.closed_loop import ClosedLoop
 from gaingym.policies.executor import Direct
 from gaingym.theory.noise import sources, total_bias
 
-MOST_EPISODES = 1_000_000
 _BATCH = 1024
 _STORED = 5_000_000  # distances kept for plots
 
@@ -53,7 +51,6 @@ def hold_pose(
 
     `progress` is told the share of the work done.
     """
-    episodes = whole("The number of episodes", episodes, 2, MOST_EPISODES)
     batches = math.ceil(episodes / _BATCH)
     size = math.ceil(episodes / batches)
     core = Core(
@@ -92,11 +89,8 @@ def hold_pose(
 
 
 def _disturbance(source: theory.ActionError | theory.Gust) -> dict[str, Any]:
-    action = isinstance(source, theory.ActionError)
-    if getattr(source, "covariance", None) is not None:
-        raise InputError("The simulator's action noise is independent across joints: give a std.")
     return {
-        "kind": "action" if action else "torque",
+        "kind": "action" if isinstance(source, theory.ActionError) else "torque",
         "std": source.std,
         "correlation_time": source.correlation_time or None,
     }

@@ -207,7 +207,7 @@ def test_an_interrupted_write_leaves_what_was_there(recorded, tmp_path, monkeypa
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("gaingym.data.sidecar.Sidecar.write", interrupt)
+    monkeypatch.setattr("gaingym.data.writing.write_sidecar", interrupt)
     for name in ("old", "new"):
         with pytest.raises(KeyboardInterrupt):
             write(recorded, tmp_path / name, format, overwrite=True)

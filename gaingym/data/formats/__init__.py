@@ -56,7 +56,6 @@ class DatasetFormat:
     """Whether `copy` supports the source of these episodes."""
 
     def is_dataset_folder(self, path: Path) -> bool:
-        """Whether `path` is a folder in this format."""
         return self.index_file is not None and (path / self.index_file).is_file()
 
     @contextmanager

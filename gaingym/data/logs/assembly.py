@@ -39,7 +39,7 @@ def assemble(
         segments += missing_values.complete_segments(rows, selection.episode_ends, counts)
     if not segments:
         raise InputError("It holds no row with all of its values.")
-    position_units = units.stated_units(selection.file_names, selection.header_units, columns)
+    position_units = selection.position_units
     possible_turns = [units.possible_turns(unit, columns) for unit in position_units]
     turns = unwrap(segments, possible_turns, selection.action_mode)
     segments, rate = timestamps.evenly_sampled(

@@ -14,7 +14,7 @@ from gaingym.data.logs import usual_names
 from gaingym.data.logs.columns import Columns
 from gaingym.data.logs.pairing import CannotPair, pair_commands
 from gaingym.data.logs.raw_rows import RawRows
-from gaingym.data.logs.units import SCALES
+from gaingym.data.logs.units import SCALES, stated_units
 from gaingym.data.logs.usual_names import SECONDS
 from gaingym.data.origin import Origin
 from gaingym.data.source_table import Block, Place, SourceTable, not_numbers
@@ -25,12 +25,9 @@ from gaingym.errors import InputError
 class Selection:
     """What the selected columns say about a log, apart from its positions, commands and times."""
 
-    file_names: list[str]
-    """The joints' names in the file."""
     joint_names: tuple[str, ...]
-    """The same, unless the user renamed them."""
-    header_units: list[str]
-    """Each position's unit according to the header, or ""."""
+    position_units: list[str]
+    """According to the user or else the header; "" if neither says."""
     commanded_joints: list[int]
     action_mode: JointMode | None
     time_unit: str | None
@@ -80,10 +77,10 @@ def select_columns(table: SourceTable, columns: Columns) -> tuple[RawRows, Selec
         command_shift=columns.command_shift,
         clocks=tuple(name for name in (time_column, episode_column) if name),
     )
+    header_units = [_header_unit(table, name) for name in positions.names]
     selection = Selection(
-        file_names=file_names,
         joint_names=names,
-        header_units=[_header_unit(table, name) for name in positions.names],
+        position_units=stated_units(file_names, header_units, columns),
         commanded_joints=sorted(command_places),
         action_mode=action_mode,
         time_unit=time_unit,

@@ -10,7 +10,6 @@ STALL = 0.25  # s; a gripper that stalls short of its target for this long is ho
 
 
 def is_gripper(name: str) -> bool:
-    """Whether a joint's name says that it is a gripper."""
     return joint_names.mentions(name, {"gripper", "jaw", "finger", "grip"})
 
 

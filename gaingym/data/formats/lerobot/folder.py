@@ -127,7 +127,6 @@ class Folder:
 
     @property
     def video_keys(self) -> list[str]:
-        """The features that are stored as videos."""
         return [key for key, feature in self.features.items() if feature.get("dtype") == "video"]
 
     def video(self, key: str, episode: int) -> tuple[Path, float]:

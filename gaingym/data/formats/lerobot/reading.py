@@ -19,7 +19,6 @@ from gaingym.policies.lerobot.keys import ACTION, REST, STATE
 
 
 def read_lerobot(root: Path, columns: Columns) -> Episodes:
-    """The dataset in the folder `root`."""
     folder = Folder(root)
     if (sidecar := Sidecar.read(root)) and len(sidecar.endings) == len(folder.spans):
         return _read_gaingym_dataset(folder, sidecar)

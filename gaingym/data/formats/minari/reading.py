@@ -13,6 +13,7 @@ import numpy as np
 
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import inside, read_json
+from gaingym.data.formats.hdf5 import group_table, subgroups
 from gaingym.data.formats.minari.collected import observations_of, read_collected
 from gaingym.data.logs.assembly import assemble
 from gaingym.data.logs.columns import Columns
@@ -26,7 +27,6 @@ VERSIONS = ("0.4", "0.5", "0.6")
 
 
 def read_minari(root: Path, columns: Columns) -> Episodes:
-    """The dataset in folder `root`, stored as HDF5, Arrow or Parquet."""
     info = read_json(root, "data/metadata.json")
     sidecar = Sidecar.read(root)
     version = info.get("minari_version")
@@ -55,8 +55,6 @@ def read_minari(root: Path, columns: Columns) -> Episodes:
 def _tables(root: Path, storage: str, count: int) -> Iterator[SourceTable]:
     if storage == "hdf5":
         import h5py
-
-        from gaingym.data.formats.hdf5 import group_table, subgroups
 
         with h5py.File(inside(root, root / "data/main_data.hdf5"), "r") as file:
             groups = subgroups(file)
