@@ -90,9 +90,8 @@ class _Bench:
         model.opt.integrator, model.opt.enableflags = mujoco.mjtIntegrator.mjINT_EULER, 0
         model.jnt_actgravcomp[:] = model.actuator_delay[:] = model.actuator_actearly[:] = 0
         # An integrated command can be brought to any value, as a filtered one without a range can.
-        for actuator in np.flatnonzero(
-            model.actuator_dyntype == mujoco.mjtDyn.mjDYN_INTEGRATOR.value
-        ):
+        integrators = model.actuator_dyntype == mujoco.mjtDyn.mjDYN_INTEGRATOR.value
+        for actuator in np.flatnonzero(integrators):
             model.actuator_dyntype[actuator] = mujoco.mjtDyn.mjDYN_FILTER.value
             model.actuator_dynprm[actuator, 0] = 1.0
             model.actuator_ctrllimited[self.controls(int(actuator))] = 0
@@ -106,9 +105,8 @@ class _Bench:
         self._slow = [0 < rate < 1 / _SLOWEST_STATE for rate in decay]
 
     def controls(self, actuator: int) -> Array:
-        return self.model.actuator_ctrladr[actuator] + np.arange(
-            self.model.actuator_ctrlnum[actuator]
-        )
+        first = self.model.actuator_ctrladr[actuator]
+        return first + np.arange(self.model.actuator_ctrlnum[actuator])
 
     def unclamp_command(self, actuator: int) -> None:
         self.model.actuator_ctrllimited[self.controls(actuator)] = 0
@@ -126,20 +124,18 @@ class _Bench:
         again = self._slopes(actuator, point, -4 * _NUDGE)
         # A damper does nothing until it is commanded, and neither does a slack muscle.
         linear = not slopes.any() or np.allclose(again, slopes, 0, 1e-6 * np.abs(slopes).max())
-        if (
-            not linear
-            or self.model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_MUSCLE.value
-        ):
+        muscle = self.model.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_MUSCLE.value
+        noise = 1e-9 * np.abs(slopes).max()
+        if not linear or muscle:
             fault = (
                 "its force is not linear in its command, position and speed, as happens with an "
                 "integral gain (ki), cogging, LuGre friction or a muscle"
             )
-        elif min(stiffness, damping) < -1e-9 * np.abs(slopes).max():
+        elif min(stiffness, damping) < -noise:
             fault = "its position or velocity gain is negative"
         elif stiffness and not gains.any():
             fault = "it is a spring that no command moves"
         else:
-            noise = 1e-9 * np.abs(slopes).max()
             stiffness = stiffness if stiffness > noise else 0.0
             damping = damping if damping > noise else 0.0
             return stiffness, damping, gains

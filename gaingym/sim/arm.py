@@ -181,8 +181,7 @@ class Arm:
     @cached_property
     def base(self) -> Array:
         """Where the first joint is, (3,) in world metres."""
-        self._pose(self.home)
-        return self._data.xanchor[0].copy()
+        return self.anchors(self.home)[0]
 
     @cached_property
     def reach(self) -> float:
@@ -193,14 +192,12 @@ class Arm:
         self._pose(self.home)
         links = np.diff([*self._data.xanchor, self._data.site_xpos[self.tip_site]], axis=0)
         if self.hinges[0]:
-            links -= np.outer(links @ self._data.xaxis[0], self._data.xaxis[0]) * self._planar()
+            axis = self._data.xaxis[0]
+            # The links up to which every joint turns about that axis.
+            planar = np.logical_and.accumulate(np.abs(self._data.xaxis @ axis) > 0.999)
+            links -= np.outer(links @ axis, axis) * planar[:, None]
         travel = np.ptp(self.span[~self.hinges], axis=1).sum() / 2
         return round(float(np.linalg.norm(links, axis=1).sum() + travel), 9)
-
-    def _planar(self) -> Array:
-        """For each link, whether every joint up to it turns about the first one's axis; (n, 1)."""
-        parallel = np.abs(self._data.xaxis @ self._data.xaxis[0]) > 0.999
-        return np.logical_and.accumulate(parallel)[:, None]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -208,9 +205,8 @@ class Arm:
         binary = np.empty(mujoco.mj_sizeModel(self.model), dtype=np.uint8)
         mujoco.mj_saveModel(self.model, None, binary)
         gains = [gain for gain in (self.kp, self.kd) if gain is not None]
-        return hashlib.sha256(
-            binary.tobytes() + np.array([self.home, *gains]).tobytes()
-        ).hexdigest()
+        content = binary.tobytes() + np.array([self.home, *gains]).tobytes()
+        return hashlib.sha256(content).hexdigest()
 
     def remember(self, subject: Hashable, search: Callable[[], T]) -> T:
         """The result of a slow `search`, shared by all equal arms of this process."""

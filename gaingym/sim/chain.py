@@ -76,7 +76,7 @@ def find_arm(
         body, point = _default_tip(model, data, int(model.jnt_bodyid[chain[-1]]))
     else:
         body, point = _named_tip(model, data, tip)
-    above = _joints_above(model, body)
+    above = joints_above(model, body)
     if chain is None:
         chain = [joint for joint in above if not _is_gripper(model, joint)]
     for joint in above:
@@ -97,11 +97,21 @@ def find_arm(
     return chain, body, point
 
 
-def _joints_above(model: mujoco.MjModel, body: int) -> list[int]:
+def descendants(model: mujoco.MjModel, body: int) -> list[int]:
+    """A body and all its descendants."""
+    bodies = [body]
+    for other in range(body + 1, model.nbody):
+        if model.body_parentid[other] in bodies:
+            bodies.append(other)
+    return bodies
+
+
+def joints_above(model: mujoco.MjModel, body: int) -> list[int]:
+    """The joints that move `body`, base first."""
     if body == 0:
         return []
     joints = np.flatnonzero(model.jnt_bodyid == body).tolist()
-    return _joints_above(model, int(model.body_parentid[body])) + joints
+    return joints_above(model, int(model.body_parentid[body])) + joints
 
 
 def _is_gripper(model: mujoco.MjModel, joint: int) -> bool:
@@ -125,7 +135,7 @@ def _named_joints(model: mujoco.MjModel, names: Sequence[str]) -> list[int]:
 
 def _longest_chain(model: mujoco.MjModel) -> list[int]:
     chains = [
-        [joint for joint in _joints_above(model, body) if not _is_gripper(model, joint)]
+        [joint for joint in joints_above(model, body) if not _is_gripper(model, joint)]
         for body in range(model.nbody)
     ]
     # A loose object in the scene has a free joint and nothing else.
@@ -152,10 +162,7 @@ def _named_tip(model: mujoco.MjModel, data: mujoco.MjData, name: str) -> tuple[i
 
 def _default_tip(model: mujoco.MjModel, data: mujoco.MjData, last: int) -> tuple[int, Array]:
     """A site on the last link or what it carries, else the far end of those bodies."""
-    hand = [last]
-    for body in range(last + 1, model.nbody):
-        if model.body_parentid[body] in hand:
-            hand.append(body)
+    hand = descendants(model, last)
     sites = np.flatnonzero(np.isin(model.site_bodyid, hand))
     for word in _TIP_WORDS:
         for site in sites:

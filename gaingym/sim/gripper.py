@@ -12,7 +12,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.sim.actuators import read_drives
-from gaingym.sim.chain import joint_name, moment_arms
+from gaingym.sim.chain import descendants, joint_name, moment_arms
 from gaingym.sim.mjcf import make_servo
 
 GRIP = "gaingym_grip"
@@ -79,15 +79,6 @@ class Gripper:
         return dict(zip(self.joints, map(float, positions), strict=True))
 
 
-def descendants(model: mujoco.MjModel, body: int) -> list[int]:
-    """A body and all its descendants."""
-    bodies = [body]
-    for other in range(body + 1, model.nbody):
-        if model.body_parentid[other] in bodies:
-            bodies.append(other)
-    return bodies
-
-
 def hand_joints(model: mujoco.MjModel, qpos: Array, chain: list[int]) -> list[int]:
     """The joints beyond the arm's last, if a motor drives any of them."""
     hand = descendants(model, int(model.jnt_bodyid[chain[-1]]))
@@ -97,14 +88,11 @@ def hand_joints(model: mujoco.MjModel, qpos: Array, chain: list[int]) -> list[in
 
 def approach_axis(data: mujoco.MjData, chain: list[int], tip: Array) -> Array:
     """The direction (3,) in which a hand that ends at `tip` (3,) points."""
-    anchors = [data.xpos[data.model.body_rootid[data.model.jnt_bodyid[chain[0]]]]]
-    directions = [tip - at for at in (*data.xanchor[chain[::-1]], *anchors)]
-    direction = next(
-        (direction for direction in directions if np.linalg.norm(direction) > 0.01),
-        data.xaxis[chain[-1]],
-    )
-    direction = direction / np.linalg.norm(direction)
+    root = data.xpos[data.model.body_rootid[data.model.jnt_bodyid[chain[0]]]]
     roll = data.xaxis[chain[-1]]
+    offsets = [tip - at for at in (*data.xanchor[chain[::-1]], root)]
+    direction = next((offset for offset in offsets if np.linalg.norm(offset) > 0.01), roll)
+    direction = direction / np.linalg.norm(direction)
     if abs(roll @ direction) > _ALIGNED or np.linalg.norm(tip - data.xanchor[chain[-1]]) <= 0.01:
         return roll * np.copysign(1, roll @ direction)
     axes = data.xmat[data.model.jnt_bodyid[chain[-1]]].reshape(3, 3).T

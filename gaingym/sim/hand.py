@@ -6,7 +6,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.sim import gripper, mjcf, pads
 from gaingym.sim.actuators import Drives
-from gaingym.sim.chain import home_qpos, joint_name
+from gaingym.sim.chain import descendants, home_qpos, joint_name
 from gaingym.sim.gripper import Gripper
 from gaingym.sim.plain_gripper import add_plain_gripper
 
@@ -84,8 +84,8 @@ def _shapes(
 ) -> list[mujoco.MjsGeom]:
     """The geoms that may touch things. Bare links get capsules, and all links are made visible."""
     model, solid = data.model, []
-    arm = gripper.descendants(model, int(model.jnt_bodyid[chain[0]]))
-    hand = gripper.descendants(model, int(model.jnt_bodyid[chain[-1]]))
+    arm = descendants(model, int(model.jnt_bodyid[chain[0]]))
+    hand = descendants(model, int(model.jnt_bodyid[chain[-1]]))
     links = model.body_weldid
     geoms = [(links[model.geom_bodyid[geom.id]], geom) for geom in spec.geoms]
     bodies = {body.id: body for body in spec.bodies}

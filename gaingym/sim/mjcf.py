@@ -17,7 +17,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.errors import InputError, unknown_name
 from gaingym.sim.actuators import Drives
-from gaingym.sim.chain import joint_name, moment_arms
+from gaingym.sim.chain import joint_name, joints_above, moment_arms
 from gaingym.sim.ros_packages import find_ros_meshes
 from gaingym.sim.servo import stick
 
@@ -231,7 +231,7 @@ def _drop_couplings(
     off = model.opt.disableflags & (bits.mjDSBL_EQUALITY.value | bits.mjDSBL_CONSTRAINT.value)
     held: list[mujoco.MjsEquality | mujoco.MjsTendon] = []
     for equality in spec.equalities:
-        in_gripper = False
+        ties_arm = in_gripper = False
         ends = [model.eq_obj1id[equality.id], model.eq_obj2id[equality.id]]
         if model.eq_type[equality.id] == mujoco.mjtEq.mjEQ_JOINT.value:
             ties_arm = any(end in chain for end in ends)
@@ -244,11 +244,9 @@ def _drop_couplings(
         elif model.eq_type[equality.id] in _BODY_EQUALITIES:
             if model.eq_objtype[equality.id] == mujoco.mjtObj.mjOBJ_SITE.value:
                 ends = model.site_bodyid[ends]
-            moved_by = [_carriers(model, end) & set(chain) for end in ends]
+            moved_by = [set(chain).intersection(joints_above(model, end)) for end in ends]
             ties_arm = moved_by[0] != moved_by[1]
-            in_gripper = any(_carriers(model, end) & set(kept) for end in ends)
-        else:
-            ties_arm = False
+            in_gripper = any(set(kept).intersection(joints_above(model, end)) for end in ends)
         if ties_arm and model.eq_active0[equality.id] and not off:
             raise InputError(
                 f"The equality constraint {equality.name or equality.id!r} ties the arm's joints. "
@@ -270,14 +268,6 @@ def _drop_couplings(
         held.append(tendon)
     for element in held:
         spec.delete(element)
-
-
-def _carriers(model: mujoco.MjModel, body: int) -> set[int]:
-    """The joints that move `body`."""
-    if body == 0:
-        return set()
-    joints = set(np.flatnonzero(model.jnt_bodyid == body).tolist())
-    return joints | _carriers(model, model.body_parentid[body])
 
 
 def _weld(

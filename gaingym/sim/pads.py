@@ -11,7 +11,8 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import InputError
-from gaingym.sim.gripper import approach_axis, descendants
+from gaingym.sim.chain import descendants
+from gaingym.sim.gripper import approach_axis
 
 _LEVELS = 33
 _MOST_SKEW = 0.4  # how far one pad may lie behind the other, over the gap: a jaw at 44°

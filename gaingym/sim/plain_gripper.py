@@ -6,7 +6,8 @@ import mujoco
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.sim.gripper import approach_axis, descendants
+from gaingym.sim.chain import descendants
+from gaingym.sim.gripper import approach_axis
 
 _BOX = mujoco.mjtGeom.mjGEOM_BOX
 _DARK, _METAL = (0.22, 0.24, 0.28, 1.0), (0.62, 0.65, 0.7, 1.0)

@@ -66,12 +66,7 @@ class Scene:
         """Report the force on the end effector within `radius` metres as `contact_force`."""
         sphere = mujoco.mjtGeom.mjGEOM_SPHERE
         self.tip.add_site(name="gaingym_touch", type=sphere, size=[radius] * 3, group=5)
-        self.spec.add_sensor(
-            type=mujoco.mjtSensor.mjSENS_TOUCH,
-            objtype=mujoco.mjtObj.mjOBJ_SITE,
-            objname="gaingym_touch",
-        )
-        self._enable("SENSOR")
+        self._sense_site("gaingym_touch")
 
     def add_table(self, centre: Array, half: Array, quaternion: Array) -> None:
         """A table top at `centre` (3,), and the settings that contacts in a grasp need.
@@ -112,10 +107,13 @@ class Scene:
         """
         if net:
             self._sense_net_force(body.name)
-            return
-        body.add_site(name=body.name, size=[100.0] * 3, group=5)
+        else:
+            body.add_site(name=body.name, size=[100.0] * 3, group=5)
+            self._sense_site(body.name)
+
+    def _sense_site(self, site: str) -> None:
         touch = mujoco.mjtSensor.mjSENS_TOUCH
-        self.spec.add_sensor(type=touch, objtype=mujoco.mjtObj.mjOBJ_SITE, objname=body.name)
+        self.spec.add_sensor(type=touch, objtype=mujoco.mjtObj.mjOBJ_SITE, objname=site)
         self._enable("SENSOR")
 
     def sense_grip(self, name: str) -> None:

@@ -66,7 +66,7 @@ class Servo(Parameters):
             len(value)
             for parameters in (self, *self.draws)
             for name, value in vars(parameters).items()
-            if _is_per_joint(name, value)
+            if isinstance(value, list) and name != "draws" and len(value) > 1
         }
         if len(lengths) > 1:
             raise ValueError("its per-joint lists differ in length")
@@ -115,10 +115,6 @@ class Servo(Parameters):
         content = self.model_dump(mode="json", exclude_none=True)
         first = {key: content[key] for key in ("format", "version", "name")}
         return json.dumps(first | content, indent=1, ensure_ascii=False) + "\n"
-
-
-def _is_per_joint(name: str, value: Any) -> bool:
-    return isinstance(value, list) and name != "draws" and len(value) > 1
 
 
 def stick(joint: mujoco.MjsJoint, friction: float) -> None:

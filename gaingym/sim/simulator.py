@@ -209,7 +209,12 @@ class Simulator:
                     self.force[:] = force[:, piece]
                 self._advance(rows, count, substeps, last)
         if np.count_nonzero(self._warning):
-            self._diverged()
+            row, kind = np.argwhere(self.batch.warning.any(axis=-1))[0]
+            raise DivergenceError(
+                f"Simulation {row} diverged ({mujoco.mjtWarning(kind).name}) at kp={self.kp[row]}, "
+                f"kd={self.kd[row]}. Its state is not data: reset it, and check that the "
+                "commands and disturbances have plausible magnitudes."
+            )
 
     def _advance(self, rows: Array | None, count: int, substeps: int, last: bool) -> None:
         at = slice(None) if rows is None else rows
@@ -238,14 +243,6 @@ class Simulator:
             forces = np.sqrt(squares[..., self._force_sensors].max(axis=2))
             self.peak_force[at] = np.maximum(self.peak_force[at], forces.max(axis=1))
             self.mean_force[at] += forces.sum(axis=1) / substeps
-
-    def _diverged(self) -> None:
-        row, kind = np.argwhere(self.batch.warning.any(axis=-1))[0]
-        raise DivergenceError(
-            f"Simulation {row} diverged ({mujoco.mjtWarning(kind).name}) at kp={self.kp[row]}, "
-            f"kd={self.kd[row]}. Its state is not data: reset it, and check that the commands "
-            "and disturbances have plausible magnitudes."
-        )
 
 
 @lru_cache(maxsize=256)

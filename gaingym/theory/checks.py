@@ -15,7 +15,6 @@ class UnstableError(InputError):
 
 
 def horizon(steps: int, name: str = "steps") -> int:
-    """A number of steps within the theory's limit."""
     return whole(name, steps, 1, MAX_STEPS)
 
 

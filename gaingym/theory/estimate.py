@@ -27,7 +27,6 @@ class FailureEstimate:
 
     @property
     def runs(self) -> int:
-        """The sample size."""
         return len(self.peaks)
 
     @property

@@ -32,7 +32,6 @@ class Options(Output, Columns):
 
 
 def main(argv: list[str]) -> int:
-    """Run the command."""
     options = parse(Options, "identify", argv)
     with report_folder(options) as folder:
         episodes = read([options.log, *options.more], options)

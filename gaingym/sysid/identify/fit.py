@@ -56,7 +56,7 @@ class LinearFit:
 def fit_servo(frames: JointFrames, max_delay: float, rate: float) -> LinearFit:
     """Fit positions of order 1, logged at `rate` Hz. `max_delay` is in frames."""
     points = _scan(frames, max_delay)
-    best = min(points, key=lambda point: point.error)
+    best = _best(points)
     fitted = frames.open_loop(best.model)[0]
     residuals = frames.positions - fitted
     sensitivity = frames.open_loop(replace(best.model, lag=1.01 * best.model.lag))[0] - fitted
@@ -111,6 +111,10 @@ def _error(frames: JointFrames, model: ServoModel) -> float:
     return float(np.sum((frames.open_loop(model)[0] - frames.positions) ** 2))
 
 
+def _best(points: Sequence[_Point]) -> _Point:
+    return min(points, key=attrgetter("error"))
+
+
 def _fit_at_delay(frames: JointFrames, start: ServoModel, delay: float) -> _Point:
     def residuals(x: np.ndarray) -> np.ndarray:
         return frames.open_loop(ServoModel(x[0], x[1], delay))[0] - frames.positions
@@ -147,20 +151,16 @@ def _scan(frames: JointFrames, max_delay: float) -> list[_Point]:
         start = min(starts, key=lambda model: _error(frames, model))
         points.append(_fit_at_delay(frames, start, delay))
     # A quick joint that rings hides in a narrow valley, beside the wide one of a plain delay.
-    trailing = min(points, key=lambda point: point.error).model.trailing
+    trailing = _best(points).model.trailing
     for index, delay in enumerate(delays):
         if 0 < trailing - delay < _QUICK:
             starts = [ServoModel(trailing - delay, omega**-2, delay) for omega in _RINGING]
-            point = _fit_at_delay(
-                frames, min(starts, key=lambda model: _error(frames, model)), delay
-            )
-            points[index] = min(points[index], point, key=lambda point: point.error)
+            start = min(starts, key=lambda model: _error(frames, model))
+            points[index] = _best([points[index], _fit_at_delay(frames, start, delay)])
     at = int(np.argmin([point.error for point in points]))
 
     def profile(delay: float) -> float:
-        points.append(
-            _fit_at_delay(frames, min(points, key=lambda point: point.error).model, delay)
-        )
+        points.append(_fit_at_delay(frames, _best(points).model, delay))
         return points[-1].error
 
     if max_delay:

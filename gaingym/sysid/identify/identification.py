@@ -13,13 +13,12 @@ from gaingym.data.episodes import Episodes
 from gaingym.data.logs import log_checks
 from gaingym.data.logs.log_checks import Run
 from gaingym.errors import InputError
-from gaingym.sysid.hold_out import hold_out
-from gaingym.sysid.identify.departures import departures
-from gaingym.sysid.identify.findings import record
+from gaingym.sysid.identify.departures import departures, record
 from gaingym.sysid.identify.fit import LinearFit, covering, fit_servo, shared_error_ratio
 from gaingym.sysid.identify.model import JointFrames
 from gaingym.sysid.identify.parameters import PARAMETERS, Joint, fill
 from gaingym.sysid.identify.signals import refresh_interval
+from gaingym.sysid.windows import hold_out
 
 FEWEST_FRAMES = 10  # in an episode, after its lead
 FEWEST_IN_ALL = 60
@@ -34,8 +33,6 @@ MIXED = (
 
 @dataclass(frozen=True)
 class Identification:
-    """The result of `identify`."""
-
     control_hz: float
     fitted_frames: int
     held_out_frames: int
@@ -71,11 +68,11 @@ def identify(
     numbered, notes = _runs(episodes, numbers, lead)
     runs = list(numbered.values())
     fitted, held = _hold_out(runs, lead)
-    joints, checked = _checked(numbered, names, rate)
+    joints = _checked(numbered, names, rate)
     # On a busy machine, threads make this small algebra several times slower.
     with threadpool_limits(1):
         for index in progress(range(len(names))):
-            if index not in checked:
+            if joints[index].reasons:
                 continue
             whole = dict(zip(numbered, _column(runs, index), strict=True))
             _fit(joints[index], _column(fitted, index), _column(held, index), whole, rate, longest)
@@ -84,8 +81,7 @@ def identify(
             f"The readings of {slow} are refreshed less often than they are logged, so only the "
             "frames with a new reading were fitted."
         )
-    poor = [joint.name for joint in joints if (joint.error_ratio or 0) >= 1]
-    if poor:
+    if poor := [joint.name for joint in joints if (joint.error_ratio or 0) >= 1]:
         notes.append(f"On held-out frames the fit is no better than the target itself for {poor}.")
     if any(MIXED in joint.reasons.values() for joint in joints):
         notes.append(
@@ -99,10 +95,8 @@ def _column(runs: Sequence[Run], joint: int) -> list[Run]:
     return [(targets[:, joint], positions[:, joint]) for targets, positions in runs]
 
 
-def _checked(
-    runs: dict[int, Run], names: Sequence[str], rate: float
-) -> tuple[list[Joint], set[int]]:
-    """The joints with the results of the log checks, and the columns of those that passed."""
+def _checked(runs: dict[int, Run], names: Sequence[str], rate: float) -> list[Joint]:
+    """The joints after the log checks. A joint that fails them has `reasons`."""
     all_runs = list(runs.values())
     faults, slow = log_checks.joint_faults(runs, names, rate), log_checks.slow_loop(runs, rate)
     joints = [Joint(name) for name in names]
@@ -113,7 +107,7 @@ def _checked(
         elif offset:
             joint.findings.append("offset")
             joint.offset = float(offset)
-    return joints, {index for index, joint in enumerate(joints) if not joint.reasons}
+    return joints
 
 
 def _lead(longest: float) -> int:
@@ -234,10 +228,9 @@ def _objection(fit: LinearFit, long_runs: list[JointFrames], longest: float) -> 
         )
     if longest and fit.model.delay > longest - 0.05:
         return "The best delay is the longest tried. Raise --max-delay."
-    if len(long_runs) > 1 and fit.unexplained > 0.03:
-        ratio = shared_error_ratio(long_runs, fit.model)
-        if ratio < 0.4:
-            return MIXED
+    may_differ = len(long_runs) > 1 and fit.unexplained > 0.03
+    if may_differ and shared_error_ratio(long_runs, fit.model) < 0.4:
+        return MIXED
     if fit.misfit > _MOST_MISFIT:
         return (
             f"No linear servo describes this joint: the best misses by {fit.misfit:.0%} of the "

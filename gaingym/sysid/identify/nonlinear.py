@@ -104,10 +104,8 @@ class WindowFitter:
 
     def _errors(self, servos: Sequence[NonlinearServo]) -> np.ndarray:
         """Simulated less measured positions, (frames of all windows, servos)."""
-        friction, pull, acceleration = np.array(
-            [(s.friction, s.pull, s.acceleration) for s in servos]
-        ).T
-        skew = np.array([s.skew for s in servos])
+        terms = [(s.friction, s.pull, s.skew, s.acceleration) for s in servos]
+        friction, pull, skew, acceleration = np.array(terms).T
         down, up = pull * (skew - 1), pull * (skew + 1)
         step = expm(np.array([[[0, 1], [-1 / s.inertia, -s.lag / s.inertia]] for s in servos]))
         # Per frame: q gains rise × drive + glide × speed, and speed becomes push × drive +

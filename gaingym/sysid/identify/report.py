@@ -38,15 +38,14 @@ _MISREAD = {"dead", "other unit", "swapped", "reversed"}
 
 def answer(result: Identification) -> Answer:
     """How far the joints trail their targets, and which are not linear servos."""
-    known = [joint for joint in result.joints if joint.trailing_time is not None]
+    times = [joint.trailing_time for joint in result.joints if joint.trailing_time is not None]
     count, step = len(result.joints), "fit a simulated servo with the command twin"
     headline = "The log does not determine how far any joint trails its target."
-    if known:
-        times = [1000 * joint.trailing_time for joint in known if joint.trailing_time is not None]
-        span = " to ".join(dict.fromkeys(f"{time:.0f}" for time in (min(times), max(times))))
+    if times:
+        span = " to ".join(dict.fromkeys(f"{1000 * time:.0f}" for time in (min(times), max(times))))
         headline = f"The joint trails its target by {span} ms."
         if count > 1:
-            headline = f"{len(known)} of the {count} joints trail their targets by {span} ms."
+            headline = f"{len(times)} of the {count} joints trail their targets by {span} ms."
     nonlinear = []
     for joint in result.joints:
         if findings := [_FINDINGS[kind] for kind in joint.findings if kind in _FINDINGS]:
@@ -56,7 +55,7 @@ def answer(result: Identification) -> Answer:
         why = f"A linear servo does not describe every joint: {listed(nonlinear, 3)}."
     elif vague := sum(joint.damping_ratio is None for joint in result.joints):
         why = f"For {vague} of {count}, the log does not determine the frequency and the damping."
-    if known or nonlinear:
+    if times or nonlinear:
         step += ", which has friction and limits, and needs your arm's model and gains."
     else:
         step = "record longer, with quick and varied moves of every joint."
@@ -65,11 +64,9 @@ def answer(result: Identification) -> Answer:
         step = "unless that joint bears a load, calibrate the leader and the follower again."
     if any(_MISREAD.intersection(joint.findings) for joint in result.joints):
         step = "check those joints and their columns, as described below the table."
-    if not known and any(MIXED in joint.reasons.values() for joint in result.joints):
-        why, step = (
-            "The episodes do not share one servo.",
-            "fit them separately, with `--episodes`.",
-        )
+    if not times and any(MIXED in joint.reasons.values() for joint in result.joints):
+        why = "The episodes do not share one servo."
+        step = "fit them separately, with `--episodes`."
     if slow := [joint for joint in result.joints if "slow loop" in joint.findings]:
         why, step = slow[0].reasons["lag"], "fit those alone, with `--episodes`."
     if all("copied" in joint.findings for joint in result.joints):
@@ -87,7 +84,6 @@ def _offsets(result: Identification) -> list[str]:
 
 
 def summary(result: Identification) -> str:
-    """How many frames were fitted and held out."""
     return (
         f"Fitted on {result.fitted_frames:,} frames at {result.control_hz:g} Hz and checked on "
         f"{result.held_out_frames:,} others. Under each value is its 95 % interval."
@@ -95,7 +91,6 @@ def summary(result: Identification) -> str:
 
 
 def parameter_table(result: Identification) -> TextTable:
-    """A header, and a row per joint."""
     rows = [[printable(j.name), *(_cell(j, name) for name in TITLES)] for j in result.joints]
     return ["joint", *TITLES.values()], rows
 
@@ -134,7 +129,6 @@ def missing(result: Identification) -> list[str]:
 
 
 def page(result: Identification, log_name: str, command: str) -> Page:
-    """The report."""
     joints = Section("Each joint", tables=[("", parameter_table(result))])
     joints.notes = [
         summary(result),
@@ -192,4 +186,4 @@ def _rollout_picture(joints: list[Joint], rate: float) -> Picture:
         legend(axes)
         panels.append(axes)
     caption = f"Open-loop rollouts of the fitted servo on held-out frames, up to {_MOST_FRAMES:,}."
-    return picture("rollout-runs", panels, caption, len(joints))
+    return picture("free-runs", panels, caption, len(joints))

@@ -7,7 +7,7 @@ import tyro
 
 from gaingym.data import Columns
 from gaingym.errors import InputError
-from gaingym.output import OutputFolder, claim
+from gaingym.output import claim
 from gaingym.report.page import REPORT
 from gaingym.sim.arm import load_arm
 from gaingym.sim.servo import FILE
@@ -58,7 +58,6 @@ class Options(Output, Columns):
 
 
 def main(argv: list[str]) -> int:
-    """Run the command."""
     options = parse(Options, "twin", argv)
     given = [name for name in ("p_gain", "kp", "kd") if getattr(options, name)]
     if given not in (["p_gain"], ["kp", "kd"]):
@@ -66,33 +65,30 @@ def main(argv: list[str]) -> int:
     if (options.out / _MODEL).resolve() == Path(options.arm).resolve():
         raise InputError(f"--out would replace the arm's own model, {options.arm}.")
     with claim(options.out, (REPORT, FILE, _MODEL), options.overwrite) as folder:
-        return _fit(options, folder, command_line("twin", argv, ["--out"]))
-
-
-def _fit(options: Options, folder: OutputFolder, command: str) -> int:
-    arm = load_arm(options.arm, options.tip, options.arm_joints)
-    logs = read_logs(
-        (options.log, *options.more),
-        arm,
-        options,
-        options.episodes,
-        p_gain=options.p_gain,
-        kp=options.kp,
-        kd=options.kd,
-    )
-    twin = make_twin(
-        logs,
-        arm,
-        has_register=bool(options.p_gain),
-        p_max=options.p_max,
-        per_joint=options.per_joint,
-        compensated=options.gravity_compensation,
-        trust_log=options.trust_log,
-    )
-    next_command = report.next_command(options.arm, options.tip, options.arm_joints, options.out)
-    answer = report.answer(twin, next_command)
-    files = {FILE: twin.servo.to_json().encode(), _MODEL: to_mjcf(twin, options.arm).encode()}
-    folder.publish(files | report.page(twin, answer, command).files())
+        arm = load_arm(options.arm, options.tip, options.arm_joints)
+        logs = read_logs(
+            (options.log, *options.more),
+            arm,
+            options,
+            options.episodes,
+            p_gain=options.p_gain,
+            kp=options.kp,
+            kd=options.kd,
+        )
+        twin = make_twin(
+            logs,
+            arm,
+            has_register=bool(options.p_gain),
+            p_max=options.p_max,
+            per_joint=options.per_joint,
+            compensated=options.gravity_compensation,
+            trust_log=options.trust_log,
+        )
+        next_step = report.next_command(options.arm, options.tip, options.arm_joints, options.out)
+        answer = report.answer(twin, next_step)
+        files = {FILE: twin.servo.to_json().encode(), _MODEL: to_mjcf(twin, options.arm).encode()}
+        page = report.page(twin, answer, command_line("twin", argv, ["--out"]))
+        folder.publish(files | page.files())
     if options.json:
         print_json(report.to_dict(twin, options.out))
     else:

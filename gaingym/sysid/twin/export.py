@@ -70,9 +70,7 @@ def to_mjcf(twin: Twin, source: str) -> str:
         if moving[body.id]:
             body.gravcomp = float(servo.gravity_compensation)
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-    spec.option.timestep = min(
-        spec.option.timestep, twin.fit.open_loop.dt / twin.fit.open_loop.substeps
-    )
+    spec.option.timestep = min(spec.option.timestep, twin.fit.open_loop.step)
     spec.compile()
     root = ElementTree.fromstring(spec.to_xml())
     _make_asset_paths_absolute(root, spec)

@@ -103,7 +103,6 @@ class ServoFit:
 
     @cached_property
     def loss(self) -> float:
-        """The training loss."""
         return float((self._softened(self.errors(self.point[None])) ** 2).sum())
 
     @property
@@ -139,12 +138,11 @@ class ServoFit:
         gradients, inverse = np.einsum("wmk,wm->wk", jacobians, residuals), np.linalg.inv(hessian)
         common = np.zeros(len(self.point))
         common[self.unknowns.columns.get("stiffness", slice(0))] = _MASSES
-        covariance = (
-            inverse + inverse @ gradients.T @ gradients @ inverse + np.outer(common, common)
-        )
+        sandwich = inverse @ gradients.T @ gradients @ inverse
+        covariance = inverse + sandwich + np.outer(common, common)
         # The integrator's error looks like a delay of up to one physics step.
         delay = self.unknowns.columns["delay"]
-        covariance[delay, delay] += (self.open_loop.dt / self.open_loop.substeps / 2) ** 2
+        covariance[delay, delay] += (self.open_loop.step / 2) ** 2
         return covariance
 
     def under(self, unknowns: Unknowns) -> "ServoFit":

@@ -28,6 +28,7 @@ class OpenLoop:
 
     def __init__(self, arm: Arm, dt: float, substeps: int) -> None:
         self.arm, self.dt, self.substeps = arm, dt, substeps
+        self.step = dt / substeps
         spec = arm.spec.copy()
         for name in arm.joint_names:
             joint = spec.joint(name)
@@ -36,7 +37,7 @@ class OpenLoop:
         bits = mujoco.mjtDisableBit
         for bit in (bits.mjDSBL_CONSTRAINT, bits.mjDSBL_FRICTIONLOSS, bits.mjDSBL_DAMPER):
             spec.option.disableflags &= ~bit.value
-        spec.option.timestep = dt / substeps
+        spec.option.timestep = self.step
         self._model = spec.compile()
         self._link_inertia = np.diag(arm.inertia(arm.home)) - self._model.dof_armature
 
@@ -50,7 +51,7 @@ class OpenLoop:
     def paired(self, parameters: ParameterArrays, windows: Windows) -> Array:
         """The positions (W, F, n) of W servos, each along its own window."""
         frames, zero = windows.positions.shape[1], parameters["zero"]
-        substeps, step, delay = self.substeps, self.dt / self.substeps, parameters["delay"][:, :1]
+        substeps, step, delay = self.substeps, self.step, parameters["delay"][:, :1]
         batch = self._batch(parameters, windows)
         qpos, qvel = batch.bind("qpos"), batch.bind("qvel")
         qpos[:], qvel[:] = windows.positions[:, 0] + zero, windows.velocity
@@ -75,11 +76,9 @@ class OpenLoop:
 
     def _batch(self, parameters: ParameterArrays, windows: Windows) -> Batch:
         batch = Batch(self._model, len(windows), min(cores(), 1 + len(windows) // 8))
-        rows, kp, armature = (
-            slice(None),
-            parameters["stiffness"] * windows.p,
-            parameters["armature"],
-        )
+        rows = slice(None)
+        kp = parameters["stiffness"] * windows.p
+        armature = parameters["armature"]
         servo_law.write_gains(batch, rows, kp, kp, windows.kd)
         servo_law.write_motor(batch, rows, parameters)
         servo_law.write_armature(batch, rows, armature, 1 / (self._link_inertia + armature))

@@ -23,13 +23,10 @@ _OPEN_FACTOR, _OPEN_SHARE = 0.35, 0.3  # of a logarithm, and of another coordina
 _MOST_JOINTS = 8
 
 
-def _spread(twin: Twin) -> dict[str, Array]:
-    return twin.fit.unknowns.coordinates(np.sqrt(np.diag(twin.fit.covariance)))
-
-
 def left_open(twin: Twin) -> dict[str, str]:
     """The parameters that the log does not determine at every joint, and the motion that would."""
-    spread, motions = _spread(twin), {}
+    spread = twin.fit.unknowns.coordinates(np.sqrt(np.diag(twin.fit.covariance)))
+    motions = {}
     unfitted = {name for name, _ in twin.fit.unknowns.unfitted}
     for name, term in _REPORTED.items():
         if name in spread:
@@ -141,9 +138,8 @@ def parameter_table(twin: Twin) -> TextTable:
     best = fit.unknowns.parameters(fit.point[None])
     for name, term in _REPORTED.items():
         if name in fit.unknowns.columns:
-            ends = zip(
-                best[name][0], *np.quantile(drawn[name], (0.025, 0.975), axis=0), strict=True
-            )
+            interval = np.quantile(drawn[name], (0.025, 0.975), axis=0)
+            ends = zip(best[name][0], *interval, strict=True)
             lines = ["{:.3g} ({:.3g} to {:.3g})".format(*np.round(row, 8)) for row in ends]
             for parameter, joint in fit.unknowns.unfitted:
                 if parameter == name:
@@ -162,16 +158,14 @@ def parameter_table(twin: Twin) -> TextTable:
             text = "unknown: the log does not show one"
         else:
             text = "left out: it does not lower the held-out error"
-        rows.append(
-            [term.label, text, f"Record {undetermined[name]}" if name in undetermined else ""]
-        )
+        advice = f"Record {term.motion}" if name in undetermined else ""
+        rows.append([term.label, text, advice])
     step = twin.servo.encoder_step
     rows.append(["Encoder step (rad)", f"{step:.3g}" if step else "none shows in the readings", ""])
     return ["Parameter", "Value (95 % interval)", "If undetermined"], rows
 
 
 def page(twin: Twin, opening: Answer, command: str) -> Page:
-    """The report."""
     name = twin.servo.name
     with styled():
         lead = _errors(twin)
@@ -194,7 +188,7 @@ def page(twin: Twin, opening: Answer, command: str) -> Page:
             pictures=pictures,
             tables=[("", error_table(twin))],
         ),
-        Section("The files", [files], notes=list(twin.notes)),
+        Section("The files", [files], notes=twin.notes),
     ]
     method = (
         f"We fitted the servo to {name} by least squares on open-loop rollouts, with {made_with()}."

@@ -16,13 +16,12 @@ from gaingym.sim.servo import MOST_HZ, Servo
 from gaingym.sim.servo_drive import model_parameters
 from gaingym.sim.servo_law import TERMS, UNLIMITED, ParameterArrays, Parameters
 from gaingym.sim.substeps import choose_substeps
-from gaingym.sysid.hold_out import hold_out
 from gaingym.sysid.twin import faults
 from gaingym.sysid.twin.fit import STAGES, ServoFit, first_fit, pruned
 from gaingym.sysid.twin.logs import Logs
 from gaingym.sysid.twin.open_loop import OpenLoop
 from gaingym.sysid.twin.parameters import Unknowns, lag_of
-from gaingym.sysid.windows import Segment, Trajectory, Windows, cut
+from gaingym.sysid.windows import Segment, Trajectory, Windows, cut, hold_out
 from gaingym.thinning import evenly
 
 DRAWS = 16
@@ -92,7 +91,7 @@ class Twin:
     fit: ServoFit
     check: Check
     weight: Array
-    notes: tuple[str, ...]
+    notes: list[str]
 
 
 def make_twin(
@@ -140,7 +139,7 @@ def make_twin(
     )
     weight = np.abs(arm.gravity(fit.windows.positions[fit.windows.valid][::10])).mean(axis=0)
     notes = [*logs.notes, *notes, *_notes(episodes, fit)]
-    return Twin(arm, servo, parameters["zero"][0], fit, check, weight, tuple(notes))
+    return Twin(arm, servo, parameters["zero"][0], fit, check, weight, notes)
 
 
 def _usable_episodes(logs: Logs) -> tuple[list[Trajectory], float]:
@@ -230,12 +229,6 @@ def _windows(segments: Sequence[Segment], dt: float, most: int) -> Windows:
     return _cut([short[index] for index in evenly(len(short), most)], dt)
 
 
-def _affordable(open_loop: OpenLoop, unknowns: Unknowns, dt: float) -> int:
-    """How many windows a Jacobian can cover within the budget."""
-    cost = len(unknowns.bounds[0]) * _WINDOW / dt * open_loop.substeps * open_loop.arm.n
-    return int(np.clip(_BUDGET / cost, _FEWEST_WINDOWS, _MOST_WINDOWS))
-
-
 def _fit(
     title: str,
     open_loop: OpenLoop,
@@ -243,7 +236,10 @@ def _fit(
     unknowns: Unknowns,
     compensated: bool | None,
 ) -> ServoFit:
-    windows = _windows(segments, open_loop.dt, _affordable(open_loop, unknowns, open_loop.dt))
+    dt = open_loop.dt
+    window_cost = len(unknowns.bounds[0]) * _WINDOW / dt * open_loop.substeps * open_loop.arm.n
+    affordable = int(np.clip(_BUDGET / window_cost, _FEWEST_WINDOWS, _MOST_WINDOWS))
+    windows = _windows(segments, dt, affordable)
     if unknowns.per_joint:
         title += " a servo for each joint"
     with progress(title, STAGES) as advance:
@@ -310,15 +306,14 @@ def _parameters(unknowns: Unknowns, parameters: ParameterArrays, row: int) -> Pa
 def _posterior_samples(fit: ServoFit) -> list[Parameters]:
     """Samples from the fit's covariance, in antithetic pairs."""
     rng, size = np.random.default_rng(0), len(fit.point)
-    steps = (
-        rng.standard_normal((DRAWS // 2, size)).clip(-2, 2) @ np.linalg.cholesky(fit.covariance).T
-    )
+    normal = rng.standard_normal((DRAWS // 2, size)).clip(-2, 2)
+    steps = normal @ np.linalg.cholesky(fit.covariance).T
     points = fit.point + np.stack([steps, -steps], axis=1).reshape(DRAWS, size)
     parameters = fit.unknowns.parameters(np.clip(points, *fit.unknowns.bounds))
     return [_parameters(fit.unknowns, parameters, row) for row in range(DRAWS)]
 
 
-def _notes(episodes: Sequence[Trajectory], fit: ServoFit) -> tuple[str, ...]:
+def _notes(episodes: Sequence[Trajectory], fit: ServoFit) -> list[str]:
     free = np.concatenate([episode.valid for episode in episodes]).mean()
     seconds = fit.windows.valid.sum() * fit.windows.dt
     notes = [f"The servo is fitted to {seconds:.0f} s of motion, in {len(fit.windows)} windows."]
@@ -332,4 +327,4 @@ def _notes(episodes: Sequence[Trajectory], fit: ServoFit) -> tuple[str, ...]:
         notes.append(f"{idle} hardly move in the log, so their parameters are {whose}.")
     if limited := [kind for kind in ("speed", "torque") if f"{kind}_limit" in unknowns.columns]:
         notes.append(f"The log shows a limit on the {' and the '.join(limited)}. {DRIVER_CLIP}")
-    return tuple(notes)
+    return notes
