@@ -91,7 +91,6 @@ class Batches:
 
 
 def quiet_logger() -> HierarchicalLogger:
-    """A logger that prints and writes nothing."""
     return HierarchicalLogger(Logger(None, []), [])
 
 

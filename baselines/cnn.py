@@ -51,7 +51,6 @@ class Encoder(torch.nn.Module):
         return torch.cat(points, dim=1)
 
     def flat_weights(self) -> Array:
-        """All the weights as one vector."""
         return np.concatenate([part.detach().numpy().ravel() for part in self.parameters()])
 
     @classmethod

@@ -10,9 +10,8 @@ from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.learning import Frames, Job
 from gaingym.measure.rollout import stream
-from gaingym.policies.actor import Actor
+from gaingym.policies import TrainedPolicy
 from gaingym.policies.executor import Executor
-from gaingym.policies.forms import adapt
 from gaingym.tasks.queries import overheard
 from gaingym_baselines import cloning
 
@@ -81,8 +80,8 @@ class _Trainer(dagger.SimpleDAggerTrainer):
         core = self.core
         if not core.steps[0]:
             # Use the mean action. The library would sample, which adds an unwanted disturbance.
-            policy = adapt(self.job.with_history(self.bc_trainer.model()), self.job.span)
-            actor = Actor(policy, core.mode.size, self.job.span)
+            model = self.job.with_history(self.bc_trainer.model())
+            actor = TrainedPolicy(model, *self.job.span).actor
             memory = actor.policy.start(1, self.rng)
             self._executor = Executor(actor, core, self.job.setup.execution, memory)
         return core.to_action(self._executor.command(obs, core.state)).astype(np.float32)

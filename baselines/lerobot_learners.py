@@ -85,7 +85,7 @@ def train_act(
 ) -> Any:
     """Train LeRobot's ACT on the demonstrations, in `batches` gradient steps."""
     options = ACT | config | {"chunk_size": chunk, "n_action_steps": chunk}
-    return fit(job, "act", options, chunk, batches, batch_size or _batch_size(job))
+    return fit(job, "act", options, chunk, batches, batch_size)
 
 
 @_configurable(DiffusionConfig, DIFFUSION, n_action_steps="chunk")
@@ -103,9 +103,4 @@ def train_diffusion(
     needed, unit = chunk + history - 1, 2 ** len(options["down_dims"])
     if options.setdefault("horizon", math.ceil(needed / unit) * unit) < needed:
         raise InputError(f"A chunk of {chunk} with history {history} needs a horizon of {needed}.")
-    model = fit(job, "diffusion", options, chunk, batches, batch_size or _batch_size(job))
-    return job.with_history(model)
-
-
-def _batch_size(job: Job) -> int:
-    return 8 if job.core.cameras.names else 64
+    return job.with_history(fit(job, "diffusion", options, chunk, batches, batch_size))

@@ -25,9 +25,10 @@ _KINDS = {STATE: FeatureType.STATE, REST: FeatureType.ENV, ACTION: FeatureType.A
 
 
 def fit(
-    job: Job, kind: str, options: dict[str, Any], chunk: int, batches: int, batch_size: int
+    job: Job, kind: str, options: dict[str, Any], chunk: int, batches: int, batch_size: int | None
 ) -> StoredCheckpoint:
     """A policy of LeRobot's type `kind`, whose configuration takes `options`."""
+    batch_size = batch_size or (8 if job.core.cameras.names else 64)
     frames, features = job.demonstrations(), features_of(job.core)
     if frames.images and (job.columns % job.core.observer.width < job.core.mode.joints).all():
         del features[REST]

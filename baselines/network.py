@@ -48,12 +48,8 @@ class NetworkModel:
         flat = np.concatenate([part.ravel() for layer in layers for part in layer])
         return cls(np.array(sizes), flat, np.array(shape))
 
-    def layers(self) -> Iterator[Layer]:
-        """Each layer's weight and bias."""
-        return split_layers(self.sizes, self.parameters)
-
     def __call__(self, obs: Array) -> Array:
-        *hidden, last = self.layers()
+        *hidden, last = split_layers(self.sizes, self.parameters)
         outputs = []
         for x in np.array_split(obs, 1 + len(obs) // _BLOCK):
             for weight, bias in hidden:
@@ -88,7 +84,7 @@ class NetworkModel:
         model.observation_space = Box(-mujoco.mjMAXVAL, mujoco.mjMAXVAL, (width,), np.float64)
         model.action_space, model.n_envs = Box(-1.0, 1.0, policy.low.shape, np.float32), 1
         model._setup_model()
-        *hidden, last = self.layers()
+        *hidden, last = split_layers(self.sizes, self.parameters)
         half, centre = (policy.high - policy.low) / 2, (policy.high + policy.low) / 2
         layers = [*hidden, _compose((np.diag(1 / half), -centre / half), last)]
         for linear, (weight, bias) in zip(actor(model.policy), layers, strict=True):

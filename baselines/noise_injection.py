@@ -29,10 +29,6 @@ class _NoisyExpert:
         return self.core.to_command(self.core.to_action(self.core.expert(state) + noise)), memory
 
 
-def _predict(model: Any, frames: Frames) -> Array:
-    return model(frames.observations)
-
-
 def inject(
     job: Job,
     fit: Callable[[Frames], Any],
@@ -40,7 +36,7 @@ def inject(
     runs: int,
     noise_scale: float,
     chunk: int = 1,
-    predict: Callable[[Any, Frames], Array] = _predict,
+    predict: Callable[[Any, Frames], Array] = lambda model, frames: model(frames.observations),
 ) -> Any:
     """Let the expert demonstrate under noise with the covariance of the learner's own error.
 

@@ -71,10 +71,8 @@ class Deployment:
     trained: Mapping[str, Any]
 
 
-def deploy(source: str, given: Mapping[str, Any], stated: Stated | None = None) -> Deployment:
+def deploy(source: str, given: Mapping[str, Any], stated: Stated) -> Deployment:
     """Open a policy in its training settings, overridden by the `given` ones."""
-    if stated is None:
-        stated = Stated()
     spec = read_spec(source, stated.vec_normalize, stated.frame_padding)
     spec = with_its_dataset(spec, given, stated.trained_on)
     names_statistics = stated.vec_normalize is not None and str(stated.vec_normalize) != OFF

@@ -8,7 +8,6 @@ import numpy as np
 
 from gaingym.checks import Array, choice
 from gaingym.envs import staging
-from gaingym.envs.opengl import start_renderer
 from gaingym.envs.settings import EnvSettings
 from gaingym.errors import InputError
 from gaingym.progress import SlowProgress
@@ -49,7 +48,9 @@ class Cameras:
         """Render N true states as uint8 (N, height, width, 3), from `names` or all cameras."""
         self.check_size(len(states))
         if self._rendering is None:
-            self._rendering = self._open(self._reference_state)
+            size = self.shape[:2]
+            stage = staging.DrawnScene(self._task, self._reference_state, size, self._add_built_in)
+            self._rendering = stage, staging.start_renderer(stage.model, *size)
         stage, renderer = self._rendering
         images = {
             name: np.empty((len(states), *self.shape), np.uint8) for name in names or self.names
@@ -65,14 +66,8 @@ class Cameras:
             progress("Drawing images", (row + 1) / len(states))
         return images
 
-    def _open(self, state: State) -> tuple[staging.DrawnScene, "mujoco.Renderer"]:
-        stage = staging.DrawnScene(
-            self._task, state, self.shape[:2], lambda spec: self._add_built_in(spec, state)
-        )
-        return stage, start_renderer(stage.model, *self.shape[:2])
-
-    def _add_built_in(self, spec: mujoco.MjSpec, state: State) -> None:
-        arm, task = self._task.arm, self._task
+    def _add_built_in(self, spec: mujoco.MjSpec) -> None:
+        arm, task, state = self._task.arm, self._task, self._reference_state
         (tip,), (axes,), _ = arm.frames(task.start_pose[None])
         size = max(arm.reach, 0.1)
         if "front" not in self._model_cameras:

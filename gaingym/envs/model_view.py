@@ -1,22 +1,16 @@
 """The model that users see. It is a copy, so an edit would have no effect and is an error."""
 
-from functools import cache
-
 import mujoco
 import numpy as np
 
 from gaingym.errors import InputError
 
 _PARTS = ("body_", "jnt_", "dof_", "geom_", "site_", "actuator_", "tendon_", "qpos")
-
-
-@cache
-def _field_names() -> list[str]:
-    return [name for name in dir(mujoco.MjModel) if name.startswith(_PARTS)]
+_FIELD_NAMES = [name for name in dir(mujoco.MjModel) if name.startswith(_PARTS)]
 
 
 def _fields(model: mujoco.MjModel) -> dict[str, bytes]:
-    values = {name: getattr(model, name) for name in _field_names()}
+    values = {name: getattr(model, name) for name in _FIELD_NAMES}
     options = (name for name in dir(model.opt) if not name.startswith("_"))
     values |= {f"opt.{name}": getattr(model.opt, name) for name in options}
     return {name: np.asarray(value).tobytes() for name, value in values.items()}

@@ -61,6 +61,10 @@ class Observer:
         self.layout, self._state_width = lay_out(
             {name: blocks[name] for name in (*observed, *hidden)}
         )
+        self._dict_columns = {
+            AGENT_POS: slice(self._positions),
+            ENVIRONMENT_STATE: slice(self._positions, self.width),
+        }
         self._index = {name: np.s_[:, columns] for name, columns in self.layout.items()}
         # Column-major order is faster. But NumPy sums 8 or more values in a different order across
         # columns than along a row, so a batch would round differently from a single simulation.
@@ -120,19 +124,13 @@ class Observer:
         """A copy of observations (..., d) in the environment's format, without images."""
         if not self._as_dict:
             return obs.copy()
-        return {name: obs[..., columns].copy() for name, columns in self._keys().items()}
+        return {name: obs[..., columns].copy() for name, columns in self._dict_columns.items()}
 
     def flatten(self, obs: Any) -> Any:
         """The inverse of `present`."""
-        if isinstance(obs, Mapping) and obs.keys() >= self._keys().keys():
-            return np.concatenate([obs[name] for name in self._keys()], axis=-1)
+        if isinstance(obs, Mapping) and obs.keys() >= self._dict_columns.keys():
+            return np.concatenate([obs[name] for name in self._dict_columns], axis=-1)
         return obs
-
-    def _keys(self) -> dict[str, slice]:
-        return {
-            AGENT_POS: slice(self._positions),
-            ENVIRONMENT_STATE: slice(self._positions, self.width),
-        }
 
     def space(self) -> spaces.Space:
         """The space of one presented observation."""

@@ -9,12 +9,8 @@ import time
 from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.envs.drawing import Drawing
-from gaingym.envs.opengl import start_renderer
+from gaingym.envs.staging import start_renderer
 from gaingym.errors import MissingDependencyError
-
-
-def _no_display() -> bool:
-    return sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
 
 
 class Camera:
@@ -25,14 +21,12 @@ class Camera:
         self._renderer = start_renderer(self.drawing.model, *self.drawing.shape)
 
     def draw(self, row: int) -> Array:
-        """The frame of simulation `row`."""
         self.drawing.pose(row)
         self._renderer.update_scene(self.drawing.data, self.drawing.camera)
         self.drawing.decorate(self._renderer.scene, row)
         return self._renderer.render()
 
     def close(self) -> None:
-        """Free the OpenGL context."""
         self._renderer.close()
 
 
@@ -41,7 +35,7 @@ class Window:
 
     def __init__(self, core: Core) -> None:
         # The viewer would end the whole process if it found no display.
-        if _no_display():
+        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
             raise MissingDependencyError(
                 "There is no display to open a window on. Use render_mode='rgb_array', or "
                 "`gaingym evaluate --video`, with MUJOCO_GL=egl."
@@ -74,7 +68,6 @@ class Window:
         self._due = time.monotonic() + self.drawing.core.dt
 
     def close(self) -> None:
-        """Close the window."""
         atexit.unregister(self.close)
         self._viewer.close()
         # Python crashes at exit if the viewer's thread is still drawing when GLFW is shut down.

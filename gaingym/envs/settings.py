@@ -72,7 +72,6 @@ class Model(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:
-        """Settings from a mapping."""
         try:
             return cls(**values)
         except ValidationError as error:
@@ -148,7 +147,6 @@ class Shared(Model):
 
     @property
     def task_arguments(self) -> dict[str, Any]:
-        """The settings that are given to the task."""
         return dict(self.model_extra or {})
 
     def loaded_servo(self) -> Servo | None:

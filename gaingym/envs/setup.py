@@ -25,12 +25,10 @@ class Setup:
 
     @property
     def execution(self) -> Execution:
-        """The executor's settings."""
         arguments = {k: v for k, v in self.arguments.items() if k in Execution.model_fields}
         return Execution.parse(arguments)
 
     def changed(self, **arguments: Any) -> "Setup":
-        """A copy with some arguments replaced."""
         return Setup(self.task, {**self.arguments, **arguments})
 
     def calm(self) -> "Setup":

@@ -1,11 +1,13 @@
 """A task's scene as it is drawn: its model on a lit floor, with its markers."""
 
+import warnings
 from collections.abc import Callable
 
 import mujoco
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.errors import MissingDependencyError
 from gaingym.sim.mjcf import TIP
 from gaingym.sim.scene import Scene
 from gaingym.tasks import State, Task
@@ -77,6 +79,21 @@ class DrawnScene:
             Marker("capsule", anchors[-1], self.data.site(TIP).xpos, 0.009 * size, _DARK),
             *(Marker("sphere", at, at, 0.038 * size, _BLUE) for at in anchors),
         ]
+
+
+def start_renderer(model: mujoco.MjModel, height: int, width: int) -> "mujoco.Renderer":
+    """Create MuJoCo's renderer, or raise an error that says how to install a back end."""
+    try:
+        with warnings.catch_warnings():
+            # GLFW only warns when it has no display, and MuJoCo then fails obscurely.
+            warnings.filterwarnings("error", module="glfw")
+            return mujoco.Renderer(model, height, width)
+    except Exception as error:  # each OpenGL back end fails in its own way
+        raise MissingDependencyError(
+            f"Cannot start OpenGL to draw ({error}). Without a display, set MUJOCO_GL=egl "
+            "before starting Python (on Debian or Ubuntu: apt install libegl1 "
+            "libgl1-mesa-dri), or MUJOCO_GL=osmesa (apt install libosmesa6)."
+        ) from None
 
 
 def add_markers(scene: mujoco.MjvScene, markers: list[Marker]) -> None:

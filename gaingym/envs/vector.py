@@ -108,5 +108,4 @@ class ArmVectorEnv(Adapter, vector.VectorEnv):
         return tuple(self._draw(row) for row in range(self.num_envs))
 
     def close_extras(self, **kwargs: Any) -> None:
-        """Free the OpenGL context, if any."""
         self._shut()

@@ -40,7 +40,6 @@ class Options(Output, PolicyOptions, RunFlags):
 
 
 def main(argv: list[str]) -> int:
-    """Run the command."""
     options = parse(Options, "evaluate", argv)
     deployment = options.deploy(options.policy, episodes=options.episodes)
     setup = deployment.cell.setup().changed(width=options.width, height=options.height)

@@ -22,11 +22,11 @@ from gaingym.study.study_file import Study
 
 def evaluate(
     deployment: Deployment,
-    seeds: int = 1,
-    out: Path | None = None,
-    overwrite: bool = False,
-    command: str = "gaingym evaluate",
-    invocation: Invocation | None = None,
+    seeds: int,
+    out: Path | None,
+    overwrite: bool,
+    command: str,
+    invocation: Invocation,
 ) -> FinishedStudy:
     """Measure the policy, and write `results.csv` and `report.html` under `out`."""
     policy, name = deployment.policy, deployment.cell.learner
@@ -53,7 +53,7 @@ def evaluate(
             seeds,
             0,
             command=command,
-            invocation=invocation or Invocation("evaluate", name),
+            invocation=invocation,
         )
         entry = replace(entry, cells=tuple(results))
         finished = FinishedStudy(

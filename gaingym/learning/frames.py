@@ -81,11 +81,6 @@ class Frames:
         targets = mode.to_target(self.commands, q)
         return np.stack([mode.to_command(targets[rows], q) for rows in ahead.T], axis=1)
 
-    def stacked(self, history: int) -> "Frames":
-        """These frames with the last `history` observations concatenated, as in `WithHistory`."""
-        shape = len(self), history * self.observations.shape[1]
-        return replace(self, observations=self.observations[self.earlier(history)].reshape(shape))
-
     def earlier(self, history: int) -> Array:
         """The rows (M, history) of each frame and those before it. An episode's first repeats."""
         first = np.searchsorted(self.episode, self.episode)

@@ -82,8 +82,10 @@ class Job:
         self.frames = self._stacked(self.frames)
 
     def _stacked(self, frames: Frames) -> Frames:
-        newest = frames.observations[:, : self.core.observer.width]
-        return replace(frames, observations=newest).stacked(self.history)
+        """The frames with their last `history` observations concatenated, as in `WithHistory`."""
+        width = self.core.observer.width
+        recent = frames.observations[frames.earlier(self.history), :width]
+        return replace(frames, observations=recent.reshape(len(frames), self.history * width))
 
     def with_history(self, model: Any) -> Any:
         """The policy for a function of stacked observations."""

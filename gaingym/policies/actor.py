@@ -30,7 +30,6 @@ class Actor:
 
     @cached_property
     def has_memory(self) -> bool:
-        """Whether the policy declares a memory."""
         return self._start(0) is not None
 
     @contextmanager

@@ -1,13 +1,15 @@
 """Open a policy of any kind, with the module in `loaders/` that recognises its source."""
 
+import importlib
+import pkgutil
 from pathlib import Path
 
 import numpy as np
 
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
+from gaingym.policies import loaders
 from gaingym.policies.forms import Range
-from gaingym.policies.loaders import all_loaders
 from gaingym.policies.spec import LoadOptions, PolicySpec
 from gaingym.policies.trained import TrainedPolicy
 
@@ -16,8 +18,12 @@ def read_spec(
     source: str | Path, vec_normalize: str | Path | None = None, frame_padding: str | None = None
 ) -> PolicySpec:
     """What a policy's source declares. The arguments are those of `load_policy`."""
-    loaders = all_loaders()
-    for loader in loaders:
+    modules = [
+        importlib.import_module(f"{loaders.__name__}.{module.name}")
+        for module in pkgutil.iter_modules(loaders.__path__)
+    ]
+    modules.sort(key=lambda loader: loader.ORDER)
+    for loader in modules:
         if loader.recognises(str(source)):
             return loader.read_spec(str(source), LoadOptions(vec_normalize, frame_padding))
     if Path(source).is_file():
@@ -26,7 +32,7 @@ def read_spec(
         problem = f"{source} is a folder in which no policy was found."
     else:
         problem = f"There is no policy file at {source}."
-    kinds = "".join(f"\n  - {loader.DESCRIPTION}" for loader in loaders)
+    kinds = "".join(f"\n  - {loader.DESCRIPTION}" for loader in modules)
     raise InputError(f"{problem} Expected one of:{kinds}")
 
 

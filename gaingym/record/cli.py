@@ -47,7 +47,6 @@ class Options(Output, _OperatorFlags, PolicyOptions, RunFlags):
 
 
 def main(argv: list[str]) -> int:
-    """Run the command."""
     options = parse(Options, "record", argv)
     check_destination(options.out, overwrite=options.overwrite)
     operator_settings = given(options, OperatorSettings.model_fields)

@@ -106,7 +106,6 @@ class Task(ABC):
 
     @classmethod
     def has_expert(cls) -> bool:
-        """Whether the task defines `expert`."""
         return cls.expert is not Task.expert
 
     def move_tip(self, state: State, controller: Controller, velocity: Array) -> Array:

@@ -1,5 +1,6 @@
 """What a task draws: markers in the 3D scene, and an outline for 2D plots of rollouts."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,4 @@ class Outline(NamedTuple):
 
 def polyline(points: Array, radius: float, colour: Colour = PATH_COLOUR) -> list[Marker]:
     """Visual aids that join points (K, 3)."""
-    return [
-        Marker("capsule", points[i], points[i + 1], radius, colour, True)
-        for i in range(len(points) - 1)
-    ]
+    return [Marker("capsule", start, end, radius, colour, True) for start, end in pairwise(points)]

@@ -140,13 +140,8 @@ class Slalom(base.Task):
         heading = np.column_stack([x, self._path(x, way), np.zeros_like(x)]) - cup
         speed = SPEED * np.clip((self.end_x - cup[:, 0]) / LOOK_AHEAD + 0.1, 0, 1)
         heading *= (speed / np.maximum(np.linalg.norm(heading, axis=1), 1e-9))[:, None]
-        wanted = joint_velocity(
-            self.arm,
-            jacobian,
-            self.placement.vector(heading),
-            self.start_pose - q,
-            base.SPEED_LIMIT,
-        )
+        velocity = self.placement.vector(heading)
+        wanted = joint_velocity(self.arm, jacobian, velocity, self.start_pose - q, base.SPEED_LIMIT)
         return controller.command(state.q, state.qd, wanted)
 
     def project(self, state: State) -> Array:

@@ -20,7 +20,7 @@ from lerobot.policies import (
 )
 
 from gaingym.cli import main
-from gaingym.deployment.deploy import deploy
+from gaingym.deployment.deploy import Stated, deploy
 from gaingym.measure.rollout import rollout, stream
 from gaingym.policies import load_policy
 
@@ -62,7 +62,7 @@ class Robot:
 
 
 def assert_ours_sends(robot, checkpoint: Path, **execution):
-    deployment = deploy(str(checkpoint), {"latency": WAIT * DT, **execution})
+    deployment = deploy(str(checkpoint), {"latency": WAIT * DT, **execution}, Stated())
     runs = rollout(deployment.cell.setup(), deployment.policy, stream(0, "runs"), 1)
     steps = min(STEPS, runs.lengths[0])
     assert steps > 2 * CHUNK

@@ -102,7 +102,7 @@ def test_lerobot_eval_gives_the_outcomes_of_evaluate(manual):
 def test_act_sends_what_select_action_sends(manual, given, overrides):
     env = gymnasium.make("gaingym/Pick-v0", observation="dict", gust=1.1)
     wins, commands = plain_loop(manual / ACT, env, 10, overrides)
-    deployment = deploy(str(manual / "act"), given)
+    deployment = deploy(str(manual / "act"), given, Stated())
     runs = rollout(deployment.cell.setup(), deployment.policy, stream(0, "runs"), 10)
     assert deployment.policy.actor.batches
     for ours, theirs in zip(runs.commands, commands, strict=True):

@@ -77,7 +77,6 @@ class Checkpoint:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """The policy's configuration."""
         config = self._json("config.json")
         if not all(config.get(key) for key in ("type", "input_features", "output_features")):
             raise InputError(f"{self.folder / 'config.json'} does not describe a LeRobot policy.")
@@ -172,7 +171,6 @@ class Checkpoint:
         return self._json("train_config.json").get("dataset") or {}
 
     def dataset_folders(self) -> list[Path]:
-        """The folders that may hold the training dataset."""
         return dataset_folders(self._dataset_config, self.folder)
 
     @property

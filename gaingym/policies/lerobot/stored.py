@@ -38,7 +38,6 @@ class StoredCheckpoint:
         return cls(np.frombuffer(buffer.getvalue(), np.uint8), np.array(chunk))
 
     def unpack(self, folder: str | Path) -> None:
-        """Write the checkpoint's files into a folder."""
         with zipfile.ZipFile(io.BytesIO(self.archive.tobytes())) as archive:
             archive.extractall(folder)
 

@@ -14,7 +14,6 @@ ORDER = 20
 
 
 def recognises(source: str) -> bool:
-    """Whether `source` is a checkpoint's folder or a training run's."""
     return Checkpoint.find(source) is not None
 
 

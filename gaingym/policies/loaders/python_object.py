@@ -13,7 +13,6 @@ ORDER = 100  # after every kind of file, because a path may contain a colon too
 
 
 def recognises(source: str) -> bool:
-    """Whether `source` has the form `module:name` and is not a path."""
     return ":" in source and not Path(source).exists()
 
 
