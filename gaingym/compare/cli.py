@@ -32,7 +32,6 @@ class Options(Running, _Flags):
 
 
 def main(argv: list[str]) -> int:
-    """Run the command."""
     options = parse(Options, "compare", argv)
     flags = [*Settings.model_fields, "learners", "seeds"]
     values = assignments(options.set, given(options, flags))

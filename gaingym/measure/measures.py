@@ -160,26 +160,25 @@ def _per_seed(key: str, label: str, style: str, **fields: Any) -> Measure:
     return Measure(key, label, style, estimator=_mean_over_seeds, csv_interval=False, **fields)
 
 
+def _share(key: str, label: str, **fields: Any) -> Measure:
+    """The share of episodes in which something happens."""
+    return Measure(key, label, ".1%", estimator=_share_of_episodes, **fields)
+
+
 def _failed_at(stage: str) -> Measure:
-    return Measure(
+    return _share(
         f"failed_at_{stage}",
         f"Failed at {stage}",
-        ".1%",
-        estimator=_share_of_episodes,
         if_absent="the task has no such stage",
-        shown=Shown.PAGE | Shown.TERMINAL,
+        shown=_MAIN,
         optional=True,
     )
 
 
 def _of_chunks(key: str, label: str, unit: str, if_no_steps: str) -> Measure:
+    estimator = _mean_over_steps(if_no_steps)
     return Measure(
-        key,
-        label,
-        unit=unit,
-        estimator=_mean_over_steps(if_no_steps),
-        shown=Shown.PAGE | Shown.TERMINAL | Shown.CHUNKS,
-        optional=True,
+        key, label, unit=unit, estimator=estimator, shown=_MAIN | Shown.CHUNKS, optional=True
     )
 
 
@@ -188,12 +187,10 @@ _MAIN = Shown.PAGE | Shown.TERMINAL
 
 # In the order of the CSV columns.
 _ALL = (
-    Measure(
+    _share(
         "success",
         "Success",
-        ".1%",
         per_episode=lambda _, runs: runs.success,
-        estimator=_share_of_episodes,
         shown=_MAIN | Shown.GRID | Shown.PAPER,
         headline=True,
     ),
@@ -324,19 +321,15 @@ _ALL = (
         ".2f",
         needs=Needs.EXPERT | Needs.EPISODES,
     ),
-    Measure(
+    _share(
         "expert_success",
         "Expert's success",
-        ".1%",
-        estimator=_share_of_episodes,
         needs=Needs.EXPERT | Needs.EPISODES,
         shown=Shown.NOWHERE,
     ),
-    Measure(
+    _share(
         "expert_calm_success",
         "Expert's success, undisturbed",
-        ".1%",
-        estimator=_share_of_episodes,
         needs=Needs.EXPERT,
         shown=Shown.NOWHERE,
     ),
@@ -397,13 +390,8 @@ _ALL = (
     _of_chunks(
         "target_step", "Target step within a chunk", "rad", "every step is a chunk boundary"
     ),
-    Measure(
-        "demo_success",
-        "Success of the demonstrations",
-        ".1%",
-        estimator=_share_of_episodes,
-        needs=Needs.EXPERT,
-        shown=Shown.NOWHERE,
+    _share(
+        "demo_success", "Success of the demonstrations", needs=Needs.EXPERT, shown=Shown.NOWHERE
     ),
     Measure(
         "at_torque_limit",

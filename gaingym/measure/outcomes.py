@@ -29,7 +29,6 @@ class Assessment:
 
     @property
     def has_expert(self) -> bool:
-        """Whether the task has an expert."""
         return "expert_calm_success" in self.arrays
 
     def tally(self, group: str) -> Tally:

@@ -43,7 +43,6 @@ def styled() -> Any:
 
 
 def colour(index: int) -> str:
-    """The colour of the line with this number."""
     return COLOURS[index % len(COLOURS)]
 
 
@@ -68,7 +67,6 @@ def legend(axes: Axes, handles: Sequence[Any] | None = None, columns: int = 0) -
 
 
 def in_percent(axis: Axis) -> None:
-    """Show shares as percentages."""
     axis.set_major_formatter(PercentFormatter(1))
 
 

@@ -123,29 +123,21 @@ class Page:
     widget: Widget | None = None
     meanings: Mapping[str, str] = field(default_factory=dict)
 
-    @property
-    def panels(self) -> list[Panel]:
-        """Every panel on the page."""
-        pictures = [] if self.lead is None else [self.lead]
-        for section in self.sections:
-            pictures += section.pictures
-        return [panel for picture in pictures for panel in picture.panels]
-
-    def html(self, folder: str) -> str:
-        """The page, which says that its figures' files are in `folder`. All text is escaped."""
+    def files(self, name: str = REPORT, figures: str = "figures/") -> dict[str, bytes]:
+        """The page and each of its figures, by their paths in an output folder."""
         from gaingym.report.glossary import Definitions  # it imports every measure
 
         new_terms = Definitions(self.meanings).new_in
-        return render("gaingym.report", "page.html", page=self, folder=folder, new_terms=new_terms)
-
-    def files(self, name: str = REPORT, figures: str = "figures/") -> dict[str, bytes]:
-        """The page and each of its figures, by their paths in an output folder."""
-        drawn = {
-            f"{figures}{panel.name}.{ending}": content
-            for panel in self.panels
-            for ending, content in panel.files.items()
-        }
-        return {name: self.html(figures).encode(), **drawn}
+        html = render("gaingym.report", "page.html", page=self, folder=figures, new_terms=new_terms)
+        pictures = [] if self.lead is None else [self.lead]
+        for section in self.sections:
+            pictures += section.pictures
+        files = {name: html.encode()}
+        for picture in pictures:
+            for panel in picture.panels:
+                for ending, content in panel.files.items():
+                    files[f"{figures}{panel.name}.{ending}"] = content
+        return files
 
 
 def made_with(versions: Collection[tuple[str, str]] = ()) -> str:

@@ -28,7 +28,6 @@ from gaingym.learning.registry import (
 from gaingym.measure.assessment import ExpertRuns, assess
 from gaingym.measure.rollout import stream
 from gaingym.policies.forms import made
-from gaingym.policies.operator import OperatorSettings
 from gaingym.policies.trained import TrainedPolicy, TrainingData
 from gaingym.seeding import seeded, with_torch
 from gaingym.sim import mjcf
@@ -36,7 +35,7 @@ from gaingym.study import from_dataset
 from gaingym.study.attachments import Attachment
 from gaingym.study.provenance import SHIPPED_CODE, code_behind, loaded_versions
 from gaingym.study.result import Result
-from gaingym.study.settings import POLICY_KEYS, Settings
+from gaingym.study.settings import DEMO_KEYS, POLICY_KEYS, Settings
 from gaingym.tasks import Track
 from gaingym.tasks.loading import find_task, own_settings
 from gaingym.tasks.queries import overheard
@@ -239,7 +238,7 @@ def measure(
         # Consecutive cells are learners under the same gusts, and reuse the expert's rollouts.
         shared = {k: v for k, v in cell.identity["settings"].items() if k not in POLICY_KEYS}
         task_code = code_behind(type(core.task).__module__)
-        demos = settings.plain(("demo_gust", *OperatorSettings.model_fields))
+        demos = settings.plain(DEMO_KEYS)
         expert_key = repr((shared, demos, cell.seed, episodes, cell.seen, task_code, cell.run))
         if expert_key not in _last_expert:
             _last_expert.clear()

@@ -18,7 +18,7 @@ from gaingym.text import shown
 VERSION = 1
 
 
-def rows(entries: Sequence[Entry], store: Store) -> Iterator[dict[str, Any]]:
+def seed_rows(entries: Sequence[Entry], store: Store) -> Iterator[dict[str, Any]]:
     """The rows of `results.csv`, with the same keys in the same order. None marks a missing value.
 
     A cell that lies in several grids, or that an axis does not affect, has one row.
@@ -38,7 +38,7 @@ def _row(name: str, cell: Cell, store: Store) -> dict[str, Any]:
     result = store.result(cell)
     estimates = {} if result is None else result.measures
     policy = None
-    if result is not None and result.policy_saved:
+    if result is not None and result.policy_files:
         policy = store.policy_path(cell).relative_to(store.out).as_posix()
     return {
         **store.settings(cell),
@@ -71,7 +71,8 @@ def _missing(estimates: Mapping[str, Estimate]) -> str:
     )
 
 
-def _pooled_rows(pooled: Sequence[Pooled]) -> Iterator[dict[str, Any]]:
+def pooled_rows(pooled: Sequence[Pooled]) -> Iterator[dict[str, Any]]:
+    """The rows of `pooled.csv`: one for all seeds of a learner and setting."""
     blank = {key: None for entry in pooled for key in (*entry.point, *entry.settings)}
     for entry in pooled:
         estimates = {key: entry[key] for key in MEASURES}
@@ -101,7 +102,7 @@ def _text(value: Any) -> str:
     return text
 
 
-def _csv(table: Iterable[dict[str, Any]]) -> bytes:
+def to_csv(table: Iterable[dict[str, Any]]) -> bytes:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     for index, row in enumerate(table):
@@ -109,13 +110,3 @@ def _csv(table: Iterable[dict[str, Any]]) -> bytes:
             writer.writerow(map(_text, row))
         writer.writerow(map(_text, row.values()))
     return buffer.getvalue().encode()
-
-
-def by_seed(entries: Sequence[Entry], store: Store) -> bytes:
-    """`results.csv`, as UTF-8 text."""
-    return _csv(rows(entries, store))
-
-
-def over_seeds(pooled: Sequence[Pooled]) -> bytes:
-    """`pooled.csv`, as UTF-8 text: one row for all seeds of a learner and setting."""
-    return _csv(_pooled_rows(pooled))

@@ -7,8 +7,8 @@ from typing import Any
 
 from gaingym.errors import GaingymError
 from gaingym.report.page import Page, Picture, Section
-from gaingym.study import csv_tables
 from gaingym.study.clips import replay
+from gaingym.study.csv_tables import pooled_rows, seed_rows, to_csv
 from gaingym.study.plan import Entry
 from gaingym.study.report import paper, settings
 from gaingym.study.report.answer import Conclusion, answer
@@ -33,7 +33,7 @@ class FinishedStudy:
 
     def rows(self) -> list[dict]:
         """The rows of `results.csv`, with None for what could not be measured."""
-        return list(csv_tables.rows(self.entries, self.store))
+        return list(seed_rows(self.entries, self.store))
 
     @cached_property
     def outcome(self) -> Conclusion:
@@ -50,16 +50,18 @@ class FinishedStudy:
             before = settings.in_words({key: self.trained[key] for key in keys})
             method += f" It was trained with {before}."
         files = {
-            RESULTS: csv_tables.by_seed(self.entries, store),
-            POOLED: csv_tables.over_seeds(self.pooled),
+            RESULTS: to_csv(seed_rows(self.entries, store)),
+            POOLED: to_csv(pooled_rows(self.pooled)),
             LATEX: paper.latex(self.pooled).encode(),
             METHOD: f"{method}\n\n{study.command}\n".encode(),
         }
         if self.confirming:
-            files[CONFIRMATION] = csv_tables.by_seed(self.confirming, store)
+            files[CONFIRMATION] = to_csv(seed_rows(self.confirming, store))
         rollouts = Section("Rollouts")
         try:
-            rollouts.pictures = self._clips()
+            success = self._clip("success", self.outcome.best)
+            failure = self._clip("failure", self.outcome.worst)
+            rollouts.pictures = [clip for clip in (success, failure) if clip is not None]
         except GaingymError as error:
             rollouts.notes = [f"There are no clips. {error}"]
         lead, sections = report.contents(self.pooled, self.advice, self.outcome, rollouts)
@@ -78,13 +80,8 @@ class FinishedStudy:
         cells = (cell for entry in self.entries for cell in entry.cells)
         store.publish(cells, files | page.files())
 
-    def _clips(self) -> list[Picture]:
-        """Clips of a success and a failure, preferably of the answer's best and worst entries."""
-        success = self._clip("success", self.outcome.best)
-        failure = self._clip("failure", self.outcome.worst)
-        return [clip for clip in (success, failure) if clip is not None]
-
     def _clip(self, ending: str, preferred: Pooled | None) -> Picture | None:
+        """A clip of a `success` or a `failure`, from the `preferred` entry if it has one."""
         entries = dict(zip(self.pooled, self.entries, strict=True))
         candidates = self.pooled if preferred is None else [preferred, *self.pooled]
         for pooled in candidates:

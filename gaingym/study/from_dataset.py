@@ -14,14 +14,13 @@ from gaingym.envs.settings import EnvSettings, Shared, overlay_stored, plain, wi
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning import Frames
-from gaingym.policies.operator import OperatorSettings
 from gaingym.retarget import replay
 from gaingym.retarget.retargeting import retarget
 from gaingym.sim.mjcf import BUILT_IN
 from gaingym.sim.servo import IDEAL, load_servo
+from gaingym.study.settings import DEMO_KEYS
 from gaingym.text import describe
 
-_AS_DEMONSTRATED = ("demo_gust", *OperatorSettings.model_fields)
 _MUST_MATCH = ("task", "action_mode", "control_hz")
 
 
@@ -92,10 +91,10 @@ def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> dict[str, Any]
                 f"The dataset was recorded with {key} = {recorded[key]!r}, not {values[key]!r}. "
                 "`gaingym retarget` rewrites a dataset for another mode or rate."
             )
-    for key in _AS_DEMONSTRATED:
+    for key in DEMO_KEYS:
         if values.get(key) not in (None, 0, "scripted"):
             raise InputError(f"{key} cannot change a dataset that is already recorded.")
-    given = {k: v for k, v in values.items() if v is not None and k not in _AS_DEMONSTRATED}
+    given = {k: v for k, v in values.items() if v is not None and k not in DEMO_KEYS}
     return overlay_stored(recorded, given) | {"demos": len(episodes)}
 
 

@@ -25,7 +25,7 @@ from gaingym.registry import TASKS
 from gaingym.study import from_dataset
 from gaingym.study.attachments import attach
 from gaingym.study.cell import Cell, code_of
-from gaingym.study.settings import POLICY_KEYS, Settings
+from gaingym.study.settings import PATH_KEYS, POLICY_KEYS, Settings
 from gaingym.study.statistics.pooling import Grid
 from gaingym.study.study_file import Study
 from gaingym.tasks.loading import task_name
@@ -42,10 +42,6 @@ class Entry:
     name: str
     cells: tuple[Cell, ...]
     case: Mapping[str, Any] = field(default_factory=dict)
-
-    def with_cells(self, **changes: Any) -> "Entry":
-        """A copy with these fields replaced in every cell."""
-        return replace(self, cells=tuple(replace(cell, **changes) for cell in self.cells))
 
 
 class Planner:
@@ -134,7 +130,7 @@ class Planner:
             values, seen = from_dataset.as_recorded(values, episodes), from_dataset.seen(episodes)
         settings = self._for_learner(Settings.parse(values), learner)
         task = TASKS.get(settings.task, settings.task)
-        named = {key: getattr(settings, key) for key in ("arm", "servo", "reference", "dataset")}
+        named = {key: getattr(settings, key) for key in PATH_KEYS}
         files = {key: self._attach(key, path) for key, path in named.items() if path is not None}
         cell = Cell(settings, learner, options, 0, files, self._code(learner, task), seen, task)
         cell = self._with_gust(cell)

@@ -40,15 +40,11 @@ class Result:
             for key, measure in MEASURES.items():
                 self.measures[key] = measure.estimate([self.assessment])
 
-    @property
-    def policy_saved(self) -> bool:
-        """Whether the policy was saved to a file."""
-        return bool(self.policy_files)
-
     def to_bytes(self) -> bytes:
         """The result's file: an NPZ archive with a JSON header."""
-        plain = ("identity", "settings", "versions", "inertia", "policy_saved", "policy_files")
+        plain = ("identity", "settings", "versions", "inertia", "policy_files")
         header = {name: getattr(self, name) for name in plain} | {
+            "policy_saved": bool(self.policy_files),
             "numbers": self.assessment.numbers,
             "failure": self.assessment.failure,
             "measures": {name: asdict(estimate) for name, estimate in self.measures.items()},

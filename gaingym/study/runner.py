@@ -13,10 +13,11 @@ from gaingym.files import digest
 from gaingym.progress import progress, say
 from gaingym.sim.simulator import cores
 from gaingym.study import workers
-from gaingym.study.cell import Cell
+from gaingym.study.cell import Cell, run_cell
 from gaingym.study.finished import FinishedStudy
 from gaingym.study.plan import Entry, Planner
 from gaingym.study.statistics.advice import advise, promising
+from gaingym.study.statistics.pooling import group_by
 from gaingym.study.store import Store
 from gaingym.study.study_file import Study
 
@@ -79,13 +80,14 @@ def run_study(
         ]
         if not todo:
             return
-        groups = [_ready(group, store, this_run) for group in _sharing_a_policy(todo)]
+        by_policy = group_by(todo, lambda cell: cell.training_key)
+        groups = [_ready(group, store, this_run) for group in by_policy.values()]
         if scheduler is not None:
             stream = workers.on_dask(chain(*groups), scheduler, say)
         elif min(count, len(todo)) > 1:
             stream = workers.on_processes(groups, count)
         else:
-            stream = workers.in_process(chain(*groups))
+            stream = ((cell, run_cell(cell)) for cell in chain(*groups))
         with progress(stage, len(todo)) as advance, closing(stream):
             for cell, finished in stream:
                 store.keep(cell, finished)
@@ -93,7 +95,10 @@ def run_study(
 
     with store.claimed(_cells(entries), overwrite):
         if screen:
-            previews = [entry.with_cells(screen=True) for entry in entries]
+            previews = [
+                replace(entry, cells=tuple(replace(cell, screen=True) for cell in entry.cells))
+                for entry in entries
+            ]
             execute("Forecasts", _cells(previews))
             entries = _after_screening(entries, previews, store)
         execute("Cells", _cells(entries))
@@ -150,9 +155,7 @@ def _cells(entries: Sequence[Entry]) -> list[Cell]:
 
     The last learner goes first. It is usually the slowest, and would finish alone on one worker.
     """
-    by_point: dict[tuple, list[Entry]] = {}
-    for entry in entries:
-        by_point.setdefault((id(entry.grid), repr(entry.point)), []).append(entry)
+    by_point = group_by(entries, lambda entry: (id(entry.grid), repr(entry.point)))
     ordered = []
     for learners in by_point.values():
         cells = [cell for entry in reversed(learners) for cell in entry.cells]
@@ -160,17 +163,10 @@ def _cells(entries: Sequence[Entry]) -> list[Cell]:
     return ordered
 
 
-def _sharing_a_policy(cells: Sequence[Cell]) -> list[list[Cell]]:
-    groups: dict[str, list[Cell]] = {}
-    for cell in cells:
-        groups.setdefault(cell.training_key, []).append(cell)
-    return list(groups.values())
-
-
 def _ready(group: Sequence[Cell], store: Store, run: str) -> Iterator[Cell]:
     """The cells, each with the policy that a screening trained for it, if any."""
     for cell in group:
         preview, trained = replace(cell, screen=True), None
-        if (result := store.result(preview)) is not None and result.policy_saved:
+        if (result := store.result(preview)) is not None and result.policy_files:
             trained = store.policy_path(preview).read_bytes()
         yield replace(cell, trained=trained, shares_policy=len(group) > 1, run=run)

@@ -31,6 +31,8 @@ STUDY_KEYS = (
     "advise",
     "current",
 )
+PATH_KEYS = ("arm", "servo", "reference", "dataset")
+DEMO_KEYS = ("demo_gust", *OperatorSettings.model_fields)
 _MOST_GUST = 1e6
 _SHIPPED_TASKS_OWN = ("posts", "radius", "steps", "reference", "reference_hz")
 

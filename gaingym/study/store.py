@@ -103,7 +103,6 @@ class Store:
         return self.out / "cells" / f"{key}.npz"
 
     def policy_path(self, cell: Cell, suffix: str = ".npz") -> Path:
-        """Where the cell's policy is saved."""
         name = re.sub(r"[^\w-]+", "_", cell.learner, flags=re.ASCII)[:60]
         return self.out / "policies" / f"{name}-seed{cell.seed}-{cell.key[:10]}{suffix}"
 

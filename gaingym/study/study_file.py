@@ -18,12 +18,11 @@ from gaingym.report.invocation import Invocation
 from gaingym.sim.mjcf import BUILT_IN
 from gaingym.sim.servo import SHIPPED, load_servo
 from gaingym.study.gain_grids import current_grids, in_register_units
-from gaingym.study.settings import STUDY_KEYS, Settings
+from gaingym.study.settings import PATH_KEYS, STUDY_KEYS, Settings
 from gaingym.study.statistics.pooling import Grid
 from gaingym.tasks.loading import find_task
 
 MOST_CELLS = 20_000
-_PATH_KEYS = ("arm", "servo", "reference", "dataset")
 
 
 @dataclass(frozen=True)
@@ -202,7 +201,7 @@ def _with_paths_from(folder: Path, value: Any, key: str = "") -> Any:
         return {name: _with_paths_from(folder, inner, name) for name, inner in value.items()}
     if isinstance(value, list):
         return [_with_paths_from(folder, inner, key) for inner in value]
-    is_path = key.rpartition(".")[2] in _PATH_KEYS and isinstance(value, str)
+    is_path = key.rpartition(".")[2] in PATH_KEYS and isinstance(value, str)
     if is_path and value not in (*BUILT_IN, *SHIPPED) and (folder / value).exists():
         return str(folder / value)
     return value

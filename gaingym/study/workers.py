@@ -1,4 +1,4 @@
-"""Run cells in this process, in worker processes, or on a Dask cluster."""
+"""Run cells in worker processes, or on a Dask cluster."""
 
 import logging
 import multiprocessing
@@ -18,12 +18,6 @@ from gaingym.study.cell import Cell, Finished, run_cell
 
 Stream = Generator[tuple[Cell, Finished], None, None]
 _TRIES = 3
-
-
-def in_process(cells: Iterable[Cell]) -> Stream:
-    """Run the cells one after another in this process."""
-    for cell in cells:
-        yield cell, run_cell(cell)
 
 
 def _start_worker() -> None:

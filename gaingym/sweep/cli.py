@@ -38,7 +38,6 @@ class Options(Running):
 
 
 def main(argv: list[str]) -> int:
-    """Run the command."""
     options = parse(Options, "sweep", argv)
     flags = given(options, ("arm", "task", "servo", "p_gain"))
     changes = assignments(options.set, flags)

@@ -15,7 +15,7 @@ from gaingym.study.report import settings
 from gaingym.study.statistics.advice import Advice, advised_axes
 from gaingym.study.statistics.ordering import GainOrdering
 from gaingym.study.statistics.pooling import Pooled, group_by, success_of
-from gaingym.study.statistics.predictors import Score
+from gaingym.study.statistics.predictors import PREDICTORS, Score
 from gaingym.text import shown
 
 _WIDE_GAP = 0.1  # in success
@@ -229,16 +229,10 @@ def orderings(groups: Sequence[GainOrdering]) -> TextTable:
     for ordering in groups:
         first = ordering.by_amplification[0]
         others = [key for key in first.point if key not in GAIN_KEYS]
-        block = [
-            [
-                "",
-                settings.where(entry, others),
-                cell(entry, "amplification"),
-                cell(entry, "success"),
-                "",
-            ]
-            for entry in ordering.by_amplification
-        ]
+        block = []
+        for entry in ordering.by_amplification:
+            measures = [cell(entry, "amplification"), cell(entry, "success")]
+            block.append(["", settings.where(entry, others), *measures, ""])
         block[0][0] = settings.title(first, GAIN_KEYS)
         block[0][-1] = f"{ordering.agreeing} of {ordering.distinct}"
         rows += block
@@ -253,13 +247,13 @@ def predictors(scores: Mapping[str, Score]) -> TextTable:
 
     rows = [
         [
-            score.title,
+            PREDICTORS[key].title,
             value_or_reason(score.correlation, ".2f"),
             value_or_reason(score.error, ".3f"),
             score.given.text(".0%"),
             f"{score.given.count:,}",
         ]
-        for score in scores.values()
+        for key, score in scores.items()
     ]
     header = ["Predictor", "Rank correlation", "Mean absolute error", "Available for", "Policies"]
     return header, rows

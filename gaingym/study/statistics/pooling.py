@@ -5,13 +5,16 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import Any, Protocol
+from typing import Any, TypeVar
 
 from gaingym.checks import Array
 from gaingym.measure.assessment import estimate, expert_fails
 from gaingym.measure.intervals import Estimate, paired_difference
 from gaingym.measure.outcomes import Assessment
+from gaingym.study.result import Result
 from gaingym.text import describe
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -38,19 +41,6 @@ class Grid:
             yield dict(zip(self.axes, values, strict=True))
 
 
-class Stored(Protocol):
-    """The part of one seed's result that pooling reads."""
-
-    @property
-    def assessment(self) -> Assessment: ...
-    @property
-    def measures(self) -> Mapping[str, Estimate]: ...
-    @property
-    def versions(self) -> Mapping[str, str]: ...
-    @property
-    def inertia(self) -> float: ...
-
-
 @dataclass(eq=False, kw_only=True)
 class Pooled:
     """One learner at one point of a grid, over the seeds that finished.
@@ -74,12 +64,11 @@ class Pooled:
     asked: int
     finished: list[int]
     errors: Sequence[str] = ()
-    load: Callable[[int], Stored]
+    load: Callable[[int], Result]
     _estimates: dict[str, Estimate] = field(default_factory=dict)
 
     @property
-    def results(self) -> list[Stored]:
-        """The result of each finished seed."""
+    def results(self) -> list[Result]:
         return [self.load(seed) for seed in self.finished]
 
     @property
@@ -149,13 +138,11 @@ def success_of(entry: Pooled) -> float:
     return entry["success"].value or 0.0
 
 
-def group_by(
-    pooled: Iterable[Pooled], key: Callable[[Pooled], Hashable]
-) -> dict[Any, list[Pooled]]:
-    """Group entries by key, in order of first appearance."""
-    groups: dict[Any, list[Pooled]] = {}
-    for entry in pooled:
-        groups.setdefault(key(entry), []).append(entry)
+def group_by(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Any, list[Item]]:
+    """Group items by key, in order of first appearance."""
+    groups: dict[Any, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups
 
 

@@ -45,7 +45,6 @@ class Score:
         given: the share of policies for which the predictor gave a number.
     """
 
-    title: str
     points: Array
     learners: Array
     correlation: Estimate
@@ -77,7 +76,7 @@ def scores(pooled: Sequence[Pooled]) -> dict[str, Score]:
     ]
     learners = np.repeat([entry.name for entry in ranked.values()], list(map(len, table)))
     scored = {}
-    for column, (name, (title, _, sign)) in enumerate(PREDICTORS.items()):
+    for column, (name, predictor) in enumerate(PREDICTORS.items()):
         known = ~np.isnan(np.concatenate(table)[:, column])
         settings = [rows[~np.isnan(rows[:, column])][:, [column, -1]] for rows in table]
         settings = [rows for rows in settings if len(rows)]
@@ -86,8 +85,8 @@ def scores(pooled: Sequence[Pooled]) -> dict[str, Score]:
             misses = np.array([[np.abs(np.diff(rows)).sum(), len(rows)] for rows in settings])
             error = ratio([misses[:, 0]], [misses[:, 1]], count=int(known.sum()))
         points = np.concatenate([np.empty((0, 2)), *settings])
-        correlation = _correlation([rows * [sign, 1] for rows in settings])
-        scored[name] = Score(title, points, learners[known], correlation, error, rate([known]))
+        correlation = _correlation([rows * [predictor.sign, 1] for rows in settings])
+        scored[name] = Score(points, learners[known], correlation, error, rate([known]))
     return scored
 
 
