@@ -6,7 +6,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from gaingym.errors import InputError
 from gaingym.learning import Job, reads_images
-from gaingym_baselines.cloning import BATCH_SIZE, BATCHES, HIDDEN, LEARNING_RATE, Cloner
+from gaingym_baselines.bc_trainer import BATCH_SIZE, BATCHES, HIDDEN, LEARNING_RATE, Cloner
 
 # isort: split
 # After `cloning`, whose import says what to install if torch is missing.

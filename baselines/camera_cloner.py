@@ -10,14 +10,14 @@ from scipy.linalg import block_diag
 
 from gaingym.checks import Array
 from gaingym.learning import Frames, Job
-from gaingym_baselines import cloning
+from gaingym_baselines import bc_trainer
 from gaingym_baselines.cnn import CameraModel, Encoder, stacked
 from gaingym_baselines.network import NetworkModel
 
 BATCH_SIZE, BATCHES = 64, 12_000
 
 
-class _Features(cloning.Affine):
+class _Features(bc_trainer.Affine):
     """The chosen columns of the state, standardised, and then the images' keypoints."""
 
     def __init__(self, space: Box, weight: Any, bias: Any, cameras: int) -> None:
@@ -30,7 +30,7 @@ class _Features(cloning.Affine):
         return torch.cat([super().forward(x), self.encoder(self.images)], dim=1)
 
 
-class CameraCloner(cloning.Cloner):
+class CameraCloner(bc_trainer.Cloner):
     """A `Cloner` whose frames have images."""
 
     def __init__(self, job: Job, frames: Frames, *settings: Any) -> None:
@@ -49,7 +49,9 @@ class CameraCloner(cloning.Cloner):
             features.images = torch.from_numpy(stacked(chosen, self.cameras))
 
         obs, acts = demonstrations.observations, self.labels(demonstrations)
-        self._demo_data_loader = cloning.Batches(obs, acts, self.batch_size, self.rng, load_images)
+        self._demo_data_loader = bc_trainer.Batches(
+            obs, acts, self.batch_size, self.rng, load_images
+        )
 
     def model(self) -> Any:
         encoder: Any = self.policy.features_extractor.encoder

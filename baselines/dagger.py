@@ -13,7 +13,7 @@ from gaingym.measure.rollout import stream
 from gaingym.policies import TrainedPolicy
 from gaingym.policies.executor import Executor
 from gaingym.tasks.queries import overheard
-from gaingym_baselines import cloning
+from gaingym_baselines import bc_trainer
 
 # isort: split
 # After `cloning`, whose import says what to install if these are missing.
@@ -23,11 +23,11 @@ from imitation.data.types import Trajectory
 
 from gaingym.sb3 import ArmVecEnv, ExpertPolicy
 
-_BATCHES, _QUICK_BATCHES = cloning.BATCHES // 2, 600
+_BATCHES, _QUICK_BATCHES = bc_trainer.BATCHES // 2, 600
 _GOOD_FIT = 0.07  # relative action error on the training frames
 
 
-class _Cloner(cloning.Cloner):
+class _Cloner(bc_trainer.Cloner):
     """Takes the trainer's data into the job, which counts the labels, and trains on them all."""
 
     allowed: int | None = None
@@ -92,9 +92,9 @@ def train(
     rounds: PositiveInt = 4,
     runs: PositiveInt = 5,
     batches: PositiveInt | None = None,
-    hidden: tuple[PositiveInt, ...] = cloning.HIDDEN,
-    batch_size: PositiveInt = cloning.BATCH_SIZE,
-    learning_rate: PositiveFloat = cloning.LEARNING_RATE,
+    hidden: tuple[PositiveInt, ...] = bc_trainer.HIDDEN,
+    batch_size: PositiveInt = bc_trainer.BATCH_SIZE,
+    learning_rate: PositiveFloat = bc_trainer.LEARNING_RATE,
     history: PositiveInt = 1,
 ) -> Any:
     """Clone the demonstrations, then add `rounds` rounds of `runs` on-policy rollouts.
@@ -123,7 +123,7 @@ def train(
             bc_trainer=cloner,
             beta_schedule=lambda _: 0.0,
             rng=job.rng,
-            custom_logger=cloning.quiet_logger(),
+            custom_logger=bc_trainer.quiet_logger(),
         )
         trainer.job, trainer.core = job, env.core
         trainer.extend_and_update({"n_batches": batches or _BATCHES})

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 
 from gaingym.learning import Job
-from gaingym_baselines import cloning
+from gaingym_baselines import bc_trainer
 from gaingym_baselines.noise_injection import inject
 
 
@@ -14,13 +14,15 @@ def train(
     rounds: PositiveInt = 4,
     runs: PositiveInt = 5,
     noise_scale: PositiveFloat = 1.0,
-    batches: PositiveInt = cloning.BATCHES // 2,
-    hidden: tuple[PositiveInt, ...] = cloning.HIDDEN,
-    batch_size: PositiveInt = cloning.BATCH_SIZE,
-    learning_rate: PositiveFloat = cloning.LEARNING_RATE,
+    batches: PositiveInt = bc_trainer.BATCHES // 2,
+    hidden: tuple[PositiveInt, ...] = bc_trainer.HIDDEN,
+    batch_size: PositiveInt = bc_trainer.BATCH_SIZE,
+    learning_rate: PositiveFloat = bc_trainer.LEARNING_RATE,
     history: PositiveInt = 1,
 ) -> Any:
     """Add `rounds` rounds of `runs` noisy demonstrations, each followed by `batches` steps."""
     job.stack(history)
-    cloner = cloning.Cloner(job, job.demonstrations(share=0.5), hidden, batch_size, learning_rate)
+    cloner = bc_trainer.Cloner(
+        job, job.demonstrations(share=0.5), hidden, batch_size, learning_rate
+    )
     return inject(job, lambda frames: cloner.fit(frames, batches), rounds, runs, noise_scale)

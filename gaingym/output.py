@@ -59,13 +59,13 @@ class OutputFolder:
             say(f"Moved the earlier {', '.join(present[:3])}{more} to {self._superseded}.")
 
     def publish(
-        self, files: Mapping[str, bytes], figures: str = "figures", keep: Collection[str] = ()
+        self, files: Mapping[str, bytes], figures: str = "figures", set_aside: Collection[str] = ()
     ) -> None:
         """Write these files, by their paths in the folder. If any write fails, nothing changes.
 
         Args:
             figures: the subfolder from which gaingym's outdated figures are removed.
-            keep: earlier files to move under `superseded/` rather than overwrite.
+            set_aside: earlier files to move under `superseded/` rather than overwrite.
         """
         if foreign := [name for name in files if self.is_foreign(name)]:
             say(f"Not written, as files of yours in {self.path} have their names: {foreign}")
@@ -76,7 +76,7 @@ class OutputFolder:
             if name.parent == PurePosixPath(figures) and name.suffix in _FIGURES
         ]
         removed = [str(name) for name in outdated if self._is_as_written(str(name))]
-        record = {k: v for k, v in self._record.items() if k not in (*removed, *keep)}
+        record = {k: v for k, v in self._record.items() if k not in (*removed, *set_aside)}
         record |= {name: digest(content) for name, content in files.items()}
         # The record is moved first, so that a new file is never mistaken for the user's.
         drafts = {RECORD: _listing(record), **files}
@@ -87,7 +87,7 @@ class OutputFolder:
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             _sync(scratch)
             edited = [name for name in files if not self._is_as_written(name)]
-            self.set_aside(dict.fromkeys([*keep, *edited]))
+            self.set_aside(dict.fromkeys([*set_aside, *edited]))
             for name in drafts:
                 _move(scratch / name, self.path / name)
         for name in removed:

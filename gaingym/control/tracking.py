@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import apply
 from gaingym.theory.dynamics import held_step
@@ -46,7 +46,7 @@ class Tracker:
     """
 
     def __init__(
-        self, controller: Controller, paths: PathInterpolator, command_range: tuple[Array, Array]
+        self, controller: InverseModel, paths: PathInterpolator, command_range: tuple[Array, Array]
     ) -> None:
         """`command_range` is the lowest and highest command, each (n,) or (N, n)."""
         self._controller, self._paths, self._range = controller, paths, command_range
@@ -97,7 +97,7 @@ class TorqueRule:
     """
 
     def __init__(
-        self, controller: Controller, paths: PathInterpolator, velocities: PathInterpolator | None
+        self, controller: InverseModel, paths: PathInterpolator, velocities: PathInterpolator | None
     ) -> None:
         self._controller, self._paths, self._velocities = controller, paths, velocities
 

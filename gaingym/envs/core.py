@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaingym.checks import Array, per_joint, whole
-from gaingym.control.controller import Controller
 from gaingym.control.gains import GAINS, Gains
 from gaingym.control.hold import Hold
+from gaingym.control.inverse_model import InverseModel
 from gaingym.control.modes import MODES, ActionMode, WithGripper
 from gaingym.envs.cameras import Cameras
 from gaingym.envs.observer import PIXELS, Observer
@@ -217,9 +217,9 @@ class Core:
         counts = [choose_substeps(self.arm, self.inertia, p, d, *limits) for p, d in rows]
         return np.array(counts)[index.ravel()]
 
-    def _controller(self, kp: Array, kd: Array) -> Controller:
+    def _controller(self, kp: Array, kd: Array) -> InverseModel:
         sags = not self.settings.gravity_compensation and self.arm.most_gravity.max() > 1e-9
-        return Controller(
+        return InverseModel(
             self.arm,
             self.inertia,
             kp,

@@ -44,7 +44,7 @@ def evaluate(
                 results[identified] = content
                 advance()
         for cell, content in results.items():
-            store.keep(cell, Finished(content))
+            store.save(cell, Finished(content))
         study = Study(
             f"gaingym evaluate: {name}",
             deployment.note,

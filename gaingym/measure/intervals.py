@@ -119,7 +119,8 @@ def paired_difference(first: Sequence[Array], second: Sequence[Array]) -> Estima
     gap = ratio(gaps, limits=(-1, 1))
     if gap.value is None or gap.low is None or gap.high is None:
         return gap
-    # With few disagreements the bootstrap collapses; this is what none at all leaves open.
+    # With few disagreements the bootstrap collapses, so each side is at least as wide as Wilson's
+    # upper bound for no disagreement at all.
     floor = wilson(0, gap.count)[1]
     low, high = min(gap.low, gap.value - floor), max(gap.high, gap.value + floor)
     return Estimate(gap.value, max(low, -1.0), min(high, 1.0), gap.count)

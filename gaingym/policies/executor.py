@@ -20,7 +20,7 @@ from gaingym.tasks import State
 class _Chunk:
     """Commands (N, H, n) that were queried at positions `q` (N, n), and arrive at step `due`.
 
-    Its first command stands for the one that follows the first `origin` commands of the episode.
+    `commands[:, 0]` is meant as the episode's command number `origin`, counted from 0.
     """
 
     commands: Array

@@ -7,7 +7,7 @@ import numpy as np
 
 from gaingym import checks
 from gaingym.checks import Array
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.envs.settings import Model, checked
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
@@ -49,10 +49,10 @@ class OperatorSettings(Model):
         return None
 
 
-class _DelayedController(Controller):
+class _DelayedController(InverseModel):
     """For an operator who saw the scene `delay` seconds ago, but feels the arm's current state."""
 
-    def __init__(self, controller: Controller, now: State, delay: float) -> None:
+    def __init__(self, controller: InverseModel, now: State, delay: float) -> None:
         vars(self).update(vars(controller))
         self._now, self._reaction_time = now, delay
 

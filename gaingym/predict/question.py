@@ -90,6 +90,11 @@ class Question:
             seconds = number(f"{name}_correlation_time", source.correlation_time, 0, 1e6)
             if seconds and not np.any(source.std):
                 raise InputError(f"{name}_correlation_time does nothing without a {name}.")
+        if self.delay * self.control_hz >= self.steps:
+            raise InputError(
+                f"With a delay of {self.delay:g} s, no command takes effect within {self.steps} "
+                "steps. Raise --steps."
+            )
         if self.gains and (self.kp or self.kd or self.damping_ratio):
             raise InputError("Give gains, or kp with kd or damping_ratio, not both.")
         if len(self.gains) > MAX_CERTIFIED_LOOPS:

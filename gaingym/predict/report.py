@@ -26,7 +26,7 @@ _ROWS = {
     "chunk_amplification": "amplification Γ, chunks",
     "ordering_index": "ordering index Ψ ({u}²)",
     "stationary_variance": "stationary variance ({u}²)",
-    "continuous_variance": "  continuous, of noise ({u}²/s)",
+    "continuous_variance": "  continuous time, from action noise ({u}²/s)",
     "failure_bound": "failure bound",
     "stepwise_bound": "failure bound, stepwise",
 }
@@ -168,6 +168,11 @@ def notes(prediction: Prediction) -> list[str]:
         for departure in setting.results["outside_model"]:
             lines.append(f"Outside the linear model{where}: {departure['message']}")
         lines += [f"Missing: {reason}" for reason in setting.results["missing"].values()]
+    if delay := prediction.question.delay:
+        lines.append(
+            f"Errors in the commands begin to act after the delay of {delay:g} s, so the delay "
+            "only shortens their effect here. Use `gaingym compare` for its effect on a policy."
+        )
     lines.append("Brackets are 95 % intervals.")
     if several:
         labels = [setting.label for setting in prediction.ranked()]

@@ -12,7 +12,7 @@ from mujoco.batch import Batch
 from gaingym.checks import Array
 from gaingym.errors import InputError
 from gaingym.sim import mjcf
-from gaingym.sim.actuators import read_drives
+from gaingym.sim.actuator_probe import read_drives
 from gaingym.sim.chain import find_arm, home_qpos, moment_arms
 from gaingym.sim.gripper import Gripper
 from gaingym.sim.hand import with_hand

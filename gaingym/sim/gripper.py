@@ -11,7 +11,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import InputError
-from gaingym.sim.actuators import read_drives
+from gaingym.sim.actuator_probe import read_drives
 from gaingym.sim.chain import descendants, joint_name, moment_arms
 from gaingym.sim.mjcf import make_servo
 

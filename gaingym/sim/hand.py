@@ -5,7 +5,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.sim import gripper, mjcf, pads
-from gaingym.sim.actuators import Drives
+from gaingym.sim.actuator_probe import Drives
 from gaingym.sim.chain import descendants, home_qpos, joint_name
 from gaingym.sim.gripper import Gripper
 from gaingym.sim.plain_gripper import add_plain_gripper

@@ -16,7 +16,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.errors import InputError, unknown_name
-from gaingym.sim.actuators import Drives
+from gaingym.sim.actuator_probe import Drives
 from gaingym.sim.chain import joint_name, joints_above, moment_arms
 from gaingym.sim.ros_packages import find_ros_meshes
 from gaingym.sim.servo import stick

@@ -7,14 +7,14 @@ from gaingym.checks import Array
 from gaingym.sim import servo_law, streams
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo import Servo
-from gaingym.sim.servo_law import NO_LIMIT, TERMS, Firmware, Parameters, active_terms
+from gaingym.sim.servo_law import NO_LIMIT_IN_SIM, TERMS, Firmware, Parameters, active_terms
 
 
 def parameters_on(arm: Arm, servo: Parameters) -> dict[str, Array]:
     """Each parameter of `servo` at each joint of `arm`, (n,)."""
-    parameters = {name: servo.each(name, arm.n, NO_LIMIT) for name in TERMS}
+    parameters = {name: servo.each(name, arm.n, NO_LIMIT_IN_SIM) for name in TERMS}
     if servo.torque_limit is None:
-        parameters["torque_limit"] = np.minimum(arm.torque_limit, NO_LIMIT)
+        parameters["torque_limit"] = np.minimum(arm.torque_limit, NO_LIMIT_IN_SIM)
     return parameters
 
 

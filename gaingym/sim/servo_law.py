@@ -21,9 +21,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from gaingym.checks import Array, per_joint
 from gaingym.sim.profiler import untimed
 
-UNLIMITED = 1e6
+NO_LIMIT_IN_FILE = 1e6
 """In a file's per-joint list of limits, the value for a joint that has no limit."""
-NO_LIMIT = 1e9
+NO_LIMIT_IN_SIM = 1e9
 """The finite value that a simulation uses for a limit of None."""
 
 Positive = Annotated[float, Field(gt=0, le=1e6, strict=True)]
@@ -154,7 +154,7 @@ class Term:
         logarithm: whether that coordinate is its logarithm.
         per_kp: whether it is divided by Kp for the fit, which makes it a time or an angle.
         shared: whether all joints have one value, even if each has its own servo.
-        least_gain: the share of the held-out loss that the term must remove to be kept.
+        min_improvement: the share of the held-out loss that the term must remove to be kept.
         in_first_fit: whether it is fitted from the start, which needs an initial guess.
             Otherwise it is added to the finished fit, starting from 0.
     """
@@ -171,7 +171,7 @@ class Term:
     logarithm: bool = False
     per_kp: bool = False
     shared: bool = False
-    least_gain: float = 0.05
+    min_improvement: float = 0.05
     in_first_fit: bool = False
 
 
@@ -234,7 +234,7 @@ TERMS = {
         high=0.2,
         spread=0.02,
         shared=True,
-        least_gain=0.1,  # at a single gain, backlash and friction look alike
+        min_improvement=0.1,  # at a single gain, backlash and friction look alike
     ),
     "load_friction": Term(
         label="Load-dependent friction (fraction of the load)",
@@ -245,7 +245,7 @@ TERMS = {
         high=1.0,
         spread=0.3,
         shared=True,
-        least_gain=0.02,
+        min_improvement=0.02,
         in_first_fit=True,
     ),
     "speed_limit": Term(
@@ -254,18 +254,18 @@ TERMS = {
         not_in_mjcf="the speed limit on the target",
         firmware=with_speed_limit,
         closed_form=True,
-        off=UNLIMITED,
+        off=NO_LIMIT_IN_FILE,
         low=1e-3,
         high=1e3,
         spread=1.0,
         logarithm=True,
-        least_gain=0.02,
+        min_improvement=0.02,
         in_first_fit=True,
     ),
     "torque_limit": Term(
         label="Torque limit (N·m)",
         motion="large steps against the weight",
-        off=UNLIMITED,
+        off=NO_LIMIT_IN_FILE,
         low=1e-4,
         high=100.0,
         spread=1.0,
@@ -282,8 +282,8 @@ def active_terms(servos: Sequence[Mapping[str, Any]]) -> list[str]:
     for name, term in TERMS.items():
         if term.firmware is not None:
             values = [servo[name] for servo in servos if servo[name] is not None]
-            # A limit is off at UNLIMITED and above.
-            if any((np.minimum(value, UNLIMITED) != term.off).any() for value in values):
+            # A limit is off at NO_LIMIT_IN_FILE and above.
+            if any((np.minimum(value, NO_LIMIT_IN_FILE) != term.off).any() for value in values):
                 names.append(name)
     return names
 

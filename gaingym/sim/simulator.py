@@ -66,13 +66,13 @@ class Simulator:
         self.sensors, self.sensor_peaks = np.zeros((2, size, self.model.nsensordata))
         names = [self.model.sensor(index).name for index in range(self.model.nsensor)]
         self._force_sensors = [i for i, name in enumerate(names) if not name.startswith(PAIR)]
-        self._loaded = False
+        self._had_external_load = False
         self._rates: list[int] = []
 
     def _make_batch(self) -> None:
         self.batch = batch = Batch(self.model, self.size, self._threads)
         self.qpos, self.qvel, self._ctrl = (batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
-        self._warning, self._padded = batch.warning, False
+        self._warning, self._has_added_inertia = batch.warning, False
         self.tip = batch.bind("site_xpos")[:, self.model.site(TIP).id]
         self.torque = batch.bind("qfrc_applied")[:, : self.arm.n]
         self.force = batch.bind("xfrc_applied")[:, self.model.body(TIP).id, :3]
@@ -128,8 +128,8 @@ class Simulator:
             kp = kp * self._drive.relative_stiffness(rows)
             added = added + self._drive.parameters["armature"][rows] - armature
         servo_law.write_gains(self.batch, rows, kp if self._holds_position else kd, kp, kd)
-        self._padded = self._padded or bool(added.any())
-        if self._padded:
+        self._has_added_inertia = self._has_added_inertia or bool(added.any())
+        if self._has_added_inertia:
             inverse = self.model.dof_invweight0[:n]
             inverse = inverse / (1 + inverse * added)
             servo_law.write_armature(self.batch, rows, armature + added, inverse)
@@ -151,7 +151,7 @@ class Simulator:
 
     def follow(self, other: "Simulator") -> None:
         """Take the state of another batch of the same scene and size."""
-        self.batch.state[:], self._loaded = other.batch.state, other._loaded
+        self.batch.state[:], self._had_external_load = other.batch.state, other._had_external_load
         self._drive = copy.deepcopy(other._drive, {id(other.arm): self.arm})
         self.batch.forward(None, _POSITIONS)
 
@@ -185,9 +185,9 @@ class Simulator:
             active: which simulations to advance, (N,); the others stand still.
         """
         loaded = torque is not None or force is not None
-        if self._loaded:
+        if self._had_external_load:
             self.torque[:] = self.force[:] = 0.0
-        self._loaded = loaded
+        self._had_external_load = loaded
         if self.meter or self._senses or self._drive:
             self.peak_torque[:] = self.mean_torque[:] = 0.0
         if self._senses:

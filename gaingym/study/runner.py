@@ -90,7 +90,7 @@ def run_study(
             stream = ((cell, run_cell(cell)) for cell in chain(*groups))
         with progress(stage, len(todo)) as advance, closing(stream):
             for cell, finished in stream:
-                store.keep(cell, finished)
+                store.save(cell, finished)
                 advance()
 
     with store.claimed(_cells(entries), overwrite):

@@ -145,7 +145,7 @@ class Store:
             load=lambda seed: self._read(self._path(finished[seed].key)),
         )
 
-    def keep(self, cell: Cell, finished: Finished) -> None:
+    def save(self, cell: Cell, finished: Finished) -> None:
         """Store what a worker sent. The result goes last, as it marks the cell finished."""
         if self._unverified:
             self._set_aside_unverified()
@@ -175,7 +175,7 @@ class Store:
         )
         self._folder.publish(
             {**files, MANIFEST: json.dumps(manifest, indent=1).encode()},
-            keep=_REPORTED if loses_a_row else (),
+            set_aside=_REPORTED if loses_a_row else (),
         )
 
 

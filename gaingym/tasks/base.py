@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import joint_velocity, ready_pose
 from gaingym.sim.scene import Scene
@@ -96,11 +96,11 @@ class Task(ABC):
     def update(self, physics: Physics) -> None:  # noqa: B027
         """Change `physics.episode` after a control step, before it is observed."""
 
-    def expert(self, state: State, controller: Controller) -> Array:
+    def expert(self, state: State, controller: InverseModel) -> Array:
         """The expert's commands in physical units: the `controller`'s, and then any gripper's."""
         raise NotImplementedError
 
-    def expert_by(self, state: State, controller: Controller, way: Array) -> Array:
+    def expert_by(self, state: State, controller: InverseModel, way: Array) -> Array:
         """The expert's commands along the first or the second route; `way` (N,) is 1 or −1."""
         raise NotImplementedError
 
@@ -108,14 +108,14 @@ class Task(ABC):
     def has_expert(cls) -> bool:
         return cls.expert is not Task.expert
 
-    def move_tip(self, state: State, controller: Controller, velocity: Array) -> Array:
+    def move_tip(self, state: State, controller: InverseModel, velocity: Array) -> Array:
         """The commands (N, n) that give the end effector a velocity (N, 3), in m/s."""
         q = controller.pose_ahead(state.q, state.qd)
         jacobian = self.arm.kinematics(q)[1]
         wanted = joint_velocity(self.arm, jacobian, velocity, self.start_pose - q, 1.0)
         return controller.command(state.q, state.qd, wanted)
 
-    def command_limit(self, controller: Controller) -> Array:
+    def command_limit(self, controller: InverseModel) -> Array:
         """The largest offset of a command from the action mode's origin, (R, n)."""
         return controller.limit(SPEED_LIMIT)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.checks import Array, whole
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.errors import InputError, blamed, broken_contract
 from gaingym.tasks.base import Task
 from gaingym.tasks.pictures import Marker, Outline
@@ -88,7 +88,7 @@ def _rows_of(arguments: tuple[Any, ...]) -> int:
     """The number of simulations in a call, or 1 if the call cannot be repeated on one row."""
     last = arguments[-1]
     # A controller cannot be cut to one row if its gains differ, or if it is an operator's.
-    if isinstance(last, Controller) and (len(last.kp) > 1 or type(last) is not Controller):
+    if isinstance(last, InverseModel) and (len(last.kp) > 1 or type(last) is not InverseModel):
         return 1
     return len(arguments[0].step if isinstance(arguments[0], Physics) else arguments[0])
 
@@ -206,7 +206,9 @@ def _judge(task: Task, verdict: Any, before: State, after: State) -> Verdict:
     return Verdict(_array("reward as ", verdict[0], rows), success & ~failure, failure)
 
 
-def _expert(task: Task, commands: Any, state: State, controller: Controller, *way: Array) -> Array:
+def _expert(
+    task: Task, commands: Any, state: State, controller: InverseModel, *way: Array
+) -> Array:
     return _array("", commands, (len(state), controller.mode.size + task.uses_gripper))
 
 

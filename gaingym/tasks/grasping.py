@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gaingym.checks import Array, number
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.sim.arm import Arm
 from gaingym.sim.gripper import OPEN
 from gaingym.sim.kinematics import apply, joint_motion, spare_motion
@@ -247,11 +247,11 @@ class Grasping(base.Task):
         gained = np.minimum(was - now, pace * self.dt) / (pace * base.REWARD_PERIOD)
         return Verdict(gained + base.SUCCESS_BONUS * won, won, failed)
 
-    def expert(self, state: State, controller: Controller) -> Array:
+    def expert(self, state: State, controller: InverseModel) -> Array:
         """Fetch the object unless it is held or placed, carry it, and let go once it is placed."""
         return self.fetch_and_carry(state, controller)
 
-    def fetch_and_carry(self, state: State, controller: Controller, swerve: Any = 0.0) -> Array:
+    def fetch_and_carry(self, state: State, controller: InverseModel, swerve: Any = 0.0) -> Array:
         """The expert's commands, carrying at an angle of `swerve` (N,) rad to the direct way."""
         q = controller.pose_ahead(state.q, state.qd)
         jacobian = self.arm.frames(q)[2]
@@ -306,7 +306,7 @@ class Grasping(base.Task):
         near = np.hypot(misalignment, above / 0.3 / (1 + closed))
         return Move(velocity, turn * free, 0 * velocity), np.clip(2.2 - 2 * near, 0, 1) * around
 
-    def command_limit(self, controller: Controller) -> Array:
+    def command_limit(self, controller: InverseModel) -> Array:
         levers = length(self.arm.kinematics(self.start_pose[None])[1][0].T)
         force = self.most_force * self.force_scale
         return controller.limit(base.SPEED_LIMIT) + force * levers / controller.gain

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.sim.scene import Scene
 from gaingym.tasks import pictures
 from gaingym.tasks.grasping import HOVER, OBJECT, QUARTER, Grasping, Move, length
@@ -52,7 +52,7 @@ class Pick(Grasping):
         weight = np.tile([0, 0, self.block_weight(1.0)], (len(lateral), 1))
         return Move(velocity, np.zeros(len(lateral)), weight)
 
-    def expert_by(self, state: State, controller: Controller, way: Array) -> Array:
+    def expert_by(self, state: State, controller: InverseModel, way: Array) -> Array:
         """Carry the cube in a curve to the left or to the right."""
         return self.fetch_and_carry(state, controller, SWERVE * way)
 

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import joint_velocity
 from gaingym.sim.scene import Scene
@@ -94,7 +94,7 @@ class Push(base.Task):
     def off_path(self, runs: State) -> Array:
         return base.distance_to_segment(runs.puck, runs.puck[:, :1], runs.goal) > TUBE
 
-    def expert(self, state: State, controller: Controller) -> Array:
+    def expert(self, state: State, controller: InverseModel) -> Array:
         """Circle the puck until behind it, then push; steer by staying behind it."""
         q = controller.pose_ahead(state.q, state.qd)
         world, jacobian = self.arm.kinematics(q)

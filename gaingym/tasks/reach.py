@@ -3,7 +3,7 @@
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import dexterity, joint_velocity
@@ -79,7 +79,7 @@ class Reach(base.Task):
         aside = base.distance_to_segment(to_goal, to_goal[:, :1], np.zeros(3))
         return aside > TUBE * self.arm.reach
 
-    def expert(self, state: State, controller: Controller) -> Array:
+    def expert(self, state: State, controller: InverseModel) -> Array:
         q = controller.pose_ahead(state.q, state.qd)
         tip, jacobian = self.arm.kinematics(q)
         heading = min(3.0, 0.7 / self.dt) * (state.goal - tip)

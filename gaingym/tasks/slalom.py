@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from gaingym.checks import Array, switch, whole
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import joint_velocity, solve_poses
 from gaingym.tasks import base, pictures
@@ -128,11 +128,11 @@ class Slalom(base.Task):
     def off_path(self, runs: State) -> Array:
         return np.hypot(runs.cup[..., 2], runs.beside_path) > TUBE
 
-    def expert(self, state: State, controller: Controller) -> Array:
+    def expert(self, state: State, controller: InverseModel) -> Array:
         # The expert prefers the first route, but does not cross in front of the post to reach it.
         return self.expert_by(state, controller, self._nearest_way(state.cup, TUBE))
 
-    def expert_by(self, state: State, controller: Controller, way: Array | None) -> Array:
+    def expert_by(self, state: State, controller: InverseModel, way: Array | None) -> Array:
         q = controller.pose_ahead(state.q, state.qd)
         tip, jacobian = self.arm.kinematics(q)
         cup = self.placement.to_course(tip)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gaingym.checks import Array, finite, number, whole
-from gaingym.control.controller import Controller
+from gaingym.control.inverse_model import InverseModel
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 from gaingym.tasks import base, pictures
@@ -109,7 +109,7 @@ class Track(base.Task):
     def off_path(self, runs: State) -> Array:
         return np.linalg.norm(self.error(runs), axis=-1) >= self.radius
 
-    def expert(self, state: State, controller: Controller) -> Array:
+    def expert(self, state: State, controller: InverseModel) -> Array:
         step = np.round(state.phase * self.steps) + controller.delay / self.dt
         middle, speed, torque = (
             _between_rows(table, step) for table in (self._middle, self._speed, self._torque)
@@ -124,7 +124,7 @@ class Track(base.Task):
         coasting = controller.command(state.q, speed, speed)
         return speed + torque / controller.kd + returning - coasting
 
-    def command_limit(self, controller: Controller) -> Array:
+    def command_limit(self, controller: InverseModel) -> Array:
         speed, torque = np.abs(self._speed).max(axis=0), np.abs(self._torque).max(axis=0)
         if controller.sags:
             torque = torque + self.arm.most_gravity

@@ -168,7 +168,7 @@ def test_the_quick_loss_has_the_librarys_value_and_gradient():
     import torch
     from imitation.algorithms.bc import BehaviorCloningLossCalculator
 
-    from gaingym_baselines.cloning import Cloner, Tanh
+    from gaingym_baselines.bc_trainer import Cloner, Tanh
 
     job = Job(Setup("slalom", {"posts": 1}), demos=2)
     cloner = Cloner(job, job.demonstrations(), (16, 16), chunk=3)

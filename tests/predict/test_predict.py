@@ -153,3 +153,7 @@ def test_no_heavy_import():
         "sys.exit(len({'matplotlib', 'pandas', 'torch', 'scipy.stats'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_a_delay_that_outlasts_the_horizon_is_refused(command):
+    assert "Raise --steps" in command("predict --delay 1 --steps 20 --control-hz 20", status=2).err

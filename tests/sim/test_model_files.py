@@ -9,7 +9,7 @@ import pytest
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
 from gaingym.sim import mjcf
-from gaingym.sim.actuators import read_drives
+from gaingym.sim.actuator_probe import read_drives
 from gaingym.sim.arm import load_arm
 
 SERVOS = '<position joint="hip" kp="70" kv="6"/><position joint="knee" kp="40" kv="3"/>'

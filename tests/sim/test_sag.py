@@ -53,4 +53,4 @@ def test_the_switch_is_a_flag_and_a_column(command, results):
         command(flags, switch, f"--out {out}")
         (row,) = results(str(out))
         assert (row["gravity_compensation"], row["success"]) == ("False", "1")
-        assert "amplification: the theory is of ideal servos" in row["missing"]
+        assert "amplification: the theory assumes ideal servos" in row["missing"]

@@ -131,3 +131,13 @@ def test_a_grid_over_the_horizon_gets_its_exponent(tmp_path):
     assert f"an exponent of {slope:.2f}" in opening
     assert f"an exponent of {slope:.2f}" in details
     assert (tmp_path / "figures/growth.png").exists()
+
+
+def test_no_gains_are_recommended_where_every_episode_fails(command):
+    Path("late.toml").write_text(
+        'learners = ["kernel"]\nposts = 1\nlatency = 1\ndemos = 2\nepisodes = 3\nseeds = 1\n'
+        "confirm = 0\n[grid]\nkp = [50, 100]\n"
+    )
+    printed = command("sweep late.toml --workers 1").out
+    assert "none is recommended" in printed
+    assert "is chosen" not in printed

@@ -262,3 +262,8 @@ def test_a_real_so101s_twin_halves_the_published_models_error(command, data):
     assert output["held_out"]["twin"]["rms"] < output["held_out"]["published"]["rms"] / 2
     assert 6 < 16 * output["servo"]["stiffness"] < 20
     assert mujoco.MjModel.from_xml_path("twin/twin.xml").nu == 6
+
+
+def test_a_p_that_the_dataset_contradicts_is_refused(command):
+    command("record --task reach --arm so101 --servo sts3215 --episodes 2 --out log")
+    assert "recorded at P = 16" in command("twin log --arm so101 --p-gain 32 --out t", status=2).err

@@ -103,7 +103,7 @@ def poor_approximation(loop: LocalLoop, runs: Sampled) -> str:
     explained = (missed**2).sum() <= ((true - loop.policy.centre[anchors]) ** 2).sum() / 2
     most_shift, most_widening = _TOLERATED if explained else _TOLERATED_UNEXPLAINED
     if shift > most_shift or widened > most_widening * smooth + 1e-6:
-        return "the policy is not smooth at the scale of the spread"
+        return "the policy is not smooth enough near its path"
     return ""
 
 

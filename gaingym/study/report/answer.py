@@ -242,6 +242,8 @@ def _against(entries: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
     gaps = [at_point[entry.where()].minus(entry) for entry in strongest]
     wins = sum((gap.low or 0) > 0 for gap in gaps)
     losses = sum((gap.high or 0) < 0 for gap in gaps)
+    if not (wins or losses):
+        return f" {name} and {strongest[0].name} tie in all {len(gaps)} settings."
     return (
         f" {name} significantly beats {strongest[0].name} in {wins} of {len(gaps)} settings, and "
         f"loses in {losses or 'none'}."

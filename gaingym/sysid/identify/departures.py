@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gaingym.data.logs.log_checks import DRIVER_CLIP, Run
-from gaingym.sysid.identify.fit import LinearFit
+from gaingym.sysid.identify.linear_fit import LinearFit
 from gaingym.sysid.identify.model import ServoModel
 from gaingym.sysid.identify.nonlinear import NonlinearServo, WindowFitter
 from gaingym.sysid.identify.parameters import Joint
@@ -38,7 +38,7 @@ class Departures:
 def departures(
     runs: Sequence[Run], fit: LinearFit, lead: int, rate: float, slow_sensor: bool
 ) -> Departures:
-    """Test the linear `fit` against servos with more terms. Positions are of order 1."""
+    """Test the linear `fit` against servos with more terms. Positions are scaled to about 1."""
     measured = [np.ones(len(q), dtype=bool) for _, q in runs]
     if slow_sensor:
         measured = [np.diff(q, prepend=np.nan) != 0 for _, q in runs]

@@ -14,7 +14,12 @@ from gaingym.data.logs import log_checks
 from gaingym.data.logs.log_checks import Run
 from gaingym.errors import InputError
 from gaingym.sysid.identify.departures import departures, record
-from gaingym.sysid.identify.fit import LinearFit, covering, fit_servo, shared_error_ratio
+from gaingym.sysid.identify.linear_fit import (
+    LinearFit,
+    covering,
+    fit_linear_servo,
+    shared_error_ratio,
+)
 from gaingym.sysid.identify.model import JointFrames
 from gaingym.sysid.identify.parameters import PARAMETERS, Joint, fill
 from gaingym.sysid.identify.signals import refresh_interval
@@ -178,7 +183,7 @@ def _fit(
     def flat(part: list[Run]) -> JointFrames:
         return JointFrames(scaled(part), lead, slow_sensor=bool(refresh))
 
-    fit = fit_servo(flat(fitted), longest, rate)
+    fit = fit_linear_servo(flat(fitted), longest, rate)
     shortest = max(len(positions) - lead for _, positions in held) // 3
     check = JointFrames(scaled(held), lead, known=min(shortest, max(4, round(0.1 * rate))))
     rollout = np.where(check.known, np.nan, check.open_loop(fit.model, fit.offset)[0])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gaingym.sysid.identify.fit import LinearFit
+from gaingym.sysid.identify.linear_fit import LinearFit
 from gaingym.sysid.identify.model import ServoModel
 
 PARAMETERS = (

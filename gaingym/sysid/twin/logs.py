@@ -18,6 +18,7 @@ from gaingym.errors import InputError
 from gaingym.progress import printable
 from gaingym.sim.arm import Arm
 from gaingym.sysid.windows import Trajectory
+from gaingym.text import shown
 
 _FEETECH_P_MAX, _DYNAMIXEL_P_MAX = 254.0, 16383.0
 
@@ -59,7 +60,7 @@ def read_logs(
     """
     names = [printable(path.resolve().name) for path in paths]
     titles = names if len(set(names)) == len(names) else [printable(str(path)) for path in paths]
-    episodes, sizes, notes, rates = [], [], [], []
+    episodes, sizes, notes, rates, declared = [], [], [], [], []
     for path, title in zip(paths, titles, strict=True):
         log = read_as_stored(path, columns)
         chosen = list(dict.fromkeys(numbers)) if numbers else range(len(log))
@@ -67,6 +68,7 @@ def read_logs(
         for trajectory, number in zip(trajectories, chosen, strict=True):
             episodes.append(replace(trajectory, log=title, number=number))
         sizes.append(len(trajectories))
+        declared += [log.metadata.env_kwargs.get("p_gain")] * len(trajectories)
         notes += [note for note in log_notes if note not in notes]
         rates.append(log.rate())
     if max(rates) > 1.02 * min(rates):
@@ -76,6 +78,13 @@ def read_logs(
     if p_gain:
         p_rows = _gains("--p-gain", p_gain, sizes, arm.n)
         kd_rows = np.zeros_like(p_rows)
+        for episode, given, recorded in zip(episodes, p_rows, declared, strict=True):
+            # Sets, as the log's joints may be in another order than the model's.
+            if recorded is not None and not {*given.round(6)} <= {*np.ravel(recorded).round(6)}:
+                raise InputError(
+                    f"{episode.log} states that it was recorded at P = {shown(recorded)}, "
+                    f"and --p-gain gives {shown(given.tolist())}."
+                )
     else:
         p_rows, kd_rows = _gains("--kp", kp, sizes, arm.n), _gains("--kd", kd, sizes, arm.n)
     if (p_rows <= 0).any():

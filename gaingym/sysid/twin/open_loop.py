@@ -8,7 +8,7 @@ from gaingym.checks import Array
 from gaingym.sim import servo_law
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo import stick
-from gaingym.sim.servo_law import NO_LIMIT, Firmware, ParameterArrays
+from gaingym.sim.servo_law import NO_LIMIT_IN_SIM, Firmware, ParameterArrays
 from gaingym.sim.simulator import cores
 from gaingym.sysid.windows import Windows
 
@@ -32,7 +32,11 @@ class OpenLoop:
         spec = arm.spec.copy()
         for name in arm.joint_names:
             joint = spec.joint(name)
-            joint.limited, joint.actfrclimited, joint.actfrcrange = 0, 1, [-NO_LIMIT, NO_LIMIT]
+            joint.limited, joint.actfrclimited, joint.actfrcrange = (
+                0,
+                1,
+                [-NO_LIMIT_IN_SIM, NO_LIMIT_IN_SIM],
+            )
             stick(joint, 1.0)
         bits = mujoco.mjtDisableBit
         for bit in (bits.mjDSBL_CONSTRAINT, bits.mjDSBL_FRICTIONLOSS, bits.mjDSBL_DAMPER):

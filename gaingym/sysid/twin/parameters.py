@@ -10,7 +10,7 @@ from gaingym.checks import Array
 from gaingym.sim import servo_law
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo_drive import model_parameters
-from gaingym.sim.servo_law import UNLIMITED, ParameterArrays, Term
+from gaingym.sim.servo_law import NO_LIMIT_IN_FILE, ParameterArrays, Term
 from gaingym.sysid.windows import Windows
 
 _ZERO = Term(
@@ -134,7 +134,7 @@ class Unknowns:
         """The value (n,) or (S, n) of a parameter that the log does not show."""
         arm = self.arm
         if name == "torque_limit" and not self.stronger:
-            return np.minimum(arm.torque_limit, UNLIMITED)
+            return np.minimum(arm.torque_limit, NO_LIMIT_IN_FILE)
         if (off := TERMS[name].off) is not None:
             return np.full(arm.n, off)
         if self.has_register and fitted is not None:  # the model's values describe another servo

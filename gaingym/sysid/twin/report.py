@@ -12,7 +12,7 @@ from gaingym.errors import InputError
 from gaingym.report.figure import COLOURS, GREY, PALE, clipped, legend, panel, picture, styled
 from gaingym.report.invocation import Invocation
 from gaingym.report.page import Answer, Page, Picture, Section, TextTable, made_with
-from gaingym.sim.servo_law import UNLIMITED, Parameters
+from gaingym.sim.servo_law import NO_LIMIT_IN_FILE, Parameters
 from gaingym.sysid.twin.export import not_expressed
 from gaingym.sysid.twin.parameters import TERMS
 from gaingym.sysid.twin.twin import Twin
@@ -35,7 +35,7 @@ def left_open(twin: Twin) -> dict[str, str]:
             most = _OPEN_FACTOR if term.logarithm else _OPEN_SHARE * term.spread
             is_open = name in unfitted or uncertainty > most
         else:
-            is_open = term.off == UNLIMITED  # a limit that the log never reaches
+            is_open = term.off == NO_LIMIT_IN_FILE  # a limit that the log never reaches
         if is_open:
             motions[name] = term.motion
     return motions
@@ -154,7 +154,7 @@ def parameter_table(twin: Twin) -> TextTable:
             text = "unknown, but above the model's own"
         elif name == "torque_limit" and np.isfinite(twin.arm.torque_limit).any():
             text = "unknown: the log does not show one, so the model's own stays"
-        elif term.off == UNLIMITED:
+        elif term.off == NO_LIMIT_IN_FILE:
             text = "unknown: the log does not show one"
         else:
             text = "left out: it does not lower the held-out error"

@@ -14,13 +14,13 @@ from gaingym.progress import progress
 from gaingym.sim.arm import Arm
 from gaingym.sim.servo import MOST_HZ, Servo
 from gaingym.sim.servo_drive import model_parameters
-from gaingym.sim.servo_law import TERMS, UNLIMITED, ParameterArrays, Parameters
+from gaingym.sim.servo_law import NO_LIMIT_IN_FILE, TERMS, ParameterArrays, Parameters
 from gaingym.sim.substeps import choose_substeps
 from gaingym.sysid.twin import faults
-from gaingym.sysid.twin.fit import STAGES, ServoFit, first_fit, pruned
 from gaingym.sysid.twin.logs import Logs
 from gaingym.sysid.twin.open_loop import OpenLoop
 from gaingym.sysid.twin.parameters import Unknowns, lag_of
+from gaingym.sysid.twin.servo_fit import STAGES, ServoFit, first_fit, pruned
 from gaingym.sysid.windows import Segment, Trajectory, Windows, cut, hold_out
 from gaingym.thinning import evenly
 
@@ -299,7 +299,7 @@ def _parameters(unknowns: Unknowns, parameters: ParameterArrays, row: int) -> Pa
     names = [name for name in unknowns.columns if name != "zero"]
     if unknowns.stronger:  # or else the model's own limits would stay
         names.append("torque_limit")
-    values = {name: _short(parameters[name][row].clip(max=UNLIMITED)) for name in names}
+    values = {name: _short(parameters[name][row].clip(max=NO_LIMIT_IN_FILE)) for name in names}
     return Parameters.model_validate(values)
 
 

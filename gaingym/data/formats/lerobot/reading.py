@@ -49,7 +49,7 @@ def read_lerobot(root: Path, columns: Columns) -> Episodes:
 
 
 def _with_motor_units(episodes: Episodes, folder: Folder) -> Episodes:
-    """Add the units, signs and zeros that the encoder's steps show to the metadata."""
+    """Infer units, signs and zero offsets from the encoder's step, and put them in the metadata."""
     names, positions = episodes.metadata.joint_names, episodes.stacked("positions")
     stored = element_names(folder.features.get(STATE, {}).get("names"))
     origin = episodes[0].origin

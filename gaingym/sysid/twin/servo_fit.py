@@ -180,7 +180,7 @@ def first_fit(
     advance()
     # A log seldom separates the firmware's top speed from the motor's. Prefer the motor's.
     limited = _with_limits_in_play(fit).improved(8)
-    if limited.loss < (1 + TERMS["torque_limit"].least_gain) * fit.loss:
+    if limited.loss < (1 + TERMS["torque_limit"].min_improvement) * fit.loss:
         fit = limited
     advance()
     return _recentred(fit)
@@ -234,7 +234,7 @@ def _try_removing(fit: ServoFit, name: str) -> ServoFit:
     if simpler.loss <= (1 + _NEGLIGIBLE) * fit.loss:
         return simpler
     simpler = simpler.improved(5)
-    allowed = (1 + TERMS[name].least_gain) * fit.held_out_loss
+    allowed = (1 + TERMS[name].min_improvement) * fit.held_out_loss
     return simpler if simpler.held_out_loss <= allowed else fit
 
 
@@ -243,7 +243,7 @@ def _try_adding(fit: ServoFit, name: str) -> ServoFit:
     if name == "zero" and fit.unknowns.compensated:  # only the sag under gravity shows a zero
         return fit
     richer = fit.under(replace(fit.unknowns, left_out=fit.unknowns.left_out - {name})).improved(6)
-    needed = (1 + TERMS[name].least_gain) * richer.held_out_loss < fit.held_out_loss
+    needed = (1 + TERMS[name].min_improvement) * richer.held_out_loss < fit.held_out_loss
     return richer if needed else fit
 
 

@@ -11,7 +11,7 @@ from gaingym.theory.dynamics import held_step
 _SETTLING = 0.05  # seconds in which a command removes an error in velocity
 
 
-class Controller:
+class InverseModel:
     """The inverse of one held step, at one inertia (n, n), for R simulations.
 
     R is 1 when all share their gains.
@@ -97,7 +97,7 @@ class Controller:
             load = load + gravity_share * self.arm.most_gravity
         return np.abs(self.forward).sum(axis=-1) * speed + load / self.gain
 
-    def assign(self, rows: Array, other: "Controller") -> None:
+    def assign(self, rows: Array, other: "InverseModel") -> None:
         """Give some simulations the gains of `other`."""
         self.kp[rows], self.kd[rows] = other.kp, other.kd
         self.forward[rows], self.feedback[rows] = other.forward, other.feedback

@@ -21,7 +21,7 @@ _SMALLEST = np.array([1e-3, 1e-5])  # lag and inertia, far below what one frame 
 _NOISE_FLOOR = 1e-3  # of the motion: no real servo is linear to better than this
 _CHI2_95, _CHI2_THREE_SIGMA = 3.84, 9.0
 _MOST_DELAYS = 31
-_HIDDEN_MISFIT = 0.25  # in squares: half as large as the misfit that is seen
+_HIDDEN_MISFIT = 0.25  # of the squared error: half of the visible RMS misfit
 # A simulator's or a controller's own step shifts the response by up to this many seconds, and
 # bends it by this share of the motion. The intervals cover both readings of such a shift.
 _INNER_LOOP, _INNER_LOOP_MISFIT = 0.006, 0.005
@@ -53,8 +53,8 @@ class LinearFit:
     """95 % intervals, allowing for residuals correlated in time, and for hidden misfit."""
 
 
-def fit_servo(frames: JointFrames, max_delay: float, rate: float) -> LinearFit:
-    """Fit positions of order 1, logged at `rate` Hz. `max_delay` is in frames."""
+def fit_linear_servo(frames: JointFrames, max_delay: float, rate: float) -> LinearFit:
+    """Fit positions that are scaled to about 1, at `rate` Hz. `max_delay` is in frames."""
     points = _scan(frames, max_delay)
     best = _best(points)
     fitted = frames.open_loop(best.model)[0]
