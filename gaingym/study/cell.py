@@ -58,8 +58,8 @@ class Cell:
         task: the task that `settings.task` names, as a worker may not have registered that name.
         shares_policy: whether other cells have the same `training_key`.
         learns: false for an external policy, which reads observations in the user's chosen form.
-        screen: train and forecast, but run no episodes.
-        trained: the policy's file, if a screening has already trained it.
+        forecast_only: train and forecast, but run no episodes.
+        policy_bytes: the policy's file, if a screening has already trained it.
         run: identifies one run of a study. A worker reuses work only within a run.
     """
 
@@ -73,8 +73,8 @@ class Cell:
     task: str | type | None = None
     shares_policy: bool = False
     learns: bool = True
-    screen: bool = False
-    trained: bytes | None = None
+    forecast_only: bool = False
+    policy_bytes: bytes | None = None
     run: str = ""
 
     @property
@@ -89,7 +89,12 @@ class Cell:
         settings |= {name: attached.digest for name, attached in self.files.items()}
         code = digest(json.dumps(self.code, sort_keys=True).encode())
         learner = {"name": self.learner, "code": code, "settings": dict(self.options)}
-        return {"settings": settings, "learner": learner, "seed": self.seed, "screen": self.screen}
+        return {
+            "settings": settings,
+            "learner": learner,
+            "seed": self.seed,
+            "screen": self.forecast_only,
+        }
 
     @cached_property
     def key(self) -> str:
@@ -162,8 +167,8 @@ def _check_code(cell: Cell) -> None:
 
 def _run(cell: Cell, learner: Any) -> Finished:
     policy, data = None, None
-    if cell.trained is not None:
-        policy = TrainedPolicy.load(cell.trained)
+    if cell.policy_bytes is not None:
+        policy = TrainedPolicy.load(cell.policy_bytes)
     elif learner is not None:
         policy = train(cell, learner)
     else:
@@ -230,7 +235,7 @@ def measure(
     cell: Cell, policy: TrainedPolicy | None, data: TrainingData | None, labels: int | str
 ) -> Result:
     """Measure a policy in the cell's setting. A `policy` of None is the expert."""
-    settings, episodes = cell.settings, 0 if cell.screen else cell.settings.episodes
+    settings, episodes = cell.settings, 0 if cell.forecast_only else cell.settings.episodes
     setup = cell.setup().changed(fixed_horizon=False)
     demo_setup = cell.setup(settings.demo_gust).changed(fixed_horizon=False)
     core, expert = setup.core(), None

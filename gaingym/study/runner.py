@@ -96,7 +96,9 @@ def run_study(
     with store.claimed(_cells(entries), overwrite):
         if screen:
             previews = [
-                replace(entry, cells=tuple(replace(cell, screen=True) for cell in entry.cells))
+                replace(
+                    entry, cells=tuple(replace(cell, forecast_only=True) for cell in entry.cells)
+                )
                 for entry in entries
             ]
             execute("Forecasts", _cells(previews))
@@ -166,7 +168,7 @@ def _cells(entries: Sequence[Entry]) -> list[Cell]:
 def _ready(group: Sequence[Cell], store: Store, run: str) -> Iterator[Cell]:
     """The cells, each with the policy that a screening trained for it, if any."""
     for cell in group:
-        preview, trained = replace(cell, screen=True), None
+        preview, trained = replace(cell, forecast_only=True), None
         if (result := store.result(preview)) is not None and result.policy_files:
             trained = store.policy_path(preview).read_bytes()
-        yield replace(cell, trained=trained, shares_policy=len(group) > 1, run=run)
+        yield replace(cell, policy_bytes=trained, shares_policy=len(group) > 1, run=run)
