@@ -161,7 +161,7 @@ def recommendation(advice: Advice, in_full: bool = False) -> str:
     choice, current, axes = advice.choice, advice.current, advised_axes(advice.grid)
     who = advised(advice) if in_full else settings.title(choice, axes)
     chosen = settings.chosen(choice, axes, in_full)
-    if success_of(advice.tied[0]) == 0:
+    if advice.always_fails:
         return f"For {who}, no setting succeeds in any episode, so none is recommended."
     if choice is current:
         sentence = f"For {who}, keep your gains, {settings.gains(choice)}"
@@ -181,7 +181,7 @@ def advice(advice: Advice) -> str:
     """The setting to use, its control effort, and any caveats."""
     choice = advice.choice
     sentences = [recommendation(advice, in_full=True)]
-    if success_of(advice.tied[0]) == 0:
+    if advice.always_fails:
         return sentences[0]
     efforts = [
         f"{_in_a_sentence(measure)} {value:{measure.style}} {measure.unit}".strip()

@@ -79,6 +79,11 @@ class Advice:
         return success_of(self.choice) < 0.5
 
     @property
+    def always_fails(self) -> bool:
+        """Whether even the best setting fails in every episode."""
+        return success_of(self.tied[0]) == 0
+
+    @property
     def edges(self) -> dict[str, str]:
         """The gains of `choice` that are the `lowest` or `highest` tried, by key."""
         choice = self.choice
