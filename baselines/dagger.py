@@ -16,7 +16,7 @@ from gaingym.tasks.queries import overheard
 from gaingym_baselines import bc_trainer
 
 # isort: split
-# After `cloning`, whose import says what to install if these are missing.
+# After `bc_trainer`, whose import says what to install if these are missing.
 import datasets
 from imitation.algorithms import dagger
 from imitation.data.types import Trajectory

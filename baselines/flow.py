@@ -1,4 +1,4 @@
-"""A flow-matching policy of chunks, alone and with DAgger's and DART's collection."""
+"""A flow-matching policy of chunks, alone and with recoveries, DAgger and DART."""
 
 from functools import partial
 from typing import Any
@@ -31,6 +31,26 @@ def train(
     demos = job.demonstrations()
     trainer = FlowTrainer(job, demos, chunk, hidden, steps, batch_size, learning_rate)
     return job.with_history(trainer.fit(demos, batches or trainer.default_batches))
+
+
+@reads_images
+def train_recover(
+    job: Job,
+    size: PositiveFloat | None = None,
+    copies: PositiveFloat | None = None,
+    batches: PositiveInt | None = None,
+    hidden: tuple[PositiveInt, ...] = HIDDEN,
+    batch_size: PositiveInt | None = None,
+    learning_rate: PositiveFloat = LEARNING_RATE,
+    steps: PositiveInt = STEPS,
+    chunk: PositiveInt = CHUNK,
+    history: PositiveInt = 1,
+) -> Any:
+    """Clone the demonstrations and their recoveries."""
+    job.stack(history)
+    frames = job.recoveries(size, copies)
+    trainer = FlowTrainer(job, frames, chunk, hidden, steps, batch_size, learning_rate)
+    return job.with_history(trainer.fit(frames, batches or trainer.default_batches))
 
 
 @reads_images

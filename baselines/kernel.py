@@ -1,4 +1,4 @@
-"""The kernel clone, a weighted average of nearby labels, and DAgger and DART on it."""
+"""The kernel clone, a weighted average of nearby labels, alone and with each remedy for drift."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -72,6 +72,19 @@ def train(
     """Clone the demonstrations."""
     job.stack(history)
     return job.with_history(fit(job, job.demonstrations(), width, chunk))
+
+
+def train_recover(
+    job: Job,
+    size: PositiveFloat | None = None,
+    copies: PositiveFloat | None = None,
+    width: PositiveFloat = 1.0,
+    chunk: PositiveInt = 1,
+    history: PositiveInt = 1,
+) -> Any:
+    """Clone the demonstrations and their recoveries."""
+    job.stack(history)
+    return job.with_history(fit(job, job.recoveries(size, copies), width, chunk))
 
 
 def train_dagger(

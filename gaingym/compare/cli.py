@@ -21,8 +21,8 @@ class Options(Running, _Flags):
 
     learners: tuple[str, ...] | None = None
     """Any of: expert kernel fourier bc dagger dart flow ppo lerobot-act lerobot-diffusion
-    kernel-dagger kernel-dart flow-dagger flow-dart, or module:name.
-    Default: those of expert kernel bc dagger that are installed."""
+    kernel-recover bc-recover flow-recover kernel-dagger kernel-dart flow-dagger flow-dart, or
+    module:name. Default: those of expert kernel bc bc-recover dagger that are installed."""
     set: tuple[str, ...] = ()
     """Settings of a learner or a task, such as bc.batches=8000."""
     seeds: int | None = None

@@ -125,6 +125,8 @@ class Episode:
     success: bool | None = None
     stream: tuple[int, int] | None = None
     """The seed and episode index from which gaingym drew the initial state and the gusts."""
+    recovery: bool = False
+    """Whether `gaingym recover` computed it, from the last demonstration before it."""
 
     def __post_init__(self) -> None:
         if self.stream is not None:
@@ -171,8 +173,12 @@ class Episode:
         """A log's episode with positions × `scale` + `offset`, and commands to match."""
         shift = offset if mode in (None, "absolute") else 0.0
         commands = None if self.commands is None else self.commands * scale + shift
+        return self.reduced(self.positions * scale + offset, commands)
+
+    def reduced(self, positions: np.ndarray, commands: np.ndarray | None) -> "Episode":
+        """A log's episode with other positions and commands, and no other arrays."""
         return Episode(
-            positions=self.positions * scale + offset, commands=commands, origin=self.origin
+            positions=positions, commands=commands, origin=self.origin, recovery=self.recovery
         )
 
 
@@ -226,6 +232,25 @@ class Episodes:
         commanded = self.commanded.select(chosen) if self.commanded else None
         return replace(self, episodes=[self[index] for index in chosen], commanded=commanded)
 
+    def recorded(self, asked: Sequence[int] = ()) -> list[int]:
+        """The numbers in `asked`, or by default all, of episodes that are not recoveries."""
+        if not len(asked):
+            return [number for number, episode in enumerate(self) if not episode.recovery]
+        for number, episode in zip(dict.fromkeys(asked), self.select(asked), strict=True):
+            if episode.recovery:
+                raise InputError(f"Episode {number} was not recorded: `gaingym recover` added it.")
+        return list(dict.fromkeys(asked))
+
+    def demonstrations(self) -> "Episodes":
+        """The episodes that were recorded, without any that `gaingym recover` added."""
+        recorded = self.recorded()
+        if len(recorded) == len(self):
+            return self
+        if not recorded:
+            raise InputError("These episodes are all recoveries, and none was recorded.")
+        note = "Left out the recoveries that `gaingym recover` added, as they were not recorded."
+        return self.select(recorded).with_note(note)
+
     def joints(self, indices: Sequence[int]) -> "Episodes":
         """A log with only the joints at `indices`, in that order."""
         indices = list(indices)
@@ -235,10 +260,9 @@ class Episodes:
             if values and max(indices) < len(values):  # a gripper has no gains
                 changes[field] = tuple(values[index] for index in indices)
         episodes = [
-            Episode(
-                positions=episode.positions[:, indices],
-                commands=None if episode.commands is None else episode.commands[:, indices],
-                origin=episode.origin,
+            episode.reduced(
+                episode.positions[:, indices],
+                None if episode.commands is None else episode.commands[:, indices],
             )
             for episode in self
         ]
@@ -250,7 +274,7 @@ class Episodes:
         """A log in which only the joints at `indices` have commands."""
         if len(indices) in (0, len(self.metadata.joint_names)):
             return self
-        positions_only = [Episode(positions=e.positions, origin=e.origin) for e in self]
+        positions_only = [episode.reduced(episode.positions, None) for episode in self]
         return replace(self, episodes=positions_only, commanded=self.joints(indices))
 
     def scaled(self, scale: np.ndarray, offset: np.ndarray, units: Sequence[str]) -> "Episodes":

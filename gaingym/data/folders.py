@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +96,7 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     record = read_record(path) if path.is_dir() else {}
-    if SIDECAR in record or "meta/info.json" in record:  # the latter is a LeRobot copy
+    if record.keys() & {SIDECAR, "meta/info.json", "data/metadata.json"}:  # ours, or a copy
         _check_no_others(path, [RECORD, *record])
         present = [name for name in record if (path / name).is_file()]
         if edited := [name for name in present if file_digest(path / name) != record[name]]:
@@ -105,6 +105,15 @@ def check_destination(path: Path, *, overwrite: bool) -> None:
         _check_sidecar(path)
     if not overwrite:
         raise InputError(f"{path} already holds a dataset. Pass --overwrite to replace it.")
+
+
+def check_apart(out: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output folder that is, contains or lies in one of the inputs."""
+    for source in map(Path.resolve, inputs):
+        if out.resolve().is_relative_to(source) or source.is_relative_to(out.resolve()):
+            raise InputError(
+                "--out is the demonstrations' own folder, or overlaps it. Choose another."
+            )
 
 
 def has_fixed_layout(root: Path) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.data.images import Images
-from gaingym.data.source_table import Place, SourceTable
+from gaingym.data.source_table import RECOVERY, Place, SourceTable
 from gaingym.errors import InputError
 
 EXTRA = "log."
@@ -57,7 +57,7 @@ def other_arrays(origin: Origin) -> tuple[dict[str, np.ndarray], list[str]]:
     table, places = origin.table, [*origin.positions.values(), *origin.commands.values()]
     arrays, left_out = {}, []
     for name in table.names:
-        if name in origin.clocks or name in table.image_arrays:
+        if name in origin.clocks or name in table.image_arrays or name.endswith(RECOVERY):
             continue
         try:
             values = table.load(name)
@@ -69,9 +69,9 @@ def other_arrays(origin: Origin) -> tuple[dict[str, np.ndarray], list[str]]:
             continue
         per_row = values.ndim > 0 and len(values) in (origin.length, origin.length - 1)
         if per_row and values.dtype.kind in "fiub":
-            arrays[EXTRA + name.replace("/", ".")] = values
+            arrays[name] = values
         elif per_row and values.ndim == 1 and any(isinstance(cell, str) for cell in values):
-            arrays[EXTRA + name.replace("/", ".")] = values.astype(str)
+            arrays[name] = values.astype(str)
         else:
             left_out.append(name)
     return arrays, left_out

@@ -13,6 +13,9 @@ from gaingym.data.joint_names import only_numbered
 from gaingym.errors import InputError, unknown_name
 from gaingym.progress import printable
 
+RECOVERY = "gaingym.recovery"
+"""The per-frame array of a dataset that is true in the episodes that `gaingym recover` added."""
+
 
 @dataclass(frozen=True)
 class Place:
@@ -57,10 +60,21 @@ class SourceTable:
     """Returns the task's text at each row."""
     lerobot: Path | None = None
     """The folder of the LeRobot dataset that these rows come from, if any."""
+    minari: tuple[Path, int] | None = None
+    """The folder of the Minari dataset that they come from, if any, and their episode's number."""
+    has_videos: bool = False
+    """Whether the source declares encoded images, even if those are missing or cannot be read."""
 
     def column(self, name: str) -> np.ndarray:
         """One array as it is stored."""
         return self.load(self._match(name, self.names)[0])
+
+    def recoveries(self, rows: int) -> np.ndarray:
+        """Whether `gaingym recover` added each of the first `rows` rows."""
+        for name in (RECOVERY, f"infos/{RECOVERY}"):
+            if name in self.names:
+                return self.load(name).ravel()[:rows].astype(bool)
+        return np.zeros(rows, bool)
 
     def numbers(self, requests: Sequence[str], within: str = "") -> Block:
         """The requested columns. A request may also name columns of the array `within`."""

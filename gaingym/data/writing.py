@@ -1,17 +1,22 @@
 """Write episodes as a dataset that other tools can open."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import numpy as np
+
 from gaingym.checks import choice
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import check_destination, has_fixed_layout
 from gaingym.data.formats import WriteOptions, all_formats
-from gaingym.data.origin import other_arrays
+from gaingym.data.origin import EXTRA, other_arrays
 from gaingym.data.sidecar import write_sidecar
+from gaingym.data.source_table import RECOVERY
 from gaingym.errors import InputError
 from gaingym.output import record_files, replacing
 
@@ -22,6 +27,12 @@ if TYPE_CHECKING:
     Format = str
 else:
     Format = Literal[tuple(_WRITERS)]
+
+
+def format_like(source: Path) -> Format:
+    """The format for a dataset that is made from `source`: its own, if that can be written."""
+    own = [name for name in _WRITERS if all_formats()[name].is_dataset_folder(source)]
+    return own[0] if own else "minari"
 
 
 def write(
@@ -41,16 +52,9 @@ def write(
             built in.
         overwrite: replace a dataset that gaingym wrote there. Nothing else is ever replaced.
     """
-    writer = _WRITERS[choice("format", format, _WRITERS)]
-    if any(episode.commands is None or not episode.steps for episode in episodes):
-        raise InputError("Every episode of a dataset needs at least one command.")
-    path = Path(path)
-    with (
-        all_formats()[format].requiring_libraries(f"Writing {format}"),
-        replacing(path, partial(check_destination, path, overwrite=overwrite)) as folder,
-    ):
-        writer(episodes, folder, WriteOptions(path.resolve().name, arm, task))
-        write_sidecar(folder, episodes)
+    options = WriteOptions(Path(path).resolve().name, arm, task)
+    with _dataset_folder(Path(path), format, overwrite) as folder:
+        _fill(folder, episodes, format, options)
         if not has_fixed_layout(folder):
             record_files(folder)
 
@@ -63,14 +67,65 @@ def rewrite(
     Returns notes on anything that could not be kept.
     """
     output_format = all_formats()[choice("format", format, _WRITERS)]
-    if output_format.copy is not None and output_format.can_copy(new):
-        with replacing(path, partial(check_destination, path, overwrite=overwrite)) as folder:
+    if output_format.copy is not None and output_format.is_source_of(new):
+        with _dataset_folder(path, format, overwrite) as folder:
             notes = output_format.copy(old, new, folder)
             record_files(folder)
         return notes
     new, notes = _with_source_arrays(new)
     write(new, path, format, overwrite=overwrite)
     return notes
+
+
+def write_extended(
+    episodes: Episodes,
+    path: Path,
+    format: Format,
+    options: WriteOptions,
+    beside: Mapping[str, bytes],
+    *,
+    overwrite: bool = False,
+) -> list[str]:
+    """Write demonstrations with their recoveries, keeping their source's other contents.
+
+    `beside` has other files for the folder. Returns notes on anything that could not be kept.
+    """
+    output_format = all_formats()[choice("format", format, _WRITERS)]
+    with _dataset_folder(path, format, overwrite) as folder:
+        if output_format.extend is not None and output_format.is_source_of(episodes):
+            notes = output_format.extend(episodes, folder, options)
+        else:
+            episodes, notes = _with_source_arrays(episodes)
+            _fill(folder, episodes, format, options)
+        for name, content in beside.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(content)
+        record_files(folder)
+    return notes
+
+
+@contextmanager
+def _dataset_folder(path: Path, format: Format, overwrite: bool) -> Iterator[Path]:
+    """An empty folder that becomes `path` if the block finishes."""
+    with (
+        all_formats()[choice("format", format, _WRITERS)].requiring_libraries(f"Writing {format}"),
+        replacing(path, partial(check_destination, path, overwrite=overwrite)) as folder,
+    ):
+        yield folder
+
+
+def _fill(folder: Path, episodes: Episodes, format: Format, options: WriteOptions) -> None:
+    if any(episode.commands is None or not episode.steps for episode in episodes):
+        raise InputError("Every episode of a dataset needs a command for every joint.")
+    if any(episode.recovery for episode in episodes):
+        episodes = replace(episodes, episodes=[_marked(episode) for episode in episodes])
+    _WRITERS[format](episodes, folder, options)
+    write_sidecar(folder, episodes)
+
+
+def _marked(episode: Episode) -> Episode:
+    marks = np.full(len(episode.positions), episode.recovery)
+    return replace(episode, extras={**episode.extras, RECOVERY: marks})
 
 
 def _with_source_arrays(log: Episodes) -> tuple[Episodes, list[str]]:
@@ -86,7 +141,9 @@ def _with_source_arrays(log: Episodes) -> tuple[Episodes, list[str]]:
         if episode.origin is not None:
             rows = episode.origin.nearest_rows
             extras = {
-                name: values[rows.clip(max=len(values) - 1)]
+                EXTRA + name.replace("/", "."): episode.extras.get(
+                    name, values[rows.clip(max=len(values) - 1)]
+                )
                 for name, values in arrays[episode.origin.table].items()
             }
             images = {} if from_lerobot else episode.origin.images()

@@ -46,6 +46,7 @@ def with_dataset(spec: Spec, dataset: Path, given: Mapping[str, Any]) -> Spec:
     if spec.checkpoint is not None:
         tasks = Folder(dataset).task_of_each_episode()
         episodes = episodes.select(spec.checkpoint.trained_episodes(tasks))
+    episodes = episodes.demonstrations()
     length_scales = episodes.metadata.bandwidths
     columns = np.array(list(length_scales))
     frames = episodes.stacked("observations")[:, columns]

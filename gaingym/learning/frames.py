@@ -21,6 +21,8 @@ class Frames:
         from_first: the action mode, if a chunk's deltas are relative to its first position.
         images: each camera's, (M, height, width, 3).
         ahead: each frame's chunk (M, H, n), if those are not simply the commands that follow.
+        rejoins: for a frame of a recovery, the frame of `demonstrations` at which that recovery
+            ends, and otherwise −1; (M,). A recovery's chunks continue from there.
     """
 
     observations: Array
@@ -29,6 +31,17 @@ class Frames:
     from_first: ActionMode | None = None
     images: Mapping[str, Array] = field(default_factory=dict)
     ahead: Array | None = None
+    rejoins: Array | None = None
+    demonstrations: "Frames | None" = None
+
+    @property
+    def recovery(self) -> Array:
+        """Which frames (M,) belong to recoveries, and so are not an expert's labels."""
+        return self._rejoins >= 0
+
+    @property
+    def _rejoins(self) -> Array:
+        return np.full(len(self), -1) if self.rejoins is None else self.rejoins
 
     def __len__(self) -> int:
         return len(self.episode)
@@ -41,6 +54,7 @@ class Frames:
             episode=self.episode[rows],
             images={name: images[rows] for name, images in self.images.items()},
             ahead=None if self.ahead is None else self.ahead[rows],
+            rejoins=self._rejoins[rows],
         )
 
     def __add__(self, other: "Frames") -> "Frames":
@@ -65,6 +79,8 @@ class Frames:
             episode=np.concatenate([self.episode, episode]),
             images=images,
             ahead=ahead,
+            rejoins=np.concatenate([self._rejoins, other._rejoins]),
+            demonstrations=self.demonstrations or other.demonstrations,
         )
 
     def chunks(self, length: int) -> Array:
@@ -73,13 +89,28 @@ class Frames:
             if length > self.ahead.shape[1]:
                 raise InputError(f"Chunks of {length} need job.collect(..., chunk={length}).")
             return self.ahead[:, :length]
-        last = np.searchsorted(self.episode, self.episode, side="right") - 1
-        ahead = np.minimum(np.arange(len(self))[:, None] + np.arange(length), last[:, None])
+        wanted = np.arange(len(self))[:, None] + np.arange(length)
+        ahead, targets = np.minimum(wanted, self._last[:, None]), self._targets(self.from_first)
+        if (demos := self.demonstrations) is not None:
+            beyond, rejoins = wanted - ahead, self._rejoins[:, None]
+            continued = len(self) + np.minimum(rejoins + beyond, demos._last[rejoins])
+            ahead = np.where((beyond > 0) & (rejoins >= 0), continued, ahead)
+            targets = np.concatenate([targets, demos._targets(self.from_first)])
         if (mode := self.from_first) is None:
-            return self.commands[ahead]
+            return targets[ahead]
         q = self.observations[:, : mode.joints]
-        targets = mode.to_target(self.commands, q)
         return np.stack([mode.to_command(targets[rows], q) for rows in ahead.T], axis=1)
+
+    @property
+    def _last(self) -> Array:
+        """The last frame (M,) of each frame's episode."""
+        return np.searchsorted(self.episode, self.episode, side="right") - 1
+
+    def _targets(self, mode: ActionMode | None) -> Array:
+        """The commands (M, n), as targets if they are relative in `mode`."""
+        if mode is None:
+            return self.commands
+        return mode.to_target(self.commands, self.observations[:, : mode.joints])
 
     def earlier(self, history: int) -> Array:
         """The rows (M, history) of each frame and those before it. An episode's first repeats."""

@@ -11,12 +11,14 @@ from gaingym.checks import Array, whole
 from gaingym.envs.settings import Execution
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
+from gaingym.learning import recovery
 from gaingym.learning.frames import Frames
 from gaingym.measure.lookahead import expert_chunks
 from gaingym.measure.rollout import Runs, rollout, stream
 from gaingym.policies.history import WithHistory
 from gaingym.policies.operator import Operator
 from gaingym.policies.trained import TrainingData
+from gaingym.progress import say
 from gaingym.tasks import State, Task
 from gaingym.tasks.queries import overheard
 
@@ -96,10 +98,30 @@ class Job:
         if not len(self.frames):
             wanted = None if self.budget is None else max(1, int(share * self.budget))
             if isinstance(self._demos, Frames):
-                self.add(self._demos[:wanted])
+                # Each demonstration is followed by any recoveries, which cost no labels.
+                spent = np.cumsum(~self._demos.recovery)
+                self.add(self._demos[spent <= (wanted or np.inf)])
             else:
                 self._gather(self.demo_setup, self._operator, "demos", self._demos, wanted)
         return self.frames
+
+    def recoveries(self, size: float | None = None, copies: float | None = None) -> Frames:
+        """The demonstrations, followed by recoveries that are computed from them.
+
+        This is the method of `gaingym recover`. It never queries the expert, and costs no labels.
+
+        Args:
+            size: the largest displacement of the end effector, in metres.
+            copies: the approximate number of added frames per demonstrated frame.
+        """
+        core, demos = self.core, self.demonstrations()
+        demos = replace(demos[~demos.recovery], demonstrations=None)
+        try:
+            added = recovery.of_frames(core, demos, self.rng, size, copies)
+        except recovery.NoRecoveries as cause:
+            say(f"{cause} The learner gets the demonstrations alone.")
+            return demos
+        return demos + self._stacked(added)
 
     def allowance(self, rounds_left: int) -> int | None:
         """The labels for the next of `rounds_left` equal rounds, or None without a budget."""
@@ -188,7 +210,7 @@ class Job:
 
     def training_data(self) -> TrainingData | None:
         """The frames from which distance is measured, or None if there are none."""
-        labelled = self.frames.observations[:, : self.core.observer.width]
+        labelled = self.frames.observations[~self.frames.recovery, : self.core.observer.width]
         frames = np.vstack([labelled, *self._queried.values()])[:, self._inputs[0]]
         return TrainingData(frames, *self._inputs) if len(frames) else None
 
@@ -200,7 +222,7 @@ class Job:
     @property
     def labels(self) -> int:
         """The labels spent so far: `frames`, and other states at which the expert was queried."""
-        return len(self.frames) + len(self._queried)
+        return int((~self.frames.recovery).sum()) + len(self._queried)
 
     def hear(self, task: Task, states: State) -> None:
         """Count a direct query of the expert by the learner. Each state counts once."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import cKDTree
 
+from gaingym.data.recorded import recording as recordings
 from gaingym.deployment.deploy import Stated, cell_for, check_executor, deploy_spec
 from gaingym.deployment.lerobot import was_trained_on, with_its_dataset
 from gaingym.envs.settings import overlay, overlay_stored
@@ -17,7 +18,6 @@ from gaingym.policies.lerobot.fit import listed
 from gaingym.policies.lerobot.keys import ACTION, IMAGES
 from gaingym.policies.loading import read_spec, unbounded
 from gaingym.policies.spec import PolicySpec, controller_of
-from gaingym.rehearse import recording as recordings
 from gaingym.rehearse.demonstrations import GUST, Demonstrations
 from gaingym.rehearse.plant import Scenario
 from gaingym.rehearse.reference import ReferencePath
@@ -119,7 +119,7 @@ def _checkpoint(
         raise demos.lacks(source, f"{listed(checkpoint.features)} of the task {known['task']}")
     same_dataset = demos.lerobot is not None and was_trained_on(checkpoint, demos.root)
     if not same_dataset:
-        check_units(demos.log, source, checkpoint, unit)
+        check_units(demos.log.demonstrations(), source, checkpoint, unit)
     policy = replace(spec.load(unbounded(*checkpoint.features[ACTION]), None), data=spec.data)
     check_executor(spec, policy, demos.given)
     remembered = known if "task" in known else overlay_stored(demos.recorded, known)

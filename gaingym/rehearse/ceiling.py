@@ -6,7 +6,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.control.modes import ActionMode
-from gaingym.rehearse.recording import Recording
+from gaingym.data.recorded.recording import Recording
 from gaingym.tasks import State
 
 

@@ -4,10 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gaingym.checks import Array
 from gaingym.control.gains import GAINS
+from gaingym.data.episodes import Episode
 from gaingym.data.folders import SIDECAR
 from gaingym.data.logs.columns import Columns
+from gaingym.data.logs.units import on_arm
 from gaingym.data.reading import read_as_stored, sources, units_for
+from gaingym.data.recorded import recording as recordings
 from gaingym.data.sidecar import controller_settings
 from gaingym.envs.settings import Execution, Shared
 from gaingym.errors import InputError
@@ -15,7 +19,6 @@ from gaingym.policies.lerobot.checkpoint import Checkpoint
 from gaingym.policies.lerobot.fit import listed
 from gaingym.policies.lerobot.keys import ACTION, IMAGES, REST, STATE
 from gaingym.policies.spec import CONTROLLER
-from gaingym.rehearse import recording as recordings
 from gaingym.rehearse.plant import Scenario
 from gaingym.rehearse.reference import ReferencePath
 from gaingym.sim.arm import load_arm
@@ -34,7 +37,7 @@ class Demonstrations:
     """A dataset on an arm.
 
     Attributes:
-        usable: the numbers of its episodes that did not fail, and are long enough.
+        usable: the numbers of its demonstrations that did not fail, and are long enough.
         ours: whether gaingym recorded it, with a task's observations.
         recorded, given, model: the settings that it states, the user's, and those of the arm.
         sample: one episode, which shows the layout of all.
@@ -71,7 +74,9 @@ class Demonstrations:
         self.usable = [
             number
             for number, episode in enumerate(log)
-            if episode.success is not False and len(episode.positions) >= _FEWEST_FRAMES
+            if episode.success is not False
+            and len(episode.positions) >= _FEWEST_FRAMES
+            and not episode.recovery
         ]
         if not self.usable:
             raise InputError(f"Every episode of {dataset} failed, or is too short to rehearse.")
@@ -90,12 +95,16 @@ class Demonstrations:
         self.settings_for(self.recorded).setup().core()  # a wrong flag is no fault of one policy
 
     def _recording(self, numbers: Sequence[int]) -> recordings.Recording:
+        log = self.log
         if self.ours:
-            made = recordings.from_simulation(self.log, numbers, self.arm)
-        else:
-            made, notes = recordings.from_log(self.log, numbers, self.arm, self._columns)
-            self.notes += notes
-        return made
+            return recordings.from_simulation(log, numbers, self.arm)
+        if any(log.turns):
+            raise InputError("A joint of the log wraps around, which a rehearsal cannot follow.")
+        if log.metadata.action_mode == "velocity":
+            raise InputError("A rehearsal needs a log whose commands are targets or deltas.")
+        placed = on_arm(log.demonstrations(), self.arm, self._columns)
+        self.notes += placed.episodes.notes
+        return recordings.from_log(log, numbers, placed, [_features(log[i]) for i in numbers])
 
     def reference(self, numbers: Sequence[int], tolerance: float | None) -> ReferencePath:
         """The reference path of the episodes with these numbers."""
@@ -159,3 +168,11 @@ class Demonstrations:
                 self.lerobot.episode_index[e.origin.nearest_rows[0]] for e in self.log if e.origin
             ]
         return frozenset(index for index, number in enumerate(stored) if number in trained)
+
+
+def _features(episode: Episode) -> Array:
+    """What a LeRobot policy saw as numbers besides the positions, (F, k)."""
+    origin = episode.origin
+    if origin is None or origin.table.lerobot is None or REST not in origin.table.names:
+        return episode.positions[:, :0]
+    return origin.table.numbers([REST]).values[origin.nearest_rows]

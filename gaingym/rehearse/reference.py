@@ -6,49 +6,37 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from gaingym.checks import Array
-from gaingym.rehearse.gripper import RecordedGripper
-from gaingym.rehearse.recording import Recording
+from gaingym.data.recorded.path import LEVER, RecordedPath, poses
+from gaingym.data.recorded.recording import Recording
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import apply
 
-TOLERANCE, _LEVER = 0.02, 0.05  # in reaches
+TOLERANCE = 0.02  # in reaches
 _WINDOW = 1.0  # s of frames among which to look for the nearest
 _MOST_WINDOW = 200
 _HURRY = 0.02  # the cost, in tolerances, of matching a frame that is a 20th of a second off
-_EXPLAINED = 0.8
 _STRAIGHT = 0.05
 OVERRUN = 2.0  # tolerances by which a rail is taken to go on
 
 
-class ReferencePath:
-    """A recording as end-effector poses. A rotation counts as its arc at 5 % of the arm's reach.
+class ReferencePath(RecordedPath):
+    """A path that rollouts are matched to. A rotation counts as its arc at 5 % of the arm's reach.
 
     Attributes:
         tolerance: how exactly the end effector must be placed, in metres.
-        tips, axes: the end effector's position (M, 3) and orientation (M, 3, 3).
-        holds: whether the gripper holds something, (M,).
-        phase_end: the last frame (M,) before the next grasp or release, or the episode's last.
     """
 
     def __init__(self, recording: Recording, arm: Arm, tolerance: float | None = None) -> None:
-        self.recording, self.arm, self.gripper = recording, arm, RecordedGripper.of(recording)
+        super().__init__(recording, arm)
         self.tolerance = tolerance or TOLERANCE * (arm.reach or 1.0)
         # Without a gripper, the orientation does not matter.
-        self._lever = 0.0 if recording.gripper is None else _LEVER * arm.reach
-        self.tips, self.axes, _ = arm.frames(recording.q)
-        self._poses = self._pose(self.tips, self.axes)
-        frames = np.arange(len(self.tips))
-        self.holds = np.zeros(len(frames), bool) if self.gripper is None else self.gripper.holds
-        ends = np.union1d(np.flatnonzero(np.diff(self.holds)), recording.last)
-        self.phase_end = ends[np.searchsorted(ends, frames)]
+        self._lever = 0.0 if recording.gripper is None else LEVER * arm.reach
+        self._poses = poses(self.tips, self.axes, self._lever)
         self._window = np.arange(int(np.clip(_WINDOW * recording.rate, 4, _MOST_WINDOW)) + 1)
-
-    def _pose(self, tips: Array, axes: Array) -> Array:
-        return np.hstack([tips, self._lever / np.sqrt(2) * axes.reshape(-1, 9)])
 
     def distance(self, tips: Array, axes: Array, frames: Array) -> Array:
         """The distances (N, K) in metres from N end effectors to their `frames` (N, K)."""
-        return np.linalg.norm(self._poses[frames] - self._pose(tips, axes)[:, None], axis=2)
+        return np.linalg.norm(self._poses[frames] - poses(tips, axes, self._lever)[:, None], axis=2)
 
     def match(self, tips: Array, axes: Array, frames: Array, due: int) -> Array:
         """The frames (N,) that N arms have reached from `frames`, when `due` frames have passed.
@@ -143,47 +131,3 @@ class ReferencePath:
         twist[:, :3] = start + along * direction - tips
         weighted = jacobian * np.repeat([1.0, self._lever], 3)[:, None]
         return apply(np.linalg.pinv(weighted, rcond=0.01), twist)
-
-    def observations(self, tips: Array, axes: Array, frames: Array) -> Array:
-        """The observations (N, d) at `frames`, corrected for N other end-effector poses."""
-        twist = self._twist(tips, axes, frames)[:, None]
-        response = self._response[self.holds[frames].astype(int)]
-        return self.recording.values[frames] + (twist @ response)[:, 0]
-
-    @cached_property
-    def _response(self) -> Array:
-        """How the observation followed the end effector, (2, 6, d): empty, and holding."""
-        recording = self.recording
-        others = np.setdiff1d(
-            np.arange(recording.joints, recording.values.shape[1]), recording.velocities
-        )
-        response = np.zeros((2, 6, recording.values.shape[1]))
-        inside = np.flatnonzero(self.phase_end > np.arange(len(self.phase_end)))
-        for held in (0, 1):
-            before = inside[self.holds[inside] == held]
-            if len(before) < 30:
-                continue
-            moves = self._twist(self.tips[before + 1], self.axes[before + 1], before)
-            for column in others:
-                changes = recording.values[before + 1, column] - recording.values[before, column]
-                response[held, :, column] = _slopes(moves, changes)
-        return response
-
-
-def _slopes(moves: Array, changes: Array) -> Array:
-    """The slopes (6,) of changes (K,) by moves (K, 6), or zeros unless they explain them.
-
-    Large residuals, such as an angle that wraps or an object that is knocked, get little weight.
-    """
-    size = np.quantile(np.abs(changes), 0.75)
-    weights, slopes = np.ones(len(changes)), np.zeros(6)
-    if not (size and moves.any()):
-        return slopes
-    for _ in range(8):
-        weighted = moves.T * weights
-        gram = weighted @ moves
-        slopes = np.linalg.solve(gram + 1e-5 * np.trace(gram) * np.eye(6), weighted @ changes)
-        residuals = np.abs(changes - moves @ slopes)
-        weights = 1 / (1 + (residuals / (3 * np.median(residuals) + 1e-3 * size)) ** 2)
-    explained = np.quantile(residuals, 0.75) < (1 - _EXPLAINED) * size
-    return slopes if explained else np.zeros(6)

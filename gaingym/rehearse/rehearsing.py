@@ -127,8 +127,7 @@ def _choose(
     """The episodes, and a sentence on whether the policies have seen them."""
     seen = set().union(*(policy.trained_on or () for policy in compatible))
     if asked:
-        demos.log.select(asked)
-        chosen = list(dict.fromkeys(asked))
+        chosen = demos.log.recorded(asked)
         if unusable := set(chosen) - set(demos.usable):
             raise InputError(f"Episode {min(unusable)} failed, or is too short to rehearse.")
     else:

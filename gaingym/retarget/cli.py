@@ -8,10 +8,9 @@ import tyro
 
 from gaingym.data import Columns, write
 from gaingym.data.episodes import ActionMode
-from gaingym.data.folders import check_destination
+from gaingym.data.folders import check_apart, check_destination
 from gaingym.data.reading import read_as_stored, sources
-from gaingym.data.writing import Format, rewrite
-from gaingym.errors import InputError
+from gaingym.data.writing import Format, format_like, rewrite
 from gaingym.policies.spec import CONTROLLER
 from gaingym.progress import with_progress
 from gaingym.retarget import report
@@ -78,10 +77,8 @@ def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "retarget", argv)
     paths = [options.dataset, *options.more]
-    inputs = [source.resolve() for path in paths for source in sources(path)]
-    out = options.out.resolve()
-    if any(out.is_relative_to(source) or source.is_relative_to(out) for source in inputs):
-        raise InputError("--out is the demonstrations' own folder, or overlaps it. Choose another.")
+    inputs = [source for path in paths for source in sources(path)]
+    check_apart(options.out, inputs)
     check_destination(options.out, overwrite=options.overwrite)
     source = read_as_stored(paths, options.log)
     recorded = given(options, [f"recorded_{name}" for name in CONTROLLER])
@@ -95,7 +92,7 @@ def main(argv: list[str]) -> int:
         progress=partial(with_progress, "Retargeting"),
         **{name: getattr(options, name) for name in CHANGEABLE},
     )
-    format = options.format or ("lerobot" if (inputs[0] / "meta").is_dir() else "minari")
+    format = options.format or format_like(inputs[0])
     notes, overwrite = list(result.episodes.notes), options.overwrite
     if source.metadata.task is None:
         notes += rewrite(source, result.episodes, options.out, format, overwrite=overwrite)

@@ -40,6 +40,11 @@ def retarget(
         changes: any of `CHANGEABLE`.
     """
     changes = {choice("change", k, CHANGEABLE): v for k, v in changes.items() if v is not None}
+    if any(episode.recovery for episode in episodes):
+        raise InputError(
+            "The dataset has recoveries, which suit only its own controller. Retarget the original "
+            "demonstrations, and then run `gaingym recover` on the result."
+        )
     rate = episodes.rate("--log.")
     if changes.setdefault("control_hz", rate) > rate * (1 + 1e-9):
         raise InputError(

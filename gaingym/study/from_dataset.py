@@ -95,7 +95,7 @@ def as_recorded(values: Mapping[str, Any], episodes: Episodes) -> dict[str, Any]
         if values.get(key) not in (None, 0, "scripted"):
             raise InputError(f"{key} cannot change a dataset that is already recorded.")
     given = {k: v for k, v in values.items() if v is not None and k not in DEMO_KEYS}
-    return overlay_stored(recorded, given) | {"demos": len(episodes)}
+    return overlay_stored(recorded, given) | {"demos": len(episodes.recorded())}
 
 
 def seen(episodes: Episodes) -> dict[int, int]:
@@ -151,4 +151,23 @@ def frames_for(episodes: Episodes, setup: Setup) -> Frames:
         if name not in episodes[0].images or episodes[0].images[name].shape[1:] != cameras.shape:
             raise InputError(f"The dataset has no images of {name!r} at this image_size.")
         images[name] = np.concatenate([np.asarray(e.images[name][: e.steps]) for e in episodes])
-    return Frames(episodes.stacked("observations"), episodes.stacked("labels"), index, None, images)
+    frames = Frames(
+        episodes.stacked("observations"), episodes.stacked("labels"), index, None, images
+    )
+    if len(episodes.recorded()) == len(episodes):
+        return frames
+    rejoins = np.array(_rejoins(episodes))[index]
+    return replace(frames, rejoins=rejoins, demonstrations=frames[rejoins < 0])
+
+
+def _rejoins(episodes: Episodes) -> list[int]:
+    """For each recovery the nearest demonstrated step to its last one, and otherwise −1."""
+    rejoins, first, demo = [], 0, episodes[0].positions[:0]
+    for episode in episodes:
+        if episode.recovery:
+            distances = np.linalg.norm(demo - episode.positions[episode.steps - 1], axis=1)
+            rejoins.append(first + int(distances.argmin()))
+        else:
+            first, demo = first + len(demo), episode.positions[: episode.steps]
+            rejoins.append(-1)
+    return rejoins

@@ -178,7 +178,7 @@ def _runnable_learners(task: Any, has_dataset: bool, notes: list[str]) -> list[s
     has_expert = task is None or isinstance(task, list) or find_task(task).has_expert()
     if not (has_expert or has_dataset):
         raise InputError(f"The task {task} has no expert. Give a dataset, or learners such as ppo.")
-    runnable, candidates = [], ["kernel", "bc"]
+    runnable, candidates = [], ["kernel", "bc", "bc-recover"]
     if has_expert:
         runnable.append(EXPERT)
         candidates.append("dagger")

@@ -10,13 +10,13 @@ import pandas as pd
 import pytest
 
 from gaingym import data
+from gaingym.data.recorded.recording import from_simulation
 from gaingym.envs.setup import Setup
 from gaingym.measure.recording import record
 from gaingym.measure.rollout import rollout
 from gaingym.policies.actor import Actor
 from gaingym.policies.forms import Function
 from gaingym.rehearse.plant import Scenario
-from gaingym.rehearse.recording import from_simulation
 from gaingym.rehearse.reference import ReferencePath
 from gaingym.rehearse.rehearsing import rehearse_all
 from gaingym.rehearse.runs import FINISHES, LEAVES, OSCILLATES, OTHER_GRIP, STALLS, UNDECIDED

@@ -51,9 +51,12 @@ class DatasetFormat:
     """Fills an empty folder. None if the format is read-only."""
     copy: Callable[[Episodes, Episodes, Path], list[str]] | None = None
     """Fills an empty folder with a copy of the old episodes' source that has the new episodes'
-    commands, and returns notes. `rewrite` prefers this to `write` if `can_copy` is true."""
-    can_copy: Callable[[Episodes], bool] = lambda episodes: False
-    """Whether `copy` supports the source of these episodes."""
+    commands, and returns notes. `rewrite` prefers this to `write` if `is_source_of` is true."""
+    extend: Callable[[Episodes, Path, WriteOptions], list[str]] | None = None
+    """As `copy`, but the source's episodes are unchanged, and each is followed by its recoveries.
+    A recovery has the source's rows at its `origin`, except for the arrays in its `extras`."""
+    is_source_of: Callable[[Episodes], bool] = lambda episodes: False
+    """Whether these episodes were all read from third-party datasets of this format."""
 
     def is_dataset_folder(self, path: Path) -> bool:
         return self.index_file is not None and (path / self.index_file).is_file()

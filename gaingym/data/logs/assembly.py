@@ -5,8 +5,10 @@ and split at jumps in position.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+
+import numpy as np
 
 from gaingym.data.episodes import Episode, Episodes, Metadata
 from gaingym.data.logs import missing_values, timestamps, units
@@ -34,8 +36,10 @@ def assemble(
     """
     counts: Counter[str] = Counter()
     segments: list[RawRows] = []
+    recoveries = {}
     for table in tables:
         rows, selection = select_columns(table, columns)
+        recoveries[table] = table.recoveries(len(rows.positions))
         segments += missing_values.complete_segments(rows, selection.episode_ends, counts)
     if not segments:
         raise InputError("It holds no row with all of its values.")
@@ -68,7 +72,7 @@ def assemble(
         position_units=tuple(position_units) if any(position_units) else None,
     )
     episodes = Episodes(
-        [_to_episode(segment, columns.command_shift) for segment in segments],
+        [_to_episode(segment, columns.command_shift, recoveries) for segment in segments],
         metadata,
         tuple(notes),
         turns=tuple(turns) if any(turns) else (),
@@ -84,10 +88,15 @@ def _split_at_jumps(segments: list[RawRows], counts: Counter[str]) -> list[RawRo
     return parts
 
 
-def _to_episode(segment: RawRows, command_shift: int) -> Episode:
+def _to_episode(
+    segment: RawRows, command_shift: int, recoveries: Mapping[SourceTable, np.ndarray]
+) -> Episode:
+    recovery = bool(recoveries[segment.origin.table][segment.origin.nearest_rows[0]])
     if segment.commands is None:
-        return Episode(positions=segment.positions, origin=segment.origin)
+        return Episode(positions=segment.positions, origin=segment.origin, recovery=recovery)
     commands = segment.commands[command_shift:]
     frames = len(commands) + 1
     origin = replace(segment.origin, rows=segment.origin.rows[:frames])
-    return Episode(positions=segment.positions[:frames], commands=commands, origin=origin)
+    return Episode(
+        positions=segment.positions[:frames], commands=commands, origin=origin, recovery=recovery
+    )

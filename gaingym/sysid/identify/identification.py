@@ -65,7 +65,7 @@ def identify(
         numbers: the episodes to use. Default: all.
         progress: wraps the loop over joints.
     """
-    numbers = list(dict.fromkeys(numbers)) if len(numbers) else range(len(episodes))
+    numbers = episodes.recorded(numbers)
     episodes = (episodes.commanded or episodes).select(numbers)
     rate, names = episodes.rate(), episodes.metadata.joint_names
     longest = number("max_delay", max_delay, 0, 10) * rate

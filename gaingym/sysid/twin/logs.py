@@ -63,7 +63,7 @@ def read_logs(
     episodes, sizes, notes, rates, declared = [], [], [], [], []
     for path, title in zip(paths, titles, strict=True):
         log = read_as_stored(path, columns)
-        chosen = list(dict.fromkeys(numbers)) if numbers else range(len(log))
+        chosen = log.recorded(numbers)
         trajectories, log_notes = on_joints(log.select(chosen), arm, units_for(log, columns))
         for trajectory, number in zip(trajectories, chosen, strict=True):
             episodes.append(replace(trajectory, log=title, number=number))

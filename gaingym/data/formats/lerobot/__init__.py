@@ -25,6 +25,12 @@ def _copy(old: Episodes, new: Episodes, root: Path) -> list[str]:
     return copy_lerobot(old, new, root)
 
 
+def _extend(episodes: Episodes, root: Path, options: WriteOptions) -> list[str]:
+    from gaingym.data.formats.lerobot.extending import extend_lerobot
+
+    return extend_lerobot(episodes, root)
+
+
 def _all_from_lerobot(episodes: Episodes) -> bool:
     origins = [episode.origin for episode in episodes]
     return all(origin is not None and origin.table.lerobot is not None for origin in origins)
@@ -37,5 +43,6 @@ FORMAT = DatasetFormat(
     read=_read,
     write=_write,
     copy=_copy,
-    can_copy=_all_from_lerobot,
+    extend=_extend,
+    is_source_of=_all_from_lerobot,
 )

@@ -1,7 +1,6 @@
 """Copy LeRobot datasets with new commands, leaving everything else unchanged."""
 
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,21 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gaingym.data import arrow
 from gaingym.data.episodes import Episode, Episodes
-from gaingym.data.folders import files_in, inside, read_json
-from gaingym.data.formats.lerobot.cameras import ROWS_AT_ONCE, open_table
 from gaingym.data.formats.lerobot.folder import Folder
 from gaingym.data.formats.lerobot.reading import element_names
-from gaingym.data.formats.lerobot.writing import VIDEO_PATH, write_folder
+from gaingym.data.formats.lerobot.sources import Sources, batches, with_columns
 from gaingym.data.origin import EXTRA, Origin
 from gaingym.data.sidecar import write_controller
 from gaingym.errors import InputError
 from gaingym.policies.lerobot.keys import ACTION
-from gaingym.progress import SlowProgress
 
-_REWRITTEN = ("info", "stats", "tasks", "episodes", "episodes_stats")  # under meta/
-_DROPPED_FROM_INFO = ("total_videos", "total_chunks")  # v3.0 has neither
 _SUFFIXES = {"absolute": ".pos", "delta": ".delta", "velocity": ".vel"}
 
 
@@ -49,33 +42,21 @@ def copy_lerobot(old: Episodes, new: Episodes, root: Path) -> list[str]:
     `new` has the same episodes with other commands, perhaps at a lower rate.
     """
     stride = round(old.rate() / new.rate(), 4)
-    sources = dict.fromkeys(_origin(episode).table.lerobot for episode in new)
-    folders = [Folder(source) for source in sources if source is not None]
-    first = folders[0]
-    for folder in folders[1:]:
-        if _layout(folder) != _layout(first):
-            raise InputError(f"{folder.root} and {first.root} differ in their features.")
+    sources = Sources(new)
+    first, info = sources.first, sources.info
     if stride % 1 and first.video_keys:
         rates = ", ".join(f"{old.rate() / whole:g}" for whole in (2, 3, 4))
         raise InputError(
             f"The videos have no frames at {new.rate():g} Hz. Choose a rate such as {rates} Hz."
         )
-    tasks = list(dict.fromkeys(text for folder in folders for text in folder.tasks.values()))
-    tasks = tasks or ["unknown"]
-    copies = [_plan(folder, old, new, stride, tasks) for folder in folders]
-    episodes, notes = _copy_videos(copies, root)
-    info = {key: value for key, value in first.info.items() if key not in _DROPPED_FROM_INFO}
+    copies = [_plan(folder, old, new, stride, sources) for folder in sources.folders]
+    episodes, notes = sources.copy_videos([copy.lengths for copy in copies], root)
     info["fps"] = first.info.get("fps", old.rate()) if stride == 1 else new.rate()
     info["features"] = _features(first, old, new, info["fps"])
     keeps_all = list(copies[0].lengths) == list(range(first.info.get("total_episodes", 0)))
-    if len(folders) > 1 or not keeps_all:
+    if len(copies) > 1 or not keeps_all:
         info.pop("splits", None)  # splits refer to episode numbers
-    has_statistics = (first.root / "meta/stats.json").is_file()
-    statistics = read_json(first.root, "meta/stats.json") if has_statistics else {}
-    write_folder(root, _rows(copies), episodes, info, tasks, statistics)
-    for path in files_in(first.root, "meta/*") + files_in(first.root, "README.md"):
-        if path.is_file() and path.stem not in _REWRITTEN:
-            shutil.copyfile(path, root / path.relative_to(first.root))
+    sources.write(root, _rows(copies), episodes)
     places, unread = _origin(new[0]).commands.values(), []
     for array in {place.array for place in places}:
         width = first.table.numbers([array]).values.shape[1]
@@ -93,12 +74,7 @@ def _origin(episode: Episode) -> Origin:
     return episode.origin
 
 
-def _layout(folder: Folder) -> dict[str, Any]:
-    parts = ("dtype", "shape", "names")
-    return {key: [feature.get(part) for part in parts] for key, feature in folder.features.items()}
-
-
-def _plan(folder: Folder, old: Episodes, new: Episodes, stride: float, tasks: list[str]) -> _Copy:
+def _plan(folder: Folder, old: Episodes, new: Episodes, stride: float, sources: Sources) -> _Copy:
     """Choose the rows to keep, and compute the columns that change.
 
     Each stored value changes by the difference between `new` and `old`, and so keeps the file's
@@ -140,9 +116,7 @@ def _plan(folder: Folder, old: Episodes, new: Episodes, stride: float, tasks: li
     if stride % 1 and "timestamp" in folder.table.names:
         times = folder.table.load("timestamp").ravel()
         columns["timestamp"] = np.interp(exact, np.arange(len(times)), times)[:, None]
-    task_index = {text: index for index, text in enumerate(tasks)}
-    texts = folder.task_of_each_row()[rows]
-    columns["task_index"] = np.array([[task_index.get(text, 0)] for text in texts])
+    columns["task_index"] = sources.task_indices(folder)[rows]
     return _Copy(folder, dict(zip(spans, map(len, wanted), strict=True)), rows, columns)
 
 
@@ -195,65 +169,8 @@ def _features(folder: Folder, old: Episodes, new: Episodes, fps: float) -> dict[
 
 
 def _rows(copies: list[_Copy]) -> Iterator[pa.Table]:
-    schema = None
     for copy in copies:
-        has_images = any(f.get("dtype") == "image" for f in copy.folder.features.values())
-        read = 0
-        for path in copy.folder.paths:
-            with open_table(path) as file:
-                for batch in file.iter_batches(ROWS_AT_ONCE if has_images else 2**14):
-                    kept = slice(*np.searchsorted(copy.rows, [read, read + len(batch)]))
-                    table = pa.Table.from_batches([batch]).take(copy.rows[kept] - read)
-                    read += len(batch)
-                    changed = {name: values[kept] for name, values in copy.columns.items()}
-                    table = _with_columns(table, changed)
-                    if schema is None:
-                        schema = table.schema
-                    yield table.select(schema.names).cast(schema)
-
-
-def _with_columns(table: pa.Table, columns: Mapping[str, np.ndarray]) -> pa.Table:
-    """A column that is replaced keeps its type, unless its width changes."""
-    for name, values in columns.items():
-        column = arrow.from_numpy(values.astype(np.float32) if values.dtype.kind == "f" else values)
-        if name in table.column_names and not (name == ACTION and EXTRA + ACTION in columns):
-            column = arrow.from_numpy(values, table.schema.field(name).type)
-        table = arrow.with_column(table, name, column)
-    return table
-
-
-def _copy_videos(copies: list[_Copy], root: Path) -> tuple[list[dict[str, Any]], list[str]]:
-    """Copy the video files. Returns each episode's metadata, and a note if any are missing."""
-    files: dict[str, dict[Path, int]] = {}
-    episodes = []
-    for copy in copies:
-        folder = copy.folder
-        texts = folder.task_of_each_row()
-        for number, length in copy.lengths.items():
-            span = folder.spans[number]
-            tasks = [text or "unknown" for text in dict.fromkeys(texts[span.start : span.stop])]
-            entry = {"tasks": tasks} | folder.episodes.get(number, {}) | {"length": length}
-            for key in folder.video_keys:
-                path, start = folder.video(key, number)
-                known = files.setdefault(key, {})
-                chunk, file = divmod(known.setdefault(path, len(known)), 1000)
-                entry |= {f"videos/{key}/chunk_index": chunk, f"videos/{key}/file_index": file}
-                entry.setdefault(f"videos/{key}/from_timestamp", start)
-                entry.setdefault(
-                    f"videos/{key}/to_timestamp", start + len(span) / folder.info["fps"]
-                )
-            episodes.append(entry)
-    moves = [(key, path, index) for key, known in files.items() for path, index in known.items()]
-    progress = SlowProgress()
-    missing: list[str] = []
-    for done, (key, path, index) in enumerate(moves):
-        chunk, file = divmod(index, 1000)
-        name = VIDEO_PATH.format(video_key=key, chunk_index=chunk, file_index=file)
-        if path.is_file():
-            inside(root, root / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, root / name)
-        elif key not in missing:
-            missing.append(key)
-        progress("Copying videos", done / len(moves))
-    note = f"The videos of {missing} are missing from the input, and so from the output."
-    return episodes, [note] if missing else []
+        for first, table in batches(copy.folder):
+            kept = slice(*np.searchsorted(copy.rows, [first, first + len(table)]))
+            changed = {name: values[kept] for name, values in copy.columns.items()}
+            yield with_columns(table.take(copy.rows[kept] - first), changed)

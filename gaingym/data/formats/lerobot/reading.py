@@ -35,6 +35,7 @@ def read_lerobot(root: Path, columns: Columns) -> Episodes:
         image_arrays=[name for name in folder.table.names if name.partition("/")[0] in image_keys],
         instructions=cache(folder.task_of_each_row),
         lerobot=root,
+        has_videos=bool(folder.video_keys),
     )
     notes = list(folder.notes)
     if LABEL in table.names:
@@ -50,7 +51,7 @@ def read_lerobot(root: Path, columns: Columns) -> Episodes:
 
 def _with_motor_units(episodes: Episodes, folder: Folder) -> Episodes:
     """Infer units, signs and zero offsets from the encoder's step, and put them in the metadata."""
-    names, positions = episodes.metadata.joint_names, episodes.stacked("positions")
+    names, positions = episodes.metadata.joint_names, episodes.demonstrations().stacked("positions")
     stored = element_names(folder.features.get(STATE, {}).get("names"))
     origin = episodes[0].origin
     assert origin is not None
@@ -91,7 +92,7 @@ def _read_gaingym_dataset(folder: Folder, sidecar: Sidecar) -> Episodes:
         states = np.hstack([states, table.numbers([REST]).values])
     rewards = table.load(REWARD) if REWARD in table.names else None
     extras = {name: table.load(name) for name in table.names if name.startswith(EXTRA)}
-    episodes = []
+    recoveries, episodes = table.recoveries(len(states)), []
     for span, ending in zip(folder.spans.values(), sidecar.endings, strict=True):
         rows = slice(span.start, span.stop)
         frames = np.vstack([states[rows], *ending.last_frame])
@@ -104,6 +105,7 @@ def _read_gaingym_dataset(folder: Folder, sidecar: Sidecar) -> Episodes:
                 images={name: images[rows] for name, images in cameras.items()},
                 extras={name: values[rows] for name, values in extras.items()},
                 rewards=None if rewards is None else rewards[rows],
+                recovery=bool(recoveries[span.start]),
                 **ending.fields(),
             )
         )

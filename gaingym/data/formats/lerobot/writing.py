@@ -117,16 +117,14 @@ def write_folder(
         layout = {"dtype": values.dtype.name, "shape": [values.shape[1]], "names": None}
         features[name] = layout | features.get(name, {})
     index = []
+    by_episode = {name: _by_episode(values, edges) for name, values in numbers.items()}
     for number, episode in enumerate(episodes):
         start, stop = edges[number : number + 2]
         entry = {**episode, "episode_index": number}
         entry |= {"dataset_from_index": start, "dataset_to_index": stop}
         for table in ("data", "meta/episodes"):
             entry |= {f"{table}/chunk_index": 0, f"{table}/file_index": 0}
-        episode_statistics = {
-            name: _statistics(values[start:stop]) for name, values in numbers.items()
-        }
-        index.append(entry | _columns(episode_statistics))
+        index.append(entry | _columns({name: rows[number] for name, rows in by_episode.items()}))
     (root / "meta/episodes/chunk-000").mkdir(parents=True)
     pq.write_table(pa.Table.from_pylist(index), root / "meta/episodes/chunk-000/file-000.parquet")
     texts = pd.DataFrame({"task_index": range(len(tasks))}, index=pd.Index(tasks, name="task"))
@@ -210,6 +208,18 @@ def _statistics(values: np.ndarray) -> dict[str, list]:
     quantiles = np.percentile(values, _QUANTILES, axis=0)
     named |= {f"q{percent:02d}": row for percent, row in zip(_QUANTILES, quantiles, strict=True)}
     return {"count": [len(values)]} | {name: row.tolist() for name, row in named.items()}
+
+
+def _by_episode(values: np.ndarray, edges: Sequence[int]) -> dict[int, dict[str, list]]:
+    """Each episode's `_statistics`, by its number. Those of one length are computed together."""
+    starts, lengths, statistics = np.array(edges[:-1]), np.diff(edges), {}
+    for length in np.unique(lengths).tolist():
+        numbers = np.flatnonzero(lengths == length)
+        together = _statistics(values[starts[numbers] + np.arange(length)[:, None]])
+        together["count"] = [[length]] * len(numbers)
+        for column, number in enumerate(numbers.tolist()):
+            statistics[number] = {name: rows[column] for name, rows in together.items()}
+    return statistics
 
 
 def _columns(statistics: Statistics) -> dict[str, list]:

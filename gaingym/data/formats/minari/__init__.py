@@ -19,10 +19,24 @@ def _write(episodes: Episodes, root: Path, options: WriteOptions) -> None:
     write_minari(episodes, root, options)
 
 
+def _extend(episodes: Episodes, root: Path, options: WriteOptions) -> list[str]:
+    from gaingym.data.formats.minari.extending import extend_minari
+
+    extend_minari(episodes, root, options.name)
+    return []
+
+
+def _all_from_minari(episodes: Episodes) -> bool:
+    origins = [episode.origin for episode in episodes]
+    return all(origin is not None and origin.table.minari is not None for origin in origins)
+
+
 FORMAT = DatasetFormat(
     title="Minari",
     index_file="data/metadata.json",
     libraries=("minari", "h5py", "pyarrow", "PIL"),
     read=_read,
     write=_write,
+    extend=_extend,
+    is_source_of=_all_from_minari,
 )

@@ -43,6 +43,11 @@ def read_minari(root: Path, columns: Columns) -> Episodes:
                 return read_collected(tables, spec)
             # gaingym's actions lie in [-1, 1], and are not joint targets.
             columns = replace(columns, commands=columns.commands or ("none",))
+        has_videos = '"uint8"' in info.get("observation_space", "")
+        tables = (
+            replace(table, minari=(root, number), has_videos=has_videos)
+            for number, table in enumerate(tables)
+        )
         return assemble(tables, columns)
     joints = len(sidecar.metadata.joint_names)
     episodes = [
@@ -97,5 +102,6 @@ def _gaingym_episode(table: SourceTable, ending: Ending, joints: int) -> Episode
         labels=table.load("infos/label")[:-1],
         observations=states if states.shape[1] > joints else None,
         rewards=table.load("rewards"),
+        recovery=bool(table.recoveries(1)[0]),
         **ending.fields(),
     )

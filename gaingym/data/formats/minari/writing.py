@@ -49,10 +49,9 @@ def _write(episodes: Episodes, root: Path, name: str, env: gymnasium.Env | None)
         # With JPEG, a policy would train on other images than the cameras render.
         arguments["jpeg_encoding"] = False
     storage = MinariStorage.new(root / "data", **arguments)
-    name = re.sub(r"[^-\w]", "-", name)
     storage.update_metadata(
         {
-            "dataset_id": name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0",
+            "dataset_id": dataset_id(name),
             "minari_version": minari.__version__,
             "algorithm_name": episodes.metadata.policy or "unknown",
             "gaingym": episodes.metadata.model_dump(mode="json"),
@@ -60,7 +59,13 @@ def _write(episodes: Episodes, root: Path, name: str, env: gymnasium.Env | None)
     )
     buffers = (_buffer(episode, env) for episode in episodes)
     images = _image_messages(episodes, group="observations" if env else "infos")
-    _store(root / "data", chain([sys.path], buffers, [None], images, [None]))
+    store(root / "data", buffers, len(episodes), images)
+
+
+def dataset_id(name: str) -> str:
+    """A folder's name in the form that Minari requires."""
+    name = re.sub(r"[^-\w]", "-", name)
+    return name if re.fullmatch(r".+-v\d+", name) else f"{name}-v0"
 
 
 def _unbounded_space(values: np.ndarray) -> gymnasium.spaces.Box:
@@ -83,8 +88,11 @@ def _row_of_each_frame(episode: Episode, values: Sized) -> np.ndarray:
     return np.arange(len(episode.positions)).clip(max=len(values) - 1)
 
 
-def _store(folder: Path, messages: Iterable[Any]) -> None:
-    """Run `storage_process` on these messages, and raise an `OSError` if it fails."""
+def store(
+    folder: Path, buffers: Iterable[dict[str, Any]], count: int, images: Iterable[Any] = ()
+) -> None:
+    """Run `storage_process` on `count` episodes, and raise an `OSError` if it fails."""
+    messages = chain([sys.path], _with_progress(buffers, count), [None], images, [None])
     # Not multiprocessing, which would run a caller's script again or fork its threads.
     command = [sys.executable, "-BP", "-Wignore", storage_process.__file__, str(folder)]
     pipe = subprocess.PIPE
@@ -100,6 +108,13 @@ def _store(folder: Path, messages: Iterable[Any]) -> None:
         if errno := re.search(r"errno\W+(\d+)", output, re.IGNORECASE):
             raise OSError(int(errno[1]), os.strerror(int(errno[1])))
         raise OSError(f"Minari stopped with status {child.returncode}: {output or 'no message'}")
+
+
+def _with_progress(buffers: Iterable[dict[str, Any]], count: int) -> Iterator[dict[str, Any]]:
+    progress = SlowProgress()
+    for number, buffer in enumerate(buffers):
+        yield buffer
+        progress("Writing episodes", (number + 1) / count)
 
 
 def _buffer(episode: Episode, env: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from scipy.optimize import least_squares
 
 from gaingym.checks import Array
 from gaingym.data.logs.grippers import holding
-from gaingym.rehearse.recording import Recording
+from gaingym.data.recorded.recording import Recording
 
 _LETS_GO = 0.1  # of its travel
 
@@ -18,6 +18,7 @@ class RecordedGripper:
 
     Attributes:
         travel: the range of its positions and targets.
+        targets: its target position at each frame, (M,).
         holds: whether it holds something at each frame, (M,).
         stop: the position at which the object that it holds, or will hold next, stops it; (M,).
         closing: the direction in which it closes on that object, or 0 if no grasp is left; (M,).
@@ -26,6 +27,7 @@ class RecordedGripper:
     rate: float
     speed: float
     travel: float
+    targets: Array
     holds: Array
     stop: Array
     closing: Array
@@ -34,6 +36,8 @@ class RecordedGripper:
     def of(cls, recording: Recording) -> "RecordedGripper | None":
         """None unless the recording has a gripper that moves, and its targets."""
         if recording.gripper is None:
+            return None
+        if recording.action_mode == "velocity" and not recording.as_simulated:
             return None
         position = recording.values[:, recording.gripper]
         target = _targets(recording, position)
@@ -62,7 +66,7 @@ class RecordedGripper:
             np.abs(stop - position)[steps] > np.abs(moves).max(initial=0)
         )
         rate, speed = _fit(gaps[free] / travel, moves[free] / travel, 1 / recording.rate)
-        return cls(rate, speed * travel, travel, holds, stop, closing)
+        return cls(rate, speed * travel, travel, target, holds, stop, closing)
 
     def moved(self, position: Array, target: Array, dt: float) -> Array:
         """Positions (N,) after `dt` seconds with nothing in the way."""

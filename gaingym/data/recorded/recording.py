@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,8 @@ from gaingym.checks import Array
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.images import Images
 from gaingym.data.logs import grippers
-from gaingym.data.logs.columns import Columns
-from gaingym.data.logs.units import on_arm
+from gaingym.data.logs.units import OnArm
 from gaingym.errors import InputError
-from gaingym.policies.lerobot.keys import REST
 from gaingym.sim.arm import Arm
 
 
@@ -104,31 +103,18 @@ def from_simulation(log: Episodes, numbers: Sequence[int], arm: Arm) -> Recordin
 
 
 def from_log(
-    log: Episodes, numbers: Sequence[int], arm: Arm, columns: Columns
-) -> tuple[Recording, tuple[str, ...]]:
-    """These episodes of a log, and the notes on how it was put on the arm.
-
-    `log` is in the units of its file, which `columns` describes.
-    """
-    if any(log.turns):
-        raise InputError("A joint of the log wraps around, which a rehearsal cannot follow.")
-    if log.metadata.action_mode == "velocity":
-        raise InputError("A rehearsal needs a log whose commands are targets or deltas.")
-    placed, names = on_arm(log, arm, columns), log.metadata.joint_names
-    where, scale, offset = placed.columns, placed.scale, placed.offsets[0]
+    log: Episodes, numbers: Sequence[int], placed: OnArm, features: Sequence[Array]
+) -> Recording:
+    """These episodes of a log in the units of its file, each with its other `features` (F, k)."""
+    where, names = placed.columns, log.metadata.joint_names
     fingers = [i for i, name in enumerate(names) if grippers.is_gripper(name) and i not in where]
-    values = [_observed(log[number]) for number in numbers]
-    gripper = fingers[0] if fingers else None
-    made = _joined(log, numbers, values, (where, scale, offset), np.arange(0), gripper)
-    return made, placed.episodes.notes
-
-
-def _observed(episode: Episode) -> Array:
-    """A log's positions, and the rest of what a LeRobot policy saw as numbers; (F, d)."""
-    origin = episode.origin
-    if origin is None or origin.table.lerobot is None or REST not in origin.table.names:
-        return episode.positions
-    return np.hstack([episode.positions, origin.table.numbers([REST]).values[origin.nearest_rows]])
+    # In a log of two arms, each gripper follows its own arm's joints.
+    gripper = min(fingers, key=lambda column: (column < where.max(), column), default=None)
+    values = [
+        np.hstack([log[i].positions, rest]) for i, rest in zip(numbers, features, strict=True)
+    ]
+    mapping = where, placed.scale, placed.offsets[0]
+    return _joined(log, numbers, values, mapping, np.arange(0), gripper)
 
 
 def as_task_observations(recording: Recording, width: int) -> Recording:
@@ -159,9 +145,12 @@ def _joined(
     last = np.cumsum(lengths) - 1
     first = last - lengths + 1
     commands = np.full((lengths.sum(), len(about.command_names())), np.nan)
+    commanded: Any = slice(None)
+    if log.commanded:
+        commanded = [about.joint_names.index(name) for name in log.commanded.metadata.joint_names]
     for at, number in zip(first, numbers, strict=True):
-        if (labels := log[number].labels) is not None:
-            commands[at : at + len(labels)] = labels
+        if (labels := (log.commanded or log)[number].labels) is not None:
+            commands[at : at + len(labels), commanded] = labels
     return Recording(
         log.rate("--log."),
         about.action_mode or "absolute",

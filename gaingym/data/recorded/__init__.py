@@ -1,0 +1,1 @@
+"""Demonstrations on the model of their arm, which `rehearse` and `recover` both work from."""

@@ -1,0 +1,177 @@
+"""Compute recoveries for a recording, in its own units and layout."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.control.inverse_model import InverseModel
+from gaingym.data.recorded.path import RecordedPath
+from gaingym.data.recorded.recording import Recording
+from gaingym.errors import InputError
+from gaingym.learning.recovery.lag import Lag, LagFit
+from gaingym.learning.recovery.motion import Motion
+from gaingym.learning.recovery.precision import Precision
+from gaingym.learning.recovery.starts import sample_starts
+from gaingym.learning.recovery.steering import Steered, steer, time_constant
+from gaingym.sim.arm import Arm
+from gaingym.sim.kinematics import apply
+
+SIZE, CAMERA_SIZE = 0.1, 0.04  # in reaches
+MOST_COPIES, FEWEST_COPIES = 16.0, 3.0
+_ENOUGH_FRAMES = 100_000
+_REACHABLE = 0.5  # s at the demonstrations' top speed
+_USUAL_LENGTH = 3.5  # time constants
+_SAME, _SAME_VELOCITY = 0.99999, 0.9  # correlations
+
+
+class NoRecoveries(InputError):
+    """The demonstrations leave no room for a recovery."""
+
+
+@dataclass(frozen=True)
+class Recoveries:
+    """K frames of R recoveries, each of which is contiguous and in order.
+
+    Attributes:
+        episode: the recovery of each frame, (K,), from 0 to R.
+        frames: the recorded frame that each is displaced from, (K,).
+        values, commands: as in the `Recording`, (K, d) and (K, size).
+        tips: the end effector's positions, (K, 3).
+        moving: which columns of the values are displaced with the arm, (d,).
+        size: the largest displacement of the end effector, in metres.
+        lag, fit: the lag that was used, and what the recording shows of it.
+    """
+
+    episode: Array
+    frames: Array
+    values: Array
+    commands: Array
+    tips: Array
+    moving: Array
+    size: float
+    motion: Motion
+    precision: Precision
+    lag: Lag
+    fit: LagFit
+
+    @property
+    def spans(self) -> list[slice]:
+        """Each recovery's frames."""
+        edges = np.r_[0, np.flatnonzero(np.diff(self.episode)) + 1, len(self.episode)]
+        return [slice(*pair) for pair in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True)]
+
+
+def generate(
+    recording: Recording,
+    arm: Arm,
+    controller: InverseModel | None,
+    rng: np.random.Generator,
+    *,
+    cameras: bool,
+    size: float | None = None,
+    copies: float | None = None,
+) -> Recoveries:
+    """Recoveries around the episodes of a recording, each of which has at least two frames.
+
+    Args:
+        controller: the one that the recording was made under. If None, the lag is read from it.
+        cameras: whether the frames have images. These stay as recorded, so the displacement is
+            smaller, the gripper is not displaced, and no recovery waits.
+        size: the largest displacement of the end effector, in metres.
+        copies: the approximate number of added frames per recorded frame.
+    """
+    motion = Motion(RecordedPath(recording, arm))
+    if not motion.top_speed.any():
+        raise NoRecoveries("The arm does not move in these demonstrations.")
+    fit = LagFit.of(motion)
+    lag = fit.lag if controller is None else Lag.from_gains(controller, motion)
+    if lag is None:
+        raise InputError(
+            "No joint's motion follows its commands closely enough to show the servo's lag. Check "
+            "--log.action-mode and --log.commands, or state the lag with --servo, or --kp and --kd."
+        )
+    if size is None:
+        reachable = _REACHABLE * motion.length(motion.velocity).max()
+        size = min((CAMERA_SIZE if cameras else SIZE) * arm.reach, reachable)
+    precision = Precision.of(motion, fit.load, size)
+    if copies is None:
+        most = FEWEST_COPIES if cameras else MOST_COPIES
+        copies = min(max(_ENOUGH_FRAMES / len(motion.q), FEWEST_COPIES), most)
+    frames = copies * len(motion.q)
+    count = int(np.ceil(frames * motion.dt / (_USUAL_LENGTH * time_constant(lag, motion.dt))))
+    starts = sample_starts(motion, precision, count, cameras, rng)
+    steered = steer(motion, lag, precision, starts, may_wait=not cameras)
+    if not len(steered.frames):
+        raise NoRecoveries(
+            "No recovery returns before its demonstration ends. The demonstrations are too short, "
+            "or the size is too large for their speed."
+        )
+    commands = _commands(motion, steered)
+    values, tips = _observations(motion, steered, starts.slip[steered.start], commands)
+    episode = np.unique(steered.start, return_inverse=True)[1]
+    moving = (values != recording.values[steered.frames]).any(axis=0)
+    return Recoveries(
+        episode, steered.frames, values, commands, tips, moving, size, motion, precision, lag, fit
+    )
+
+
+def _commands(motion: Motion, steered: Steered) -> Array:
+    """The commands (K, size) in the recording's units and action mode."""
+    recording, commands = motion.recording, motion.commands[steered.frames]
+    if motion.mode == "tip":
+        twists = commands[:, :6] + apply(motion.path.jacobians[steered.frames], steered.offset)
+        commands[:, :6] = twists
+        return commands
+    change = steered.offset + steered.error if motion.mode == "absolute" else steered.offset
+    commands[:, recording.columns] += change / recording.scale
+    if motion.mode != "absolute" and not recording.as_simulated:
+        # A log's other joints have relative commands too, and must not run on during a wait.
+        others = np.setdiff1d(
+            np.arange(commands.shape[1]), [*recording.columns, recording.gripper or -1]
+        )
+        commands[np.ix_(steered.waits, others)] = 0.0
+        if motion.path.gripper is not None:
+            commands[:, recording.gripper] -= steered.opening
+    return commands
+
+
+def _observations(
+    motion: Motion, steered: Steered, slip: Array, commands: Array
+) -> tuple[Array, Array]:
+    """The observations (K, d), and the end effector's positions (K, 3)."""
+    path, recording, frames = motion.path, motion.recording, steered.frames
+    tips, axes, _ = motion.arm.frames(motion.q[frames] + steered.error)
+    values = path.observations(tips, axes, frames)
+    # Features that relate the hand to the object follow the hand only until the object is held.
+    empty, holding = path.slopes
+    values += slip @ (empty[:3] * ~holding.any(axis=0))
+    positions = recording.values[frames, : recording.joints]
+    positions[:, recording.columns] += steered.error / recording.scale
+    if recording.gripper is not None:
+        positions[:, recording.gripper] += steered.opening
+
+    # Other features may repeat a position or a command, or be a velocity.
+    jacobians = path.jacobians[:, :3]
+    recorded = [recording.values[:, : recording.joints], motion.commands]
+    changes = [positions - recorded[0][frames], commands - motion.commands[frames]]
+    first_velocity = sum(part.shape[1] for part in recorded)
+    recorded += [recording.qd, apply(jacobians, recording.qd)]
+    changes += [steered.velocity, apply(jacobians[frames], steered.velocity)]
+    signals, change = np.hstack(recorded), np.nan_to_num(np.hstack(changes))
+    for column in range(recording.joints, values.shape[1]):
+        signal, correlation, slope = _closest(signals, recording.values[:, column])
+        is_velocity = signal >= first_velocity and not path.slopes[..., column].any()
+        if correlation > (_SAME_VELOCITY if is_velocity else _SAME):
+            values[:, column] = recording.values[frames, column] + slope * change[:, signal]
+    values[:, : recording.joints] = positions
+    return values, tips
+
+
+def _closest(signals: Array, feature: Array) -> tuple[int, float, float]:
+    """The signal of (M, k) that correlates best with a feature (M,); |correlation|; the slope."""
+    signals, feature = np.nan_to_num(signals - signals.mean(axis=0)), feature - feature.mean()
+    products, squares = feature @ signals, (signals**2).sum(axis=0) + 1e-300
+    correlations = np.abs(products) / np.sqrt(squares * (feature @ feature) + 1e-300)
+    best = int(correlations.argmax())
+    return best, float(correlations[best]), float(products[best] / squares[best])

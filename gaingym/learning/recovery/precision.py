@@ -1,0 +1,66 @@
+"""Where a demonstration must be precise: at a grasp, a release or a contact."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from gaingym.checks import Array
+from gaingym.learning.recovery.motion import Motion
+
+NEAR = 0.3
+"""The displacement at a grasp or a contact, as a fraction of the largest."""
+_FUNNEL = 0.5  # metres of displacement gained per metre of distance from there
+_GRIPPER_MOVES, _COMMAND_MOVES = 0.2, 0.5  # of its range per second
+_SOON = 0.1  # s
+_CONTACT, _CONTACT_SHARE = 5.0, 0.5  # of the median load, and of the usual offset
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Per frame, (M,) each.
+
+    Attributes:
+        gripping: whether the gripper or its command moves.
+        grips_soon: whether either moves now or within `_SOON`.
+        contact: whether the arm pushes much harder than its motion explains.
+        near: whether the end effector is near a place where either happens.
+        room: the largest displacement, in metres.
+    """
+
+    gripping: Array
+    grips_soon: Array
+    contact: Array
+    near: Array
+    room: Array
+    size: float
+
+    @classmethod
+    def of(cls, motion: Motion, load: Array, size: float) -> "Precision":
+        """`load` (M, n) is from `LagFit`, and `size` is the displacement far from any contact."""
+        gripping, loads = _gripping(motion), motion.length(load)
+        usual_offset = np.quantile(
+            motion.length(motion.offsets - motion.offsets.mean(axis=0)), 0.75
+        )
+        contact = loads > max(_CONTACT * np.median(loads), _CONTACT_SHARE * usual_offset)
+        room, tips = np.full(len(loads), size), motion.path.tips
+        for span in motion.recording.spans:
+            if (precise := (gripping | contact)[span]).any():
+                distance = cKDTree(tips[span][precise]).query(tips[span])[0]
+                room[span] = np.minimum(size, NEAR * size + _FUNNEL * distance)
+        soon = np.arange(len(loads))[:, None] + np.arange(1 + round(_SOON / motion.dt))
+        grips_soon = gripping[np.minimum(soon, motion.last[:, None])].any(axis=1)
+        return cls(gripping, grips_soon, contact, room < 2 * NEAR * size, room, size)
+
+
+def _gripping(motion: Motion) -> Array:
+    recording, gripper = motion.recording, motion.path.gripper
+    if recording.gripper is None:
+        return np.zeros(len(motion.q), bool)
+    position = recording.values[:, recording.gripper]
+    moves = np.abs(motion.rate_of(position)) > _GRIPPER_MOVES * np.ptp(position)
+    if gripper is not None:
+        changes = np.abs(motion.rate_of(gripper.targets)) > _COMMAND_MOVES * np.ptp(gripper.targets)
+        moves |= np.roll(changes, 1)
+    moves[recording.first] = False
+    return moves

@@ -1,0 +1,1 @@
+"""`gaingym recover`: a dataset with recoveries added. The method is in `learning.recovery`."""
