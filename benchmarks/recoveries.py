@@ -55,6 +55,10 @@ PARTS = {
         f"flow task=drawer gust=5 {_ABSOLUTE} {_HUMAN}",
         f"flow task=drawer {_SO101} servo=sts3215 gust=0.3 {_ABSOLUTE} {_HUMAN}",
         f"bc task=drawer {_SO101} gust=0.25",
+        f"flow task=slalom arm=spatial7 posts=4 {_HUMAN}",
+        f"flow task=pick {_SO101} servo=sts3215 gust=0.3 {_ABSOLUTE}",
+        f"flow task=insert {_SO101} servo=sts3215 gust=0.2 {_ABSOLUTE} {_HUMAN}",
+        f"bc task=insert gust=2.5 {_ABSOLUTE}",
     ],
     "harm": [
         "bc task=slalom kd=60",

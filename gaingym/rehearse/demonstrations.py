@@ -167,7 +167,10 @@ class Demonstrations:
             stored = [
                 self.lerobot.episode_index[e.origin.nearest_rows[0]] for e in self.log if e.origin
             ]
-        return frozenset(index for index, number in enumerate(stored) if number in trained)
+        # A policy that learned from a recovery has seen the demonstration before it.
+        recorded = np.array(self.log.recorded())
+        indices = [index for index, number in enumerate(stored) if number in trained]
+        return frozenset(recorded[np.searchsorted(recorded, indices, "right") - 1].tolist())
 
 
 def _features(episode: Episode) -> Array:

@@ -206,7 +206,7 @@ def check(cell: Cell) -> None:
     labels = settings.label_budget or settings.demos * core.task.steps
     if "dataset" in cell.files:
         episodes = cell.files["dataset"].content
-        labels, width = episodes.steps, episodes[0].observations.shape[1]
+        labels, width = episodes.demonstrations().steps, episodes[0].observations.shape[1]
         if width != core.obs.shape[1]:
             raise InputError(
                 f"The dataset's observations have {width} columns, and this task and arm give "

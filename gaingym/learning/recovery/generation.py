@@ -99,8 +99,9 @@ def generate(
         most = FEWEST_COPIES if cameras else MOST_COPIES
         copies = min(max(_ENOUGH_FRAMES / len(motion.q), FEWEST_COPIES), most)
     frames = copies * len(motion.q)
-    count = int(np.ceil(frames * motion.dt / (_USUAL_LENGTH * time_constant(lag, motion.dt))))
-    starts = sample_starts(motion, precision, count, cameras, rng)
+    seconds = time_constant(lag, motion.dt)
+    count = int(np.ceil(frames * motion.dt / (_USUAL_LENGTH * seconds)))
+    starts = sample_starts(motion, precision, count, seconds, cameras, rng)
     steered = steer(motion, lag, precision, starts, may_wait=not cameras)
     if not len(steered.frames):
         raise NoRecoveries(

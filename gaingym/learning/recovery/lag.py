@@ -12,7 +12,7 @@ from gaingym.learning.recovery.motion import Motion
 from gaingym.theory.dynamics import held_step
 from gaingym.thinning import evenly
 
-_CREEP = 0.05  # of a joint's top speed; dry friction reverses over about this speed
+_CREEP = 0.1  # of a joint's top speed; dry friction reverses over about this speed
 _MOST_UNEXPLAINED = 0.7
 _MOST_FRAMES, _POSES = 20_000, 16
 

@@ -34,9 +34,9 @@ class Starts:
 
 
 def sample_starts(
-    motion: Motion, precision: Precision, count: int, sees_gripper: bool, rng: np.random.Generator
+    motion: Motion, precision: Precision, count: int, time_constant: float, cameras: bool, rng: np.random.Generator
 ) -> Starts:
-    """`count` starts. If the policy `sees_gripper` in an image, only the joints are displaced."""
+    """`count` starts. With `cameras`, which show the gripper, only the joints are displaced."""
     size, path = precision.size, motion.path
     # Most failures happen at a grasp or a contact, so more recoveries start near one.
     weights = np.where(precision.near, _FOCUS, 1.0)
@@ -46,9 +46,10 @@ def sample_starts(
     travel = np.linalg.norm(apply(path.jacobians[frames, :3], error), axis=1)
     error *= (radius / np.maximum(radius, travel))[:, None]
     # Unless a recovery's velocity is independent of its command, a policy learns to copy it.
-    velocity = 0.5 * motion.top_speed * rng.uniform(-1, 1, error.shape)
+    velocity = rng.normal(size=error.shape) / motion.levers
+    velocity *= (radius / time_constant * rng.random(count) / motion.length(velocity))[:, None]
     opening, slip = np.zeros(count), np.zeros((count, 3))
-    if path.gripper is not None and not sees_gripper:
+    if path.gripper is not None and not cameras:
         opening = _wrong_openings(motion, precision, frames, rng)
         slip = _SLIP * size / np.sqrt(3) * rng.normal(size=(count, 3)) * path.holds[frames, None]
     return Starts(frames, error, velocity, opening, slip)

@@ -80,10 +80,12 @@ def steer(
             columns[name].append(values)
 
         back, at_end = motion.length(error) <= goal[start], frames == motion.last[frames]
-        back |= at_end & (np.linalg.norm(tip_error, axis=1) <= _ALIGNED * size)
+        distance = np.linalg.norm(tip_error, axis=1)
+        back |= at_end & (distance <= _ALIGNED * size)
         returned[start] = back & ~wrong_grip & (step > 0)
         # One that ended before the gripper had moved would teach a policy only to wait.
-        running = ~at_end & (~returned[start] | precision.grips_soon[frames])
+        runs_on = may_wait & precision.grips_soon[frames]
+        running = ~at_end & (distance <= size) & (~returned[start] | runs_on)
         if gripper is not None:
             opening = gripper.moved(opening, np.zeros_like(opening), dt)
         error, frames = error + (moved + stopped) * dt, frames + ~waits
