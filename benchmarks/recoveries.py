@@ -18,15 +18,17 @@ import torch
 
 from gaingym.checks import Array
 from gaingym.learning import Frames, Job
+from gaingym.learning.recovery.frames import as_episodes
 from gaingym.learning.registry import find_learner
 from gaingym.measure.intervals import paired_difference, rate
 from gaingym.measure.rollout import rollout, stream
 from gaingym.policies import TrainedPolicy
+from gaingym.recover.dataset import recover
 from gaingym.study.settings import Settings
 from gaingym.terminal.flags import assignments
 
 SEEDS, EPISODES = (10, 11, 12), 100
-LEAST_GAP, GOOD = 0.2, 0.95
+LEAST_GAP, CAMERA_BATCHES = 0.2, 6000
 NOISE, NOISY_COPIES = 0.25, 12  # in length scales; the best of 0.1, 0.25 and 0.5 on other settings
 _SO101 = "arm=so101 control_hz=30"
 _HUMAN, _ABSOLUTE = "operator=human", "action_mode=absolute"
@@ -97,16 +99,35 @@ class _NoisyJob(Job):
         return frames
 
 
+class _DatasetJob(Job):
+    """Gives the episodes that `gaingym recover` writes, with chunks padded as most trainers do."""
+
+    def recoveries(self, size: float | None = None, copies: float | None = None) -> Frames:
+        episodes = recover(as_episodes(self.core, self.demonstrations()), seed=self.seed).episodes
+        index = np.repeat(np.arange(len(episodes)), [episode.steps for episode in episodes])
+        images = {
+            name: np.concatenate([np.asarray(episode.images[name]) for episode in episodes])
+            for name in self.core.cameras.names
+        }
+        observations, commands = episodes.stacked("observations"), episodes.stacked("commands")
+        return Frames(observations, commands, index, images=images)
+
+
+_JOBS = {"noise": _NoisyJob, "dataset": _DatasetJob}
+
+
 def _successes(key: str) -> list[int]:
     """Train with one seed and method, and return whether each rollout succeeds."""
     seed, method, learner, *words = key.split()
     settings = Settings.parse(assignments(words, {}))
     setup, calm = settings.setup(threads=1), settings.setup(0.0, threads=1)
-    kind = _NoisyJob if method == "noise" else Job
+    kind = _JOBS.get(method, Job)
     job = kind(setup, int(seed), settings.demos, calm, operator=settings.demonstrator(calm))
-    name = {"plain": learner, "noise": f"{learner}-recover"}.get(method, f"{learner}-{method}")
+    suffix = "-recover" if method in _JOBS else f"-{method}"
+    name = learner + suffix.removesuffix("-plain")
+    options = {"batches": CAMERA_BATCHES} if settings.cameras else {}
     torch.set_num_threads(1)
-    model = find_learner({"bc-dagger": "dagger", "bc-dart": "dart"}.get(name, name))(job)
+    model = find_learner({"bc-dagger": "dagger", "bc-dart": "dart"}.get(name, name))(job, **options)
     runs = rollout(setup, TrainedPolicy(model, *job.span), stream(int(seed), "runs"), EPISODES)
     return runs.success.astype(int).tolist()
 
@@ -145,12 +166,14 @@ def gap(outcomes: Outcomes, settings: list[str]) -> None:
     """The share of the gap between a plain clone and DAgger that each method closes."""
     outcomes.compute(settings, ["plain", "dagger"])
     gaps = {s: outcomes.mean(s, "dagger") - outcomes.mean(s, "plain") for s in settings}
-    wide, methods = [s for s in settings if gaps[s] >= LEAST_GAP], ["recover", "dart", "noise"]
-    outcomes.compute(settings, methods[:1])
+    wide, methods = (
+        [s for s in settings if gaps[s] >= LEAST_GAP],
+        ["recover", "dataset", "dart", "noise"],
+    )
     outcomes.compute(wide, methods)
     _row("setting", "plain", "dagger", *methods)
     for setting in settings:
-        shown = ["plain", "dagger", *(methods if setting in wide else methods[:1])]
+        shown = ["plain", "dagger", *(methods if setting in wide else [])]
         _row(setting, *(rate(outcomes.of(setting, method)).text() for method in shown))
     resamples = np.random.default_rng(0).integers(len(wide), size=(10_000, len(wide)))
     for method in ("plain", "dagger", *methods):
@@ -165,12 +188,14 @@ def gap(outcomes: Outcomes, settings: list[str]) -> None:
 
 def change(outcomes: Outcomes, settings: list[str]) -> None:
     """Success without and with recoveries, and the paired difference."""
-    outcomes.compute(settings, ["plain", "recover"])
-    _row("setting", "plain", "recover", "difference")
+    outcomes.compute(settings, ["plain", "recover", "dataset"])
+    _row("setting", "plain", "recover", "difference", "dataset", "difference")
     for setting in settings:
-        plain, recover = outcomes.of(setting, "plain"), outcomes.of(setting, "recover")
-        difference = paired_difference(recover, plain)
-        _row(setting, rate(plain).text(), rate(recover).text(), difference.text())
+        plain, cells = outcomes.of(setting, "plain"), []
+        for method in ("recover", "dataset"):
+            successes = outcomes.of(setting, method)
+            cells += [rate(successes).text(), paired_difference(successes, plain).text()]
+        _row(setting, rate(plain).text(), *cells)
 
 
 def main(file: str, *parts: str) -> None:

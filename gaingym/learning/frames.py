@@ -54,7 +54,7 @@ class Frames:
             episode=self.episode[rows],
             images={name: images[rows] for name, images in self.images.items()},
             ahead=None if self.ahead is None else self.ahead[rows],
-            rejoins=self._rejoins[rows],
+            rejoins=None if self.rejoins is None else self.rejoins[rows],
         )
 
     def __add__(self, other: "Frames") -> "Frames":

@@ -21,7 +21,7 @@ from gaingym.terminal.printing import print_answer, print_json, print_notes, pri
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Output):
-    """Write a dataset again, with short episodes that start beside each demonstration and return.
+    """Write a dataset again, with episodes that start beside each demonstration and return.
 
     They are computed from the arm's model and the servo's lag. No expert or task is needed.
     """
@@ -42,7 +42,7 @@ class Options(Output):
     """The largest displacement of the end effector, in metres. Default: 10 % of the arm's reach, or
     4 % with cameras, and at most what the demonstrations cover in half a second."""
     copies: float | None = None
-    """About how many frames to add per recorded frame. Default: 3 to 16, and 3 with cameras."""
+    """About how many frames to add per recorded frame. Default: 6 to 48, and 6 with cameras."""
     servo: str | None = None
     """The log's servo: sts3215, sts3215-12v or a servo.json. Default: read the lag from the log."""
     p_gain: tuple[float, ...] | None = None
@@ -74,7 +74,7 @@ def main(argv: list[str]) -> int:
         **given(options, ("size", "copies", "seed", *ARM, *GAINS)),
     )
     format = options.format or format_like(inputs[0])
-    summary = report.Summary(result, out, format)
+    summary = report.Summary(result, out)
     files = summary.page(command_line("recover", argv, keep=("--out",))).files()
     named = WriteOptions(out.resolve().name, options.arm, options.task)
     notes = write_extended(result.episodes, out, format, named, files, overwrite=options.overwrite)

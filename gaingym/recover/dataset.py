@@ -15,6 +15,7 @@ from gaingym.data.logs.units import on_arm
 from gaingym.data.recorded.recording import from_log, from_simulation
 from gaingym.errors import InputError
 from gaingym.learning.recovery import Recoveries, generate
+from gaingym.learning.recovery.generation import PADDED_SECONDS
 from gaingym.recover.arrays import LogArrays
 from gaingym.recover.controller import check_commands, model_of
 from gaingym.study.from_dataset import without_frozen_frames
@@ -22,7 +23,6 @@ from gaingym.text import counted
 
 _FEWEST_FRAMES = 5
 _MOST_COPIES = 100
-_CACHED_IMAGES = 64  # per camera; consecutive recoveries overlap
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ def recover(
         core.controller if controller else None,
         np.random.default_rng(whole("seed", seed, 0, 2**31 - 1)),
         cameras=cameras,
+        padded=True,
         size=None if size is None else positive("size", size, 0.5 * core.arm.reach),
         copies=None if copies is None else positive("copies", copies, _MOST_COPIES),
     )
@@ -124,15 +125,15 @@ def _interleaved(
     for number, demo in enumerate(demos):
         episodes.append(demo)
         if (index := index_of.get(number)) is not None:
-            images = {name: _cached(video) for name, video in demo.images.items()}
+            images = {name: _cached(video, demos.rate()) for name, video in demo.images.items()}
             for span in spans[edges[index] : edges[index + 1]]:
                 episodes.append(_episode(made, span, index, demo, images, arrays))
     return replace(demos, episodes=episodes, commanded=None)
 
 
-def _cached(video: Images | Array) -> Images:
-    """The images, of which those read last are kept. Reading backwards in a file is slow."""
-    read = lru_cache(_CACHED_IMAGES)(video.__getitem__)
+def _cached(video: Images | Array, rate: float) -> Images:
+    """The images, of which those read last are kept. Recoveries overlap, and seeking is slow."""
+    read = lru_cache(round(PADDED_SECONDS * rate) + 1)(video.__getitem__)
     return Images(read, np.arange(len(video)), video.shape[1:3])
 
 

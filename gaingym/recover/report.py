@@ -9,7 +9,6 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.diagnose.diagnosis import diagnose
-from gaingym.learning.recovery.steering import time_constant
 from gaingym.measure.intervals import Estimate, ratio
 from gaingym.progress import printable
 from gaingym.recover.dataset import Recovered
@@ -21,21 +20,16 @@ _CAMERAS = (
     "The images stay as recorded, so the displacements are small, and a policy that reads images "
     "gains far less than one that reads the state."
 )
-_DIFFUSION = (
-    "For LeRobot's Diffusion Policy add --policy.do_mask_loss_for_padding=true, or it learns to "
-    "stop where each recovery ends. ACT, SmolVLA and π0 ignore that padding by default."
-)
 _DIAGNOSED = 50  # demonstrations
 _OTHER_LAG = 2.0  # times
 
 
 @dataclass(frozen=True)
 class Summary:
-    """What `recover` added to the dataset `out`, whose `format` is "lerobot" or another."""
+    """What `recover` added to the dataset `out`."""
 
     result: Recovered
     out: Path
-    format: str
 
     @cached_property
     def _demos(self) -> int:
@@ -71,8 +65,6 @@ class Summary:
             f"{self.pull_back.text()} of that distance per step."
         )
         step = f"train on {printable(str(self.out))} as you would on the original."
-        if self.format == "lerobot":
-            step += f" {_DIFFUSION}"
         return Answer(found, _CAMERAS if self.result.cameras else "", step)
 
     def table(self) -> TextTable:
@@ -92,7 +84,7 @@ class Summary:
         lag = f"The joints trail their targets by {_span(1000 * leads, '.0f')} ms"
         if made.motion.mode == "velocity":
             lag = f"The commanded velocities are {_span(leads, '.2f')} times the actual ones"
-        seconds = time_constant(made.lag, made.motion.dt)
+        seconds = made.lag.time_constant(made.motion.dt)
         remarks = [f"{lag}, {source}. Errors decay with a time constant of {seconds:.2g} s."]
         if (near := made.precision.near).any():
             remarks.append(
@@ -126,7 +118,7 @@ class Summary:
             "size": made.size,
             "lag": np.diag(made.lag.lead).tolist(),
             "lag_source": "gains" if result.controller else "log",
-            "time_constant": time_constant(made.lag, made.motion.dt),
+            "time_constant": made.lag.time_constant(made.motion.dt),
             "pull_back": asdict(self.pull_back),
             "recorded_pull_back": asdict(self.recorded_pull_back),
             "cameras": result.cameras,

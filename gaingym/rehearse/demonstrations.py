@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gaingym.checks import Array
 from gaingym.control.gains import GAINS
 from gaingym.data.episodes import Episode

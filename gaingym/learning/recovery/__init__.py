@@ -1,4 +1,4 @@
-"""Recoveries: short episodes that start beside a demonstration and return to it.
+"""Recoveries: episodes that start beside a demonstration, return to it and follow it.
 
 They are computed from the demonstrations, the arm's model and the servo's lag, without an expert.
 """

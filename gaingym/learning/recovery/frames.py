@@ -1,5 +1,7 @@
 """Recoveries as a learner's `Frames`."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from gaingym.data.episodes import Episode, Episodes
@@ -15,16 +17,18 @@ def of_frames(
 ) -> Frames:
     """The recoveries around demonstrations that were recorded under `core`'s controller."""
     demos = demos[np.bincount(demos.episode)[demos.episode] > 1]
-    edges = np.flatnonzero(np.diff(demos.episode)) + 1
-    observations = np.split(demos.observations[:, : core.observer.width], edges)
-    episodes = [
-        Episode(positions=frames[:, : core.mode.joints], commands=commands, observations=frames)
-        for frames, commands in zip(observations, np.split(demos.commands, edges), strict=True)
-    ]
-    recording = from_simulation(Episodes(episodes, describe(core)), range(len(episodes)), core.arm)
+    episodes = as_episodes(core, demos)
+    recording = from_simulation(episodes, range(len(episodes)), core.arm)
     cameras = bool(demos.images)
     made = generate(
-        recording, core.arm, core.controller, rng, cameras=cameras, size=size, copies=copies
+        recording,
+        core.arm,
+        core.controller,
+        rng,
+        cameras=cameras,
+        padded=False,
+        size=size,
+        copies=copies,
     )
     core.cameras.check_size(len(demos) + len(made.frames))
     last = np.searchsorted(made.episode, made.episode, side="right") - 1
@@ -36,3 +40,18 @@ def of_frames(
         rejoins=made.frames[last],
         demonstrations=demos,
     )
+
+
+def as_episodes(core: Core, frames: Frames) -> Episodes:
+    """Frames of `core`'s task as episodes, without any history."""
+    edges = [0, *np.flatnonzero(np.diff(frames.episode)) + 1, len(frames)]
+    episodes = [
+        Episode(
+            positions=part.observations[:, : core.mode.joints],
+            commands=part.commands,
+            observations=part.observations[:, : core.observer.width],
+            images=part.images,
+        )
+        for part in (frames[first:stop] for first, stop in pairwise(edges))
+    ]
+    return Episodes(episodes, describe(core))

@@ -13,15 +13,16 @@ from gaingym.learning.recovery.lag import Lag, LagFit
 from gaingym.learning.recovery.motion import Motion
 from gaingym.learning.recovery.precision import Precision
 from gaingym.learning.recovery.starts import sample_starts
-from gaingym.learning.recovery.steering import Steered, steer, time_constant
+from gaingym.learning.recovery.steering import Steered, steer
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import apply
 
 SIZE, CAMERA_SIZE = 0.1, 0.04  # in reaches
-MOST_COPIES, FEWEST_COPIES = 16.0, 3.0
+MOST_COPIES, FEWEST_COPIES = 48.0, 6.0
 _ENOUGH_FRAMES = 100_000
 _REACHABLE = 0.5  # s at the demonstrations' top speed
-_USUAL_LENGTH = 3.5  # time constants
+PADDED_SECONDS, _TIME_CONSTANTS = 4.0, 6
+_VELOCITY_NOISE = 0.25  # of the top speed
 _SAME, _SAME_VELOCITY = 0.99999, 0.9  # correlations
 
 
@@ -69,6 +70,7 @@ def generate(
     rng: np.random.Generator,
     *,
     cameras: bool,
+    padded: bool,
     size: float | None = None,
     copies: float | None = None,
 ) -> Recoveries:
@@ -78,6 +80,8 @@ def generate(
         controller: the one that the recording was made under. If None, the lag is read from it.
         cameras: whether the frames have images. These stay as recorded, so the displacement is
             smaller, the gripper is not displaced, and no recovery waits.
+        padded: whether the trainer pads the chunks at an episode's end. Some then learn from
+            short episodes to stop, so a recovery follows its demonstration for up to 4 s.
         size: the largest displacement of the end effector, in metres.
         copies: the approximate number of added frames per recorded frame.
     """
@@ -98,18 +102,17 @@ def generate(
     if copies is None:
         most = FEWEST_COPIES if cameras else MOST_COPIES
         copies = min(max(_ENOUGH_FRAMES / len(motion.q), FEWEST_COPIES), most)
-    frames = copies * len(motion.q)
-    seconds = time_constant(lag, motion.dt)
-    count = int(np.ceil(frames * motion.dt / (_USUAL_LENGTH * seconds)))
-    starts = sample_starts(motion, precision, count, seconds, cameras, rng)
-    steered = steer(motion, lag, precision, starts, may_wait=not cameras)
+    seconds = _TIME_CONSTANTS * lag.time_constant(motion.dt)
+    length = round((max(seconds, PADDED_SECONDS) if padded else seconds) / motion.dt)
+    starts = sample_starts(motion, precision, copies, length, cameras, rng)
+    steered = steer(motion, lag, precision, starts, length, may_wait=not cameras)
     if not len(steered.frames):
         raise NoRecoveries(
             "No recovery returns before its demonstration ends. The demonstrations are too short, "
             "or the size is too large for their speed."
         )
     commands = _commands(motion, steered)
-    values, tips = _observations(motion, steered, starts.slip[steered.start], commands)
+    values, tips = _observations(motion, steered, starts.slip[steered.start], commands, rng)
     episode = np.unique(steered.start, return_inverse=True)[1]
     moving = (values != recording.values[steered.frames]).any(axis=0)
     return Recoveries(
@@ -138,7 +141,7 @@ def _commands(motion: Motion, steered: Steered) -> Array:
 
 
 def _observations(
-    motion: Motion, steered: Steered, slip: Array, commands: Array
+    motion: Motion, steered: Steered, slip: Array, commands: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """The observations (K, d), and the end effector's positions (K, 3)."""
     path, recording, frames = motion.path, motion.recording, steered.frames
@@ -158,7 +161,12 @@ def _observations(
     changes = [positions - recorded[0][frames], commands - motion.commands[frames]]
     first_velocity = sum(part.shape[1] for part in recorded)
     recorded += [recording.qd, apply(jacobians, recording.qd)]
-    changes += [steered.velocity, apply(jacobians[frames], steered.velocity)]
+    # A push changes the velocity at once. Without that noise, a policy learns to copy its velocity.
+    noise = _VELOCITY_NOISE * motion.top_speed * rng.normal(size=steered.velocity.shape)
+    velocity = recording.qd[frames] + steered.velocity + noise
+    top_speed = np.maximum(motion.top_speed, np.abs(recording.qd).max(axis=0))
+    velocity = velocity.clip(-top_speed, top_speed) - recording.qd[frames]
+    changes += [velocity, apply(jacobians[frames], velocity)]
     signals, change = np.hstack(recorded), np.nan_to_num(np.hstack(changes))
     for column in range(recording.joints, values.shape[1]):
         signal, correlation, slope = _closest(signals, recording.values[:, column])

@@ -12,6 +12,7 @@ from gaingym.learning.recovery.motion import Motion
 from gaingym.theory.dynamics import held_step
 from gaingym.thinning import evenly
 
+_QUICKEST = 0.15  # s
 _CREEP = 0.1  # of a joint's top speed; dry friction reverses over about this speed
 _MOST_UNEXPLAINED = 0.7
 _MOST_FRAMES, _POSES = 20_000, 16
@@ -33,10 +34,10 @@ class Lag:
     inertia: Array
     friction: Array
 
-    @property
-    def response_time(self) -> float:
-        """The longest time constant in seconds with which a velocity follows its offset."""
-        return float(np.linalg.eigvals(np.linalg.solve(self.lead, self.inertia)).real.max())
+    def time_constant(self, dt: float) -> float:
+        """The seconds in which to remove an error: as few as the servo allows without ringing."""
+        response_times = np.linalg.eigvals(np.linalg.solve(self.lead, self.inertia)).real
+        return max(_QUICKEST, 2 * float(response_times.max()), dt)
 
     @classmethod
     def from_gains(cls, controller: InverseModel, motion: Motion) -> "Lag":

@@ -12,24 +12,21 @@ NEAR = 0.3
 """The displacement at a grasp or a contact, as a fraction of the largest."""
 _FUNNEL = 0.5  # metres of displacement gained per metre of distance from there
 _GRIPPER_MOVES, _COMMAND_MOVES = 0.2, 0.5  # of its range per second
-_SOON = 0.1  # s
 _CONTACT, _CONTACT_SHARE = 5.0, 0.5  # of the median load, and of the usual offset
 
 
 @dataclass(frozen=True)
 class Precision:
-    """Per frame, (M,) each.
+    """How far each of M frames may be displaced. All but `size`, the largest room, are (M,).
 
     Attributes:
         gripping: whether the gripper or its command moves.
-        grips_soon: whether either moves now or within `_SOON`.
         contact: whether the arm pushes much harder than its motion explains.
         near: whether the end effector is near a place where either happens.
         room: the largest displacement, in metres.
     """
 
     gripping: Array
-    grips_soon: Array
     contact: Array
     near: Array
     room: Array
@@ -48,9 +45,7 @@ class Precision:
             if (precise := (gripping | contact)[span]).any():
                 distance = cKDTree(tips[span][precise]).query(tips[span])[0]
                 room[span] = np.minimum(size, NEAR * size + _FUNNEL * distance)
-        soon = np.arange(len(loads))[:, None] + np.arange(1 + round(_SOON / motion.dt))
-        grips_soon = gripping[np.minimum(soon, motion.last[:, None])].any(axis=1)
-        return cls(gripping, grips_soon, contact, room < 2 * NEAR * size, room, size)
+        return cls(gripping, contact, room < 2 * NEAR * size, room, size)
 
 
 def _gripping(motion: Motion) -> Array:

@@ -1,5 +1,6 @@
 """Sample the displaced states from which recoveries start."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from gaingym.sim.kinematics import apply
 _LEAST = 0.2  # of the room; smaller displacements occur as each recovery returns
 _WRONG_GRIPPER = 0.3  # of the starts
 _SLIP = 0.1  # of the largest displacement
-_FOCUS = 2.0
+_FOCUS, _AT_BEGINNING = 2.0, 0.4
 
 
 @dataclass(frozen=True)
@@ -21,38 +22,47 @@ class Starts:
 
     Attributes:
         frames: the recorded frames, (R,), in order.
-        error, velocity: of the joints, (R, n).
+        error: of the joint positions, (R, n).
         opening: of the gripper's position, (R,).
         slip: how far a held object sits from its recorded place in the hand, (R, 3) in metres.
     """
 
     frames: Array
     error: Array
-    velocity: Array
     opening: Array
     slip: Array
 
 
 def sample_starts(
-    motion: Motion, precision: Precision, count: int, time_constant: float, cameras: bool, rng: np.random.Generator
+    motion: Motion,
+    precision: Precision,
+    copies: float,
+    length: int,
+    cameras: bool,
+    rng: np.random.Generator,
 ) -> Starts:
-    """`count` starts. With `cameras`, which show the gripper, only the joints are displaced."""
-    size, path = precision.size, motion.path
+    """Enough starts for `copies` frames per recorded frame, in recoveries of up to `length` frames.
+
+    With `cameras`, which show the gripper, only the joints are displaced.
+    """
+    size, path, first = precision.size, motion.path, motion.recording.first
+    lengths = np.minimum(motion.last - np.arange(len(motion.q)) + 1, length)
     # Most failures happen at a grasp or a contact, so more recoveries start near one.
     weights = np.where(precision.near, _FOCUS, 1.0)
-    frames = np.sort(rng.choice(len(weights), count, p=weights / weights.sum()))
+    # Recoveries run on, so without more starts at the beginning few frames would be early ones.
+    weights[first] += _AT_BEGINNING * weights.mean() * lengths[first]
+    weights /= weights.sum()
+    count = math.ceil(copies * len(weights) / (weights @ lengths))
+    frames = np.sort(rng.choice(len(weights), count, p=weights))
     radius = precision.room[frames] * rng.uniform(_LEAST, 1, count)
     error = radius[:, None] * _across_path(motion, frames, rng)
     travel = np.linalg.norm(apply(path.jacobians[frames, :3], error), axis=1)
     error *= (radius / np.maximum(radius, travel))[:, None]
-    # Unless a recovery's velocity is independent of its command, a policy learns to copy it.
-    velocity = rng.normal(size=error.shape) / motion.levers
-    velocity *= (radius / time_constant * rng.random(count) / motion.length(velocity))[:, None]
     opening, slip = np.zeros(count), np.zeros((count, 3))
     if path.gripper is not None and not cameras:
         opening = _wrong_openings(motion, precision, frames, rng)
         slip = _SLIP * size / np.sqrt(3) * rng.normal(size=(count, 3)) * path.holds[frames, None]
-    return Starts(frames, error, velocity, opening, slip)
+    return Starts(frames, error, opening, slip)
 
 
 def _across_path(motion: Motion, frames: Array, rng: np.random.Generator) -> Array:

@@ -13,9 +13,7 @@ from gaingym.learning.recovery.precision import Precision
 from gaingym.learning.recovery.starts import Starts
 from gaingym.sim.kinematics import apply
 
-_QUICKEST = 0.15  # s
 _RETURNED = 0.1  # of the first displacement
-_LONGEST = 12  # time constants
 _ALIGNED = 0.06  # of the largest displacement
 _GRIPPER_ALIGNED = 0.1  # of its travel
 
@@ -41,101 +39,95 @@ class Steered:
     waits: Array
 
 
-def time_constant(lag: Lag, dt: float) -> float:
-    """The seconds in which an error falls to 1/e: as few as the servo allows without ringing."""
-    return max(_QUICKEST, 2 * lag.response_time, dt)
-
-
 def steer(
-    motion: Motion, lag: Lag, precision: Precision, starts: Starts, may_wait: bool
+    motion: Motion, lag: Lag, precision: Precision, starts: Starts, length: int, may_wait: bool
 ) -> Steered:
-    """The recoveries that return before their demonstration ends.
+    """The recoveries that have returned after `length` frames, or when their demonstration ends.
 
     Each commands the recorded velocity, less its error over the time constant. If it `may_wait`,
     the demonstration's clock stops before the gripper moves, until the arm is aligned.
     """
-    dt, seconds, gripper = motion.dt, time_constant(lag, motion.dt), motion.path.gripper
-    gain, size = -np.expm1(-dt / seconds) / dt, precision.size
-    low, high = _position_range(motion, size)
-    gates = Gates(motion.path, precision.gripping)
+    path, dt, size = motion.path, motion.dt, precision.size
+    gain = -np.expm1(-dt / lag.time_constant(dt)) / dt
+    servo, gates = _Servo(motion, lag, size), Gates(path, precision.gripping)
     start, frames, opening = np.arange(len(starts.frames)), starts.frames, starts.opening
-    error = (motion.q[frames] + starts.error).clip(low, high) - motion.q[frames]
-    # The velocities are those of the step before, and are relative to the recorded ones.
-    velocity = (motion.velocity[frames] + starts.velocity).clip(-motion.top_speed, motion.top_speed)
-    velocity -= motion.velocity[frames]
-    goal = _RETURNED * motion.length(error)
+    error = (motion.q[frames] + starts.error).clip(*servo.positions) - motion.q[frames]
+    velocity, goal = np.zeros_like(error), _RETURNED * motion.length(error)
+    grip_tolerance = _GRIPPER_ALIGNED * path.gripper.travel if path.gripper else np.inf
     columns: dict[str, list[Array]] = defaultdict(list)
     returned = np.zeros(len(start), bool)
-    for step in range(round(_LONGEST * seconds / dt)):
-        tip_error = apply(motion.path.jacobians[frames, :3], error)
+    for step in range(length):
+        tip_error = apply(path.jacobians[frames, :3], error)
+        wrong_grip = np.abs(opening) > grip_tolerance
         waits = may_wait & (gates.misalignment(frames, tip_error) > _ALIGNED * size)
-        wanted = -gain * error
-        wrong_grip = np.abs(opening) > _GRIPPER_ALIGNED * (gripper.travel if gripper else 1.0)
         waits |= wrong_grip & precision.near[frames]
-        wanted[wrong_grip & motion.path.holds[frames]] = 0.0  # grip the object before moving it
+        wanted = -gain * error
+        wanted[wrong_grip & path.holds[frames]] = 0.0  # grip the object before moving it
         stopped = waits[:, None] * motion.velocity[frames]
-        offset, moved = _step(motion, lag, frames, error, velocity, wanted - stopped, (low, high))
+        offset, moved = servo.step(frames, error, velocity, wanted - stopped)
         now = Steered(start, frames, error, velocity, offset, opening, waits)
         for name, values in vars(now).items():
             columns[name].append(values)
 
-        back, at_end = motion.length(error) <= goal[start], frames == motion.last[frames]
         distance = np.linalg.norm(tip_error, axis=1)
-        back |= at_end & (distance <= _ALIGNED * size)
+        back = (motion.length(error) <= goal[start]) | (distance <= _ALIGNED * size)
         returned[start] = back & ~wrong_grip & (step > 0)
-        # One that ended before the gripper had moved would teach a policy only to wait.
-        runs_on = may_wait & precision.grips_soon[frames]
-        running = ~at_end & (distance <= size) & (~returned[start] | runs_on)
-        if gripper is not None:
-            opening = gripper.moved(opening, np.zeros_like(opening), dt)
-        error, frames = error + (moved + stopped) * dt, frames + ~waits
-        start, frames, error, velocity, opening = (
-            values[running] for values in (start, frames, error, moved, opening)
-        )
+        running = (frames < motion.last[frames]) & (distance <= size)
+        if not running.any():
+            break
+        if path.gripper is not None:
+            opening = path.gripper.moved(opening, np.zeros_like(opening), dt)
+        error, velocity = (error + (moved + stopped) * dt)[running], moved[running]
+        start, frames, opening = start[running], (frames + ~waits)[running], opening[running]
     start = np.concatenate(columns["start"])
     rows = np.argsort(start, kind="stable")
     rows = rows[returned[start[rows]]]
-    return Steered(**{name: np.concatenate(parts)[rows] for name, parts in columns.items()})
+    return Steered(**{name: np.concatenate(columns.pop(name))[rows] for name in list(columns)})
 
 
-def _step(
-    motion: Motion,
-    lag: Lag,
-    frames: Array,
-    error: Array,
-    velocity: Array,
-    wanted: Array,
-    ends: tuple[Array, Array],
-) -> tuple[Array, Array]:
-    """The change of offsets for a `wanted` change of velocity, and the change that it gives.
+class _Servo:
+    """The lag's model, within the positions, speeds and commands that the motion shows.
 
-    Both are (N, n), and stay within the limits of the motion and the `ends` of the joints.
+    Attributes:
+        positions, targets: the lowest and the highest, (n,) each.
     """
-    recorded, offsets, q = motion.velocity[frames], motion.offsets[frames], motion.q[frames] + error
-    lowest = np.maximum(-motion.top_speed, (ends[0] - q) / motion.dt) - recorded
-    highest = np.minimum(motion.top_speed, (ends[1] - q) / motion.dt) - recorded
-    wanted = wanted.clip(lowest, highest)
-    friction = lag.friction * (direction(motion, recorded + wanted) - direction(motion, recorded))
-    sent = (offsets + wanted @ lag.lead.T + friction).clip(-motion.top_offset, motion.top_offset)
-    if motion.mode == "absolute":
+
+    def __init__(self, motion: Motion, lag: Lag, size: float) -> None:
+        self._motion, self._lag = motion, lag
+        self._response = np.linalg.inv(lag.lead + lag.inertia / motion.dt)
+        # A joint that hardly moves needs a wider range than it shows, within its limits.
+        least, most = motion.q.min(axis=0), motion.q.max(axis=0)
+        margin = np.maximum(size / motion.levers - (most - least) / 2, 0.0)
+        lower, upper = motion.arm.limits.T
+        low = np.minimum(least, np.maximum(least - margin, lower))
+        high = np.maximum(most, np.minimum(most + margin, upper))
         targets = motion.q + motion.offsets
-        low, high = (
-            np.minimum(ends[0], targets.min(axis=0)),
-            np.maximum(ends[1], targets.max(axis=0)),
+        self.positions = low, high
+        self.targets = np.minimum(low, targets.min(axis=0)), np.maximum(high, targets.max(axis=0))
+
+    def step(
+        self, frames: Array, error: Array, velocity: Array, wanted: Array
+    ) -> tuple[Array, Array]:
+        """The change of offsets for a `wanted` change of velocity, and the change that it gives.
+
+        `velocity` is the change in the step before. All are (N, n).
+        """
+        motion, lag, dt = self._motion, self._lag, self._motion.dt
+        recorded, offsets, q = (
+            motion.velocity[frames],
+            motion.offsets[frames],
+            motion.q[frames] + error,
         )
-        sent = sent.clip(low - q, high - q)
-    momentum = velocity @ lag.inertia.T / motion.dt
-    moved = np.linalg.solve(
-        lag.lead + lag.inertia / motion.dt, (sent - offsets - friction + momentum).T
-    ).T
-    return sent - offsets, moved.clip(lowest, highest)
-
-
-def _position_range(motion: Motion, size: float) -> tuple[Array, Array]:
-    """The recorded range (n,) of each joint, widened within its limits if it hardly moves."""
-    least, most = motion.q.min(axis=0), motion.q.max(axis=0)
-    margin = np.maximum(size / motion.levers - (most - least) / 2, 0.0)
-    lower, upper = motion.arm.limits.T
-    return np.minimum(least, np.maximum(least - margin, lower)), np.maximum(
-        most, np.minimum(most + margin, upper)
-    )
+        lowest = np.maximum(-motion.top_speed, (self.positions[0] - q) / dt) - recorded
+        highest = np.minimum(motion.top_speed, (self.positions[1] - q) / dt) - recorded
+        wanted = wanted.clip(lowest, highest)
+        friction = lag.friction * (
+            direction(motion, recorded + wanted) - direction(motion, recorded)
+        )
+        sent = (offsets + wanted @ lag.lead.T + friction).clip(
+            -motion.top_offset, motion.top_offset
+        )
+        if motion.mode == "absolute":
+            sent = sent.clip(self.targets[0] - q, self.targets[1] - q)
+        drive = sent - offsets - friction + velocity @ lag.inertia.T / dt
+        return sent - offsets, (drive @ self._response.T).clip(lowest, highest)

@@ -76,7 +76,7 @@ class _Extension:
             span, recoveries = self.spans[number], self.recoveries[number]
             yield self._marked(table, np.array(span), {}, recovery=False)
             # Rows with images are large, so few recoveries are taken at once.
-            size = max(1, rows_at_once(self._folder) // 16)
+            size = max(1, rows_at_once(self._folder) // 128)
             for first in range(0, len(recoveries), size):
                 yield self._added(table, span, recoveries[first : first + size])
 
