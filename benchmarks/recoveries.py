@@ -29,7 +29,7 @@ from gaingym.terminal.flags import assignments
 
 SEEDS, EPISODES = (10, 11, 12), 100
 LEAST_GAP, CAMERA_BATCHES = 0.2, 6000
-NOISE, NOISY_COPIES = 0.25, 12  # in length scales; the best of 0.1, 0.25 and 0.5 on other settings
+NOISE, NOISY_COPIES = 0.1, 12  # in length scales; the best of 0.1, 0.25 and 0.5 on other settings
 _SO101 = "arm=so101 control_hz=30"
 _HUMAN, _ABSOLUTE = "operator=human", "action_mode=absolute"
 _CAMERAS = 'task=pick demos=50 image_size=64 cameras=["front","wrist"]'
