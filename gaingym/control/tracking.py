@@ -18,7 +18,7 @@ _VELOCITY_WEIGHT = 0.5
 class PathInterpolator:
     """N joint paths, each (frames, n) at `rate` frames a second, as functions of time.
 
-    Past its end a path continues at its last velocity. A time is a number, or one per path (N,).
+    Past its end a path continues at its last velocity.
     """
 
     def __init__(self, paths: list[Array], rate: float) -> None:
@@ -27,14 +27,14 @@ class PathInterpolator:
         self._starts = np.cumsum(self._lengths) - self._lengths
         self.rate = rate
 
-    def at(self, seconds: float | Array) -> Array:
+    def at(self, seconds: float) -> Array:
         """Positions (N, n), by linear interpolation."""
-        frame = np.maximum(0.0, seconds) * self.rate
-        before = np.minimum((frame + 1e-9).astype(int), self._lengths - 2)
+        frame = max(0.0, seconds) * self.rate
+        before = np.minimum(int(frame + 1e-9), self._lengths - 2)
         start, end = self._frames[self._starts + before], self._frames[self._starts + before + 1]
         return start + (frame - before)[:, None] * (end - start)
 
-    def velocity(self, seconds: float | Array, span: float) -> Array:
+    def velocity(self, seconds: float, span: float) -> Array:
         """Mean velocities (N, n) from `span` seconds before to `span` seconds after."""
         return (self.at(seconds + span) - self.at(seconds - span)) / (2 * span)
 
@@ -52,7 +52,7 @@ class Tracker:
         self._controller, self._paths, self._range = controller, paths, command_range
         self._sent: list[Array] = []
 
-    def command(self, seconds: float | Array, q: Array, qd: Array) -> Array:
+    def command(self, seconds: float, q: Array, qd: Array) -> Array:
         """The commands (N, n) for arms at `q` and `qd` (N, n), `seconds` along their paths."""
         controller, paths = self._controller, self._paths
         arm, mode, dt, delay = controller.arm, controller.mode, controller.dt, controller.delay

@@ -140,12 +140,12 @@ def _with_source_arrays(log: Episodes) -> tuple[Episodes, list[str]]:
     for episode in log:
         if episode.origin is not None:
             rows = episode.origin.nearest_rows
-            extras = {
-                EXTRA + name.replace("/", "."): episode.extras.get(
-                    name, values[rows.clip(max=len(values) - 1)]
-                )
-                for name, values in arrays[episode.origin.table].items()
-            }
+            extras = {}
+            for name, values in arrays[episode.origin.table].items():
+                values = values[rows.clip(max=len(values) - 1)]
+                if episode.recovery and name in episode.extras:
+                    values[:] = episode.extras[name].reshape(values.shape)
+                extras[EXTRA + name.replace("/", ".")] = values
             images = {} if from_lerobot else episode.origin.images()
             episode = replace(episode, extras=extras, images=images)
         episodes.append(episode)

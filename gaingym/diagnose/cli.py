@@ -31,14 +31,17 @@ def main(argv: list[str]) -> int:
         demos = read(options.demos, options)
         rollouts = read(options.rollouts, options) if options.rollouts else None
         result = diagnose(demos, rollouts, bandwidth=options.bandwidth, progress=say)
+        answer = report.answer(result, report.recovery_step(demos, options.demos, options))
         if folder is not None:
             from gaingym.diagnose.page import page
 
-            folder.publish(page(result, demos, rollouts, command_line("diagnose", argv)).files())
+            folder.publish(
+                page(result, demos, rollouts, answer, command_line("diagnose", argv)).files()
+            )
     if options.json:
         print_json(result.to_dict())
     else:
-        print_answer(report.answer(result))
+        print_answer(answer)
         print_table(report.table(result))
         print_text(*report.departures(result))
     print_notes(result.notes)

@@ -92,6 +92,7 @@ def diagnose(
             task's for a dataset that gaingym recorded, and otherwise estimated from `demos`.
         progress: called with the name of each stage as it begins.
     """
+    demos = demos.demonstrations()
     joints = len(demos.metadata.joint_names)
     notes = [f"Demonstrations: {note}" for note in demos.notes]
     if rollouts is not None:

@@ -6,7 +6,7 @@ from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
 from gaingym.diagnose.coverage import ENOUGH, FEW
 from gaingym.diagnose.diagnosis import Diagnosis, Rollouts, aligned
-from gaingym.diagnose.report import answer, departures, table
+from gaingym.diagnose.report import departures, table
 from gaingym.measure.intervals import Estimate
 from gaingym.progress import printable
 from gaingym.report.figure import (
@@ -20,12 +20,15 @@ from gaingym.report.figure import (
     styled,
     with_errors,
 )
-from gaingym.report.page import Page, Picture, Section, made_with
+from gaingym.report.page import Answer, Page, Picture, Section, made_with
 
 _MOST_RUNS, _MOST_POINTS = 40, 2000  # drawn, and in each
 
 
-def page(result: Diagnosis, demos: Episodes, rollouts: Episodes | None, command: str) -> Page:
+def page(
+    result: Diagnosis, demos: Episodes, rollouts: Episodes | None, answer: Answer, command: str
+) -> Page:
+    demos = demos.demonstrations()
     if rollouts is not None:
         rollouts = aligned(rollouts, demos)
     with styled():
@@ -38,7 +41,7 @@ def page(result: Diagnosis, demos: Episodes, rollouts: Episodes | None, command:
     numbers.notes = list(result.notes)
     runs = "" if rollouts is None else f" and {len(rollouts)} rollouts of a policy"
     method = f"We measured {len(demos)} demonstrations{runs} with {made_with()}."
-    return Page("Diagnosis from recordings", answer(result), lead, [numbers], method, command)
+    return Page("Diagnosis from recordings", answer, lead, [numbers], method, command)
 
 
 def _paths(runs: Rollouts | None, demos: Episodes, rollouts: Episodes | None) -> Picture:

@@ -1,12 +1,19 @@
 """The text and table of `gaingym diagnose`. Printing them needs no Matplotlib."""
 
+import shlex
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 
+from gaingym.data import Columns, Episodes
 from gaingym.diagnose.diagnosis import Diagnosis
 from gaingym.progress import printable
 from gaingym.report.page import Answer, TextTable
+from gaingym.sim.mjcf import BUILT_IN
+from gaingym.text import shown
 
 # Each verdict's phrase for the headline, and the next step.
 _VERDICTS = {
@@ -17,11 +24,35 @@ _VERDICTS = {
         "push the arm off its path as you record and bring it back, or label a policy's rollouts.",
     ),
 }
+_OFTEN = 0.2  # of the rollouts
 _SOURCES = {"given": "as given", "recorded": "the task's own", "estimated": "from the data"}
 
 
-def answer(result: Diagnosis) -> Answer:
-    """The verdict on the demonstrations, and how often a policy's rollouts leave them."""
+def recovery_step(demos: Episodes, paths: Sequence[Path], columns: Columns) -> str:
+    """The advice to add recoveries to these demonstrations; empty if they have no commands."""
+    if (demos.commanded or demos)[0].commands is None:
+        return ""
+    if any(episode.recovery for episode in demos):
+        return "the dataset also has computed recoveries, which supply that. Train on it."
+    words = ["gaingym", "recover", *map(str, paths), "--out", "recovered"]
+    if (
+        demos.metadata.task is None
+        or demos.metadata.env_kwargs.get("arm", BUILT_IN[0]) not in BUILT_IN
+    ):
+        words += ["--arm", "MODEL.xml"]
+    for option in fields(Columns):
+        if (value := getattr(columns, option.name)) != option.default:
+            words.append(f"--log.{option.name.replace('_', '-')}")
+            if not isinstance(value, bool):
+                words += map(shown, value if isinstance(value, tuple) else [value])
+    return f"add recoveries, which need no new recording, with `{printable(shlex.join(words))}`."
+
+
+def answer(result: Diagnosis, recovery: str = "") -> Answer:
+    """The verdict on the demonstrations, and how often a policy's rollouts leave them.
+
+    `recovery` is from `recovery_step`.
+    """
     demos, rollouts = result.demos, result.rollouts
     if demos.verdict is None:
         headline, details = demos.explanation, []
@@ -35,6 +66,9 @@ def answer(result: Diagnosis) -> Answer:
     if rollouts is not None:
         left = rollouts.left
         details.append(f"Of the policy's {left.count:,} rollouts, {left.text()} leave the data.")
+    drifts = rollouts is not None and (rollouts.left.low or 0.0) > _OFTEN
+    if recovery and (demos.verdict in ("lacks", "partly") or (drifts and demos.verdict is None)):
+        step = recovery
     return Answer(headline, " ".join(details), step)
 
 

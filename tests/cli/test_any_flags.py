@@ -27,6 +27,7 @@ VALID = {
     "twin": "log --arm planar2 --kp 100 --kd 20 --out made",
     "diagnose": "--demos log",
     "retarget": "log --out made",
+    "recover": "log --copies 1 --out made",
 }
 STUDY = 'posts = 1\nepisodes = 2\ndemos = 2\nseeds = 1\nconfirm = 0\nlearners = ["kernel"]\n'
 FILES = ["missing", "empty", "bytes", "folder", "log", "log.csv", "policy.npz", "study.toml"]

@@ -42,7 +42,7 @@ def test_it_opens_with_the_winner_the_failure_and_a_next_step(run, results):
     assert f"kernel ({rates['kernel']:.1%} success)" in why
     assert "hit a post" in why
     assert step.startswith("Next: ")
-    assert "--demo-gust 3" in step
+    assert "kernel-recover" in step
 
 
 def test_each_term_is_defined_once_by_the_section_that_first_uses_it(run):

@@ -112,7 +112,9 @@ def generate(
             "or the size is too large for their speed."
         )
     commands = _commands(motion, steered)
-    values, tips = _observations(motion, steered, starts.slip[steered.start], commands, rng)
+    same_grasp = steered.frames <= motion.path.phase_end[starts.frames[steered.start]]
+    slip = starts.slip[steered.start] * same_grasp[:, None]
+    values, tips = _observations(motion, steered, slip, commands, rng)
     episode = np.unique(steered.start, return_inverse=True)[1]
     moving = (values != recording.values[steered.frames]).any(axis=0)
     return Recoveries(

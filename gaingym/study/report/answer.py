@@ -21,6 +21,7 @@ from gaingym.text import listed
 GOOD = 0.95
 """The success rate above which a learner's failures need no explanation."""
 _HIGH_ACTION_ERROR = 0.15
+_RECOVER = "`gaingym recover DATASET --out DIR`"
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _one_setting(
     elif broken:
         next_step = "read the errors at the end, fix them, and run the same command."
     else:
-        next_step = _remedy(worst, command)
+        next_step = _remedy(worst, learners, command)
     return Conclusion(Answer(f"{finding}.", why, next_step), best, worst)
 
 
@@ -174,15 +175,14 @@ def _has_weak_pull_back(entry: Pooled) -> bool:
     return policy < expert / 2
 
 
-def _remedy(entry: Pooled, command: Invocation | None) -> str:
+def _remedy(entry: Pooled, learners: Sequence[Pooled], command: Invocation | None) -> str:
     gust, cause = entry.settings["gust"], _cause(entry)
     if success_of(entry) >= GOOD:
         harder = {"gust": 2 * gust} if gust else {"latency": entry.settings["latency"] + 0.1}
         return f"find where it starts to fail, with {_again(command, entry, **harder)}."
     if command is not None and command.command == "evaluate":
-        if cause == "drift" and gust:
-            size = max(gust, 2 * (entry.settings["demo_gust"] or 0.0))
-            return f"train it on demonstrations that recover from a gust of {size:g}."
+        if cause == "drift":
+            return f"unless its demonstrations have recoveries, add some with {_RECOVER}."
         if cause == "fit":
             return "train it longer, or on more data."
         if gust:
@@ -191,6 +191,8 @@ def _remedy(entry: Pooled, command: Invocation | None) -> str:
     other_gains = f"try other gains with {tune(entry)}"
     if not entry["labels"].value:
         return f"train it longer, or {other_gains}."
+    if _needs_recoveries(entry):
+        return f"{_recoveries(entry, learners, command)}, or {other_gains}."
     if cause == "drift" and gust > entry.settings["demo_gust"] and not entry.settings["dataset"]:
         return f"{_better_data(entry, command)}, or {other_gains}."
     if cause == "fit" and not entry.settings["dataset"]:
@@ -198,6 +200,27 @@ def _remedy(entry: Pooled, command: Invocation | None) -> str:
             f"make {entry.name} fit its labels more closely, or try {_more_data(entry, command)}."
         )
     return f"let the expert label the policy's own rollouts, as DAgger does, or {other_gains}."
+
+
+def _needs_recoveries(entry: Pooled) -> bool:
+    """Whether it drifts, and has no remedy for that yet."""
+    remedied = entry.name.endswith(("recover", "dagger"))
+    return _cause(entry) == "drift" and not remedied
+
+
+def _recoveries(entry: Pooled, learners: Sequence[Pooled], command: Invocation | None) -> str:
+    """The advice to add recoveries, with their result if one of the `learners` had them."""
+    for other in learners:
+        if other.name.endswith("-recover") and other.beats(entry):
+            return (
+                f"recoveries, which need no expert, give {other.name} {success_of(other):.1%}, so "
+                f"add them to your own demonstrations with {_RECOVER}"
+            )
+    names, recovering = [other.name for other in learners], f"{entry.name}-recover"
+    if entry.name in ("kernel", "bc", "flow") and recovering not in names and learners:
+        again = _again(command, entry, learners=[*names, recovering])
+        return f"add recoveries, which need no expert, with {again}"
+    return f"train it with recoveries, from `job.recoveries()` or {_RECOVER}"
 
 
 def _worst(entry: Pooled, name: str) -> str:
@@ -267,6 +290,8 @@ def _after(advice: Advice, command: Invocation | None, out: Path) -> str:
 
 
 def _better_data(entry: Pooled, command: Invocation | None) -> str:
+    if _needs_recoveries(entry):
+        return _recoveries(entry, (), command)
     if entry.settings["dataset"] or not entry["labels"].value:
         return "train it longer, or on more demonstrations"
     if (gust := entry.settings["gust"]) > entry.settings["demo_gust"]:
