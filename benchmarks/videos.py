@@ -82,6 +82,7 @@ def main(folder: str) -> None:
         write_dataset(dataset := Path(folder, f"frames-{frames}"), frames)
         arm = ["--arm", "so101", "--servo", "sts3215"]
         for words in (
+            ["recover", str(dataset), "--arm", "so101", "--out", f"{dataset}-recovered"],
             ["retarget", str(dataset), *arm, "--p-gain", "32", "--out", f"{dataset}-32"],
             [
                 "rehearse",
