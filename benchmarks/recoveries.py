@@ -37,13 +37,13 @@ _CAMERAS = 'task=pick demos=50 image_size=64 cameras=["front","wrist"]'
 # Each is a learner, and then its settings.
 PARTS = {
     "gap": [
-        f"bc task=slalom kp=200 kd=12 gust=1 {_HUMAN}",
-        "kernel task=slalom kp=50 kd=15 gust=1.2 control_hz=30",
-        f"bc task=slalom posts=6 {_ABSOLUTE} {_HUMAN}",
+        f"bc task=slalom kp=60 kd=25 gust=2 {_HUMAN}",
+        "kernel task=slalom kp=150 kd=12 gust=1 posts=4",
+        f"bc task=slalom kp=150 kd=25 gust=2 {_ABSOLUTE}",
         f"bc task=slalom arm=spatial7 control_hz=30 {_ABSOLUTE}",
         f"bc task=slalom {_SO101} servo=sts3215-12v",
-        f"flow task=slalom {_SO101} servo=sts3215 p_gain=32 {_ABSOLUTE} {_HUMAN}",
-        f"flow task=pick kp=100 kd=15 gust=2.5 {_HUMAN}",
+        f"flow task=slalom {_SO101} servo=sts3215-12v posts=4 {_ABSOLUTE} {_HUMAN}",
+        f"flow task=pick kp=200 kd=30 gust=2.5 {_HUMAN}",
         f"bc task=pick gust=3 {_ABSOLUTE}",
         f"flow task=pick {_SO101} gust=0.25",
         f"flow task=pick {_SO101} servo=sts3215-12v gust=0.3 {_ABSOLUTE} {_HUMAN}",
@@ -74,7 +74,8 @@ PARTS = {
         "flow task=insert demos=50 kp=400 kd=100 gust=0",
         "bc task=insert demos=50 gust=0",
         f"flow task=drawer demos=50 {_ABSOLUTE}",
-        f"bc task=drawer demos=50 {_SO101} gust=0",
+        f"bc task=drawer demos=40 {_SO101} servo=sts3215-12v gust=0",
+        "bc task=drawer demos=30 kp=400 kd=60 gust=0",
         "kernel task=drawer demos=50 gust=0",
     ],
     "cameras": [

@@ -75,3 +75,9 @@ def other_arrays(origin: Origin) -> tuple[dict[str, np.ndarray], list[str]]:
         else:
             left_out.append(name)
     return arrays, left_out
+
+
+def like(values: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """Real numbers in the shape and the type of the `stored` ones that they replace."""
+    rounded = values.round() if stored.dtype.kind in "iu" else values
+    return rounded.reshape(stored.shape).astype(stored.dtype)

@@ -14,7 +14,7 @@ from gaingym.checks import choice
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import check_destination, has_fixed_layout
 from gaingym.data.formats import WriteOptions, all_formats
-from gaingym.data.origin import EXTRA, other_arrays
+from gaingym.data.origin import EXTRA, like, other_arrays
 from gaingym.data.sidecar import write_sidecar
 from gaingym.data.source_table import RECOVERY
 from gaingym.errors import InputError
@@ -144,7 +144,7 @@ def _with_source_arrays(log: Episodes) -> tuple[Episodes, list[str]]:
             for name, values in arrays[episode.origin.table].items():
                 values = values[rows.clip(max=len(values) - 1)]
                 if episode.recovery and name in episode.extras:
-                    values[:] = episode.extras[name].reshape(values.shape)
+                    values = like(episode.extras[name], values)
                 extras[EXTRA + name.replace("/", ".")] = values
             images = {} if from_lerobot else episode.origin.images()
             episode = replace(episode, extras=extras, images=images)

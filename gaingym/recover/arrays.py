@@ -12,7 +12,7 @@ _MOST_COLUMNS = 256  # a wider array is a scan or an embedding
 
 
 class LogArrays:
-    """The arrays of real numbers that a log has beside its positions and commands.
+    """The arrays of numbers that a log has beside its positions and commands.
 
     Attributes:
         features: each episode's columns that are neither a position nor a command, (F, k).
@@ -30,7 +30,7 @@ class LogArrays:
             for name, values in self._arrays[0].items()
             for column in range(values.shape[1])
             if (name, column) not in taken
-            and all(_is_finite(arrays.get(name), values, column) for arrays in self._arrays)
+            and all(_has(arrays.get(name), values.shape[1], column) for arrays in self._arrays)
         ]
         self.features = [
             self._features(arrays, len(log[number].positions))
@@ -43,8 +43,7 @@ class LogArrays:
         ]
 
     def _features(self, arrays: dict[str, Array], frames: int) -> Array:
-        rows = np.arange(frames)
-        columns = [arrays[name][rows, column] for name, column in self._columns]
+        columns = [_filled(arrays[name][:, column]) for name, column in self._columns]
         return np.array(columns).reshape(len(columns), frames).T
 
     def displaced(
@@ -66,8 +65,9 @@ class LogArrays:
         """
         recorded = self._arrays[index]
         arrays = {name: values[frames] for name, values in recorded.items()}
-        for (name, column), values in zip(self._columns, features.T, strict=True):
-            arrays[name][:, column] = values
+        feature_changes = features - self.features[index][frames]
+        for (name, column), values in zip(self._columns, feature_changes.T, strict=True):
+            arrays[name][:, column] += values
         if demo.origin is None:
             return arrays
         # Each stored value changes by the difference, and so keeps the file's unit and wrapping.
@@ -86,25 +86,32 @@ class LogArrays:
         return arrays
 
 
-def _is_finite(values: Array | None, like: Array, column: int) -> bool:
-    alike = values is not None and values.shape[1] == like.shape[1]
-    return alike and bool(np.isfinite(values[:, column]).all())  # type: ignore[index]
+def _has(values: Array | None, width: int, column: int) -> bool:
+    if values is None or values.shape[1] != width:
+        return False
+    return bool(np.isfinite(values[:, column]).any())
+
+
+def _filled(column: Array) -> Array:
+    """The values (F,), with missing ones interpolated."""
+    known = np.flatnonzero(np.isfinite(column))
+    return np.interp(np.arange(len(column)), known, column[known])
 
 
 def _arrays_of(episodes: Sequence[Episode]) -> list[dict[str, Array]]:
-    """Each episode's arrays of real numbers, as (F, width)."""
+    """Each episode's arrays of numbers, as (F, width)."""
     tables, result = {}, []
     for episode in episodes:
         origin, rows = episode.origin, np.arange(len(episode.positions))
         if origin is None:
-            arrays = _real(episode.extras)
+            arrays = _numbers(episode.extras)
         else:
             if origin.table not in tables:
                 used = {
                     place.array for place in (*origin.positions.values(), *origin.commands.values())
                 }
                 joints = {name: origin.table.numbers([name]).values for name in sorted(used)}
-                tables[origin.table] = _real(other_arrays(origin)[0]) | joints
+                tables[origin.table] = _numbers(other_arrays(origin)[0]) | joints
             arrays, rows = tables[origin.table], origin.nearest_rows
         result.append(
             {name: values[rows.clip(max=len(values) - 1)] for name, values in arrays.items()}
@@ -112,9 +119,16 @@ def _arrays_of(episodes: Sequence[Episode]) -> list[dict[str, Array]]:
     return result
 
 
-def _real(arrays: Mapping[str, Array]) -> dict[str, Array]:
+def _is_counter(name: str, values: Array) -> bool:
+    """Whether these are numbers of rows, or integers that a float would not hold exactly."""
+    return name.endswith("index") or (values.dtype.kind == "i" and np.abs(values).max() > 2**24)
+
+
+def _numbers(arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {
         name: values.reshape(len(values), -1).astype(float)
         for name, values in arrays.items()
-        if values.dtype.kind == "f" and values.ndim <= 2 and values[0].size <= _MOST_COLUMNS
+        if values.dtype.kind in "fi"
+        and values[0].size <= _MOST_COLUMNS
+        and not _is_counter(name, values)
     }

@@ -13,7 +13,7 @@ from gaingym.data.writing import Format, format_like, write_extended
 from gaingym.progress import say
 from gaingym.recover import report
 from gaingym.recover.controller import ARM, GAINS
-from gaingym.recover.dataset import recover
+from gaingym.recover.dataset import FRAMES, recover
 from gaingym.report.page import REPORT
 from gaingym.terminal.flags import Output, command_line, given, parse
 from gaingym.terminal.printing import print_answer, print_json, print_notes, print_table, print_text
@@ -43,6 +43,9 @@ class Options(Output):
     4 % with cameras, and at most what the demonstrations cover in half a second."""
     copies: float | None = None
     """About how many frames to add per recorded frame. Default: 6 to 48, and 6 with cameras."""
+    frames: int = FRAMES
+    """The length of a recovery. Shorter ones, such as 16, teach more if the trainer uses no chunks
+    or ignores their padding, as ACT, SmolVLA and π0 do."""
     servo: str | None = None
     """The log's servo: sts3215, sts3215-12v or a servo.json. Default: read the lag from the log."""
     p_gain: tuple[float, ...] | None = None
@@ -71,7 +74,7 @@ def main(argv: list[str]) -> int:
     result = recover(
         read_as_stored(paths, options.log),
         columns=options.log,
-        **given(options, ("size", "copies", "seed", *ARM, *GAINS)),
+        **given(options, ("size", "copies", "frames", "seed", *ARM, *GAINS)),
     )
     format = options.format or format_like(inputs[0])
     summary = report.Summary(result, out)

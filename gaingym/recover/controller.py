@@ -10,10 +10,13 @@ from gaingym.data.logs import log_checks
 from gaingym.data.logs.units import OnArm
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
+from gaingym.learning.recovery import Recoveries
 from gaingym.policies.spec import controller_of
+from gaingym.progress import printable
 from gaingym.retarget.controllers import described
 from gaingym.sim.mjcf import BUILT_IN
 from gaingym.tasks.free_space import FreeSpace, FreeSpaceWithGripper
+from gaingym.text import listed
 
 ARM = ("arm", "tip", "joints")
 GAINS = ("servo", "p_gain", "kp", "kd", "delay")
@@ -30,7 +33,9 @@ def model_of(demos: Episodes, settings: Mapping[str, Any]) -> tuple[Core, str]:
     task: Any = FreeSpace
     if about.task is not None:
         if given:
-            raise InputError(f"The dataset states its controller. Leave out --{min(given)}.")
+            raise InputError(
+                f"The dataset states its controller. Leave out --{min(given).replace('_', '-')}."
+            )
         recorded = about.environment(model.get("arm"))
         stated_arm = about.env_kwargs.get("arm", recorded["arm"])
         if stated_arm in BUILT_IN and recorded["arm"] != stated_arm:
@@ -64,7 +69,21 @@ def check_commands(log: Episodes, placed: OnArm) -> None:
     columns = np.array([commanded.metadata.joint_names.index(name) for name in names])
     runs = [(u[:, columns], q[:, columns]) for u, q in log_checks.target_runs(log)]
     runs = [(u * placed.scale, q * placed.scale) for u, q in runs]
-    faults = log_checks.joint_faults(dict(enumerate(runs)), names, log.rate()).values()
-    if messages := [fault.message for fault in faults if fault.kind != log_checks.IDLE]:
-        text = " ".join(dict.fromkeys(messages)).replace(" --", " --log.")
-        raise InputError(f"{text} {_WHY}")
+    faults = log_checks.joint_faults(dict(enumerate(runs)), names, log.rate())
+    faults = {joint: fault for joint, fault in faults.items() if fault.kind != log_checks.IDLE}
+    if faults:
+        text = " ".join(dict.fromkeys(fault.message for fault in faults.values()))
+        joints = listed([printable(names[joint]) for joint in faults], 8)
+        raise InputError(f"Cannot correct {joints}. {text.replace(' --', ' --log.')}")
+
+
+def check_velocities(made: Recoveries) -> None:
+    """Refuse a log of velocity commands that are not the velocities which followed."""
+    lag = made.fit.lag
+    if made.motion.mode == "velocity" and (
+        lag is None or not 0.5 < np.median(lag.lead.diagonal()) < 2
+    ):
+        raise InputError(
+            "The joints do not move at the commanded velocities. Check --log.action-mode, and "
+            "that the commands are in the positions' unit per second."
+        )

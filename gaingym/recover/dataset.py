@@ -12,15 +12,18 @@ from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.images import Images
 from gaingym.data.logs.columns import Columns
 from gaingym.data.logs.units import on_arm
+from gaingym.data.origin import like
 from gaingym.data.recorded.recording import from_log, from_simulation
 from gaingym.errors import InputError
 from gaingym.learning.recovery import Recoveries, generate
-from gaingym.learning.recovery.generation import PADDED_SECONDS
 from gaingym.recover.arrays import LogArrays
-from gaingym.recover.controller import check_commands, model_of
+from gaingym.recover.controller import check_commands, check_velocities, model_of
 from gaingym.study.from_dataset import without_frozen_frames
 from gaingym.text import counted
 
+FRAMES = 64
+"""Twice the commands that LeRobot's Diffusion Policy executes. It learns from the padding at the
+end of an episode, and so from much shorter recoveries it learns to stop."""
 _FEWEST_FRAMES = 5
 _MOST_COPIES = 100
 
@@ -50,6 +53,7 @@ def recover(
     columns: Columns | None = None,
     size: float | None = None,
     copies: float | None = None,
+    frames: int = FRAMES,
     seed: int = 0,
     **settings: Any,
 ) -> Recovered:
@@ -59,6 +63,7 @@ def recover(
         columns: a log's units, if it is still in those of its file.
         size: the largest displacement of the end effector, in metres.
         copies: the approximate number of added frames per recorded frame.
+        frames: the length of a recovery, unless its demonstration ends or it needs more to return.
         settings: `arm`, `tip` and `joints`; and for a robot's log, any of `servo`, `p_gain`, `kp`,
             `kd` and `delay`.
     """
@@ -67,9 +72,7 @@ def recover(
     core, controller = model_of(demos, settings)
     notes = list(demos.notes)
     if unused := len(demos) - len(numbers):
-        notes.append(
-            f"{counted(unused, 'episode')} failed or are too short, and got no recoveries."
-        )
+        notes.append(f"Added no recoveries to {counted(unused, 'failed or too short episode')}.")
     arrays = None
     if demos.metadata.task is None:
         placed = on_arm(demos, core.arm, columns or Columns())
@@ -86,10 +89,12 @@ def recover(
         core.controller if controller else None,
         np.random.default_rng(whole("seed", seed, 0, 2**31 - 1)),
         cameras=cameras,
-        padded=True,
+        frames=whole("frames", frames, 1, 10_000),
         size=None if size is None else positive("size", size, 0.5 * core.arm.reach),
         copies=None if copies is None else positive("copies", copies, _MOST_COPIES),
     )
+    if arrays is not None:
+        check_velocities(made)
     extended = _interleaved(demos, numbers, made, arrays)
     names = np.array(arrays.names if arrays else [], dtype=str)
     moves = made.moving[recording.joints :][: len(names)]
@@ -125,15 +130,15 @@ def _interleaved(
     for number, demo in enumerate(demos):
         episodes.append(demo)
         if (index := index_of.get(number)) is not None:
-            images = {name: _cached(video, demos.rate()) for name, video in demo.images.items()}
+            images = {name: _cached(video) for name, video in demo.images.items()}
             for span in spans[edges[index] : edges[index + 1]]:
                 episodes.append(_episode(made, span, index, demo, images, arrays))
     return replace(demos, episodes=episodes, commanded=None)
 
 
-def _cached(video: Images | Array, rate: float) -> Images:
+def _cached(video: Images | Array) -> Images:
     """The images, of which those read last are kept. Recoveries overlap, and seeking is slow."""
-    read = lru_cache(round(PADDED_SECONDS * rate) + 1)(video.__getitem__)
+    read = lru_cache(FRAMES)(video.__getitem__)
     return Images(read, np.arange(len(video)), video.shape[1:3])
 
 
@@ -154,8 +159,7 @@ def _episode(
         changes = commands - made.motion.commands[made.frames[span]]
         displaced = arrays.displaced(index, demo, frames, values[:, joints:], moves, changes)
         for name, rows in displaced.items():
-            like = extras.get(name)
-            extras[name] = rows if like is None else rows.reshape(like.shape).astype(like.dtype)
+            extras[name] = like(rows, extras[name]) if name in extras else rows
     steps = len(frames) - (len(demo.positions) - demo.steps)
     return Episode(
         positions=values[:, :joints],

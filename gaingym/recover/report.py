@@ -21,6 +21,7 @@ _CAMERAS = (
     "gains far less than one that reads the state."
 )
 _DIAGNOSED = 50  # demonstrations
+_SLOW = 0.6  # s
 _OTHER_LAG = 2.0  # times
 
 
@@ -59,8 +60,9 @@ class Summary:
 
     def answer(self) -> Answer:
         made = self.result.recoveries
+        added = f"{len(made.spans):,} recoveries" if len(made.spans) > 1 else "1 recovery"
         found = (
-            f"Added {len(made.spans):,} recoveries to {counted(self._demos, 'demonstration')}. "
+            f"Added {added} to {counted(self._demos, 'demonstration')}. "
             f"They start up to {100 * made.size:.2g} cm from the path, and steer back by "
             f"{self.pull_back.text()} of that distance per step."
         )
@@ -106,6 +108,11 @@ class Summary:
                     f"The log shows {times:.2g} times the lag of the stated gains. Check them, or "
                     "leave them out."
                 )
+        if (seconds := made.lag.time_constant(made.motion.dt)) > _SLOW:
+            notes.append(
+                f"The arm appears to respond so slowly that errors take {seconds:.2g} s to decay, "
+                "and a policy may gain little. If you know its gains, give them."
+            )
         return notes
 
     def as_json(self) -> dict[str, Any]:

@@ -101,6 +101,8 @@ def test_diagnose_advises_a_command_that_runs(command):
         (lambda q, u: np.roll(q, -1, axis=0), "--servo sts3215", "copy of the next frame"),
         (lambda q, u: u, "--log.commands none", "has no commands"),
         (lambda q, u: -u, "", "wrong sign"),
+        (lambda q, u: 0 * u, "--log.action-mode velocity --kp 9 --kd 1", "commanded velocities"),
+        (lambda q, u: u, "--log.action-mode velocity", "action-mode"),
         (lambda q, u: u, "--kp 10", "both --kp and --kd"),
     ],
 )
@@ -210,14 +212,40 @@ def test_a_csv_in_another_order_and_unit_keeps_both_and_its_other_columns(robot,
         table[f"{robot.joints[joint]}.pos"] = q[:, joint]
         table[f"{robot.joints[joint]}.target"] = sent[:, joint]
     table["copy"], table["battery"] = 2 * q[:, 0], 12 - table.time / 100
+    table["ticks"], table["next"] = (100 * q[:, 1]).astype(int), np.r_[q[1:, 2], q[-1, 2]]
+    table.loc[100, "copy"] = np.nan
     table.to_csv("log.csv", index=False)
     command(RECOVER.replace("log", "log.csv"), "--log.unit deg")
     demo, *recoveries = read("more")
     np.testing.assert_allclose(demo.positions, q[:, [3, 0, 4, 1, 2]])
     for episode in recoveries:
         np.testing.assert_allclose(
-            episode.extras["log.copy"], 2 * episode.positions[:, 1], atol=1e-6
+            episode.extras["log.ticks"], 100 * episode.positions[:, 3], atol=2
         )
+        assert np.nanmax(np.abs(episode.extras["log.copy"] - 2 * episode.positions[:, 1])) < 0.01
+        np.testing.assert_allclose(episode.extras["log.next"][:-1], episode.positions[1:, 4])
         assert np.isin(episode.extras["log.battery"], demo.extras["log.battery"]).all()
     starts = np.array([episode.positions[0] for episode in recoveries])
     assert 1 < np.abs(demo.positions - starts[:, None]).max(axis=2).min(axis=1).max() < 30
+
+
+def test_a_command_at_its_limit_never_pushes_a_recovery_away(robot, command):
+    sent = [np.minimum(robot.targets(seed), 10.0) for seed in range(3)]
+    # Dry friction: the joint follows a target that is 3° short of the one sent.
+    positions = [robot.follow(u - 3 * np.tanh(np.gradient(u, axis=0) / 0.1)) for u in sent]
+    robot.save("log", list(zip(positions, sent, strict=True)))
+    summary = json.loads(command(RECOVER, "--json").out)
+    assert summary["pull_back"]["value"] > 0.1
+
+
+def test_recoveries_skip_a_hesitation_but_keep_a_long_wait(robot, command):
+    sent = np.repeat(
+        robot.targets(0),
+        np.select([np.arange(240) == 60, np.arange(240) == 180], [20, 70], 1),
+        axis=0,
+    )
+    robot.save("log", [(robot.follow(sent, lag=0.03), sent)])
+    command(RECOVER.replace("copies 3", "copies 10"))
+    commands = np.vstack([episode.commands for episode in read("more") if episode.recovery])
+    hesitates, waits = (np.abs(commands - sent[frame]).max(axis=1) < 0.3 for frame in (70, 230))
+    assert hesitates.sum() / 20 < 0.5 * waits.sum() / 70

@@ -26,7 +26,6 @@ def of_frames(
         core.controller,
         rng,
         cameras=cameras,
-        padded=False,
         size=size,
         copies=copies,
     )

@@ -21,9 +21,10 @@ SIZE, CAMERA_SIZE = 0.1, 0.04  # in reaches
 MOST_COPIES, FEWEST_COPIES = 48.0, 6.0
 _ENOUGH_FRAMES = 100_000
 _REACHABLE = 0.5  # s at the demonstrations' top speed
-PADDED_SECONDS, _TIME_CONSTANTS = 4.0, 6
+_TIME_CONSTANTS = 6  # the least length of a recovery
 _VELOCITY_NOISE = 0.25  # of the top speed
-_SAME, _SAME_VELOCITY = 0.99999, 0.9  # correlations
+_LEAST_RETURNED = 0.2  # of the starts
+_SAME, _SAME_VELOCITY = 0.9999, 0.9  # correlations
 
 
 class NoRecoveries(InputError):
@@ -70,7 +71,7 @@ def generate(
     rng: np.random.Generator,
     *,
     cameras: bool,
-    padded: bool,
+    frames: int = 0,
     size: float | None = None,
     copies: float | None = None,
 ) -> Recoveries:
@@ -79,9 +80,8 @@ def generate(
     Args:
         controller: the one that the recording was made under. If None, the lag is read from it.
         cameras: whether the frames have images. These stay as recorded, so the displacement is
-            smaller, the gripper is not displaced, and no recovery waits.
-        padded: whether the trainer pads the chunks at an episode's end. Some then learn from
-            short episodes to stop, so a recovery follows its demonstration for up to 4 s.
+            smaller, the gripper is not displaced, and no recovery waits or skips.
+        frames: the length of a recovery, if that is more than it needs to return.
         size: the largest displacement of the end effector, in metres.
         copies: the approximate number of added frames per recorded frame.
     """
@@ -102,20 +102,19 @@ def generate(
     if copies is None:
         most = FEWEST_COPIES if cameras else MOST_COPIES
         copies = min(max(_ENOUGH_FRAMES / len(motion.q), FEWEST_COPIES), most)
-    seconds = _TIME_CONSTANTS * lag.time_constant(motion.dt)
-    length = round((max(seconds, PADDED_SECONDS) if padded else seconds) / motion.dt)
+    length = max(frames, round(_TIME_CONSTANTS * lag.time_constant(motion.dt) / motion.dt))
     starts = sample_starts(motion, precision, copies, length, cameras, rng)
-    steered = steer(motion, lag, precision, starts, length, may_wait=not cameras)
-    if not len(steered.frames):
+    steered = steer(motion, lag, precision, starts, length, retimes=not cameras)
+    episode = np.unique(steered.start, return_inverse=True)[1]
+    if episode.max(initial=-1) + 1 < _LEAST_RETURNED * len(starts.frames):
         raise NoRecoveries(
-            "No recovery returns before its demonstration ends. The demonstrations are too short, "
-            "or the size is too large for their speed."
+            "Few recoveries return before their demonstration ends. The demonstrations are too "
+            "short, the size is too large for their speed, or the action mode is wrong."
         )
     commands = _commands(motion, steered)
     same_grasp = steered.frames <= motion.path.phase_end[starts.frames[steered.start]]
     slip = starts.slip[steered.start] * same_grasp[:, None]
     values, tips = _observations(motion, steered, slip, commands, rng)
-    episode = np.unique(steered.start, return_inverse=True)[1]
     moving = (values != recording.values[steered.frames]).any(axis=0)
     return Recoveries(
         episode, steered.frames, values, commands, tips, moving, size, motion, precision, lag, fit
@@ -126,8 +125,7 @@ def _commands(motion: Motion, steered: Steered) -> Array:
     """The commands (K, size) in the recording's units and action mode."""
     recording, commands = motion.recording, motion.commands[steered.frames]
     if motion.mode == "tip":
-        twists = commands[:, :6] + apply(motion.path.jacobians[steered.frames], steered.offset)
-        commands[:, :6] = twists
+        commands[:, :6] += apply(motion.path.jacobians[steered.frames], steered.offset)
         return commands
     change = steered.offset + steered.error if motion.mode == "absolute" else steered.offset
     commands[:, recording.columns] += change / recording.scale
@@ -161,6 +159,11 @@ def _observations(
     jacobians = path.jacobians[:, :3]
     recorded = [recording.values[:, : recording.joints], motion.commands]
     changes = [positions - recorded[0][frames], commands - motion.commands[frames]]
+    # As in the next observation, and the previous command.
+    for part, step in ((0, 1), (1, -1)):
+        recorded.append(recorded[part][_neighbours(recording.episode, step)])
+        following = (recorded[part][frames] + changes[part])[_neighbours(steered.start, step)]
+        changes.append(following - recorded[-1][frames])
     first_velocity = sum(part.shape[1] for part in recorded)
     recorded += [recording.qd, apply(jacobians, recording.qd)]
     # A push changes the velocity at once. Without that noise, a policy learns to copy its velocity.
@@ -177,6 +180,13 @@ def _observations(
             values[:, column] = recording.values[frames, column] + slope * change[:, signal]
     values[:, : recording.joints] = positions
     return values, tips
+
+
+def _neighbours(episode: Array, step: int) -> Array:
+    """The frame (M,) that is `step` after each, or the frame itself at an episode's edge."""
+    frames = np.arange(len(episode))
+    others = (frames + step).clip(0, len(frames) - 1)
+    return np.where(episode[others] == episode, others, frames)
 
 
 def _closest(signals: Array, feature: Array) -> tuple[int, float, float]:

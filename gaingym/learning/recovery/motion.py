@@ -42,14 +42,17 @@ class Motion:
         # A wrist joint hardly moves the end effector, but turns whatever that holds.
         translation = np.linalg.norm(path.jacobians[:, :3], axis=1).mean(axis=0)
         self.levers = np.hypot(translation, _ROTATION_LEVER * arm.reach * arm.hinges)
-        self.top_speed = self._limit(np.abs(self.velocity).max(axis=0))
-        self.top_offset = self._limit(np.abs(self.offsets).max(axis=0))
+        self.top_speed = self.usable(np.abs(self.velocity).max(axis=0))
+        self.top_offset = self.usable(np.abs(self.offsets).max(axis=0))
 
-    def _limit(self, largest: Array) -> Array:
-        """A joint that the task hardly uses can still be pushed, so it gets a usable limit."""
-        for alike in (self.arm.hinges, ~self.arm.hinges):
-            largest[alike] = largest[alike].clip(_IDLE * largest[alike].max(initial=0))
-        return largest
+    def usable(self, sizes: Array) -> Array:
+        """Each joint's speed or range (n,), but at least a quarter of the largest of its kind.
+
+        A joint that the task hardly uses can still be pushed, and must be able to return.
+        """
+        hinges = self.arm.hinges
+        largest = np.where(hinges, sizes[hinges].max(initial=0), sizes[~hinges].max(initial=0))
+        return np.maximum(sizes, _IDLE * largest)
 
     def rate_of(self, values: Array) -> Array:
         """The change per second of values (M, ...) until the next frame of their episode."""

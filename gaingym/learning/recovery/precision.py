@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import binary_dilation, label
 from scipy.spatial import cKDTree
 
 from gaingym.checks import Array
@@ -12,6 +13,8 @@ NEAR = 0.3
 """The displacement at a grasp or a contact, as a fraction of the largest."""
 _FUNNEL = 0.5  # metres of displacement gained per metre of distance from there
 _GRIPPER_MOVES, _COMMAND_MOVES = 0.2, 0.5  # of its range per second
+_STILL = 0.35  # of the median speed
+_SETTLING, _LONGEST_HESITATION = 0.2, 1.0  # s
 _CONTACT, _CONTACT_SHARE = 5.0, 0.5  # of the median load, and of the usual offset
 
 
@@ -23,12 +26,14 @@ class Precision:
         gripping: whether the gripper or its command moves.
         contact: whether the arm pushes much harder than its motion explains.
         near: whether the end effector is near a place where either happens.
+        resumes: the frame itself, or the end of the demonstrator's hesitation that it is in.
         room: the largest displacement, in metres.
     """
 
     gripping: Array
     contact: Array
     near: Array
+    resumes: Array
     room: Array
     size: float
 
@@ -45,7 +50,25 @@ class Precision:
             if (precise := (gripping | contact)[span]).any():
                 distance = cKDTree(tips[span][precise]).query(tips[span])[0]
                 room[span] = np.minimum(size, NEAR * size + _FUNNEL * distance)
-        return cls(gripping, contact, room < 2 * NEAR * size, room, size)
+        return cls(
+            gripping,
+            contact,
+            room < 2 * NEAR * size,
+            _resumes(motion, gripping | contact),
+            room,
+            size,
+        )
+
+
+def _resumes(motion: Motion, busy: Array) -> Array:
+    """A hesitation is a short stop, other than around the frames (M,) that are `busy`."""
+    speed = motion.length(motion.smoothed(motion.velocity))
+    settling = binary_dilation(busy, iterations=max(1, round(_SETTLING / motion.dt)))
+    still = (speed < _STILL * np.median(speed)) & ~settling
+    still[motion.recording.last] = False
+    stops, _ = label(still)
+    kept = np.flatnonzero(~still | (np.bincount(stops)[stops] * motion.dt > _LONGEST_HESITATION))
+    return kept[np.searchsorted(kept, np.arange(len(still)))]
 
 
 def _gripping(motion: Motion) -> Array:

@@ -14,6 +14,7 @@ from gaingym.learning.recovery.starts import Starts
 from gaingym.sim.kinematics import apply
 
 _RETURNED = 0.1  # of the first displacement
+_SLOWEST = 12  # time constants, after which a recovery that has not returned is dropped
 _ALIGNED = 0.06  # of the largest displacement
 _GRIPPER_ALIGNED = 0.1  # of its travel
 
@@ -40,16 +41,17 @@ class Steered:
 
 
 def steer(
-    motion: Motion, lag: Lag, precision: Precision, starts: Starts, length: int, may_wait: bool
+    motion: Motion, lag: Lag, precision: Precision, starts: Starts, length: int, retimes: bool
 ) -> Steered:
     """The recoveries that have returned after `length` frames, or when their demonstration ends.
 
-    Each commands the recorded velocity, less its error over the time constant. If it `may_wait`,
-    the demonstration's clock stops before the gripper moves, until the arm is aligned.
+    Each commands the recorded velocity, less its error over the time constant. If it `retimes`,
+    the demonstration's clock stops before the gripper moves, until the arm is aligned, and skips
+    the demonstrator's hesitations.
     """
     path, dt, size = motion.path, motion.dt, precision.size
     gain = -np.expm1(-dt / lag.time_constant(dt)) / dt
-    servo, gates = _Servo(motion, lag, size), Gates(path, precision.gripping)
+    servo, gates = _Servo(motion, lag), Gates(path, precision.gripping)
     start, frames, opening = np.arange(len(starts.frames)), starts.frames, starts.opening
     error = (motion.q[frames] + starts.error).clip(*servo.positions) - motion.q[frames]
     velocity, goal = np.zeros_like(error), _RETURNED * motion.length(error)
@@ -59,7 +61,7 @@ def steer(
     for step in range(length):
         tip_error = apply(path.jacobians[frames, :3], error)
         wrong_grip = np.abs(opening) > grip_tolerance
-        waits = may_wait & (gates.misalignment(frames, tip_error) > _ALIGNED * size)
+        waits = retimes & (gates.misalignment(frames, tip_error) > _ALIGNED * size)
         waits |= wrong_grip & precision.near[frames]
         wanted = -gain * error
         wanted[wrong_grip & path.holds[frames]] = 0.0  # grip the object before moving it
@@ -73,12 +75,16 @@ def steer(
         back = (motion.length(error) <= goal[start]) | (distance <= _ALIGNED * size)
         returned[start] = back & ~wrong_grip & (step > 0)
         running = (frames < motion.last[frames]) & (distance <= size)
+        running &= returned[start] | (step * dt * gain < _SLOWEST)
         if not running.any():
             break
         if path.gripper is not None:
             opening = path.gripper.moved(opening, np.zeros_like(opening), dt)
-        error, velocity = (error + (moved + stopped) * dt)[running], moved[running]
         start, frames, opening = start[running], (frames + ~waits)[running], opening[running]
+        error, velocity = (error + (moved + stopped) * dt)[running], moved[running]
+        if retimes:
+            resumed = precision.resumes[frames]
+            error, frames = error + motion.q[frames] - motion.q[resumed], resumed
     start = np.concatenate(columns["start"])
     rows = np.argsort(start, kind="stable")
     rows = rows[returned[start[rows]]]
@@ -92,12 +98,12 @@ class _Servo:
         positions, targets: the lowest and the highest, (n,) each.
     """
 
-    def __init__(self, motion: Motion, lag: Lag, size: float) -> None:
+    def __init__(self, motion: Motion, lag: Lag) -> None:
         self._motion, self._lag = motion, lag
         self._response = np.linalg.inv(lag.lead + lag.inertia / motion.dt)
         # A joint that hardly moves needs a wider range than it shows, within its limits.
         least, most = motion.q.min(axis=0), motion.q.max(axis=0)
-        margin = np.maximum(size / motion.levers - (most - least) / 2, 0.0)
+        margin = (motion.usable(most - least) - (most - least)) / 2
         lower, upper = motion.arm.limits.T
         low = np.minimum(least, np.maximum(least - margin, lower))
         high = np.maximum(most, np.minimum(most + margin, upper))
@@ -121,13 +127,12 @@ class _Servo:
         lowest = np.maximum(-motion.top_speed, (self.positions[0] - q) / dt) - recorded
         highest = np.minimum(motion.top_speed, (self.positions[1] - q) / dt) - recorded
         wanted = wanted.clip(lowest, highest)
-        friction = lag.friction * (
-            direction(motion, recorded + wanted) - direction(motion, recorded)
-        )
-        sent = (offsets + wanted @ lag.lead.T + friction).clip(
-            -motion.top_offset, motion.top_offset
-        )
+        turning = direction(motion, recorded + wanted) - direction(motion, recorded)
+        change = wanted @ lag.lead.T + lag.friction * turning
+        sent = (offsets + change).clip(-motion.top_offset, motion.top_offset)
         if motion.mode == "absolute":
             sent = sent.clip(self.targets[0] - q, self.targets[1] - q)
-        drive = sent - offsets - friction + velocity @ lag.inertia.T / dt
+        # A command that is cut short gives that share of the motion, and never reverses it.
+        share = np.divide(sent - offsets, change, np.ones_like(q), where=np.abs(change) > 1e-12)
+        drive = share.clip(0, 1) * (wanted @ lag.lead.T) + velocity @ lag.inertia.T / dt
         return sent - offsets, (drive @ self._response.T).clip(lowest, highest)

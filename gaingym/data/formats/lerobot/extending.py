@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from gaingym.data import arrow
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.formats.lerobot.folder import Folder
 from gaingym.data.formats.lerobot.sources import Entry, Sources, batches, rows_at_once, with_columns
@@ -109,7 +110,11 @@ class _Extension:
     def _marked(
         self, table: pa.Table, rows: np.ndarray, columns: Mapping[str, np.ndarray], recovery: bool
     ) -> pa.Table:
-        changed = {name: values.reshape(len(rows), -1) for name, values in columns.items()}
+        changed = {}
+        for name, values in columns.items():
+            if name in table.column_names:  # a field of a struct is not a column
+                shape = arrow.to_numpy(table[name][:1], name).shape[1:]
+                changed[name] = values.reshape(len(rows), *(shape or (1,)))
         changed |= {"task_index": self._tasks[rows], RECOVERY: np.full((len(rows), 1), recovery)}
         return with_columns(table, changed)
 

@@ -10,6 +10,7 @@ import numpy as np
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.folders import read_json
 from gaingym.data.formats.minari.writing import dataset_id, store
+from gaingym.data.origin import like
 from gaingym.data.source_table import RECOVERY
 from gaingym.errors import InputError
 
@@ -116,5 +117,4 @@ def _taken(values: Any, rows: np.ndarray, name: str, recovery: Episode) -> Any:
         return [values[row] for row in rows]
     if name not in recovery.extras:
         return values[rows]
-    changed = recovery.extras[name][: len(rows)]
-    return changed.reshape(len(rows), *values.shape[1:]).astype(values.dtype)
+    return like(recovery.extras[name][: len(rows)], values[rows])
