@@ -10,6 +10,7 @@ from gaingym.data.folders import check_apart, check_destination
 from gaingym.data.formats import WriteOptions
 from gaingym.data.reading import read_as_stored, sources
 from gaingym.data.writing import Format, format_like, write_extended
+from gaingym.errors import InputError
 from gaingym.progress import say
 from gaingym.recover import report
 from gaingym.recover.controller import ARM, GAINS
@@ -71,8 +72,11 @@ def main(argv: list[str]) -> int:
     inputs = [source for path in paths for source in sources(path)]
     check_apart(out, inputs)
     check_destination(out, overwrite=options.overwrite)
+    source = read_as_stored(paths, options.log)
+    if options.task not in (None, source.metadata.task):
+        raise InputError("The dataset was not recorded on that --task. Leave it out.")
     result = recover(
-        read_as_stored(paths, options.log),
+        source,
         columns=options.log,
         **given(options, ("size", "copies", "frames", "seed", *ARM, *GAINS)),
     )

@@ -10,7 +10,6 @@ from gaingym.data.logs import log_checks
 from gaingym.data.logs.units import OnArm
 from gaingym.envs.core import Core
 from gaingym.errors import InputError
-from gaingym.learning.recovery import Recoveries
 from gaingym.policies.spec import controller_of
 from gaingym.progress import printable
 from gaingym.retarget.controllers import described
@@ -75,15 +74,3 @@ def check_commands(log: Episodes, placed: OnArm) -> None:
         text = " ".join(dict.fromkeys(fault.message for fault in faults.values()))
         joints = listed([printable(names[joint]) for joint in faults], 8)
         raise InputError(f"Cannot correct {joints}. {text.replace(' --', ' --log.')}")
-
-
-def check_velocities(made: Recoveries) -> None:
-    """Refuse a log of velocity commands that are not the velocities which followed."""
-    lag = made.fit.lag
-    if made.motion.mode == "velocity" and (
-        lag is None or not 0.5 < np.median(lag.lead.diagonal()) < 2
-    ):
-        raise InputError(
-            "The joints do not move at the commanded velocities. Check --log.action-mode, and "
-            "that the commands are in the positions' unit per second."
-        )

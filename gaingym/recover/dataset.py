@@ -17,7 +17,7 @@ from gaingym.data.recorded.recording import from_log, from_simulation
 from gaingym.errors import InputError
 from gaingym.learning.recovery import Recoveries, generate
 from gaingym.recover.arrays import LogArrays
-from gaingym.recover.controller import check_commands, check_velocities, model_of
+from gaingym.recover.controller import check_commands, model_of
 from gaingym.study.from_dataset import without_frozen_frames
 from gaingym.text import counted
 
@@ -93,8 +93,6 @@ def recover(
         size=None if size is None else positive("size", size, 0.5 * core.arm.reach),
         copies=None if copies is None else positive("copies", copies, _MOST_COPIES),
     )
-    if arrays is not None:
-        check_velocities(made)
     extended = _interleaved(demos, numbers, made, arrays)
     names = np.array(arrays.names if arrays else [], dtype=str)
     moves = made.moving[recording.joints :][: len(names)]

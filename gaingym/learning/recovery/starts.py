@@ -87,7 +87,7 @@ def _across_path(motion: Motion, frames: Array, span: float, rng: np.random.Gene
 
 
 def _headings(motion: Motion, span: float) -> Array:
-    """The end effector's travel (M, 3) over the last `span` metres, which a stop does not change."""
+    """The end effector's travel (M, 3) over its last `span` metres, even where it stops."""
     headings = []
     for frames in motion.recording.spans:
         tips = motion.path.tips[frames]
