@@ -21,7 +21,7 @@ from gaingym.text import listed
 GOOD = 0.95
 """The success rate above which a learner's failures need no explanation."""
 _HIGH_ACTION_ERROR = 0.15
-_RECOVER = "`gaingym recover DATASET --out DIR`"
+_RECOVER = "the command gaingym recover"
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,7 @@ def _remedy(entry: Pooled, learners: Sequence[Pooled], command: Invocation | Non
     if _needs_recoveries(entry):
         return f"{_recoveries(entry, learners, command)}, or {other_gains}."
     if cause == "drift" and gust > entry.settings["demo_gust"] and not entry.settings["dataset"]:
-        return f"{_better_data(entry, command)}, or {other_gains}."
+        return f"{_other_data(entry, command)}, or {other_gains}."
     if cause == "fit" and not entry.settings["dataset"]:
         return (
             f"make {entry.name} fit its labels more closely, or try {_more_data(entry, command)}."
@@ -220,7 +220,7 @@ def _recoveries(entry: Pooled, learners: Sequence[Pooled], command: Invocation |
     if entry.name in ("kernel", "bc", "flow") and recovering not in names and learners:
         again = _again(command, entry, learners=[*names, recovering])
         return f"add recoveries, which need no expert, with {again}"
-    return f"train it with recoveries, from `job.recoveries()` or {_RECOVER}"
+    return f"train it with recoveries, from job.recoveries() or {_RECOVER}"
 
 
 def _worst(entry: Pooled, name: str) -> str:
@@ -291,7 +291,11 @@ def _after(advice: Advice, command: Invocation | None, out: Path) -> str:
 
 def _better_data(entry: Pooled, command: Invocation | None) -> str:
     if _needs_recoveries(entry):
-        return _recoveries(entry, (), command)
+        return f"{_recoveries(entry, (), command)}, or {_other_data(entry, command)}"
+    return _other_data(entry, command)
+
+
+def _other_data(entry: Pooled, command: Invocation | None) -> str:
     if entry.settings["dataset"] or not entry["labels"].value:
         return "train it longer, or on more demonstrations"
     if (gust := entry.settings["gust"]) > entry.settings["demo_gust"]:
