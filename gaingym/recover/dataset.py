@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from gaingym.data.images import Images
 from gaingym.data.logs.columns import Columns
 from gaingym.data.logs.units import on_arm
 from gaingym.data.origin import like
-from gaingym.data.recorded.recording import from_log, from_simulation
+from gaingym.data.recorded.recording import FEWEST_FRAMES, from_log, from_simulation, usable
 from gaingym.errors import InputError
 from gaingym.learning.recovery import Recoveries, generate
 from gaingym.recover.arrays import LogArrays
@@ -24,7 +24,6 @@ from gaingym.text import counted
 FRAMES = 64
 """Twice the commands that LeRobot's Diffusion Policy executes. It learns from the padding at the
 end of an episode, and so from much shorter recoveries it learns to stop."""
-_FEWEST_FRAMES = 5
 _MOST_COPIES = 100
 
 
@@ -68,7 +67,8 @@ def recover(
             `kd` and `delay`.
     """
     demos = episodes.demonstrations()
-    numbers = _usable(demos)
+    if not (numbers := usable(demos)):
+        raise InputError(f"Every episode failed, or has fewer than {FEWEST_FRAMES} frames.")
     core, controller = model_of(demos, settings)
     notes = list(demos.notes)
     if unused := len(demos) - len(numbers):
@@ -102,17 +102,6 @@ def recover(
     )
 
 
-def _usable(demos: Episodes) -> list[int]:
-    numbers = [
-        number
-        for number, episode in enumerate(demos)
-        if episode.success is not False and len(episode.positions) >= _FEWEST_FRAMES
-    ]
-    if not numbers:
-        raise InputError(f"Every episode failed, or has fewer than {_FEWEST_FRAMES} frames.")
-    return numbers
-
-
 def _has_cameras(episode: Episode) -> bool:
     table = episode.origin and episode.origin.table
     return bool(episode.images or (table and (table.has_videos or table.image_arrays)))
@@ -125,19 +114,22 @@ def _interleaved(
     sources = recording.episode[made.frames[[span.start for span in spans]]]
     edges = np.searchsorted(sources, np.arange(len(numbers) + 1))
     index_of, episodes = {number: index for index, number in enumerate(numbers)}, []
+
+    # Recoveries overlap, and seeking is slow, so the images that were read last are kept.
+    @lru_cache(FRAMES * len(demos[0].images))
+    def image(number: int, camera: str, frame: int) -> Array:
+        return demos[number].images[camera][frame]
+
     for number, demo in enumerate(demos):
         episodes.append(demo)
         if (index := index_of.get(number)) is not None:
-            images = {name: _cached(video) for name, video in demo.images.items()}
+            images = {
+                name: Images(partial(image, number, name), np.arange(len(video)), video.shape[1:3])
+                for name, video in demo.images.items()
+            }
             for span in spans[edges[index] : edges[index + 1]]:
                 episodes.append(_episode(made, span, index, demo, images, arrays))
     return replace(demos, episodes=episodes, commanded=None)
-
-
-def _cached(video: Images | Array) -> Images:
-    """The images, of which those read last are kept. Recoveries overlap, and seeking is slow."""
-    read = lru_cache(FRAMES)(video.__getitem__)
-    return Images(read, np.arange(len(video)), video.shape[1:3])
 
 
 def _episode(

@@ -32,7 +32,6 @@ _ARM = ("arm", "tip", "joints")
 GUST = ("gust", "gust_kind", "correlation_time")
 SETTINGS = {*Shared.model_fields, *Execution.model_fields, *GUST} - {"fixed_horizon"}
 """The settings that affect a rehearsal."""
-_FEWEST_FRAMES = 5
 
 
 class Demonstrations:
@@ -73,13 +72,7 @@ class Demonstrations:
         self.model.setdefault("arm", "spatial7" if about.has_gripper else "planar2")
         model, gripper = self.model, self.ours and about.has_gripper
         self.arm = load_arm(model["arm"], model.get("tip"), model.get("joints"), gripper)
-        self.usable = [
-            number
-            for number, episode in enumerate(log)
-            if episode.success is not False
-            and len(episode.positions) >= _FEWEST_FRAMES
-            and not episode.recovery
-        ]
+        self.usable = recordings.usable(log)
         if not self.usable:
             raise InputError(f"Every episode of {dataset} failed, or is too short to rehearse.")
         self.notes = list(log.notes)

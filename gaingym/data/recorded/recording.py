@@ -15,6 +15,8 @@ from gaingym.data.logs.units import OnArm
 from gaingym.errors import InputError
 from gaingym.sim.arm import Arm
 
+FEWEST_FRAMES = 5
+
 
 @dataclass(frozen=True, eq=False)
 class Recording:
@@ -89,6 +91,15 @@ class Recording:
                 # LeRobot has no row for the frame after the last command.
                 images[name].append(video[min(int(frame - self.first[episode]), len(video) - 1)])
         return {name: np.stack(stack) for name, stack in images.items()}
+
+
+def usable(log: Episodes) -> list[int]:
+    """The numbers of the demonstrations that did not fail, and are long enough."""
+    return [
+        number
+        for number in log.recorded()
+        if log[number].success is not False and len(log[number].positions) >= FEWEST_FRAMES
+    ]
 
 
 def from_simulation(log: Episodes, numbers: Sequence[int], arm: Arm) -> Recording:

@@ -66,6 +66,7 @@ def observations_of(
     velocity = velocity.clip(-top_speed, top_speed) - recording.qd[frames]
     changes += [velocity, apply(jacobians[frames], velocity)]
     signals, change = np.hstack(recorded), np.nan_to_num(np.hstack(changes))
+    signals = np.nan_to_num(signals - signals.mean(axis=0))
     for column in range(recording.joints, values.shape[1]):
         signal, correlation, slope = _closest(signals, recording.values[:, column])
         is_velocity = signal >= first_velocity and not path.slopes[..., column].any()
@@ -83,8 +84,8 @@ def _neighbours(episode: Array, step: int) -> Array:
 
 
 def _closest(signals: Array, feature: Array) -> tuple[int, float, float]:
-    """The signal of (M, k) that correlates best with a feature (M,); |correlation|; the slope."""
-    signals, feature = np.nan_to_num(signals - signals.mean(axis=0)), feature - feature.mean()
+    """The centred signal of (M, k) most like a feature (M,); |correlation|; the slope."""
+    feature = feature - feature.mean()
     products, squares = feature @ signals, (signals**2).sum(axis=0) + 1e-300
     correlations = np.abs(products) / np.sqrt(squares * (feature @ feature) + 1e-300)
     best = int(correlations.argmax())

@@ -1,6 +1,7 @@
 """Compute recoveries for a recording, in its own units and layout."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -55,7 +56,7 @@ class Recoveries:
     lag: Lag
     fit: LagFit
 
-    @property
+    @cached_property
     def spans(self) -> list[slice]:
         """Each recovery's frames."""
         edges = np.r_[0, np.flatnonzero(np.diff(self.episode)) + 1, len(self.episode)]

@@ -64,12 +64,10 @@ class LagFit:
 
     Attributes:
         lag: None if no joint shows its lag. One that does not gets the median of the others.
-        shown: whether each joint's motion explains its offsets, (n,).
         load: the part of the offsets that is left unexplained, (M, n). Contact is in there.
     """
 
     lag: Lag | None
-    shown: Array
     load: Array
 
     @classmethod
@@ -96,10 +94,10 @@ class LagFit:
         travel = np.abs(terms[..., 0]).mean(axis=0) * motion.levers
         shown &= travel > 0.05 * travel.max()
         if not shown.any():
-            return cls(None, shown, load)
+            return cls(None, load)
         lead, inertia, friction = np.where(
             shown, slopes.T[:3], np.median(slopes[shown], axis=0)[:3, None]
         ).clip(0)
         if motion.mode != "velocity":
             lead = lead.clip(motion.dt)  # a target cannot be reached before the next frame
-        return cls(Lag(np.diag(lead), np.diag(inertia), friction), shown, load)
+        return cls(Lag(np.diag(lead), np.diag(inertia), friction), load)

@@ -24,14 +24,13 @@ class Precision:
 
     Attributes:
         gripping: whether the gripper or its command moves.
-        contact: whether the arm pushes much harder than its motion explains.
-        near: whether the end effector is near a place where either happens.
+        near: whether the end effector is near a place where that happens, or where the arm
+            pushes much harder than its motion explains.
         resumes: the frame itself, or the end of the demonstrator's hesitation that it is in.
         room: the largest displacement, in metres.
     """
 
     gripping: Array
-    contact: Array
     near: Array
     resumes: Array
     room: Array
@@ -52,7 +51,6 @@ class Precision:
                 room[span] = np.minimum(size, NEAR * size + _FUNNEL * distance)
         return cls(
             gripping,
-            contact,
             room < 2 * NEAR * size,
             _resumes(motion, gripping | contact),
             room,
