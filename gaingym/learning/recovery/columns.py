@@ -21,9 +21,8 @@ def commands_of(motion: Motion, steered: Steered) -> Array:
     commands[:, recording.columns] += change / recording.scale
     if motion.mode != "absolute" and not recording.as_simulated:
         # A log's other joints have relative commands too, and must not run on during a wait.
-        others = np.setdiff1d(
-            np.arange(commands.shape[1]), [*recording.columns, recording.gripper or -1]
-        )
+        gripper = [] if recording.gripper is None else [recording.gripper]
+        others = np.setdiff1d(np.arange(commands.shape[1]), [*recording.columns, *gripper])
         commands[np.ix_(steered.waits, others)] = 0.0
         if motion.path.gripper is not None:
             commands[:, recording.gripper] -= steered.opening
