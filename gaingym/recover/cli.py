@@ -43,7 +43,7 @@ class Options(Output):
     """The largest displacement of the end effector, in metres. Default: 10 % of the arm's reach, or
     4 % with cameras, and at most what the demonstrations cover in half a second."""
     copies: float | None = None
-    """About how many frames to add per recorded frame. Default: 6 to 48, and 6 with cameras."""
+    """About how many frames to add per recorded frame. Default: 6 to 48, and 1 with cameras."""
     frames: int = FRAMES
     """The length of a recovery. Shorter ones, such as 16, teach more if the trainer uses no chunks
     or ignores their padding, as ACT, SmolVLA and π0 do."""

@@ -17,8 +17,8 @@ from gaingym.text import counted, listed
 from gaingym.thinning import evenly
 
 _CAMERAS = (
-    "The images stay as recorded, so the displacements are small, and a policy that reads images "
-    "gains far less than one that reads the state."
+    "The images stay as recorded, and in our tests a policy that reads images gained nothing from "
+    "recoveries. So these are few and small."
 )
 _DIAGNOSED = 50  # demonstrations
 _SLOW = 0.6  # s
@@ -66,8 +66,14 @@ class Summary:
             f"They start up to {100 * made.size:.2g} cm from the path, and steer back by "
             f"{self.pull_back.text()} of that distance per step."
         )
-        step = f"train on {printable(str(self.out))} as you would on the original."
-        return Answer(found, _CAMERAS if self.result.cameras else "", step)
+        out = printable(str(self.out))
+        if not self.result.cameras:
+            return Answer(found, "", f"train on {out} as you would on the original.")
+        step = (
+            f"train a policy that reads images on the original. One that reads only the state can "
+            f"train on {out}, and learns more with a higher --copies and --size."
+        )
+        return Answer(found, _CAMERAS, step)
 
     def table(self) -> TextTable:
         made, recorded = self.result.recoveries, self.recorded_pull_back

@@ -87,6 +87,14 @@ def test_the_manuals_checkpoint_is_measured_as_it_was_recorded_and_trained(manua
     assert trained.measures["success"].value > 0.3
 
 
+def test_the_walk_through_for_recoveries_runs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/recover.md").read_text("utf-8")
+    script = "\n".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)[1:])
+    shell(re.sub(r"(--steps=|--episodes )\d+", r"\g<1>3", script), tmp_path)
+    plain, recovered = (measured(tmp_path / f"runs/act-{name}") for name in ("demos", "recovered"))
+    assert plain.settings["gust"] == recovered.settings["gust"] == 2
+
+
 def test_lerobot_eval_gives_the_outcomes_of_evaluate(manual):
     theirs = json.loads((manual / "act-eval/eval_info.json").read_text())["per_task"][0]["metrics"]
     ours = measured(manual / "runs/act").assessment.arrays["success"]

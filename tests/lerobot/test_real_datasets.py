@@ -153,6 +153,21 @@ def test_a_retargeted_dataset_keeps_all_but_its_actions_and_trains(
     train(Path("new").absolute(), Path("run").absolute())
 
 
+def test_a_recovery_shows_its_demonstrations_video_frames_and_trains(with_videos, command):
+    command("recover", with_videos, ARM, "--out new")
+    old, new = (
+        LeRobotDataset("me/arm", root=root) for root in (with_videos, Path("new").absolute())
+    )
+    added = [frame for index in range(0, len(new), 7) if (frame := new[index])["gaingym.recovery"]]
+    assert len(added) > 10
+    for frame in added:
+        episode, index = frame["observation.environment_state"][0], frame["grid"][0, 0]
+        source = old[round(float(episode)) * FRAMES + round(float(index))]
+        assert frame["task"] == source["task"]
+        assert torch.equal(frame["observation.images.top"], source["observation.images.top"])
+    train(Path("new").absolute(), Path("run").absolute())
+
+
 def test_images_in_the_tables_go_along_too(command):
     source = record(Path("set").absolute(), cameras={"top": (32, 32)}, kind="image", tasks="ab")
     command("retarget set", ARM, "--p-gain 8 --out new")

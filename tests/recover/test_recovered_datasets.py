@@ -249,3 +249,15 @@ def test_recoveries_skip_a_hesitation_but_keep_a_long_wait(robot, command):
     commands = np.vstack([episode.commands for episode in read("more") if episode.recovery])
     hesitates, waits = (np.abs(commands - sent[frame]).max(axis=1) < 0.3 for frame in (70, 230))
     assert hesitates.sum() / 20 < 0.5 * waits.sum() / 70
+
+
+def test_the_result_does_not_depend_on_the_grippers_column(robot, command):
+    closing = np.interp(np.arange(240), [100, 115, 180, 195], [60, 10, 10, 60])
+    sent = [np.c_[robot.targets(seed), closing] for seed in range(3)]
+    episodes, commands = [(robot.follow(u), u - robot.follow(u)) for u in sent], []
+    for name, order in (("last", np.arange(6)), ("first", np.roll(np.arange(6), 1))):
+        joints = np.array([*robot.joints, "gripper"])[order]
+        robot.save(name, [(q[:, order], u[:, order]) for q, u in episodes], joints)
+        command(f"recover {name} --arm so101 --copies 3 --log.action-mode delta --out {name}-more")
+        commands.append(np.stack(rows(f"{name}-more").action)[:, np.argsort(order)])
+    np.testing.assert_allclose(*commands, atol=1e-4)

@@ -20,6 +20,7 @@ from gaingym.sim.arm import Arm
 
 SIZE, CAMERA_SIZE = 0.1, 0.04  # in reaches
 MOST_COPIES, FEWEST_COPIES = 48.0, 6.0
+CAMERA_COPIES = 1.0  # six made a policy that reads images worse
 _ENOUGH_FRAMES = 100_000
 _REACHABLE = 0.5  # s at the demonstrations' top speed
 _TIME_CONSTANTS = 6  # the least length of a recovery
@@ -101,8 +102,8 @@ def generate(
         size = min((CAMERA_SIZE if cameras else SIZE) * arm.reach, reachable)
     precision = Precision.of(motion, fit.load, size)
     if copies is None:
-        most = FEWEST_COPIES if cameras else MOST_COPIES
-        copies = min(max(_ENOUGH_FRAMES / len(motion.q), FEWEST_COPIES), most)
+        enough = min(max(_ENOUGH_FRAMES / len(motion.q), FEWEST_COPIES), MOST_COPIES)
+        copies = CAMERA_COPIES if cameras else enough
     length = max(frames, round(_TIME_CONSTANTS * lag.time_constant(motion.dt) / motion.dt))
     starts = sample_starts(motion, precision, copies, length, cameras, rng)
     steered = steer(motion, lag, precision, starts, length, retimes=not cameras)
