@@ -97,7 +97,7 @@ class Summary:
         if (near := made.precision.near).any():
             remarks.append(
                 f"{near.sum():,} of the {len(near):,} recorded frames are near a grasp, a release "
-                "or a contact, and are displaced less."
+                "or a contact, where recoveries start closer to the path."
             )
         if result.moving:
             remarks.append(f"These features move with the arm: {_names(result.moving)}.")
