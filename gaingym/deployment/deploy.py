@@ -8,8 +8,9 @@ from typing import Any, Literal
 from gaingym.control.gains import GAINS
 from gaingym.deployment.lerobot import with_its_dataset
 from gaingym.envs.core import Core
-from gaingym.envs.settings import overlay
+from gaingym.envs.settings import forms, overlay, plain
 from gaingym.errors import InputError
+from gaingym.measure.causes import Change
 from gaingym.policies.forms import Range, Resettable
 from gaingym.policies.loading import read_spec, unbounded
 from gaingym.policies.sb3.statistics import OFF
@@ -63,12 +64,14 @@ class Deployment:
     Attributes:
         note: tells the user how the policy was read, and what its actions are taken to mean.
         trained: the controller and the latency in training, as far as they are known.
+        restored: the change back to that controller, if the policy runs under another.
     """
 
     policy: TrainedPolicy
     cell: Cell
     note: str
     trained: Mapping[str, Any]
+    restored: Change | None = None
 
 
 def deploy(source: str, given: Mapping[str, Any], stated: Stated) -> Deployment:
@@ -122,10 +125,36 @@ def deploy_spec(
         )
     if spec.settings.get("anchor", cell.settings.anchor) != cell.settings.anchor:
         notes.append(f"The policy's chunks were not learned with anchor {cell.settings.anchor}.")
+    restored = _restored(spec, core, given, trained)
     if "latency" in spec.settings:
         known["latency"] = spec.settings["latency"]
     options = {"source": spec.source} | {f"trained_{key}": value for key, value in trained.items()}
-    return Deployment(policy, replace(cell, options=options), " ".join(filter(None, notes)), known)
+    note = " ".join(filter(None, notes))
+    return Deployment(policy, replace(cell, options=options), note, known, restored)
+
+
+def _restored(
+    spec: PolicyMetadata, core: Core, given: Mapping[str, Any], trained: Mapping[str, Any]
+) -> Change | None:
+    """The change from `core`'s controller to the one in training, as far as that is known."""
+    known = CONTROLLER if "task" in spec.settings else [*controller_of(spec.settings), *trained]
+    dropped = {form for key in known for form in forms(key)}
+    if "servo" in known:
+        dropped |= {"p_gain", "servo_draw"}
+    changes = dict.fromkeys(dropped & given.keys()) | dict(trained)
+    if changes.get("servo") == IDEAL:
+        changes["servo"] = None
+    if not changes:
+        return None
+    settings = {key: value for key, value in (dict(given) | changes).items() if value is not None}
+    setup = cell_for(spec, settings).setup().changed(fixed_horizon=False)
+    now, then = (
+        (other.gains(), other.dt, other.delay, other.servo, other.controller.sags)
+        for other in (core, setup.core())
+    )
+    if now == then:
+        return None
+    return Change("controller", "under the controller of its training", plain(changes), setup)
 
 
 def origin(spec: PolicyMetadata, settings: Settings, known: Mapping[str, Any]) -> str:

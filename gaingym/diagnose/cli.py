@@ -1,19 +1,23 @@
-"""Measure distance from the data and pull-back, from recordings alone."""
+"""Find what goes wrong in a robot's rollouts, from recordings alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gaingym.data import Columns, read
+from gaingym.data import Columns, Episodes, read
+from gaingym.data.logs.units import on_arm
 from gaingym.diagnose import report
 from gaingym.diagnose.diagnosis import diagnose
+from gaingym.diagnose.findings.logs import Tips
+from gaingym.errors import InputError
 from gaingym.progress import say
+from gaingym.sim.arm import load_arm
 from gaingym.terminal.flags import Output, command_line, parse, report_folder
 from gaingym.terminal.printing import print_answer, print_json, print_notes, print_table, print_text
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Output, Columns):
-    """Assess demonstrations, and measure a policy's rollouts against them."""
+    """Assess demonstrations, and find what goes wrong in a policy's rollouts."""
 
     demos: tuple[Path, ...]
     """The demonstrations: a LeRobot or Minari folder, or HDF5, NPZ or CSV files."""
@@ -21,6 +25,10 @@ class Options(Output, Columns):
     """The policy's rollouts, with the same joints and units."""
     bandwidth: tuple[float, ...] | None = None
     """The length scale for distances, one value or one per joint. Default: from the data."""
+    arm: str | None = None
+    """The arm's name or MJCF file, to give findings in centimetres at the end effector too."""
+    tip: str | None = None
+    """The site or body that is the end effector. Default: found from the model."""
     out: Path | None = None
     """A folder for report.html, with plots."""
 
@@ -30,8 +38,11 @@ def main(argv: list[str]) -> int:
     with report_folder(options) as folder:
         demos = read(options.demos, options)
         rollouts = read(options.rollouts, options) if options.rollouts else None
-        result = diagnose(demos, rollouts, bandwidth=options.bandwidth, progress=say)
-        answer = report.answer(result, report.recovery_step(demos, options.demos, options))
+        tips = _tips(demos, options)
+        result = diagnose(demos, rollouts, bandwidth=options.bandwidth, tips=tips, progress=say)
+        answer = report.answer(
+            result, report.recovery_step(demos, options.demos, options, options.arm)
+        )
         if folder is not None:
             from gaingym.diagnose.page import page
 
@@ -42,7 +53,19 @@ def main(argv: list[str]) -> int:
         print_json(result.to_dict())
     else:
         print_answer(answer)
+        print_text(*report.other_findings(result))
         print_table(report.table(result))
         print_text(*report.departures(result))
     print_notes(result.notes)
     return 0
+
+
+def _tips(demos: Episodes, options: Options) -> Tips | None:
+    if options.arm is None:
+        if options.tip is not None:
+            raise InputError("--tip needs --arm.")
+        return None
+    arm = load_arm(options.arm, options.tip, None, demos.metadata.has_gripper)
+    # Reading has already applied these.
+    placed = on_arm(demos, arm, replace(options, unit=(), signs=(), zeros=()), "--")
+    return lambda poses: arm.tips(poses[:, placed.columns] * placed.scale + placed.offsets[0])

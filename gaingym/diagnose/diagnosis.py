@@ -11,8 +11,10 @@ from gaingym.checks import per_joint
 from gaingym.data.episodes import Episodes
 from gaingym.data.joint_names import pair
 from gaingym.data.logs.angle_wrapping import on_the_same_turn
-from gaingym.data.logs.timestamps import RATE_TOLERANCE
 from gaingym.diagnose.coverage import Coverage, coverage
+from gaingym.diagnose.findings import find
+from gaingym.diagnose.findings.finding import Finding
+from gaingym.diagnose.findings.logs import SHARE_OF_SPREAD, Logs, Tips
 from gaingym.errors import InputError
 from gaingym.measure.distance import (
     BINS,
@@ -26,7 +28,6 @@ from gaingym.measure.distance import (
 from gaingym.measure.intervals import Estimate, rate
 from gaingym.measure.pull_back import pull_back
 
-_SHARE_OF_SPREAD = 0.04  # about the slalom's own length scale, on its demonstrations
 _FOLDS, _PROBES = 4, 1000
 _REPORT_EVERY = 200_000  # frames
 
@@ -55,6 +56,10 @@ class Rollouts:
     left: Estimate
     """The share of rollouts that ever reached one length scale from the data."""
     departures: list[FirstExit]
+    findings: Sequence[Finding] = ()
+    """Most important first."""
+    unchecked: Sequence[str] = ()
+    """A sentence for each reason that a check was not made."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,7 @@ def diagnose(
     rollouts: Episodes | None = None,
     *,
     bandwidth: float | Sequence[float] | None = None,
+    tips: Tips | None = None,
     progress: Callable[[str], object] = lambda _: None,
 ) -> Diagnosis:
     """Assess `demos`, and measure `rollouts` against them, pairing their joints by name.
@@ -90,6 +96,7 @@ def diagnose(
     Args:
         bandwidth: the length scale for distances, one value or one per joint. The default is the
             task's for a dataset that gaingym recorded, and otherwise estimated from `demos`.
+        tips: the arm's kinematics, for findings in centimetres at the end effector.
         progress: called with the name of each stage as it begins.
     """
     demos = demos.demonstrations()
@@ -97,7 +104,8 @@ def diagnose(
     notes = [f"Demonstrations: {note}" for note in demos.notes]
     if rollouts is not None:
         rollouts = aligned(rollouts, demos)
-        notes += [f"Rollouts: {note}" for note in rollouts.notes] + _compare(demos, rollouts)
+        notes += [f"Rollouts: {note}" for note in rollouts.notes]
+        _check_tasks(demos, rollouts)
     scales, source = dict(demos.metadata.bandwidths), "recorded"
     every_episode = [*demos, *(() if rollouts is None else rollouts)]
     if any(episode.observations is None for episode in every_episode):
@@ -122,6 +130,10 @@ def diagnose(
     result = Diagnosis([scales[j] for j in range(joints)], source, coverage(data), None, ())
     if rollouts is not None:
         measured, distances = _measure(Nearest(np.concatenate(data)), rollouts, scales, progress)
+        progress("Looking for findings")
+        stated = None if source == "estimated" else np.array(result.bandwidth)
+        findings, unchecked = find(Logs(demos, rollouts, stated, tips))
+        measured = replace(measured, findings=findings, unchecked=unchecked)
         result = replace(result, rollouts=measured, distances=distances)
         if np.median([run[0] for run in distances if len(run)]) >= CAP:
             notes.append(
@@ -174,22 +186,15 @@ def _candidate_scales(demos: list[np.ndarray]) -> tuple[float, float]:
         if to_other_folds:
             gaps.append(np.min(to_other_folds, axis=0))
     spread = np.sqrt(frames.var(axis=0).sum())
-    return float(_SHARE_OF_SPREAD * spread), float(2 * np.median(np.concatenate(gaps)))
+    return float(SHARE_OF_SPREAD * spread), float(2 * np.median(np.concatenate(gaps)))
 
 
-def _compare(demos: Episodes, rollouts: Episodes) -> list[str]:
+def _check_tasks(demos: Episodes, rollouts: Episodes) -> None:
     demo_task, rollout_task = demos.metadata.task, rollouts.metadata.task
     if demo_task and rollout_task and demo_task != rollout_task:
         raise InputError(
             f"The demonstrations are of {demo_task!r}, the rollouts of {rollout_task!r}."
         )
-    demo_hz, rollout_hz = demos.metadata.control_hz, rollouts.metadata.control_hz
-    if demo_hz and rollout_hz and abs(demo_hz / rollout_hz - 1) > RATE_TOLERANCE:
-        return [
-            f"The control rates differ: the demonstrations are at {demo_hz:g} Hz, and the rollouts "
-            f"at {rollout_hz:g} Hz."
-        ]
-    return []
 
 
 def _scaled(episodes: Episodes, scales: dict[int, float]) -> list[np.ndarray]:

@@ -6,7 +6,7 @@ from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
 from gaingym.diagnose.coverage import ENOUGH, FEW
 from gaingym.diagnose.diagnosis import Diagnosis, Rollouts, aligned
-from gaingym.diagnose.report import departures, table
+from gaingym.diagnose.report import departures, other_findings, table
 from gaingym.measure.intervals import Estimate
 from gaingym.progress import printable
 from gaingym.report.figure import (
@@ -39,9 +39,12 @@ def page(
             pictures.append(_segments(result.demos.displaced_by_stretch))
     numbers = Section("The numbers", departures(result), pictures, [("", table(result))])
     numbers.notes = list(result.notes)
+    sections = [numbers]
+    if others := other_findings(result):
+        sections.insert(0, Section("Other findings", others))
     runs = "" if rollouts is None else f" and {len(rollouts)} rollouts of a policy"
     method = f"We measured {len(demos)} demonstrations{runs} with {made_with()}."
-    return Page("Diagnosis from recordings", answer, lead, [numbers], method, command)
+    return Page("Diagnosis from recordings", answer, lead, sections, method, command)
 
 
 def _paths(runs: Rollouts | None, demos: Episodes, rollouts: Episodes | None) -> Picture:

@@ -13,7 +13,7 @@ from gaingym.diagnose.diagnosis import Diagnosis
 from gaingym.progress import printable
 from gaingym.report.page import Answer, TextTable
 from gaingym.sim.mjcf import BUILT_IN
-from gaingym.text import shown
+from gaingym.text import counted, shown
 
 # Each verdict's phrase for the headline, and the next step.
 _VERDICTS = {
@@ -24,11 +24,10 @@ _VERDICTS = {
         "push the arm off its path as you record and bring it back, or label a policy's rollouts.",
     ),
 }
-_OFTEN = 0.2  # of the rollouts
 _SOURCES = {"given": "as given", "recorded": "the task's own", "estimated": "from the data"}
 
 
-def recovery_step(demos: Episodes, paths: Sequence[Path], columns: Columns) -> str:
+def recovery_step(demos: Episodes, paths: Sequence[Path], columns: Columns, arm: str | None) -> str:
     """The advice to add recoveries to these demonstrations; empty if they have no commands."""
     if (demos.commanded or demos)[0].commands is None:
         return ""
@@ -39,7 +38,7 @@ def recovery_step(demos: Episodes, paths: Sequence[Path], columns: Columns) -> s
         demos.metadata.task is None
         or demos.metadata.env_kwargs.get("arm", BUILT_IN[0]) not in BUILT_IN
     ):
-        words += ["--arm", "MODEL.xml"]
+        words += ["--arm", arm or "MODEL.xml"]
     for option in fields(Columns):
         if (value := getattr(columns, option.name)) != option.default:
             words.append(f"--log.{option.name.replace('_', '-')}")
@@ -49,27 +48,55 @@ def recovery_step(demos: Episodes, paths: Sequence[Path], columns: Columns) -> s
 
 
 def answer(result: Diagnosis, recovery: str = "") -> Answer:
-    """The verdict on the demonstrations, and how often a policy's rollouts leave them.
+    """The first finding, or else the verdict on the demonstrations.
 
     `recovery` is from `recovery_step`.
     """
-    demos, rollouts = result.demos, result.rollouts
+    verdict, rollouts = _verdict(result, recovery), result.rollouts
+    if rollouts is None:
+        return verdict
+    if not rollouts.findings:
+        runs = counted(rollouts.left.count, "rollout")
+        found = f"Nothing stands out in {runs}."
+        if rollouts.unchecked:
+            found = f"Nothing stands out in {runs}, as far as they could be checked."
+        why = " ".join(filter(None, [*rollouts.unchecked, verdict.found, verdict.why]))
+        step = (
+            "if they still fail, compare the camera images and the scene, which this does not read."
+        )
+        return Answer(found, why, step)
+    first = rollouts.findings[0]
+    step = first.advice
+    if first.kind == "drift" and recovery:
+        step = f"{recovery} Or {step}"
+    return Answer(first.seen, first.reasons, step)
+
+
+def _verdict(result: Diagnosis, recovery: str) -> Answer:
+    demos = result.demos
     if demos.verdict is None:
-        headline, details = demos.explanation, []
-        step = "record ten or more demonstrations of one route, and run this again"
-        step += ", or measure a policy's rollouts with `--rollouts`." if rollouts is None else "."
-    else:
-        amount, step = _VERDICTS[demos.verdict]
-        headline = f"The demonstrations {amount} a clone needs to recover from a slip."
-        first_sentence = demos.explanation.partition(". ")[0].removesuffix(".")
-        details = [f"{first_sentence}."]
-    if rollouts is not None:
-        left = rollouts.left
-        details.append(f"Of the policy's {left.count:,} rollouts, {left.text()} leave the data.")
-    drifts = rollouts is not None and (rollouts.left.low or 0.0) > _OFTEN
-    if recovery and (demos.verdict in ("lacks", "partly") or (drifts and demos.verdict is None)):
+        step = (
+            "record ten or more demonstrations of one route, and run this again, or measure a "
+            "policy's rollouts with `--rollouts`."
+        )
+        return Answer(demos.explanation, "", step)
+    amount, step = _VERDICTS[demos.verdict]
+    headline = f"The demonstrations {amount} a clone needs to recover from a slip."
+    first_sentence = demos.explanation.partition(". ")[0].removesuffix(".")
+    if recovery and demos.verdict != "holds":
         step = recovery
-    return Answer(headline, " ".join(details), step)
+    return Answer(headline, f"{first_sentence}.", step)
+
+
+def other_findings(result: Diagnosis) -> list[str]:
+    """A paragraph for each finding after the first, and then what `answer` has left out."""
+    if result.rollouts is None or not result.rollouts.findings:
+        return []
+    others = [
+        f"Also: {finding.seen} {finding.reasons} What to do: {finding.advice}"
+        for finding in result.rollouts.findings[1:]
+    ]
+    return [*others, *result.rollouts.unchecked]
 
 
 def table(result: Diagnosis) -> TextTable:
@@ -89,6 +116,7 @@ def table(result: Diagnosis) -> TextTable:
     scales = result.bandwidth if len(set(result.bandwidth)) > 1 else result.bandwidth[:1]
     scale_text = ", ".join(f"{scale:.3g}" for scale in scales)
     rows = [["length scale (--bandwidth)", scale_text, _SOURCES[result.bandwidth_source]]]
+    rows.append(["demonstrations: recoveries", result.demos.verdict or "no verdict", ""])
     for title, estimate, unit in estimates:
         source = estimate.reason if estimate.reason else f"{estimate.count:,} {unit}"
         rows.append([title, estimate.text(), source])

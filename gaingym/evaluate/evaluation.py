@@ -7,6 +7,7 @@ from pathlib import Path
 from gaingym.checks import whole
 from gaingym.deployment.deploy import Deployment
 from gaingym.files import digest
+from gaingym.measure.causes import Change
 from gaingym.policies.trained import TrainedPolicy
 from gaingym.progress import progress
 from gaingym.report.invocation import Invocation
@@ -40,7 +41,7 @@ def evaluate(
         results = {}
         with progress("Seeds", seeds) as advance:
             for cell in cells:
-                identified, content = _measure(cell, policy)
+                identified, content = _measure(cell, policy, deployment.restored)
                 results[identified] = content
                 advance()
         for cell, content in results.items():
@@ -63,10 +64,10 @@ def evaluate(
     return finished
 
 
-def _measure(cell: Cell, policy: TrainedPolicy) -> tuple[Cell, bytes]:
+def _measure(cell: Cell, policy: TrainedPolicy, controller: Change | None) -> tuple[Cell, bytes]:
     """The cell, with the policy as part of its identity, and the content of its result's file."""
     labels = "they are not recorded" if policy.data is None else len(policy.data.frames)
-    result = measure(cell, policy, policy.data, labels)
+    result = measure(cell, policy, policy.data, labels, controller)
     # A policy can change while its files do not, so a hash of its results identifies it.
     arrays = [array.tobytes() for array in result.assessment.arrays.values()]
     results_hash = digest(repr(result.assessment.numbers).encode(), *arrays)

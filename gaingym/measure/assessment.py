@@ -26,7 +26,6 @@ from gaingym.tasks import Task
 from gaingym.tasks.queries import overheard
 
 HELD_OUT_RUNS = 20
-EXPERT_PASS_MARK = 0.9
 DRAWN_RUNS, DRAWN_POINTS = 12, 300
 _LONGEST_REPLAY = 5000  # steps
 _QUERIES_THE_EXPERT = "the policy asks the expert as it runs"
@@ -253,12 +252,3 @@ def _add_endings(assessment: Assessment, task: Task, runs: Runs, first: int) -> 
 def estimate(key: str, seeds: Sequence[Assessment]) -> Estimate:
     """The measure `key`, pooled over seeds."""
     return MEASURES[key].estimate(seeds)
-
-
-def expert_fails(seeds: Sequence[Assessment]) -> bool:
-    """Whether the expert succeeds in under 90 % of its episodes, undisturbed or under the gusts."""
-    return any(
-        np.concatenate([seed.arrays[key] for seed in seeds]).mean() < EXPERT_PASS_MARK
-        for key in ("expert_calm_success", "expert_success")
-        if key in seeds[0].arrays
-    )

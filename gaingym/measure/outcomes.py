@@ -1,13 +1,59 @@
 """One seed's raw outcomes, kept per episode so that seeds can be pooled."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from gaingym.checks import Array
 from gaingym.measure.distance import Tally
 
 GROUPS = ("held_out", "expert", "own")
 """The states that are tallied: held-out demonstrations, the expert under gusts, and on-policy."""
+EXPERT_PASS_MARK = 0.9
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """Some of a policy's episodes, run again under changes.
+
+    Attributes:
+        causes, words, settings, evidence: those of the changes; see `causes.Change`.
+        before, after: whether each of the episodes that ran again succeeded.
+    """
+
+    causes: Sequence[str]
+    words: str
+    settings: Mapping[str, Any]
+    before: Sequence[bool]
+    after: Sequence[bool]
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why a policy fails.
+
+    Attributes:
+        cause: empty unless a test singles one out.
+        cures: the reruns that remove most failures. The first is that of the `cause`, or has
+            several changes together.
+        tried: the words of the changes that are no cure on their own, if none is.
+        best: without a cure, the rerun that helps most, if any does significantly.
+    """
+
+    cause: str = ""
+    cures: Sequence[Rerun] = ()
+    tried: Sequence[str] = ()
+    best: Rerun | None = None
+
+    @classmethod
+    def from_plain(cls, values: Mapping[str, Any]) -> "Explanation":
+        """The inverse of `dataclasses.asdict`."""
+        cures, best = [Rerun(**cure) for cure in values.get("cures", ())], values.get("best")
+        return cls(**{**values, "cures": cures, "best": Rerun(**best) if best else None})
 
 
 @dataclass
@@ -26,10 +72,15 @@ class Assessment:
     failure: str = ""
     chunk: int = 1
     execute: int = 1
+    explanation: Explanation = field(default_factory=Explanation)
 
     @property
     def has_expert(self) -> bool:
         return "expert_calm_success" in self.arrays
+
+    @property
+    def expert_fails(self) -> bool:
+        return expert_fails([self])
 
     def tally(self, group: str) -> Tally:
         """The sums over the states of one of `GROUPS`."""
@@ -43,3 +94,12 @@ class Assessment:
         """The most frequent failure mode, or None if no episode failed."""
         counts = Counter(self.ways_of_failing())
         return counts.most_common(1)[0][0] if counts else None
+
+
+def expert_fails(seeds: Sequence[Assessment]) -> bool:
+    """Whether the expert succeeds in under 90 % of its episodes, undisturbed or under the gusts."""
+    return any(
+        np.concatenate([seed.arrays[key] for seed in seeds]).mean() < EXPERT_PASS_MARK
+        for key in ("expert_calm_success", "expert_success")
+        if key in seeds[0].arrays
+    )

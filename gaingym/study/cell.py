@@ -26,9 +26,10 @@ from gaingym.learning.registry import (
     setting_names,
 )
 from gaingym.measure.assessment import ExpertRuns, assess
+from gaingym.measure.causes import Change, explain
 from gaingym.measure.rollout import stream
 from gaingym.policies.forms import made
-from gaingym.policies.trained import TrainedPolicy, TrainingData
+from gaingym.policies.trained import TrainedPolicy, TrainingData, actor_for
 from gaingym.seeding import seeded, with_torch
 from gaingym.sim import mjcf
 from gaingym.study import from_dataset
@@ -232,9 +233,16 @@ def _remembered(cell: Cell) -> dict[str, Any]:
 
 
 def measure(
-    cell: Cell, policy: TrainedPolicy | None, data: TrainingData | None, labels: int | str
+    cell: Cell,
+    policy: TrainedPolicy | None,
+    data: TrainingData | None,
+    labels: int | str,
+    controller: Change | None = None,
 ) -> Result:
-    """Measure a policy in the cell's setting. A `policy` of None is the expert."""
+    """Measure a policy in the cell's setting, and find why it fails.
+
+    A `policy` of None is the expert. `controller` restores that of the policy's training.
+    """
     settings, episodes = cell.settings, 0 if cell.forecast_only else cell.settings.episodes
     setup = cell.setup().changed(fixed_horizon=False)
     demo_setup = cell.setup(settings.demo_gust).changed(fixed_horizon=False)
@@ -251,9 +259,13 @@ def measure(
             runs = ExpertRuns.record(setup, demo_setup, cell.seed, episodes, cell.seen, operator)
             _last_expert[expert_key] = runs
         expert = _last_expert[expert_key]
-    first = cell.seen.get(stream(cell.seed, "runs"), 0)
-    with seeded(stream(cell.seed, "runs")):
+    runs_seed = stream(cell.seed, "runs")
+    first = cell.seen.get(runs_seed, 0)
+    with seeded(runs_seed):
         assessment = assess(setup, policy, data, expert, cell.seed, episodes, first, labels)
+        if episodes:
+            actor = actor_for(policy, core)
+            assessment.explanation = explain(setup, actor, assessment, runs_seed, first, controller)
     inertia = float(np.exp(np.log(np.diag(core.inertia)).mean()))
     used = resolved(settings, core) | {"chunk": assessment.chunk, "execute": assessment.execute}
     return Result(cell.identity, used, loaded_versions(), inertia, assessment)

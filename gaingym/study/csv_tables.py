@@ -5,7 +5,6 @@ import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gaingym.measure.assessment import expert_fails
 from gaingym.measure.intervals import Estimate
 from gaingym.measure.measures import MEASURES
 from gaingym.study.cell import Cell
@@ -47,7 +46,8 @@ def _row(name: str, cell: Cell, store: Store) -> dict[str, Any]:
         "seed": cell.seed,
         **_measure_columns(estimates),
         "forecast_failure": None if result is None else result.assessment.failure,
-        "expert_fails": None if result is None else expert_fails([result.assessment]),
+        "expert_fails": None if result is None else result.assessment.expert_fails,
+        "cause": None if result is None else result.assessment.explanation.cause or None,
         "missing": _missing(estimates),
         "error": store.errors.get(cell.key),
         "policy": policy,
@@ -86,6 +86,7 @@ def pooled_rows(pooled: Sequence[Pooled]) -> Iterator[dict[str, Any]]:
             **_measure_columns(estimates),
             "how_it_fails": how_it_fails(entry),
             "expert_fails": entry.expert_fails,
+            "cause": entry.cause,
             "missing": _missing(estimates),
             "format_version": VERSION,
         }

@@ -9,7 +9,7 @@ from gaingym.envs.settings import with_stored_inference
 from gaingym.files import pack, unpack
 from gaingym.measure.intervals import Estimate
 from gaingym.measure.measures import MEASURES
-from gaingym.measure.outcomes import Assessment
+from gaingym.measure.outcomes import Assessment, Explanation
 
 FORMAT, VERSION = "gaingym result", 1
 
@@ -47,6 +47,7 @@ class Result:
             "policy_saved": bool(self.policy_files),
             "numbers": self.assessment.numbers,
             "failure": self.assessment.failure,
+            "explanation": asdict(self.assessment.explanation),
             "measures": {name: asdict(estimate) for name, estimate in self.measures.items()},
         }
         return pack(FORMAT, VERSION, header, self.assessment.arrays)
@@ -62,12 +63,13 @@ class Result:
         chunk = settings["chunk"]
         execute = settings.get("execute", chunk)
         policy_files = header.get("policy_files", [".npz"] if header["policy_saved"] else [])
+        explanation = Explanation.from_plain(header.get("explanation", {}))
         return cls(
             identity | {"settings": with_stored_inference(identity["settings"])},
             with_stored_inference(settings),
             header["versions"],
             header["inertia"],
-            Assessment(header["numbers"], arrays, header["failure"], chunk, execute),
+            Assessment(header["numbers"], arrays, header["failure"], chunk, execute, explanation),
             tuple(policy_files),
             {key: Estimate(**fields) for key, fields in header["measures"].items()},
         )

@@ -66,7 +66,8 @@ class RunSettings(Execution, Shared):
 
     @classmethod
     def reserved(cls) -> set[str]:
-        columns = {*MEASURES, "learner", "seed", "missing", "error", "policy", "grid", *STUDY_KEYS}
+        columns = {*MEASURES, "learner", "seed", "missing", "error", "policy", "grid", "cause"}
+        columns.update(STUDY_KEYS)
         return (super().reserved() | columns | Settings.model_fields.keys()) - {*_SHIPPED_TASKS_OWN}
 
     def gust_size(self, arm: Source | None = None) -> float:

@@ -59,8 +59,9 @@ def test_what_compare_suggests_keeps_its_learner_and_settings(command, monkeypat
         cell = planned(suggestion, monkeypatch)[0].cells[0]
         assert (cell.learner, cell.options) == ("mine:train", {"width": 1.5})
         changed = {key for key, value in asked.settings if getattr(cell.settings, key) != value}
-        assert changed <= {"demo_gust", "demos", "label_budget", "gust", "latency"}
-        assert len(changed) == (suggestion[1] == "compare")
+        data, causes = {"demo_gust", "demos", "label_budget"}, {"gust", "sensor_noise", "latency"}
+        assert changed <= {"episodes", "inference", *data, *causes}
+        assert bool(changed) == (suggestion[1] == "compare")
 
 
 @pytest.mark.parametrize(
@@ -85,9 +86,9 @@ def test_what_evaluate_and_predict_suggest_runs_on_the_same_case(command, result
     Path("teacher.py").write_text(
         "import gymnasium, gaingym\nact = gymnasium.make('gaingym/Slalom-v0').unwrapped.expert"
     )
-    (words,) = suggested(command("evaluate --kp 10 --trained-kp 100 --episodes 3 teacher:act"))
+    (words,) = suggested(command("evaluate --kp 10 --trained-kp 100 --episodes 8 teacher:act"))
     command(shlex.join(words[1:]), "--out a")
-    assert [results("a")[0][key] for key in ("kp", "episodes", "success")] == ["100", "3", "1"]
+    assert [results("a")[0][key] for key in ("kp", "episodes", "success")] == ["100", "8", "1"]
     (words,) = suggested(command("predict --arm mass --gains 50/4 90/4 --delay 0.05 --steps 3"))
     assert " ".join(words[1:]).endswith("--gains 50/4 90/4 --delay 0.05 --steps 3 --simulate 1000")
     command(shlex.join(words[1:]))

@@ -178,7 +178,7 @@ def offsets(runs: Sequence[Run], least: float | None = None) -> Array:
 
     By default `least` is a quarter of the usual spread of a target.
     """
-    parts = [_gaps_and_terms(run) for run in runs if len(run[1]) > 10]
+    parts = [gaps_and_terms(run) for run in runs if len(run[1]) > 10]
     joint_offsets = np.zeros(runs[0][1].shape[1])
     if not parts:
         return joint_offsets
@@ -206,7 +206,7 @@ def describe_offset(name: str, size: str) -> str:
     )
 
 
-def _gaps_and_terms(run: Run) -> tuple[Array, Array]:
+def gaps_and_terms(run: Run) -> tuple[Array, Array]:
     """Target minus position (T, n), and its regressors (T, n, 4).
 
     These are the velocity, its sign, the acceleration and a constant.
@@ -249,7 +249,7 @@ def slow_loop(runs: Mapping[int, Run], rate: float) -> Fault | None:
 
 def _trailing_frames(run: Run) -> Array:
     """By how many frames (joints,) each joint trails; NaN unless that explains its motion."""
-    gaps, terms = _gaps_and_terms(run)
+    gaps, terms = gaps_and_terms(run)
     frames = np.full(gaps.shape[1], np.nan)
     for joint, gap in enumerate(gaps.T):
         weights = np.linalg.lstsq(terms[:, joint], gap, rcond=None)[0]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from gaingym.checks import Array
-from gaingym.data.logs.grippers import holding
+from gaingym.data.logs.grippers import holding, segments
 from gaingym.data.recorded.recording import Recording
 
 _LETS_GO = 0.1  # of its travel
@@ -48,7 +48,7 @@ class RecordedGripper:
         travel = float(np.ptp(np.r_[position, target]))
         for span in recording.spans:
             begin = span.start
-            for start, end in _segments(holding(position[span], target[span], recording.rate)):
+            for start, end in segments(holding(position[span], target[span], recording.rate)):
                 start, end = max(begin, span.start + start), span.start + end
                 if start >= end:
                     continue
@@ -90,11 +90,6 @@ def _targets(recording: Recording, position: Array) -> Array:
     lacking = recording.last[np.isnan(target[recording.last])]
     target[lacking] = target[lacking - 1]
     return target
-
-
-def _segments(flags: Array) -> Array:
-    """The start and the end of each run of true, (K, 2)."""
-    return np.flatnonzero(np.diff(np.r_[0, flags, 0])).reshape(-1, 2)
 
 
 def _step(gap: Array, rate: float, speed: float, dt: float) -> Array:

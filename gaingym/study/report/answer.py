@@ -8,20 +8,16 @@ from typing import Any
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.control.gains import GAIN_KEYS
+from gaingym.measure.causes import GOOD
 from gaingym.measure.intervals import paired_difference
 from gaingym.report.invocation import Invocation
 from gaingym.report.page import Answer
-from gaingym.study.report import settings, summary
+from gaingym.study.report import causes, settings, summary
+from gaingym.study.report.causes import NextStep
 from gaingym.study.report.next_commands import timing, tune, wider
 from gaingym.study.statistics.advice import Advice, advised_axes, gain_axes, tied_with_best
 from gaingym.study.statistics.pooling import Pooled, by_grid, group_by, is_one_setting, success_of
 from gaingym.text import listed
-
-GOOD = 0.95
-"""The success rate above which a learner's failures need no explanation."""
-_HIGH_ACTION_ERROR = 0.15
-_RECOVER = "the command gaingym recover"
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,7 @@ def answer(
         return Conclusion(Answer("No cell finished.", why, "fix that, and run the same command."))
     ranked = [entry for entry in done if entry.ranked]
     if not ranked:
-        return _beyond_the_expert(done, command)
+        return _beyond_the_expert(done, command, trained)
     if is_one_setting(pooled):
         return _one_setting(pooled, command, trained)
     # Grids differ in difficulty, so the answer is about the first alone.
@@ -71,20 +67,15 @@ def answer(
     return _grid(entries, start, command)
 
 
-def _again(command: Invocation | None, entry: Pooled, **changes: Any) -> str:
-    """The user's command with some settings changed. From Python, a `compare` of the entry."""
-    flags = ("learners", *GAIN_KEYS)
-    return (command or Invocation("compare", "", entry.case, flags)).text(**changes)
-
-
-def _beyond_the_expert(done: Sequence[Pooled], command: Invocation | None) -> Conclusion:
+def _beyond_the_expert(
+    done: Sequence[Pooled], command: Invocation | None, trained: Mapping[str, Any]
+) -> Conclusion:
     best = _learners(done)[0]
     finding = "The expert itself fails here, so these results say nothing about learning."
     why = f"The expert {summary.expert_success(best)}."
-    next_step = "try other gains, a higher control rate or less delay."
-    if (best["expert_calm_success"].value or 0.0) >= GOOD:
-        weaker_gust = _again(command, best, gust=best.settings["gust"] / 2)
-        next_step = f"raise Kd, or lower the gust: {weaker_gust}."
+    if best.cause not in ("", "expert"):
+        why += f" {best.name} succeeds in {summary.rate(best)}. {causes.why(best)}"
+    next_step = NextStep(best, command, trained=trained).text()
     return Conclusion(Answer(finding, why, next_step), best, best)
 
 
@@ -106,128 +97,30 @@ def _one_setting(
     if broken:
         finding += f"; {listed(broken)} stopped with an error"
 
-    failing = [entry for entry in reversed(learners) if success_of(entry) < GOOD]
-    groups = list(
-        group_by(failing, lambda entry: (entry.commonest_failure, _cause(entry))).values()
-    )
-    named = len(learners) > 1 or bool(broken)
-    why = " ".join(_why(group[::-1], named) for group in groups[:2])
-    if not failing:
-        why = "Almost no episode fails, so this setting is too easy to show a weakness."
-
-    if failing and (keys := settings.changed(best, trained)):
-        now, before = settings.briefly(best.settings, keys), settings.briefly(trained, keys)
-        why += f" It ran with {now}, and was trained with {before}."
-        as_trained = _again(command, best, **{key: trained[key] for key in keys})
-        next_step = (
-            f"measure it as it was trained, with {as_trained}. If it then succeeds, retrain it in "
-            "this setting."
-        )
-    elif broken:
+    why = "Almost no episode fails, so this setting is too easy to show a weakness."
+    if success_of(worst) < GOOD:
+        subject = "Its failed episodes"
+        if len(learners) > 1 or broken:
+            subject = f"{worst.name} succeeds in {success_of(worst):.1%}, and its failed episodes"
+        why = f"{subject} most often {worst.commonest_failure}."
+        if keys := settings.changed(worst, trained):
+            now, before = settings.briefly(worst.settings, keys), settings.briefly(trained, keys)
+            why += f" It ran with {now}, and was trained with {before}."
+        why += f" {causes.why(worst)}"
+        if alike := [other.name for other in learners[:-1] if other.cause == worst.cause != ""]:
+            why += f" The cause is the same for {listed(alike)}."
+    next_step = NextStep(worst, command, learners, trained).text()
+    if broken:
         next_step = "read the errors at the end, fix them, and run the same command."
-    else:
-        next_step = _remedy(worst, learners, command)
     return Conclusion(Answer(f"{finding}.", why, next_step), best, worst)
-
-
-def _cause(entry: Pooled) -> str:
-    """`drift` if the action error is far higher on-policy than held out; `fit` if high in both."""
-    held_out, on_policy = entry["copy_error_held_out"].value, entry["copy_error_own"].value
-    if held_out is None or on_policy is None or not entry["labels"].value:
-        return ""
-    if on_policy >= 2 * held_out:
-        return "drift"
-    return "fit" if held_out >= _HIGH_ACTION_ERROR else ""
-
-
-def _why(group: Sequence[Pooled], named: bool) -> str:
-    """Why these learners fail. They share a failure mode and a cause."""
-    sentence = "Its failed episodes"
-    if named:
-        names = [f"{entry.name} ({success_of(entry):.1%} success)" for entry in group]
-        sentence = f"Failed episodes of {listed(names, 3)}"
-    sentence += f" most often {group[0].commonest_failure}"
-    cause = _cause(group[0])
-    if not cause:
-        return f"{sentence}."
-    sentence += f": the commands differ from the expert's by {_span(group, 'copy_error_held_out')}"
-    if cause == "fit":
-        return f"{sentence} even along the expert's own path."
-    sentence += f" along its path, but by {_span(group, 'copy_error_own')}"
-    sentence += " in the policy's own rollouts"
-    if all(map(_has_weak_pull_back, group)):
-        sentence += ", which barely recover once they deviate"
-    return f"{sentence}."
-
-
-def _span(group: Sequence[Pooled], measure: str) -> str:
-    """The range of a measure over the entries, in percent."""
-    values = [entry[measure].value or 0.0 for entry in group]
-    style = ".0%" if min(values) >= 0.1 else ".1%"
-    low, high = format(min(values), style), format(max(values), style)
-    return low if low == high else f"{low} to {high}"
-
-
-def _has_weak_pull_back(entry: Pooled) -> bool:
-    policy, expert = entry["pull_back"].high, entry["expert_pull_back"].low
-    if policy is None or not expert:
-        return False
-    return policy < expert / 2
-
-
-def _remedy(entry: Pooled, learners: Sequence[Pooled], command: Invocation | None) -> str:
-    gust, cause = entry.settings["gust"], _cause(entry)
-    if success_of(entry) >= GOOD:
-        harder = {"gust": 2 * gust} if gust else {"latency": entry.settings["latency"] + 0.1}
-        return f"find where it starts to fail, with {_again(command, entry, **harder)}."
-    if command is not None and command.command == "evaluate":
-        if cause == "drift":
-            return f"unless its demonstrations have recoveries, add some with {_RECOVER}."
-        if cause == "fit":
-            return "train it longer, or on more data."
-        if gust:
-            return f"see how it does without the gust, with {_again(command, entry, gust=0)}."
-        return "it fails with no gust at all, so train it longer or on more data."
-    other_gains = f"try other gains with {tune(entry)}"
-    if not entry["labels"].value:
-        return f"train it longer, or {other_gains}."
-    if _needs_recoveries(entry):
-        return f"{_recoveries(entry, learners, command)}, or {other_gains}."
-    if cause == "drift" and gust > entry.settings["demo_gust"] and not entry.settings["dataset"]:
-        return f"{_other_data(entry, command)}, or {other_gains}."
-    if cause == "fit" and not entry.settings["dataset"]:
-        return (
-            f"make {entry.name} fit its labels more closely, or try {_more_data(entry, command)}."
-        )
-    return f"let the expert label the policy's own rollouts, as DAgger does, or {other_gains}."
-
-
-def _needs_recoveries(entry: Pooled) -> bool:
-    """Whether it drifts, and has no remedy for that yet."""
-    remedied = entry.name.endswith(("recover", "dagger"))
-    return _cause(entry) == "drift" and not remedied
-
-
-def _recoveries(entry: Pooled, learners: Sequence[Pooled], command: Invocation | None) -> str:
-    """The advice to add recoveries, with their result if one of the `learners` had them."""
-    for other in learners:
-        if other.name.endswith("-recover") and other.beats(entry):
-            return (
-                f"recoveries, which need no expert, give {other.name} {success_of(other):.1%}, so "
-                f"add them to your own demonstrations with {_RECOVER}"
-            )
-    names, recovering = [other.name for other in learners], f"{entry.name}-recover"
-    if entry.name in ("kernel", "bc", "flow") and recovering not in names and learners:
-        again = _again(command, entry, learners=[*names, recovering])
-        return f"add recoveries, which need no expert, with {again}"
-    return f"train it with recoveries, from job.recoveries() or {_RECOVER}"
 
 
 def _worst(entry: Pooled, name: str) -> str:
     success = f"{name}, succeeds in {entry['success'].text()}"
     if success_of(entry) >= GOOD:
         return f"Even the worst, {success}."
-    return f"The worst, {success}: its failed episodes most often {entry.commonest_failure}."
+    mode = entry.commonest_failure
+    return f"The worst, {success}: its failed episodes most often {mode}. {causes.why(entry)}"
 
 
 def _advice(advice: Advice, done: Sequence[Pooled], start: str, next_step: str) -> Conclusion:
@@ -276,7 +169,7 @@ def _against(entries: Sequence[Pooled], grid: Sequence[Pooled]) -> str:
 def _after(advice: Advice, command: Invocation | None, out: Path) -> str:
     choice = advice.choice
     if advice.mostly_fails:
-        return f"{summary.MOSTLY_FAILS}, so change the training: {_better_data(choice, command)}."
+        return f"{summary.MOSTLY_FAILS}, so {NextStep(choice, command).text()}"
     if not set(gain_axes(advice.grid)) & set(advised_axes(advice.grid)):
         return "record and run at this rate, and train with these settings."
     next_choice = f"choose the rate and the chunks with {timing(choice)}"
@@ -287,26 +180,6 @@ def _after(advice: Advice, command: Invocation | None, out: Path) -> str:
     if command and (more := wider(advice, command, out)):
         return f"the choice lies on the edge of the grid, so widen it with {more}."
     return f"record your demonstrations at these gains, then {next_choice}."
-
-
-def _better_data(entry: Pooled, command: Invocation | None) -> str:
-    if _needs_recoveries(entry):
-        return f"{_recoveries(entry, (), command)}, or {_other_data(entry, command)}"
-    return _other_data(entry, command)
-
-
-def _other_data(entry: Pooled, command: Invocation | None) -> str:
-    if entry.settings["dataset"] or not entry["labels"].value:
-        return "train it longer, or on more demonstrations"
-    if (gust := entry.settings["gust"]) > entry.settings["demo_gust"]:
-        recover = _again(command, entry, demo_gust=gust)
-        return f"record demonstrations that recover from gusts, with {recover}"
-    return f"try {_more_data(entry, command)}"
-
-
-def _more_data(entry: Pooled, command: Invocation | None) -> str:
-    key = "label_budget" if entry.settings["label_budget"] else "demos"
-    return f"more data, with {_again(command, entry, **{key: 3 * entry.settings[key]})}"
 
 
 def _ahead(learner: Sequence[Pooled], other: Sequence[Pooled]) -> bool:
@@ -354,7 +227,7 @@ def _grid(grid: Sequence[Pooled], start: str, command: Invocation | None) -> Con
         if slopes and slopes[0].value is not None:
             finding += f". Its {summary.growth(slopes[0])}"
     next_step = f"see whether other gains change this, with {tune(best)}."
-    if success_of(best) < GOOD and best["labels"].value:
-        next_step = f"{_better_data(best, command)}."
+    if success_of(best) < GOOD:
+        next_step = NextStep(best, command).text()
     why = _worst(worst, settings.title(worst)) if best.beats(worst) else ""
     return Conclusion(Answer(f"{start}{finding}.", why, next_step), best, worst)

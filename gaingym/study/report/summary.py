@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gaingym.measure.assessment import EXPERT_PASS_MARK
 from gaingym.measure.copy_error import error_curve, error_line
 from gaingym.measure.cost import exponent
 from gaingym.measure.intervals import Estimate
 from gaingym.measure.measures import Measure, Shown, shown_in
+from gaingym.measure.outcomes import EXPERT_PASS_MARK
 from gaingym.study.report import settings
 from gaingym.study.statistics.advice import Advice, advised_axes
 from gaingym.study.statistics.ordering import GainOrdering

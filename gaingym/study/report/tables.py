@@ -66,6 +66,8 @@ def side_by_side(pooled: Sequence[Pooled], table: Shown) -> TextTable:
         rows.append([title, *(cell(entry, measure.key, stacked=True) for entry in pooled)])
         if measure.key == "success":
             rows.append(["How it fails", *map(how_it_fails, pooled)])
+            if any(entry.cause for entry in pooled):
+                rows.append(["Cause", *(entry.cause for entry in pooled)])
         if table is Shown.PAGE and measure.key in details:
             title, describe = details[measure.key]
             texts = [describe(entry) if entry.outcomes else "" for entry in pooled]
@@ -121,11 +123,11 @@ def by_point(pooled: Sequence[Pooled], table: Shown = Shown.GRID) -> TextTable:
             continue
         header.append(measure.title)
         if is_success:
-            header.append("How it fails")
+            header += ["How it fails", "Cause"]
         for row, entry in zip(rows, pooled, strict=True):
             row.append(cell(entry, measure.key, stacked=True))
             if is_success:
-                row.append(how_it_fails(entry))
+                row += [how_it_fails(entry), entry.cause]
     return header, rows
 
 

@@ -8,9 +8,10 @@ from itertools import product
 from typing import Any, TypeVar
 
 from gaingym.checks import Array
-from gaingym.measure.assessment import estimate, expert_fails
+from gaingym.measure.assessment import estimate
+from gaingym.measure.causes import GOOD
 from gaingym.measure.intervals import Estimate, paired_difference
-from gaingym.measure.outcomes import Assessment
+from gaingym.measure.outcomes import Assessment, Explanation, expert_fails
 from gaingym.study.result import Result
 from gaingym.text import describe
 
@@ -102,6 +103,22 @@ class Pooled:
     def commonest_failure(self) -> str:
         """The most frequent failure mode; empty if no episode failed."""
         return self.failures.most_common(1)[0][0] if self.failures else ""
+
+    @cached_property
+    def explanations(self) -> list[Explanation]:
+        """Those of the failing seeds that agree, if more than half of them do."""
+        failing = [
+            seed.explanation
+            for seed in (self.seeds if self.outcomes and success_of(self) < GOOD else ())
+            if seed.arrays["success"].mean() < GOOD
+        ]
+        groups = group_by(failing, lambda why: (why.cause, why.cures[0].words if why.cures else ""))
+        return next((group for group in groups.values() if 2 * len(group) > len(failing)), [])
+
+    @property
+    def cause(self) -> str:
+        """The cause of the failures; empty if there are few, or no test singles one out."""
+        return self.explanations[0].cause if self.explanations else ""
 
     @cached_property
     def expert_fails(self) -> bool:
