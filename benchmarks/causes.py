@@ -129,7 +129,7 @@ def _faults(kind: str, settings: Settings, actor: Actor, rng: Any) -> Iterator[F
         )
     name, change = errors(size[:n])[0]
     yield Fault("fit", f"all joints {name}", setup, spoiled(np.arange(n), change))
-    for times in (2, 4, 8):
+    for times in (1, 2, 4, 8):
         stronger = settings.setup(times * settings.gust_size(), threads=1)
         yield Fault("disturbance", f"{times} gusts", stronger, actor)
     yield Fault("expert", "40 gusts", settings.setup(40 * settings.gust_size(), threads=1), actor)
@@ -148,11 +148,16 @@ def _trial(seed: int, number: int) -> list[tuple[str, str, str]]:
         actor = _trained(kind, settings, number)
     except InputError:
         return []
-    if rollout(settings.setup(threads=1), actor, seed, EPISODES).success.mean() < HEALTHY:
-        return []
-    wanted = rng.permutation(["joint", "latency", "controller", "fit", "expert", "disturbance"])[:4]
+    calm_success, gusted_success = (
+        rollout(settings.setup(gust, threads=1), actor, seed, EPISODES).success.mean()
+        for gust in (0.0, None)
+    )
+    wanted = ["disturbance"] if calm_success >= HEALTHY else []
+    if gusted_success >= HEALTHY:
+        others = rng.permutation(["latency", "controller", "fit", "expert"])[:2]
+        wanted += ["joint", "gripper", *others]
     for fault in _faults(kind, settings, actor, rng):
-        if fault.cause in results or fault.cause not in (*wanted, "gripper"):
+        if fault.cause in results or fault.cause not in wanted:
             continue
         success = rollout(fault.setup, fault.actor, seed, EPISODES).success
         if success.mean() > SPOILED:

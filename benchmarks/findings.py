@@ -147,11 +147,13 @@ def _with_fault(fault: str, robot: Robot, demos: Log, count: int, rng: Any) -> t
     elif fault == "drift":  # a demonstration's targets without feedback, and a growing error
         rates = rng.normal(0, 0.25 / usual, (count, JOINTS)) * [1, 0.5, 0.5, 1, 1]
         sent = [demos[row % len(demos)][1] for row in range(count)]
-        robot.steps = usual
-        robot.sends = lambda step, q, u, last: np.c_[
-            np.array([a[min(step, len(a) - 1), :JOINTS] for a in sent]) + step * rates,
-            last[:, JOINTS:],
-        ]
+
+        def replayed(step: int, *_: Array) -> Array:
+            targets = np.array([episode[min(step, len(episode) - 1)] for episode in sent])
+            targets[:, :JOINTS] += step * rates
+            return targets
+
+        robot.steps, robot.sends = usual, replayed
     runs = robot.run(int(rng.integers(2**31)), count)
     shift = rng.choice([-1, 1]) * rng.uniform(0.1, 0.3) * (np.arange(demos[0][0].shape[1]) == joint)
     if fault.startswith("offset"):

@@ -1,13 +1,13 @@
 """Find what goes wrong in a robot's rollouts, from recordings alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from gaingym.data import Columns, Episodes, read
-from gaingym.data.logs.units import on_arm
+from gaingym.data import Columns
+from gaingym.data.logs.units import calibrated
+from gaingym.data.reading import read_as_stored, units_for
 from gaingym.diagnose import report
 from gaingym.diagnose.diagnosis import diagnose
-from gaingym.diagnose.findings.logs import Tips
 from gaingym.errors import InputError
 from gaingym.progress import say
 from gaingym.sim.arm import load_arm
@@ -36,16 +36,25 @@ class Options(Output, Columns):
 def main(argv: list[str]) -> int:
     options = parse(Options, "diagnose", argv)
     with report_folder(options) as folder:
-        demos = read(options.demos, options)
-        rollouts = read(options.rollouts, options) if options.rollouts else None
-        tips = _tips(demos, options)
-        result = diagnose(demos, rollouts, bandwidth=options.bandwidth, tips=tips, progress=say)
+        demos = read_as_stored(options.demos, options)
+        rollouts = read_as_stored(options.rollouts, options) if options.rollouts else None
+        arm = None
+        if options.arm is not None:
+            arm = load_arm(options.arm, options.tip, None, demos.metadata.has_gripper)
+        elif options.tip is not None:
+            raise InputError("--tip needs --arm.")
+        result = diagnose(
+            demos, rollouts, bandwidth=options.bandwidth, columns=options, arm=arm, progress=say
+        )
         answer = report.answer(
             result, report.recovery_step(demos, options.demos, options, options.arm)
         )
         if folder is not None:
             from gaingym.diagnose.page import page
 
+            # The departures that it draws are in these units.
+            demos = calibrated(demos, units_for(demos, options))
+            rollouts = rollouts and calibrated(rollouts, units_for(rollouts, options))
             folder.publish(
                 page(result, demos, rollouts, answer, command_line("diagnose", argv)).files()
             )
@@ -58,14 +67,3 @@ def main(argv: list[str]) -> int:
         print_text(*report.departures(result))
     print_notes(result.notes)
     return 0
-
-
-def _tips(demos: Episodes, options: Options) -> Tips | None:
-    if options.arm is None:
-        if options.tip is not None:
-            raise InputError("--tip needs --arm.")
-        return None
-    arm = load_arm(options.arm, options.tip, None, demos.metadata.has_gripper)
-    # Reading has already applied these.
-    placed = on_arm(demos, arm, replace(options, unit=(), signs=(), zeros=()), "--")
-    return lambda poses: arm.tips(poses[:, placed.columns] * placed.scale + placed.offsets[0])

@@ -11,10 +11,14 @@ from gaingym.checks import per_joint
 from gaingym.data.episodes import Episodes
 from gaingym.data.joint_names import pair
 from gaingym.data.logs.angle_wrapping import on_the_same_turn
+from gaingym.data.logs.columns import Columns
+from gaingym.data.logs.units import calibrated, on_arm
+from gaingym.data.reading import units_for
 from gaingym.diagnose.coverage import Coverage, coverage
 from gaingym.diagnose.findings import find
+from gaingym.diagnose.findings.ends import unfinished
 from gaingym.diagnose.findings.finding import Finding
-from gaingym.diagnose.findings.logs import SHARE_OF_SPREAD, Logs, Tips
+from gaingym.diagnose.findings.logs import SHARE_OF_SPREAD, Logs
 from gaingym.errors import InputError
 from gaingym.measure.distance import (
     BINS,
@@ -27,6 +31,7 @@ from gaingym.measure.distance import (
 )
 from gaingym.measure.intervals import Estimate, rate
 from gaingym.measure.pull_back import pull_back
+from gaingym.sim.arm import Arm
 
 _FOLDS, _PROBES = 4, 1000
 _REPORT_EVERY = 200_000  # frames
@@ -58,6 +63,8 @@ class Rollouts:
     departures: list[FirstExit]
     findings: Sequence[Finding] = ()
     """Most important first."""
+    unfinished: Sequence[int] = ()
+    """The rollouts that never reach a pose in which a demonstration ends."""
     unchecked: Sequence[str] = ()
     """A sentence for each reason that a check was not made."""
 
@@ -88,7 +95,8 @@ def diagnose(
     rollouts: Episodes | None = None,
     *,
     bandwidth: float | Sequence[float] | None = None,
-    tips: Tips | None = None,
+    columns: Columns | None = None,
+    arm: Arm | None = None,
     progress: Callable[[str], object] = lambda _: None,
 ) -> Diagnosis:
     """Assess `demos`, and measure `rollouts` against them, pairing their joints by name.
@@ -96,16 +104,19 @@ def diagnose(
     Args:
         bandwidth: the length scale for distances, one value or one per joint. The default is the
             task's for a dataset that gaingym recorded, and otherwise estimated from `demos`.
-        tips: the arm's kinematics, for findings in centimetres at the end effector.
+        columns: the logs' units, if they are still in those of their files. Findings keep those.
+        arm: the model, for findings in centimetres at the end effector.
         progress: called with the name of each stage as it begins.
     """
-    demos = demos.demonstrations()
+    stored_demos, stored_rollouts = demos.demonstrations(), rollouts
+    columns = units_for(demos, columns or Columns())
+    demos = calibrated(stored_demos, columns)
     joints = len(demos.metadata.joint_names)
     notes = [f"Demonstrations: {note}" for note in demos.notes]
     if rollouts is not None:
-        rollouts = aligned(rollouts, demos)
+        rollouts = aligned(calibrated(rollouts, units_for(rollouts, columns)), demos)
         notes += [f"Rollouts: {note}" for note in rollouts.notes]
-        _check_tasks(demos, rollouts)
+        _check_alike(demos, rollouts)
     scales, source = dict(demos.metadata.bandwidths), "recorded"
     every_episode = [*demos, *(() if rollouts is None else rollouts)]
     if any(episode.observations is None for episode in every_episode):
@@ -128,12 +139,21 @@ def diagnose(
     data = _scaled(demos, scales)
     progress("Assessing the demonstrations")
     result = Diagnosis([scales[j] for j in range(joints)], source, coverage(data), None, ())
-    if rollouts is not None:
+    if rollouts is not None and stored_rollouts is not None:
         measured, distances = _measure(Nearest(np.concatenate(data)), rollouts, scales, progress)
         progress("Looking for findings")
-        stated = None if source == "estimated" else np.array(result.bandwidth)
-        findings, unchecked = find(Logs(demos, rollouts, stated, tips))
-        measured = replace(measured, findings=findings, unchecked=unchecked)
+        stated = None
+        if source != "estimated":
+            spreads = [
+                log.stacked("positions").std(axis=0) + 1e-300 for log in (stored_demos, demos)
+            ]
+            stated = np.array(result.bandwidth) * spreads[0] / spreads[1]
+        model = None if arm is None else (arm, on_arm(stored_demos, arm, columns, "--"))
+        logs = Logs(stored_demos, aligned(stored_rollouts, stored_demos), stated, model)
+        findings, unchecked = find(logs)
+        measured = replace(
+            measured, findings=findings, unfinished=unfinished(logs), unchecked=unchecked
+        )
         result = replace(result, rollouts=measured, distances=distances)
         if np.median([run[0] for run in distances if len(run)]) >= CAP:
             notes.append(
@@ -189,12 +209,19 @@ def _candidate_scales(demos: list[np.ndarray]) -> tuple[float, float]:
     return float(SHARE_OF_SPREAD * spread), float(2 * np.median(np.concatenate(gaps)))
 
 
-def _check_tasks(demos: Episodes, rollouts: Episodes) -> None:
+def _check_alike(demos: Episodes, rollouts: Episodes) -> None:
     demo_task, rollout_task = demos.metadata.task, rollouts.metadata.task
     if demo_task and rollout_task and demo_task != rollout_task:
         raise InputError(
             f"The demonstrations are of {demo_task!r}, the rollouts of {rollout_task!r}."
         )
+    units = [log.metadata.position_units or () for log in (demos, rollouts)]
+    for demo_unit, rollout_unit in zip(*units, strict=False):
+        if demo_unit and rollout_unit and demo_unit != rollout_unit:
+            raise InputError(
+                f"The demonstrations' unit is {demo_unit}, and the rollouts' is {rollout_unit}. A "
+                "policy must run in the unit that it learned. If they are the same, give --unit."
+            )
 
 
 def _scaled(episodes: Episodes, scales: dict[int, float]) -> list[np.ndarray]:

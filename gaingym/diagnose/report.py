@@ -57,13 +57,19 @@ def answer(result: Diagnosis, recovery: str = "") -> Answer:
         return verdict
     if not rollouts.findings:
         runs = counted(rollouts.left.count, "rollout")
-        found = f"Nothing stands out in {runs}."
+        found = f"No check finds a fault in {runs}."
         if rollouts.unchecked:
-            found = f"Nothing stands out in {runs}, as far as they could be checked."
+            found = f"No check that could be made finds a fault in {runs}."
         why = " ".join(filter(None, [*rollouts.unchecked, verdict.found, verdict.why]))
         step = (
             "if they still fail, compare the camera images and the scene, which this does not read."
         )
+        if 2 * len(rollouts.unfinished) > rollouts.left.count:
+            found = (
+                f"{len(rollouts.unfinished):,} of {runs} never reach the pose and gripper position "
+                "in which a demonstration ends, and no check says why."
+            )
+            step = "let the rollouts run for longer, and watch where they stop making progress."
         return Answer(found, why, step)
     first = rollouts.findings[0]
     step = first.advice

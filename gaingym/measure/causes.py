@@ -29,8 +29,8 @@ _FAILURES = 40  # about so many failed episodes are run again, with the successf
 _SCREENED, _LEAST_RESCUED = 10, 0.3  # failed episodes, and the share that keeps a change in play
 _EXPERT_RUNS = 10
 _MOST_SUSPECTS = 3
-_WORSE, _STANDS_OUT = 1.25, 3.0  # times the other joints' relative error
-_POOR_FIT = 0.7  # a relative error on the other joints, above which no one joint is suspected
+_LARGE_ERROR = 0.15  # of the expert's command
+_STANDS_OUT, _STANDS_OUT_IF_SMALL = 3.0, 20.0  # times the other joints' error
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,6 @@ class Change:
         setup: replaces the whole environment.
         column: the command that the expert gives in place of the policy.
         evidence: a sentence on what is wrong with that command.
-        stands_out: whether that command's error is far larger than the other joints'.
     """
 
     cause: str
@@ -52,7 +51,6 @@ class Change:
     setup: Setup | None = None
     column: int | None = None
     evidence: str = ""
-    stands_out: bool = False
 
 
 def explain(
@@ -83,15 +81,14 @@ def explain(
 
     expert = assessment.arrays["expert_success"][: len(before)]
     expert_cures = _removes_most(before, expert)
-    blames_the_gust = bool(cures) and cures[0].causes == ("disturbance",)
+    blames_the_gust = bool(cures) and cures[0].causes[0] == "disturbance"
     if assessment.expert_fails and (blames_the_gust or not (cures or expert_cures)):
-        return Explanation("expert")
+        return Explanation("expert", tried=[] if cures else [change.words for change in changes])
     if not cures and expert_cures:
         parts = _suspect_commands(_changed(setup, changes), actor, seed)
-        cures = reruns.cures(parts)
-        changes += [part for part in parts if part.cause == "gripper" or part.stands_out]
+        cures, changes = reruns.cures(parts), changes + parts
     explanation = reruns.explanation(cures, changes)
-    in_doubt = reruns.some_doubt or any(change.stands_out for change in changes)
+    in_doubt = reruns.some_doubt or any(change.cause == "joint" for change in changes)
     if explanation.cures or not expert_cures or in_doubt:
         return explanation
     replaced = Rerun(("fit",), "with the expert in its place", {}, before.tolist(), expert.tolist())
@@ -111,10 +108,10 @@ def _changes_of_settings(setup: Setup) -> list[Change]:
     changes, core = [], setup.core()
     if latency := setup.execution.latency:
         changes.append(Change("latency", f"without the {latency:g} s of latency", {"latency": 0.0}))
-    names = {"gust": bool(core.disturbances), "sensor_noise": bool(core.settings.sensor_noise)}
-    if present := [name for name, is_on in names.items() if is_on]:
-        words = "without the " + " and the ".join(present).replace("_", " ")
-        changes.append(Change("disturbance", words, dict.fromkeys(present, 0.0)))
+    if core.disturbances:
+        changes.append(Change("disturbance", "without the gust", {"gust": 0.0}))
+    if core.settings.sensor_noise:
+        changes.append(Change("disturbance", "without the sensor noise", {"sensor_noise": 0.0}))
     return changes
 
 
@@ -141,35 +138,39 @@ def _suspect_commands(setup: Setup, actor: Actor, seed: int) -> list[Change]:
     origin = core.mode.origin(runs.frame_states.values[:, : core.mode.joints])
     wanted = (runs.commands[runs.live] - origin)[:, :size]
     given = (commands_along(actor, core, setup.execution, runs) - origin)[:, :size]
-    motion, errors = (np.sqrt(np.mean(values**2, axis=0)) for values in (wanted, given - wanted))
+    fitted = np.column_stack([_line(given[:, j], wanted[:, j])[0] for j in range(size)])
     # Without the floor, a joint that the expert hardly moves would always stand out.
-    relative = errors / np.maximum(motion, 0.5 * motion.mean() + 1e-12)
+    motion = np.maximum(_rms(wanted), 0.5 * _rms(wanted).mean() + 1e-12)
+    # The whole error, and the part that is a wrong scale or offset, which noise cannot hide.
+    errors = np.array([_rms(given - wanted), _rms(fitted - wanted)]) / motion
     names, units = core.arm.joint_names, core.mode.units()
     if core.mode.name == "tip":
         names = [f"the end effector's {axis}" for axis in ("x", "y", "z", "rx", "ry", "rz")]
-    for joint in np.argsort(-relative)[:_MOST_SUSPECTS].tolist():
-        others = np.median(np.delete(relative, joint)) + 1e-4
-        if others < _POOR_FIT and relative[joint] > _WORSE * others:
-            changes.append(
-                Change(
-                    "joint",
-                    f"with the expert on {names[joint]}",
-                    column=joint,
-                    evidence=_mismatch(
-                        names[joint], given[:, joint], wanted[:, joint], units[joint]
-                    ),
-                    stands_out=bool(relative[joint] > _STANDS_OUT * others),
-                )
-            )
+    for joint in np.argsort(-errors.sum(axis=0))[:_MOST_SUSPECTS].tolist():
+        own, others = errors[:, joint], np.median(np.delete(errors, joint, axis=1), axis=1) + 1e-4
+        is_large = (own > _LARGE_ERROR) & (own > _STANDS_OUT * others)
+        if is_large.any() or own[0] > _STANDS_OUT_IF_SMALL * others[0]:
+            evidence = _mismatch(names[joint], given[:, joint], wanted[:, joint], units[joint])
+            words = f"with the expert on {names[joint]}"
+            changes.append(Change("joint", words, column=joint, evidence=evidence))
     return changes
 
 
-def _mismatch(name: str, given: Array, wanted: Array, unit: str) -> str:
+def _rms(values: Array) -> Array:
+    return np.sqrt(np.mean(values**2, axis=0))
+
+
+def _line(given: Array, wanted: Array) -> tuple[Array, Array]:
+    """The least-squares line from `wanted` to `given` (M,): its values, its slope and offset."""
     terms = np.column_stack([wanted, np.ones(len(wanted))])
-    scale, offset = weights = np.linalg.lstsq(terms, given, rcond=None)[0]
-    rest, error = (np.sqrt(np.mean((given - fit) ** 2)) for fit in (terms @ weights, wanted))
+    weights = np.linalg.lstsq(terms, given, rcond=None)[0]
+    return terms @ weights, weights
+
+
+def _mismatch(name: str, given: Array, wanted: Array, unit: str) -> str:
+    (fitted, (scale, offset)), error = _line(given, wanted), _rms(given - wanted)
     start = f"Along the expert's path, its command for {name}"
-    if rest > 0.5 * error:
+    if _rms(given - fitted) > 0.5 * error:
         return f"{start} is off by {error:.2g} {unit} RMS."
     return f"{start} is about {scale:z.2f} times the expert's, plus {offset:z.3f} {unit}."
 
@@ -204,7 +205,7 @@ class _Reruns:
             others = [other for other in changes if other is not change]
             if others and (fewer := self._cure(others)):
                 cure, changes = fewer, others
-        return Explanation("", [cure], tried)
+        return Explanation(cure.causes[0] if len({*cure.causes}) == 1 else "", [cure], tried)
 
     def _cure(self, changes: Sequence[Change]) -> Rerun | None:
         words = " and ".join(change.words for change in changes)

@@ -27,11 +27,11 @@ def route(seed):
     return np.c_[arm, np.interp(np.arange(FRAMES), [50, 60, 135, 145], [50, 0, 0, 50])]
 
 
-def run(sent, applied=None, holds_until=None, lag=0.1, hz=30):
-    """Positions and targets. An object stops the gripper at 20."""
+def run(sent, applied=None, holds_until=None, width=20, lag=0.1, hz=30):
+    """Positions and targets. An object stops the gripper at its width."""
     keep, applied = np.exp(-1 / hz / lag), sent if applied is None else applied
     q = (applied[0] + lfilter([0, 1 - keep], [1, -keep], applied - applied[0], axis=0)).round(1)
-    q[:holds_until, -1] = q[:holds_until, -1].clip(20)
+    q[:holds_until, -1] = q[:holds_until, -1].clip(width)
     return q, sent
 
 
@@ -81,6 +81,9 @@ FAULTS = [
     ("rate", lambda u: run(u, hz=15), {"lag_ratio": 0.5}),
     ("servo", lambda u: run(u, lag=0.2), {"lag_ratio": 2}),
     ("servo", lambda u: run(u, u - [0, 4, 3, 0, 0, 0]), {}),
+    ("servo", lambda u: run(u, u * (1 - ELBOW)), {"gap": 40}),
+    ("servo", lambda u: run(u, frozen(u, 30, FRAMES) * ARM + u * (1 - ARM)), {}),
+    ("missed_grasp", lambda u: run(u * ARM + 50 * (1 - ARM)), {"position": 50}),
     ("clipped", lambda u: run(u.clip(max=[45, *[99] * 5])), {"limit": 45}),
     ("clipped", lambda u: within(u, 1.2), {}),
     ("uncovered", lambda u: run(u + 10 * noise(u) * np.exp(-6 * PROGRESS)), {}),
@@ -104,6 +107,8 @@ def test_a_planted_fault_comes_first_with_its_size(kind, spoil, evidence):
     "healthy",
     [
         run,
+        lambda u: run(u, width=9),
+        lambda u: run(np.vstack([u, frozen(u[-1:] * ARM, 0, 100)]), holds_until=FRAMES, width=32),
         lambda u: run(frozen(u, FRAMES - 1, 400)),
         lambda u: run(np.vstack([u, frozen(u[-1:] * ARM, 0, 100)]), holds_until=FRAMES),
         lambda u: run(
@@ -133,6 +138,17 @@ def test_what_cannot_be_checked_is_said():
     )
 
 
+def test_commands_that_copy_the_positions_blame_no_servo():
+    copies = log((demo.positions[:-1], demo.positions[1:]) for demo in DEMOS)
+    rollouts = diagnose(copies, log(run(route(seed)) for seed in range(50, 60))).rollouts
+    assert (rollouts.findings, "a copy" in rollouts.unchecked[-1]) == ([], True)
+
+
+def test_runs_that_end_early_are_listed_as_unfinished():
+    runs = log(run(route(50 + n)[: 70 if n % 2 else FRAMES]) for n in range(6))
+    assert diagnose(DEMOS, runs).rollouts.unfinished == [1, 3, 5]
+
+
 @pytest.mark.parametrize("frames", [1, 2, 5, 12])
 def test_runs_of_a_few_frames_have_no_finding(frames):
     assert findings(log(run(route(seed)[:frames]) for seed in range(50, 55))) == []
@@ -144,7 +160,9 @@ def test_the_command_opens_with_the_finding_in_centimetres(robot, command):
     words = "diagnose --demos demos --rollouts runs --arm so101 --unit deg"
     arm, poses = load_arm("so101"), np.radians(route(0)[36:135, :5])
     moved = np.linalg.norm(arm.tips(poses + np.radians(8) * ELBOW[:5]) - arm.tips(poses), axis=1)
-    stated = re.search(r"elbow_flex \((.*) cm", command(words, "--out why").out.splitlines()[0])
+    stated = re.search(
+        r" deg in elbow_flex \((.*) cm", command(words, "--out why").out.splitlines()[0]
+    )
     assert float(stated[1]) == pytest.approx(100 * np.median(moved), rel=0.1)
     assert json.loads(command(words, "--json").out)["rollouts"]["findings"][0]["kind"] == "offset"
 

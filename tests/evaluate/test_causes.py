@@ -73,6 +73,7 @@ def test_a_spoiled_command_is_named(evaluate, words, cause, said):
         ("--kp 20 --trained-kp 100", "controller"),
         ("--servo sts3215 --trained-servo ideal --trained-gravity-compensation True", "controller"),
         ("--gust 7", "expert"),
+        ("--sensor-noise 0.1", "disturbance"),
     ],
 )
 def test_a_setting_is_named_and_the_next_step_cures_it(evaluate, flags, cause):
@@ -80,7 +81,7 @@ def test_a_setting_is_named_and_the_next_step_cures_it(evaluate, flags, cause):
     assert row["cause"] == cause
     after, _ = evaluate(re.search("`(.*?)`", answer)[1])
     assert after["success"] > row["success"] + 0.3
-    if cause != "expert":  # the figure that it gave is that of the same episodes
+    if cause in ("latency", "controller"):  # the figure that it gave is that of the same episodes
         assert f"it succeeds in {after['success']:.0%}" in answer
 
 
@@ -92,6 +93,12 @@ def test_a_drifting_clone_is_cured_by_both_of_its_next_steps(command, evaluate, 
     assert [(row["learner"], row["cause"]) for row in results("next")][1] == ("kernel-recover", "")
     _, answer = evaluate(f"evaluate first/{before['policy']} --episodes 40")
     assert evaluate(re.search("`(.*?)`", answer)[1])[0]["success"] > before["success"] + 0.1
+
+
+def test_a_clone_that_the_expert_helps_on_one_joint_has_no_faulty_joint(evaluate):
+    row, _ = evaluate("compare --learners kernel --posts 2 --demos 1 --episodes 60 --seeds 1")
+    assert row["success"] < 0.8
+    assert row["cause"] != "joint"
 
 
 def test_reruns_are_free_for_a_good_policy_and_leave_the_figures_alone(evaluate, monkeypatch):

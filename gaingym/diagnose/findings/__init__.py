@@ -19,13 +19,14 @@ _OF_POSES: Checks = {
     "stalls": stalls.stalls,
 }
 _OF_COMMANDS: Checks = {
+    "stuck joints": servos.stuck_joints,
     "clipping": clipping.clipping,
-    "pauses and jumps": chunks.chunk_boundaries,
+    "chunk boundaries": chunks.chunk_boundaries,
     "the servos": servos.servos,
 }
 _FAILED_GRASPS = ("missed_grasp", "drop")
 # A kind ranks last if a third of its rollouts also show what usually leads to it.
-_FOLLOWS = {"chunk_jumps": ("pauses",), "stall": _FAILED_GRASPS}
+_FOLLOWS = {"chunk_jumps": ("pauses",), "stall": (*_FAILED_GRASPS, "servo")}
 
 
 def find(logs: Logs) -> tuple[list[Finding], list[str]]:

@@ -13,6 +13,7 @@ from gaingym.diagnose.findings.logs import Logs, Track, norm
 from gaingym.diagnose.findings.rhythm import Events, Rhythm, rhythm_of
 
 _HELD, _MOVING, _JUMP = 0.15, 0.45, 2.5  # of the demonstrations' usual step
+_NOTICEABLE = 0.015  # of the time
 _ABRUPT = 4.0  # times a rollout's median change of step
 _WORDS = {
     "pauses": (
@@ -30,7 +31,8 @@ _WORDS = {
 def chunk_boundaries(logs: Logs) -> Iterator[Finding]:
     logs.need_targets()
     # Relative targets carry the noise of the positions, so they never repeat exactly.
-    if rhythm := _new_rhythm(logs, partial(_holds, held=1e-3)) or _new_rhythm(logs, _holds):
+    rhythm = _new_rhythm(logs, partial(_holds, held=1e-3)) or _new_rhythm(logs, _holds)
+    if rhythm and np.median(rhythm.sizes) >= _NOTICEABLE * rhythm.period:
         seconds = float(np.median(rhythm.sizes)) / logs.runs[0].rate
         what = f"the commands stop for {seconds:.2g} s"
         yield _finding(logs, "pauses", rhythm, what, seconds=seconds)

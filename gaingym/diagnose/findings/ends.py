@@ -28,3 +28,10 @@ def done_at(logs: Logs) -> list[int]:
         done = has_left & is_set.all(axis=1) & (nearest(run.q)[0] <= tolerance)
         frames.append(int(np.r_[done, True].argmax()))
     return frames
+
+
+def unfinished(logs: Logs) -> list[int]:
+    """The rollouts that are never like a demonstration's last frame."""
+    return [
+        number for number, frame in enumerate(done_at(logs)) if frame == len(logs.runs[number].q)
+    ]

@@ -8,13 +8,14 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.data.logs.grippers import holding, segments
 from gaingym.diagnose.findings.finding import Finding, Unchecked
-from gaingym.diagnose.findings.logs import Logs, Track, norm, typical
+from gaingym.diagnose.findings.logs import Logs, Track, norm, spacing, typical
+from gaingym.thinning import evenly
 
 _OPEN = 0.1  # of its travel, beyond the widest object
 _PAST = 0.4  # of the way from the narrowest object to the target that squeezes it
 _EMPTY_FOR = 0.1  # s
 _FEWEST_RELEASES = 5
-_CARRIED = 0.4  # of the demonstrations' usual distance
+_CARRIED, _MOVES_ON = 0.4, 0.7  # of the distance that the demonstrations carry an object
 
 
 class _Closing(NamedTuple):
@@ -73,8 +74,11 @@ class _Gripper:
         self._holds = max(1, int(np.median([len(closings) for closings in holds])))
         distances = [closing.carried for closings in holds for closing in closings]
         self._carried = float(np.median(distances or [0.0]))
-        pairs = zip(logs.demos, holds, strict=True)
-        self._releases = np.array([demo.q[c.end - 1] for demo, closings in pairs for c in closings])
+        pairs = [
+            (demo.q, c) for demo, closings in zip(logs.demos, holds, strict=True) for c in closings
+        ]
+        self._grasps = np.array([q[closing.held] for q, closing in pairs])
+        self._releases = np.array([q[closing.end - 1] for q, closing in pairs])
 
     @classmethod
     def of(cls, logs: Logs, column: int) -> "_Gripper | None":
@@ -97,20 +101,32 @@ class _Gripper:
         position = self._side * track.grippers[:, self._column]
         target = self._side * track.gripper_targets[:, self._column]
         holds = holding(position, target, track.rate, self._travel) & (target > position)
-        holds &= position < self._empty
         closings = []
-        for start, end in segments(position > self._open).tolist():
-            held = next(iter(start + np.flatnonzero(holds[start:end])), None)
-            if not start and held is None:
+        for start, end in segments(np.maximum(position, target) > self._open).tolist():
+            held = start + np.flatnonzero(holds[start:end])
+            if not start and not len(held):
                 continue  # it rests closed
-            after = start if held is None else held
-            spans = after + segments(position[after:end] > self._empty)
-            empty = next((a for a, b in spans.tolist() if b - a >= track.frames(_EMPTY_FOR)), None)
-            carried = norm(track.q[after : empty or end] - track.q[after]).max(initial=0)
-            closings.append(
-                _Closing(held, empty, end, carried, self._side * position[after:end].max())
-            )
+            first, beyond = start, self._empty
+            if len(held):
+                first, beyond = int(held[0]), position[held[0]] + _OPEN * self._travel
+            spans = first + segments((position[first:end] > beyond) & ~holds[first:end])
+            lasting = spans[spans[:, 1] - spans[:, 0] >= track.frames(_EMPTY_FOR), 0]
+            # On its way to a narrower object it passes there too, and then holds that.
+            empty = next((int(frame) for frame in lasting if not holds[frame:end].any()), None)
+            carried = norm(track.q[first : empty or end] - track.q[first]).max(initial=0)
+            reached = self._side * position[first:end].max()
+            closings.append(_Closing(first if len(held) else None, empty, end, carried, reached))
         return closings
+
+    def _passing(self, track: Track) -> int | None:
+        """The frame at which the arm is where the demonstrations grasp, if it then moves on."""
+        distances = norm(track.q[:, None] - self._grasps[evenly(len(self._grasps), 20)]).min(axis=1)
+        near = np.flatnonzero(distances <= max(2 * spacing(self._grasps), 2 * self._logs.scale))
+        if not len(near):
+            return None
+        frame = int(near[distances[near].argmin()])
+        moves_on = norm(track.q[frame:] - track.q[frame]).max() > _MOVES_ON * self._carried > 0
+        return frame if moves_on else None
 
     def _is_early(self, pose: Array, carried: float) -> bool:
         """Whether a release at a pose (n,) lies short of the demonstrations' releases."""
@@ -126,7 +142,8 @@ class _Gripper:
         """An episode's first mishap of each kind."""
         mishaps: dict[str, _Mishap] = {}
         carries = 0
-        for held, empty, end, carried, position in self._closings(track):
+        closings = self._closings(track)
+        for held, empty, end, carried, position in closings:
             if empty is not None and held is None:
                 mishaps.setdefault("missed_grasp", _Mishap("missed", empty, position))
             elif empty is not None:
@@ -137,6 +154,9 @@ class _Gripper:
                 mishaps.setdefault("drop", _Mishap("released", end, position))
             elif (carries := carries + 1) == self._holds:
                 break  # the task is done, and the gripper may close for its rest
+        never_holds = not mishaps and all(closing.held is None for closing in closings)
+        if never_holds and len(self._grasps) and (frame := self._passing(track)) is not None:
+            mishaps["missed_grasp"] = _Mishap("passed", frame, track.grippers[frame, self._column])
         return mishaps
 
     def findings(self) -> Iterator[Finding]:
@@ -154,7 +174,7 @@ class _Gripper:
                 runs=runs,
                 frames=frames,
                 seen=f"In {logs.count(runs)}, {name} {what} {logs.when(runs, frames)}, near "
-                f"{logs.pose(pose)}. It closes to {position:z.3g}, and the demonstrations hold "
+                f"{logs.pose(pose)}. It stands at {position:z.3g}, and the demonstrations hold "
                 f"something at {self._stop:z.3g}.",
                 reasons=reasons,
                 advice=advice,
@@ -168,6 +188,11 @@ _WORDS = {
         "The policy probably misjudges where the object is, or closes too early.",
         "check that the cameras have not moved, and record more grasps near that pose, some of "
         "them after a missed attempt.",
+    ),
+    "passed": (
+        "moves on without ever holding anything",
+        "The gripper probably does not open or close, or the policy never tells it to.",
+        "check the sign and range of the gripper's command, and that the gripper follows it.",
     ),
     "slipped": (
         "loses what it holds",

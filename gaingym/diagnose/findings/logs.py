@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,16 +12,18 @@ from scipy.ndimage import uniform_filter1d
 from gaingym.checks import Array
 from gaingym.data.episodes import Episode, Episodes
 from gaingym.data.logs.grippers import is_gripper
+from gaingym.data.logs.units import OnArm
 from gaingym.diagnose.findings.finding import Unchecked
 from gaingym.progress import printable
+from gaingym.sim.arm import Arm
 from gaingym.thinning import evenly
 
 SHARE_OF_SPREAD = 0.04  # about the slalom's own length scale, on its demonstrations
 _MOST_DEMOS = 100
 _OFTEN = 0.2  # of the rollouts
 
-Tips = Callable[[Array], Array]
-"""From positions (N, joints) in the log's units to the end effector's (N, 3), in metres."""
+Model = tuple[Arm, OnArm]
+"""An arm, and the conversion of the logs to it."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Logs:
     """
 
     def __init__(
-        self, demos: Episodes, runs: Episodes, scales: Array | None, tips: Tips | None
+        self, demos: Episodes, runs: Episodes, scales: Array | None, model: Model | None
     ) -> None:
         about = demos.metadata
         self._arm = np.array([not is_gripper(name) for name in about.joint_names])
@@ -87,7 +89,7 @@ class Logs:
         self.runs = [self._track(runs, index) for index in range(len(runs))]
         spread = np.sqrt(np.concatenate([demo.q for demo in self.demos]).var(axis=0).sum())
         self.scale = float(SHARE_OF_SPREAD * spread if scales is None else scales[self._arm].mean())
-        self._tips = tips
+        self._model = model
         units = {*np.array(about.position_units or [""] * len(names))[self._arm].tolist()}
         self._unit = units.pop() if len(units) == 1 else ""
 
@@ -134,12 +136,17 @@ class Logs:
 
     def at_tip(self, poses: Array, moves: Array) -> str:
         """With a model, the median effect of joint `moves` from `poses`, each (N, n) or (n,)."""
-        if self._tips is None:
+        if self._model is None:
             return ""
         poses = np.atleast_2d(poses)
         before, after = np.zeros((2, len(poses), len(self._arm)))
         before[:, self._arm], after[:, self._arm] = poses, poses + moves
-        distance = np.median(norm(self._tips(after) - self._tips(before)))
+        arm, placed = self._model
+        start, end = (
+            arm.tips(q[:, placed.columns] * placed.scale + placed.offsets[0])
+            for q in (before, after)
+        )
+        distance = np.median(norm(end - start))
         return f" ({100 * distance:.1f} cm at the end effector)"
 
     def pose(self, q: Array) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from gaingym.checks import Array
-from gaingym.diagnose.findings.ends import done_at
+from gaingym.diagnose.findings.ends import unfinished
 from gaingym.diagnose.findings.finding import Finding
 from gaingym.diagnose.findings.logs import Logs, Track, norm, spacing, typical
 from gaingym.text import listed
@@ -62,8 +62,8 @@ def moved_zeros(logs: Logs) -> Iterator[Finding]:
         yield Finding(
             kind="offset",
             runs=list(range(len(logs.runs))),
-            seen=f"From start to end, the rollouts lie beside the demonstrations by {sizes}"
-            f"{logs.at_tip(later, -shift)}, on average over {len(runs)} of them.",
+            seen=f"From start to end, {logs.count(logs.runs)} lie beside the demonstrations by "
+            f"about {sizes}{logs.at_tip(later, -shift)}.",
             reasons="The zero has probably moved, as after a new calibration or a slipped horn.",
             advice=RECALIBRATE,
             evidence={"offsets": offsets},
@@ -125,12 +125,12 @@ def drift(logs: Logs) -> Iterator[Finding]:
         apart.append(_lasting(others.nearest(q[evenly(len(q), _PROBES)])[0]))
     limit = max(_FAR * logs.scale, _FARTHER * float(np.quantile(apart, 0.9)))
     paths, found = _Paths(demos, logs.scale), {}
-    unfinished = np.array(done_at(logs)) == [len(run.q) for run in logs.runs]
+    short = set(unfinished(logs))
     for number in np.flatnonzero(~_starts(logs)[2]).tolist():
         q = logs.runs[number].q
         frames = evenly(len(q), _PROBES)
         distances, nearest = paths.nearest(q[frames])
-        if _lasting(distances) > (limit if unfinished[number] else _PAST_THE_END * limit):
+        if _lasting(distances) > (limit if number in short else _PAST_THE_END * limit):
             left, worst = np.argmax(distances > limit), distances.argmax()
             began = np.flatnonzero(np.r_[True, distances[1:left] < limit / 2])[-1]
             offset = q[frames[worst]] - paths.points[nearest[worst]]

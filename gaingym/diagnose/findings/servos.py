@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from gaingym.checks import Array
+from gaingym.data.logs.grippers import segments
+from gaingym.data.logs.log_checks import joint_faults
 from gaingym.data.logs.timestamps import RATE_TOLERANCE
 from gaingym.diagnose.findings.clipping import unlogged_clip
-from gaingym.diagnose.findings.finding import Finding
+from gaingym.diagnose.findings.finding import Finding, Unchecked
 from gaingym.diagnose.findings.gaps import Gaps, gaps_of
 from gaingym.diagnose.findings.logs import Logs
 from gaingym.diagnose.findings.poses import RECALIBRATE
@@ -33,8 +36,46 @@ def stated_rate(logs: Logs) -> Iterator[Finding]:
         )
 
 
+def stuck_joints(logs: Logs) -> Iterator[Finding]:
+    """Joints that stand still for a second or more, while their targets move far away."""
+    logs.need_targets()
+    usual = np.nanmax([np.abs(demo.u - demo.q).max(axis=0) for demo in logs.demos], axis=0)
+    far, found = np.maximum(usual, 2 * logs.scale), {}
+    for number, run in enumerate(logs.runs):
+        window, gaps = run.frames(1.0), np.abs(run.u - run.q)
+        moved = maximum_filter1d(run.q, window, axis=0) - minimum_filter1d(run.q, window, axis=0)
+        stuck = [
+            (max(0, start - window), joint, gaps[start:end, joint].max())
+            for joint in range(len(logs.names))
+            for start, end in segments(moved[:, joint] < 0.25 * logs.scale).tolist()
+            if gaps[start:end, joint].max() > max(2 * far[joint], gaps[start, joint] + far[joint])
+        ]
+        if stuck:
+            found[number] = min(stuck)
+    if not logs.often(runs := list(found)):
+        return
+    frames, joints, sizes = zip(*found.values(), strict=True)
+    name, gap = logs.names[max(joints, key=joints.count)], float(np.median(sizes))
+    yield Finding(
+        kind="servo",
+        runs=runs,
+        frames=frames,
+        seen=f"In {logs.count(runs)}, a joint stops following its target "
+        f"{logs.when(runs, frames)}, most often {name}. The target moves a median of "
+        f"{logs.size(gap)} away.",
+        reasons="The arm is probably blocked, or a motor is off or overloaded.",
+        advice="look for a collision there, and check that motor's power and overload protection.",
+        evidence={"joint": name, "gap": gap},
+    )
+
+
 def servos(logs: Logs) -> Iterator[Finding]:
     logs.need_targets()
+    for tracks in (logs.demos, logs.runs):
+        runs = {n: (t.u, t.q) for n, t in enumerate(tracks[:20]) if np.isfinite(t.u).all()}
+        faults = joint_faults(runs, logs.names, tracks[0].rate).values() if runs else ()
+        if any(fault.kind == "copied" for fault in faults):
+            raise Unchecked("a log's commands are a copy of its positions")
     usual, now = gaps_of(logs)
     finding = unlogged_clip(logs, now) or _other_lag(logs, usual, now)
     if finding := finding or _other_offsets(logs, usual, now):
@@ -48,15 +89,15 @@ def _other_lag(logs: Logs, usual: Gaps, now: Gaps) -> Finding | None:
     changes, runs = _differences(log_ratios, usual_logs, least)
     # On a single joint, a lighter contact also looks like less lag.
     shared, slower = changes[0], np.flatnonzero(changes[1:] > 0)
-    if shared and len(slower) == 1:  # that joint may be all that has changed
+    if shared and len(slower):  # those joints may be all that has changed
         others = np.delete(log_ratios[:, 1:], slower, axis=1)
         if np.isfinite(others).any() and abs(np.nanmedian(others)) < least[0] / 2:
             shared = 0.0
     if shared:
-        subject, ratio = "the joints trail their targets", float(np.exp(shared))
+        subject, ratio = "the joints' lag behind their targets", float(np.exp(shared))
     elif len(slower):
-        joint = changes[1:].argmax()
-        subject, ratio = f"{logs.names[joint]} trails its target", float(np.exp(changes[1 + joint]))
+        subject = f"the lag of {listed([logs.names[joint] for joint in slower], 8)}"
+        ratio = float(np.exp(changes[1 + slower].mean()))
     else:
         return None
     kind, advice = "servo", _RESTORE
@@ -73,8 +114,7 @@ def _other_lag(logs: Logs, usual: Gaps, now: Gaps) -> Finding | None:
     return Finding(
         kind=kind,
         runs=runs,
-        seen=f"In {logs.count(runs)}, {subject} by {ratio:.2g} times as long as in the "
-        "demonstrations.",
+        seen=f"In {logs.count(runs)}, {subject} is {ratio:.2g} times the demonstrations'.",
         reasons=reasons,
         advice=advice,
         evidence={"lag_ratio": ratio},

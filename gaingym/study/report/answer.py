@@ -73,8 +73,12 @@ def _beyond_the_expert(
     best = _learners(done)[0]
     finding = "The expert itself fails here, so these results say nothing about learning."
     why = f"The expert {summary.expert_success(best)}."
-    if best.cause not in ("", "expert"):
-        why += f" {best.name} succeeds in {summary.rate(best)}. {causes.why(best)}"
+    if not best.is_expert:
+        why += f" {best.name} succeeds in {summary.rate(best)}."
+    if best.cause == "expert" and (tried := best.explanations[0].tried):
+        why += f" It does not do far better {', or '.join(tried)}, so it has another fault too."
+    elif best.cause not in ("", "expert"):
+        why += f" {causes.why(best)}"
     next_step = NextStep(best, command, trained=trained).text()
     return Conclusion(Answer(finding, why, next_step), best, best)
 
@@ -123,6 +127,10 @@ def _worst(entry: Pooled, name: str) -> str:
     return f"The worst, {success}: its failed episodes most often {mode}. {causes.why(entry)}"
 
 
+def _even_the_best(entry: Pooled) -> str:
+    return f"The best's failed episodes most often {entry.commonest_failure}. {causes.why(entry)}"
+
+
 def _advice(advice: Advice, done: Sequence[Pooled], start: str, next_step: str) -> Conclusion:
     choice, axes = advice.choice, advised_axes(advice.grid)
     held_fixed = choice.name, choice.where(axes)
@@ -140,6 +148,8 @@ def _advice(advice: Advice, done: Sequence[Pooled], start: str, next_step: str) 
             where += " and elsewhere"
         why += f" The expert itself fails at {where}."
     why += _against(rivals, grid)
+    if advice.mostly_fails:
+        why += f" {_even_the_best(choice)}"
     return Conclusion(Answer(start + summary.recommendation(advice), why, next_step), choice, worst)
 
 
@@ -227,7 +237,8 @@ def _grid(grid: Sequence[Pooled], start: str, command: Invocation | None) -> Con
         if slopes and slopes[0].value is not None:
             finding += f". Its {summary.growth(slopes[0])}"
     next_step = f"see whether other gains change this, with {tune(best)}."
-    if success_of(best) < GOOD:
-        next_step = NextStep(best, command).text()
     why = _worst(worst, settings.title(worst)) if best.beats(worst) else ""
+    if success_of(best) < GOOD:
+        why = f"{why} {_even_the_best(best)}".strip()
+        next_step = f"for the best, {NextStep(best, command).text()}"
     return Conclusion(Answer(f"{start}{finding}.", why, next_step), best, worst)

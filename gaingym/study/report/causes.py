@@ -17,6 +17,8 @@ from gaingym.text import listed
 
 _HIGH_ACTION_ERROR = 0.15
 _STIFFER = 3.0
+_FORCES = ("torque", "wind")  # the gusts that stiffer gains resist
+_NO_EXPERT = "Nothing disturbs it, and the task has no expert to compare it with."
 _FEW_FAILURES = 20  # per seed
 _ENOUGH_BATCHES = 3000
 
@@ -26,18 +28,15 @@ def why(entry: Pooled) -> str:
     if not (found := entry.explanations):
         return "Its seeds fail for different causes, which results.csv lists."
     cause, cures, tried = found[0].cause, found[0].cures, found[0].tried
-    if cause == "expert":
-        calm, gusted = entry["expert_calm_success"].text(), entry["expert_success"].text()
-        return (
-            f"The expert succeeds in {calm} of undisturbed episodes, and {gusted} under the gust."
-        )
     remain = f"It does not do far better {', or '.join(tried)}." if tried else ""
+    if cause == "expert":
+        return "The expert itself fails there."
     if not cures:
         if best := found[0].best:
             remain = f"It does best {best.words}, where it {_figures([best])}, and that is not "
             remain += "shown to remove most of the failures."
         elif not tried:
-            remain = "Too few episodes fail." if _few_failures(entry) else "Nothing can be changed."
+            remain = "Too few episodes fail." if _few_failures(entry) else _NO_EXPERT
         return f"{remain} So no test singles out a cause."
     figures = _figures([explanation.cures[0] for explanation in found])
     if cause == "fit":
@@ -48,7 +47,7 @@ def why(entry: Pooled) -> str:
         )
     words = cures[0].words[0].upper() + cures[0].words[1:]
     sentences = [f"{words}, it {figures}.", cures[0].evidence]
-    if not cause:
+    if len(cures[0].causes) > 1:
         sentences.append("These changes are needed together: no fewer of them is enough.")
     if others := [cure.words for cure in cures[1:]]:
         sentences.append(f"Most failures also vanish {listed(others)}, so both contribute.")
@@ -84,7 +83,8 @@ class NextStep:
         entry, settings = self.entry, self.entry.settings
         if entry.cause == "expert" or (entry.expert_fails and not entry.cause):
             if (entry["expert_calm_success"].value or 0.0) >= GOOD:
-                return f"raise Kd, or lower the gust: {self._again(gust=settings['gust'] / 2)}."
+                stiffer = "raise Kd, or " if settings["gust_kind"] in _FORCES else ""
+                return f"{stiffer}lower the gust: {self._again(gust=settings['gust'] / 2)}."
             return f"try other gains, a higher control rate or less delay{self._tune(', from')}."
         if success_of(entry) >= GOOD:
             gust, latency = settings["gust"], settings["latency"]
@@ -95,8 +95,10 @@ class NextStep:
             return f"run more episodes, with {self._again(episodes=4 * settings['episodes'])}."
         if (cure := found.cures[0] if found.cures else found.best) is None or found.cause == "fit":
             return self._for_a_better_fit()
-        if list(cure.causes) == ["disturbance"]:
+        if {*cure.causes} == {"disturbance"}:
             return self._against_disturbance(cure)
+        if entry.cause in ("joint", "gripper") and self._is_trained_here and ":" not in entry.name:
+            return self._for_a_better_fit()  # our learners have no sign or unit to correct
         step = listed([_REMEDIES[cause] for cause in dict.fromkeys(cure.causes)])
         step += f", and measure it with {self._again(**cure.settings)}"
         if entry.cause == "latency" and settings["chunk"] > 1 and settings["inference"] != "async":
@@ -124,11 +126,7 @@ class NextStep:
                 return f"{step}{self._tune(', or try other gains with')}."
             return f"{self._tune('try other gains with')}."
         step = "retrain it under the disturbance, or on recoveries from the command recover"
-        if (
-            settings["gust"]
-            and settings["gust_kind"] in ("torque", "wind")
-            and not settings["servo"]
-        ):
+        if "gust" in cure.settings and settings["gust_kind"] in _FORCES and not settings["servo"]:
             # The lag Kd / Kp stays, so the commands keep their meaning.
             gains = {
                 key: [float(f"{_STIFFER * x:.4g}") for x in settings[key]] for key in ("kp", "kd")
@@ -173,12 +171,14 @@ class NextStep:
 
     def _for_a_better_fit(self) -> str:
         entry, settings = self.entry, self.entry.settings
-        fits_well = (entry["copy_error_held_out"].value or 0.0) < _HIGH_ACTION_ERROR
+        error = entry["copy_error_held_out"].value
+        fits_well = error is not None and error < _HIGH_ACTION_ERROR
         if not self._is_trained_here:
             how = (
                 "on recoveries from the command recover" if fits_well else "longer or on more data"
             )
-            return f"train it {how}, and run {self._again()} again."
+            check = "" if fits_well else "check its joints' order and its units, or "
+            return f"{check}train it {how}, and run {self._again()} again."
         if (batches := f"{entry.name}.batches") in entry.case:
             longer = max(10 * entry.case[batches], _ENOUGH_BATCHES)
             return f"train it longer, with {self._again(**{batches: longer})}."
@@ -187,7 +187,7 @@ class NextStep:
         if settings["dataset"] or not entry["labels"].value:
             return f"train it longer or on more data, and run {self._again()} again."
         key = "label_budget" if settings["label_budget"] else "demos"
-        return f"train it longer, or on more data with {self._again(**{key: 3 * settings[key]})}."
+        return f"train it on more data, with {self._again(**{key: 3 * settings[key]})}."
 
 
 _REMEDIES = {
