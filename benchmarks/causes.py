@@ -1,8 +1,8 @@
 """How often the cause of a planted fault is named: `python -m benchmarks.causes [SEED [POLICIES]]`.
 
 Each policy is drawn at random and then spoiled in several ways, one at a time. A fault counts if
-the policy succeeds in 85 % without it and in at most 70 % with it. Seed 0 was used in choosing the
-method.
+the policy succeeds in 85 % without it and in at most 70 % with it. Seeds 0 and 1 were used in
+choosing the method.
 """
 
 import sys
@@ -20,7 +20,8 @@ from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.learning import Job
 from gaingym.learning.registry import find_learner
-from gaingym.measure.causes import Change, explain
+from gaingym.measure.causes import explain
+from gaingym.measure.changes import Change
 from gaingym.measure.intervals import rate
 from gaingym.measure.outcomes import Assessment
 from gaingym.measure.rollout import rollout
@@ -178,7 +179,7 @@ def _trial(seed: int, number: int) -> list[tuple[str, str, str]]:
     return list(results.values())
 
 
-def main(seed: str = "1", policies: str = "42") -> None:
+def main(seed: str = "2", policies: str = "42") -> None:
     rows = []
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         for trial in pool.map(_trial, [int(seed)] * int(policies), range(int(policies))):

@@ -1,8 +1,8 @@
 """How often `diagnose` finds a planted fault first: `python -m benchmarks.findings [SEED [SETS]]`.
 
 An SO-101 with hobby servos is simulated, the human operator demonstrates, and the episodes are
-reduced to a plain log in degrees. Each set has 10 to 20 runs with one fault, or none. Seed 0 was
-used in choosing the method.
+reduced to a plain log in degrees. Each set has 10 to 20 runs with one fault, or none. Seeds 0 and 1
+were used in choosing the method.
 """
 
 import sys
@@ -144,13 +144,13 @@ def _with_fault(fault: str, robot: Robot, demos: Log, count: int, rng: Any) -> t
     elif fault == "uncovered":
         robot.start = rng.normal(0, 0.1, JOINTS) + rng.normal(0, 0.1, (count, JOINTS))
         robot.start[:, 1] = -np.abs(robot.start[:, 1])  # away from the table
-    elif fault == "drift":  # a demonstration's targets without feedback, and a growing error
+    elif fault == "drift":  # a demonstration without feedback, whose error grows after its grasp
         rates = rng.normal(0, 0.25 / usual, (count, JOINTS)) * [1, 0.5, 0.5, 1, 1]
         sent = [demos[row % len(demos)][1] for row in range(count)]
 
         def replayed(step: int, *_: Array) -> Array:
             targets = np.array([episode[min(step, len(episode) - 1)] for episode in sent])
-            targets[:, :JOINTS] += step * rates
+            targets[:, :JOINTS] += 2 * max(0, step - usual // 2) * rates
             return targets
 
         robot.steps, robot.sends = usual, replayed
@@ -188,10 +188,9 @@ def planted(seed: int, number: int) -> tuple[str, str, Episodes, Episodes]:
     tasks: tuple[str, ...] = TASKS
     if fault.startswith(("missed", "drop")):
         tasks = GRASPING[:2]
-    elif fault in (
-        "stall midway",
-        "drift",
-    ):  # where any pose may be a goal, these look like arrivals
+    elif fault == "clipped lead unlogged":  # in slower tasks, the clip just stops the arm
+        tasks = GRASPING
+    elif fault in ("stall midway", "drift"):  # in Reach, any pose may be a goal
         tasks = tuple(task for task in TASKS if task != "reach")
     task, count = str(rng.choice(tasks)), int(rng.integers(10, 21))
     noise = {"gust": rng.choice([0.0, 0.02, 0.04]), "sensor_noise": rng.choice([0.0, 0.001])}
@@ -213,7 +212,7 @@ def _trial(seed: int, number: int) -> tuple[str, list[str], str]:
     return fault, [finding.kind for finding in rollouts.findings], text
 
 
-def main(seed: str = "1", sets: str = "180") -> None:
+def main(seed: str = "2", sets: str = "240") -> None:
     rows = []
     with ProcessPoolExecutor(2) as pool:
         for fault, kinds, text in pool.map(_trial, [int(seed)] * int(sets), range(int(sets))):

@@ -10,7 +10,7 @@ from gaingym.deployment.lerobot import with_its_dataset
 from gaingym.envs.core import Core
 from gaingym.envs.settings import forms, overlay, plain
 from gaingym.errors import InputError
-from gaingym.measure.causes import Change
+from gaingym.measure.changes import Change
 from gaingym.policies.forms import Range, Resettable
 from gaingym.policies.loading import read_spec, unbounded
 from gaingym.policies.sb3.statistics import OFF

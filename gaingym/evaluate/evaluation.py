@@ -7,7 +7,7 @@ from pathlib import Path
 from gaingym.checks import whole
 from gaingym.deployment.deploy import Deployment
 from gaingym.files import digest
-from gaingym.measure.causes import Change
+from gaingym.measure.changes import Change
 from gaingym.policies.trained import TrainedPolicy
 from gaingym.progress import progress
 from gaingym.report.invocation import Invocation

@@ -4,9 +4,7 @@ See docs/reports.md. A change is a *cure* if a paired test shows that it removes
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,9 +12,10 @@ from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.errors import GaingymError
+from gaingym.measure.changes import Change, on_the_gripper, suspects
 from gaingym.measure.intervals import paired_difference
 from gaingym.measure.outcomes import Assessment, Explanation, Rerun
-from gaingym.measure.rollout import batches, commands_along, rollout
+from gaingym.measure.rollout import batches
 from gaingym.policies.actor import Actor
 from gaingym.policies.closed_loop import ClosedLoop
 from gaingym.policies.executor import Executor, executing
@@ -27,30 +26,7 @@ GOOD = 0.95
 """The success rate from which a policy's failures are not explained."""
 _FAILURES = 40  # about so many failed episodes are run again, with the successful ones among them
 _SCREENED, _LEAST_RESCUED = 10, 0.3  # failed episodes, and the share that keeps a change in play
-_EXPERT_RUNS = 10
-_MOST_SUSPECTS = 3
-_LARGE_ERROR = 0.15  # of the expert's command
-_STANDS_OUT, _STANDS_OUT_IF_SMALL = 3.0, 20.0  # times the other joints' error
-
-
-@dataclass(frozen=True)
-class Change:
-    """One thing that a rerun changes.
-
-    Attributes:
-        cause, words: its value in the column `cause`, and a phrase such as "without the gust".
-        settings: the settings that a user would give to make it; None leaves a setting out.
-        setup: replaces the whole environment.
-        column: the command that the expert gives in place of the policy.
-        evidence: a sentence on what is wrong with that command.
-    """
-
-    cause: str
-    words: str
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    setup: Setup | None = None
-    column: int | None = None
-    evidence: str = ""
+_BEYOND_DOUBT = 8.0  # times the other joints' error, which a clone's drift does not reach
 
 
 def explain(
@@ -84,15 +60,26 @@ def explain(
     blames_the_gust = bool(cures) and cures[0].causes[0] == "disturbance"
     if assessment.expert_fails and (blames_the_gust or not (cures or expert_cures)):
         return Explanation("expert", tried=[] if cures else [change.words for change in changes])
-    if not cures and expert_cures:
-        parts = _suspect_commands(_changed(setup, changes), actor, seed)
-        cures, changes = reruns.cures(parts), changes + parts
-    explanation = reruns.explanation(cures, changes)
-    in_doubt = reruns.some_doubt or any(change.cause == "joint" for change in changes)
-    if explanation.cures or not expert_cures or in_doubt:
+    if blames_the_gust:
+        # A command may be wrong only off the path, as when the task is to stand still.
+        cures = reruns.cures(suspects(setup, actor, seed, _BEYOND_DOUBT)) + cures
+    if cures or not expert_cures:
+        return reruns.explanation(cures, changes)
+
+    faulty, core = suspects(_changed(setup, changes), actor, seed), setup.core()
+    commands = faulty
+    if core.task.uses_gripper and "gripper" not in (change.cause for change in faulty):
+        commands = [*faulty, on_the_gripper(core)]
+    cures = reruns.cures(commands)
+    explanation = reruns.explanation(cures, changes + (faulty or commands))
+    if explanation.cures or (reruns.some_doubt and not faulty):
         return explanation
-    replaced = Rerun(("fit",), "with the expert in its place", {}, before.tolist(), expert.tolist())
-    return Explanation("fit", [replaced], explanation.tried)
+    if not faulty:
+        cure = Rerun(("fit",), "with the expert in its place", {}, before.tolist(), expert.tolist())
+        return Explanation("fit", [cure], explanation.tried)
+    if len(faulty) == 1 and (isolated := reruns.isolated(faulty[0], expert)):
+        return Explanation(faulty[0].cause, [isolated], explanation.tried)
+    return explanation
 
 
 def _removes_most(before: Array, after: Array) -> bool:
@@ -121,58 +108,6 @@ def _changed(setup: Setup, changes: Sequence[Change]) -> Setup:
         if "gust" in change.settings:
             setup = setup.calm()
     return setup
-
-
-def _suspect_commands(setup: Setup, actor: Actor, seed: int) -> list[Change]:
-    """The gripper, and the joints whose error along the expert's path stands out.
-
-    The expert on any other joint may also cure a policy, by making up for the faulty one.
-    """
-    core, runs = setup.core(), rollout(setup, None, seed, _EXPERT_RUNS)
-    size = core.mode.arm_size
-    changes = []
-    if core.task.uses_gripper:
-        changes.append(Change("gripper", "with the expert on the gripper", column=size))
-    if size == 1:
-        return changes
-    origin = core.mode.origin(runs.frame_states.values[:, : core.mode.joints])
-    wanted = (runs.commands[runs.live] - origin)[:, :size]
-    given = (commands_along(actor, core, setup.execution, runs) - origin)[:, :size]
-    fitted = np.column_stack([_line(given[:, j], wanted[:, j])[0] for j in range(size)])
-    # Without the floor, a joint that the expert hardly moves would always stand out.
-    motion = np.maximum(_rms(wanted), 0.5 * _rms(wanted).mean() + 1e-12)
-    # The whole error, and the part that is a wrong scale or offset, which noise cannot hide.
-    errors = np.array([_rms(given - wanted), _rms(fitted - wanted)]) / motion
-    names, units = core.arm.joint_names, core.mode.units()
-    if core.mode.name == "tip":
-        names = [f"the end effector's {axis}" for axis in ("x", "y", "z", "rx", "ry", "rz")]
-    for joint in np.argsort(-errors.sum(axis=0))[:_MOST_SUSPECTS].tolist():
-        own, others = errors[:, joint], np.median(np.delete(errors, joint, axis=1), axis=1) + 1e-4
-        is_large = (own > _LARGE_ERROR) & (own > _STANDS_OUT * others)
-        if is_large.any() or own[0] > _STANDS_OUT_IF_SMALL * others[0]:
-            evidence = _mismatch(names[joint], given[:, joint], wanted[:, joint], units[joint])
-            words = f"with the expert on {names[joint]}"
-            changes.append(Change("joint", words, column=joint, evidence=evidence))
-    return changes
-
-
-def _rms(values: Array) -> Array:
-    return np.sqrt(np.mean(values**2, axis=0))
-
-
-def _line(given: Array, wanted: Array) -> tuple[Array, Array]:
-    """The least-squares line from `wanted` to `given` (M,): its values, its slope and offset."""
-    terms = np.column_stack([wanted, np.ones(len(wanted))])
-    weights = np.linalg.lstsq(terms, given, rcond=None)[0]
-    return terms @ weights, weights
-
-
-def _mismatch(name: str, given: Array, wanted: Array, unit: str) -> str:
-    (fitted, (scale, offset)), error = _line(given, wanted), _rms(given - wanted)
-    start = f"Along the expert's path, its command for {name}"
-    if _rms(given - fitted) > 0.5 * error:
-        return f"{start} is off by {error:.2g} {unit} RMS."
-    return f"{start} is about {scale:z.2f} times the expert's, plus {offset:z.3f} {unit}."
 
 
 class _Reruns:
@@ -205,7 +140,24 @@ class _Reruns:
             others = [other for other in changes if other is not change]
             if others and (fewer := self._cure(others)):
                 cure, changes = fewer, others
-        return Explanation(cure.causes[0] if len({*cure.causes}) == 1 else "", [cure], tried)
+        return Explanation(
+            "disturbance" if {*cure.causes} == {"disturbance"} else "", [cure], tried
+        )
+
+    def isolated(self, change: Change, expert: Array) -> Rerun | None:
+        """A cure by the change's command, once the expert has all the others. `expert` is (E,).
+
+        A clone's other commands may not go with the expert's, and so hide a direct cure.
+        """
+        others = [column for column in range(self._actor.n) if column != change.column]
+        try:
+            before = self._run(self._setup, others, np.arange(len(expert)))
+        except GaingymError:
+            return None
+        if not _removes_most(before, expert):
+            return None
+        words = f"once the expert has all the other commands, {change.words} too"
+        return Rerun((change.cause,), words, {}, before.tolist(), expert.tolist(), change.evidence)
 
     def _cure(self, changes: Sequence[Change]) -> Rerun | None:
         words = " and ".join(change.words for change in changes)

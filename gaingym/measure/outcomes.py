@@ -20,7 +20,7 @@ class Rerun:
     """Some of a policy's episodes, run again under changes.
 
     Attributes:
-        causes, words, settings, evidence: those of the changes; see `causes.Change`.
+        causes, words, settings, evidence: those of the changes; see `changes.Change`.
         before, after: whether each of the episodes that ran again succeeded.
     """
 

@@ -26,7 +26,8 @@ from gaingym.learning.registry import (
     setting_names,
 )
 from gaingym.measure.assessment import ExpertRuns, assess
-from gaingym.measure.causes import Change, explain
+from gaingym.measure.causes import explain
+from gaingym.measure.changes import Change
 from gaingym.measure.rollout import stream
 from gaingym.policies.forms import made
 from gaingym.policies.trained import TrainedPolicy, TrainingData, actor_for

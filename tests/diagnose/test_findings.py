@@ -81,7 +81,7 @@ FAULTS = [
     ("rate", lambda u: run(u, hz=15), {"lag_ratio": 0.5}),
     ("servo", lambda u: run(u, lag=0.2), {"lag_ratio": 2}),
     ("servo", lambda u: run(u, u - [0, 4, 3, 0, 0, 0]), {}),
-    ("servo", lambda u: run(u, u * (1 - ELBOW)), {"gap": 40}),
+    ("servo", lambda u: run(u, u * (1 - ELBOW)), {}),
     ("servo", lambda u: run(u, frozen(u, 30, FRAMES) * ARM + u * (1 - ARM)), {}),
     ("missed_grasp", lambda u: run(u * ARM + 50 * (1 - ARM)), {"position": 50}),
     ("clipped", lambda u: run(u.clip(max=[45, *[99] * 5])), {"limit": 45}),

@@ -24,6 +24,7 @@ _OF_COMMANDS: Checks = {
     "chunk boundaries": chunks.chunk_boundaries,
     "the servos": servos.servos,
 }
+_APPROACH = 1.0  # s
 _FAILED_GRASPS = ("missed_grasp", "drop")
 # A kind ranks last if a third of its rollouts also show what usually leads to it.
 _FOLLOWS = {"chunk_jumps": ("pauses",), "stall": (*_FAILED_GRASPS, "servo")}
@@ -56,7 +57,7 @@ def find(logs: Logs) -> tuple[list[Finding], list[str]]:
     throughout = [finding for finding in distinct if not finding.frames]
     events = [finding for finding in distinct if finding.frames]
     sentences = [f"Could not check {listed(names, 9)}: {why}." for why, names in unchecked.items()]
-    return throughout + _by_importance(events), sentences
+    return throughout + _by_importance(events, logs), sentences
 
 
 def _without_restatements(findings: Sequence[Finding]) -> list[Finding]:
@@ -72,7 +73,7 @@ def _without_restatements(findings: Sequence[Finding]) -> list[Finding]:
     return [finding for kind, finding in by_kind.items() if kind not in restated]
 
 
-def _by_importance(events: Sequence[Finding]) -> list[Finding]:
+def _by_importance(events: Sequence[Finding], logs: Logs) -> list[Finding]:
     runs_of = {event.kind: set(event.runs) for event in events}
     first: dict[int, tuple[int, str]] = {}
     for event in events:
@@ -80,6 +81,8 @@ def _by_importance(events: Sequence[Finding]) -> list[Finding]:
         if 3 * len(causes & runs_of[event.kind]) >= len(event.runs):
             continue
         for run, frame in zip(event.runs, event.frames, strict=True):
+            if event.kind == "missed_grasp":  # it went wrong during the approach
+                frame = max(1, frame - logs.runs[run].frames(_APPROACH))
             if run not in first or frame < first[run][0]:
                 first[run] = frame, event.kind
     counts = Counter(kind for _, kind in first.values())

@@ -10,7 +10,7 @@ from gaingym.checks import Array
 from gaingym.data.logs.grippers import segments
 from gaingym.diagnose.findings.finding import Finding
 from gaingym.diagnose.findings.logs import Logs, Track, norm
-from gaingym.diagnose.findings.rhythm import Events, Rhythm, rhythm_of
+from gaingym.diagnose.findings.rhythm import LONGEST_PERIOD, Events, Rhythm, rhythm_of
 
 _HELD, _MOVING, _JUMP = 0.15, 0.45, 2.5  # of the demonstrations' usual step
 _NOTICEABLE = 0.015  # of the time
@@ -39,7 +39,10 @@ def chunk_boundaries(logs: Logs) -> Iterator[Finding]:
     elif (rhythm := _new_rhythm(logs, _catch_ups)) and _regularity(logs, rhythm) >= 0.5:
         what = "the arm catches up with its target in one frame, as if the loop had stopped,"
         yield _finding(logs, "pauses", rhythm, what)
-    if (rhythm := _new_rhythm(logs, _jumps)) and _stands_out(logs, rhythm):
+    rhythm = _new_rhythm(logs, _jumps)
+    if rhythm is None or not _stands_out(logs, rhythm):
+        rhythm = _jumps_from_the_start(logs)
+    if rhythm is not None:
         size = float(np.median(norm(rhythm.sizes)))
         poses = np.concatenate([logs.runs[run].q[at.frames] for run, at in rhythm.events.items()])
         what = f"the targets jump by {logs.size(size)}{logs.at_tip(poses, rhythm.sizes)}"
@@ -118,6 +121,30 @@ def _jumps(track: Track, step: float) -> Events:
     return Events(frames[abrupt], jumps[abrupt])
 
 
+def _jumps_from_the_start(logs: Logs) -> Rhythm | None:
+    """Jumps at every multiple of a period. This finds them even among other jumps."""
+    jumps = [_departures(np.diff(run.u, axis=0)) for run in logs.runs]
+    sizes, scores = [norm(part) for part in jumps], {}
+    longest = min(LONGEST_PERIOD, int(np.median([len(part) for part in sizes])) // 3)
+    for period in range(4, longest + 1):
+        if (
+            len(at_boundaries := np.concatenate([part[period - 1 :: period] for part in sizes]))
+            >= 8
+        ):
+            scores[period] = np.quantile(at_boundaries, 0.25)
+    if not scores:
+        return None
+    best, elsewhere = max(scores.values()), np.quantile(np.concatenate(sizes), 0.75)
+    if not best > max(1.5 * elsewhere, _JUMP * logs.speed / logs.runs[0].rate):
+        return None
+    period = next(period for period, score in scores.items() if score >= 0.7 * best)
+    events = {}
+    for run, part in enumerate(jumps):
+        if len(frames := np.arange(period - 1, len(part), period)):
+            events[run] = Events(frames, part[frames])
+    return Rhythm(period, events)
+
+
 def _departures(steps: Array) -> Array:
     return steps - median_filter(steps, (5, 1), mode="mirror")
 
@@ -127,4 +154,6 @@ def _stands_out(logs: Logs, jumps: Rhythm) -> bool:
     steps = np.concatenate([np.diff(demo.u, axis=0) for demo in logs.demos])
     common, rare = np.nanquantile(norm(_departures(steps)), [0.95, 0.98])
     size = np.median(norm(jumps.sizes))
-    return bool(size > 2 * rare or (size > 0.8 * common and _regularity(logs, jumps) >= 0.75))
+    repeats = np.median([len(events.frames) for events in jumps.events.values()])
+    least = 0.8 * common if repeats >= 3 else 2 * common
+    return bool(size > 2 * rare or (size > least and _regularity(logs, jumps) >= 0.75))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from scipy.spatial import cKDTree
+from scipy.special import bdtrc
 
 from gaingym.checks import Array
 from gaingym.diagnose.findings.ends import unfinished
@@ -135,7 +136,9 @@ def drift(logs: Logs) -> Iterator[Finding]:
             began = np.flatnonzero(np.r_[True, distances[1:left] < limit / 2])[-1]
             offset = q[frames[worst]] - paths.points[nearest[worst]]
             found[number] = frames[left], paths.progress[nearest[began]], q[frames[worst]], offset
-    if not logs.often(runs := list(found)):
+    # A healthy rollout may be the farthest of all by chance, the more so among few demonstrations.
+    by_chance = bdtrc(len(found) - 1, len(logs.runs), 1.5 / (len(demos) + 1))
+    if not logs.often(runs := list(found)) or by_chance > 0.02:
         return
     frames, progress, poses, offsets = map(np.array, zip(*found.values(), strict=True))
     early, late = np.quantile(progress, [0.25, 0.75]).tolist()

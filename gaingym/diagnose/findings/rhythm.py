@@ -8,7 +8,7 @@ import numpy as np
 
 from gaingym.checks import Array
 
-_LONGEST_PERIOD = 250  # frames
+LONGEST_PERIOD = 250  # frames
 _FEWEST_REPEATS = 8
 _REGULAR = 0.3  # of the events must repeat, beyond chance
 
@@ -40,7 +40,7 @@ def rhythm_of(episodes: Mapping[int, Events]) -> Rhythm | None:
     # The episodes in one train, so far apart that no period joins two.
     parts = [events.frames - events.frames[-1] for events in episodes.values()]
     counts, spans = [len(part) for part in parts], np.array([-part[0] for part in parts])
-    last = np.repeat(np.cumsum(spans + 2 * _LONGEST_PERIOD), counts)
+    last = np.repeat(np.cumsum(spans + 2 * LONGEST_PERIOD), counts)
     train = last + np.concatenate(parts)
     density = (len(train) - len(parts)) / spans.sum()
 
@@ -51,7 +51,7 @@ def rhythm_of(episodes: Mapping[int, Events]) -> Rhythm | None:
         return earlier, later[earlier]
 
     scores = {}
-    for period in range(2, min(_LONGEST_PERIOD, spans.max()) + 1):
+    for period in range(2, min(LONGEST_PERIOD, spans.max()) + 1):
         for slack in sorted({0, period // 8}):  # inference may take a varying time
             repeats, chances = len(pairs(period, slack)[0]), np.sum(train + period - slack <= last)
             expected = chances * min(1.0, density * (2 * slack + 1))

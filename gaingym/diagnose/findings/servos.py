@@ -86,6 +86,9 @@ def _other_lag(logs: Logs, usual: Gaps, now: Gaps) -> Finding | None:
     ratios, load_ratio = now.ratios()
     log_ratios, usual_logs = np.log(ratios.clip(0.1)), np.log(usual.ratios()[0].clip(0.1))
     least = np.log([_OTHER_LAG] + [_OTHER_LAG_OF_ONE] * len(logs.names))
+    # Slow motion shows a lag poorly, and the model then fits its own demonstrations poorly.
+    misfit = np.linalg.norm(usual.gap - usual.lag - usual.load) / np.linalg.norm(usual.lag)
+    least += max(0.0, np.log1p(misfit) - least[0])
     changes, runs = _differences(log_ratios, usual_logs, least)
     # On a single joint, a lighter contact also looks like less lag.
     shared, slower = changes[0], np.flatnonzero(changes[1:] > 0)
