@@ -1,7 +1,7 @@
 """How often the cause of a planted fault is named: `python -m benchmarks.causes [SEED [POLICIES]]`.
 
 Each policy is drawn at random and then spoiled in several ways, one at a time. A fault counts if
-the policy succeeds in 85 % without it and in at most 70 % with it. Seeds 0 and 1 were used in
+the policy succeeds in 85 % without it and in at most 70 % with it. Seeds 0 to 2 were used in
 choosing the method.
 """
 
@@ -163,6 +163,10 @@ def _trial(seed: int, number: int) -> list[tuple[str, str, str]]:
         success = rollout(fault.setup, fault.actor, seed, EPISODES).success
         if success.mean() > SPOILED:
             continue
+        # A poor fit that fails only under the gust has two causes.
+        undisturbed = fault.setup.calm(), fault.actor, seed, EPISODES
+        if fault.cause == "fit" and rollout(*undisturbed).success.mean() > SPOILED:
+            continue
         expert = rollout(fault.setup, None, seed, EPISODES).success
         calm = rollout(fault.setup.calm(), None, seed, 10).success
         arrays = {"success": success, "expert_success": expert, "expert_calm_success": calm}
@@ -179,7 +183,7 @@ def _trial(seed: int, number: int) -> list[tuple[str, str, str]]:
     return list(results.values())
 
 
-def main(seed: str = "2", policies: str = "42") -> None:
+def main(seed: str = "3", policies: str = "42") -> None:
     rows = []
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         for trial in pool.map(_trial, [int(seed)] * int(policies), range(int(policies))):

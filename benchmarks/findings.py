@@ -1,7 +1,7 @@
 """How often `diagnose` finds a planted fault first: `python -m benchmarks.findings [SEED [SETS]]`.
 
 An SO-101 with hobby servos is simulated, the human operator demonstrates, and the episodes are
-reduced to a plain log in degrees. Each set has 10 to 20 runs with one fault, or none. Seeds 0 and 1
+reduced to a plain log in degrees. Each set has 10 to 20 runs with one fault, or none. Seeds 0 to 2
 were used in choosing the method.
 """
 
@@ -57,12 +57,12 @@ class Robot:
     start: Any = 0.0
     steps: int | None = None
 
-    def run(self, seed: int, count: int) -> Log:
-        """Positions and targets of the episodes. Without `steps`, of the successful ones."""
-        setup = Setup(self.task, {**ROBOT, "control_hz": HZ, **self.settings})
+    def run(self, seed: int, episodes: Array) -> dict[int, tuple[Array, Array]]:
+        """Positions and targets of the episodes, by row. Without `steps`, of those that succeed."""
+        setup, count = Setup(self.task, {**ROBOT, "control_hz": HZ, **self.settings}), len(episodes)
         core, driver = setup.core(count), Operator(setup, {"operator": self.operator})
-        core.reset(seed, np.arange(count))
-        core.reset(seed, np.arange(count), qpos=core.state.q + self.start)
+        core.reset(seed, episodes)
+        core.reset(seed, episodes, qpos=core.state.q + self.start)
         memory: Any = driver.start(count, np.random.default_rng(seed))
         last, lengths, rows = core.obs[:, : core.mode.joints], np.zeros(count, int), []
         for step in range(self.steps or core.horizon):
@@ -77,7 +77,7 @@ class Robot:
                 break
         q, u = np.array(rows).transpose(1, 2, 0, 3)
         lengths[:] = self.steps or lengths
-        return [(q[row, :end], u[row, :end]) for row, end in enumerate(lengths) if end]
+        return {row: (q[row, :end], u[row, :end]) for row, end in enumerate(lengths) if end}
 
 
 def _on_arm(change: Callable[..., Array]) -> Callable[..., Array]:
@@ -88,8 +88,11 @@ def _on_arm(change: Callable[..., Array]) -> Callable[..., Array]:
     return changed
 
 
-def _with_fault(fault: str, robot: Robot, demos: Log, count: int, rng: Any) -> tuple[Log, float]:
-    """The runs, and the rate that their log states."""
+def _with_fault(
+    fault: str, robot: Robot, shown: dict, demo_seed: int, count: int, rng: Any
+) -> tuple[Log, float]:
+    """The runs, and the rate that their log states. `shown` has the demonstrations, by episode."""
+    demos, seed, episodes = list(shown.values()), int(rng.integers(2**31)), np.arange(count)
     usual = int(np.median([len(q) for q, _ in demos]))
     q, u = (np.concatenate(part)[:, :JOINTS] for part in zip(*demos, strict=True))
     joint = rng.choice(np.argsort(-q.std(axis=0))[:3])
@@ -146,7 +149,8 @@ def _with_fault(fault: str, robot: Robot, demos: Log, count: int, rng: Any) -> t
         robot.start[:, 1] = -np.abs(robot.start[:, 1])  # away from the table
     elif fault == "drift":  # a demonstration without feedback, whose error grows after its grasp
         rates = rng.normal(0, 0.25 / usual, (count, JOINTS)) * [1, 0.5, 0.5, 1, 1]
-        sent = [demos[row % len(demos)][1] for row in range(count)]
+        seed, episodes = demo_seed, np.resize(list(shown), count)  # so the objects are the same
+        sent = [shown[episode][1] for episode in episodes]
 
         def replayed(step: int, *_: Array) -> Array:
             targets = np.array([episode[min(step, len(episode) - 1)] for episode in sent])
@@ -154,7 +158,7 @@ def _with_fault(fault: str, robot: Robot, demos: Log, count: int, rng: Any) -> t
             return targets
 
         robot.steps, robot.sends = usual, replayed
-    runs = robot.run(int(rng.integers(2**31)), count)
+    runs = list(robot.run(seed, episodes).values())
     shift = rng.choice([-1, 1]) * rng.uniform(0.1, 0.3) * (np.arange(demos[0][0].shape[1]) == joint)
     if fault.startswith("offset"):
         runs = [(q + shift, u + shift * ("both" in fault)) for q, u in runs]
@@ -194,13 +198,13 @@ def planted(seed: int, number: int) -> tuple[str, str, Episodes, Episodes]:
         tasks = tuple(task for task in TASKS if task != "reach")
     task, count = str(rng.choice(tasks)), int(rng.integers(10, 21))
     noise = {"gust": rng.choice([0.0, 0.02, 0.04]), "sensor_noise": rng.choice([0.0, 0.001])}
-    demos = Robot(task, "human", dict(noise)).run(
-        int(rng.integers(2**31)), int(rng.integers(15, 41))
-    )
+    demo_seed = int(rng.integers(2**31))
+    shown = Robot(task, "human", dict(noise)).run(demo_seed, np.arange(rng.integers(15, 41)))
+    demos = list(shown.values())
     robot = Robot(task, str(rng.choice(["human", "scripted"])), dict(noise))
     if rng.random() < 0.5:  # as LeRobot's do, the runs go on for a fixed time
         robot.steps = max(len(q) for q, _ in demos) + 3 * HZ
-    runs, hz = _with_fault(fault, robot, demos, count, rng)
+    runs, hz = _with_fault(fault, robot, shown, demo_seed, count, rng)
     text = f"{task}, {robot.operator}, {len(runs)} runs, {len(demos)} demonstrations"
     return fault, text, as_log(demos, HZ), as_log(runs, hz)
 
@@ -212,7 +216,7 @@ def _trial(seed: int, number: int) -> tuple[str, list[str], str]:
     return fault, [finding.kind for finding in rollouts.findings], text
 
 
-def main(seed: str = "2", sets: str = "240") -> None:
+def main(seed: str = "3", sets: str = "240") -> None:
     rows = []
     with ProcessPoolExecutor(2) as pool:
         for fault, kinds, text in pool.map(_trial, [int(seed)] * int(sets), range(int(sets))):

@@ -26,7 +26,9 @@ GOOD = 0.95
 """The success rate from which a policy's failures are not explained."""
 _FAILURES = 40  # about so many failed episodes are run again, with the successful ones among them
 _SCREENED, _LEAST_RESCUED = 10, 0.3  # failed episodes, and the share that keeps a change in play
-_BEYOND_DOUBT = 8.0  # times the other joints' error, which a clone's drift does not reach
+# A command's error, in the others'. The expert on a sound joint may also cure a policy, by making
+# up for errors on all of them, so the smaller the excess, the more evidence it needs.
+_SUSPECT, _FAULTY, _BEYOND_DOUBT = 1.5, 3.0, 8.0
 
 
 def explain(
@@ -62,12 +64,12 @@ def explain(
         return Explanation("expert", tried=[] if cures else [change.words for change in changes])
     if blames_the_gust:
         # A command may be wrong only off the path, as when the task is to stand still.
-        cures = reruns.cures(suspects(setup, actor, seed, _BEYOND_DOUBT)) + cures
+        cures = reruns.cures(_above(_BEYOND_DOUBT, suspects(setup, actor, seed))) + cures
     if cures or not expert_cures:
         return reruns.explanation(cures, changes)
 
-    faulty, core = suspects(_changed(setup, changes), actor, seed), setup.core()
-    commands = faulty
+    suspected, core = suspects(_changed(setup, changes), actor, seed), setup.core()
+    commands = faulty = _above(_FAULTY, suspected)
     if core.task.uses_gripper and "gripper" not in (change.cause for change in faulty):
         commands = [*faulty, on_the_gripper(core)]
     cures = reruns.cures(commands)
@@ -75,11 +77,19 @@ def explain(
     if explanation.cures or (reruns.some_doubt and not faulty):
         return explanation
     if not faulty:
+        for change in _above(_SUSPECT, suspected):
+            if (cures := reruns.cures([change])) and reruns.isolated(change, expert):
+                return Explanation(change.cause, cures)
         cure = Rerun(("fit",), "with the expert in its place", {}, before.tolist(), expert.tolist())
         return Explanation("fit", [cure], explanation.tried)
-    if len(faulty) == 1 and (isolated := reruns.isolated(faulty[0], expert)):
+    is_alone = len(faulty) == 1 and faulty[0].excess > _BEYOND_DOUBT
+    if is_alone and (isolated := reruns.isolated(faulty[0], expert)):
         return Explanation(faulty[0].cause, [isolated], explanation.tried)
     return explanation
+
+
+def _above(excess: float, changes: Sequence[Change]) -> list[Change]:
+    return [change for change in changes if change.excess > excess]
 
 
 def _removes_most(before: Array, after: Array) -> bool:

@@ -14,7 +14,7 @@ from gaingym.policies.actor import Actor
 
 _EXPERT_RUNS, _MOST_SUSPECTS = 10, 3
 _LARGE_ERROR = 0.15  # of the expert's command
-_STANDS_OUT, _STANDS_OUT_IF_SMALL = 3.0, 20.0  # times the other commands' error
+_STANDS_OUT_IF_SMALL = 20.0  # times the other commands' error
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Change:
         settings: the settings that a user would give to make it; None leaves a setting out.
         setup: replaces the whole environment.
         column: the command that the expert gives in place of the policy.
-        evidence: a sentence on what is wrong with that command.
+        evidence, excess: a sentence on what is wrong with that command, and its error as a
+            multiple of the other commands'.
     """
 
     cause: str
@@ -35,17 +36,15 @@ class Change:
     setup: Setup | None = None
     column: int | None = None
     evidence: str = ""
+    excess: float = 0.0
 
 
 def on_the_gripper(core: Core) -> Change:
     return Change("gripper", "with the expert on the gripper", column=core.mode.arm_size)
 
 
-def suspects(setup: Setup, actor: Actor, seed: int, times: float = _STANDS_OUT) -> list[Change]:
-    """The commands whose error along the expert's path is that many `times` the others'.
-
-    The expert on any other joint may also cure a policy, by making up for errors on all of them.
-    """
+def suspects(setup: Setup, actor: Actor, seed: int) -> list[Change]:
+    """The commands with the largest errors along the expert's path, largest first."""
     core, runs = setup.core(), rollout(setup, None, seed, _EXPERT_RUNS)
     arm, size = core.mode.arm_size, core.mode.size
     if size == 1:
@@ -66,13 +65,13 @@ def suspects(setup: Setup, actor: Actor, seed: int, times: float = _STANDS_OUT) 
     changes = []
     for column in np.argsort(-errors.sum(axis=0))[:_MOST_SUSPECTS].tolist():
         own, others = errors[:, column], np.median(np.delete(errors, column, 1), axis=1) + 1e-4
-        is_large = (own > _LARGE_ERROR) & (own > times * others)
-        if is_large.any() or own[0] > _STANDS_OUT_IF_SMALL * others[0]:
-            change = Change("joint", f"with the expert on {names[column]}", column=column)
-            evidence = _mismatch(names[column], given[:, column], wanted[:, column], units[column])
-            changes.append(
-                replace(on_the_gripper(core) if column == arm else change, evidence=evidence)
-            )
+        excess = float(np.max((own > _LARGE_ERROR) * own / others))
+        if own[0] > _STANDS_OUT_IF_SMALL * others[0]:
+            excess = own[0] / others[0]
+        change = Change("joint", f"with the expert on {names[column]}", column=column)
+        change = on_the_gripper(core) if column == arm else change
+        evidence = _mismatch(names[column], given[:, column], wanted[:, column], units[column])
+        changes.append(replace(change, evidence=evidence, excess=excess))
     return changes
 
 

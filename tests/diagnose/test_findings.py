@@ -134,7 +134,7 @@ def test_what_cannot_be_checked_is_said():
     rollouts = diagnose(DEMOS.select(range(3)), runs).rollouts
     assert [finding.kind for finding in rollouts.findings] == ["stall"]
     assert re.search(
-        "drift: this needs 5.*grasps.*servos: the rollouts have no", str(rollouts.unchecked)
+        "drift: this needs 5.*grasps.*boundaries: the rollouts have no", str(rollouts.unchecked)
     )
 
 

@@ -39,7 +39,7 @@ def test_it_opens_with_the_winner_the_failure_and_a_next_step(run, results):
     assert rates[NAME] > rates["kernel"]
     assert finding.startswith(NAME)
     assert f"succeeds in {rates[NAME]:.1%}" in finding
-    assert f"kernel ({rates['kernel']:.1%} success)" in why
+    assert f"kernel succeeds in {rates['kernel']:.1%}" in why
     assert "hit a post" in why
     assert step.startswith("Next: ")
     assert "kernel-recover" in step
@@ -119,8 +119,8 @@ def test_a_policy_that_stands_still_runs_out_of_time(command, results):
         "\n"
     )
     assert "succeeds in 0.0%" in finding
-    assert why == "Its failed episodes most often run out of time."
-    assert "no gust" in step
+    assert why.startswith("Its failed episodes most often run out of time. Nothing disturbs it.")
+    assert "check its joints' order" in step
     assert results("a", "pooled.csv")[0]["how_it_fails"] == "of 5 runs, 5 run out of time"
 
 
@@ -131,7 +131,7 @@ def test_a_learner_that_breaks_is_not_blamed_for_the_runs_of_another(command):
     )
     finding, why, step, *_ = done.out.splitlines()
     assert finding.endswith("broken:train stopped with an error.")
-    assert why.startswith("Failed episodes of kernel (")
+    assert why.startswith("kernel succeeds in")
     assert "read the errors" in step
     assert "no memory" in Path("a/report.html").read_text("utf-8")
 
@@ -152,7 +152,7 @@ def test_a_success_and_a_failure_get_a_video(tmp_path):
 def test_a_policy_that_fails_under_other_gains_is_told_so(run, command):
     policy = next(run[0].glob("policies/kernel-seed0-*.npz"))
     _, why, step, *_ = command("evaluate", policy, "--kp 30 --episodes 9 --out a").out.splitlines()
-    assert why.endswith("It ran with Kp 30, and was trained with Kp 100.")
-    assert "as it was trained" in step
+    assert "It ran with Kp 30, and was trained with Kp 100." in why
+    assert "restore the controller of its training" in step
     assert "trained with Kp 100" in Path("a/method.txt").read_text("utf-8")
     assert "It ran with" not in command("evaluate", policy, "--episodes 9 --out b").out

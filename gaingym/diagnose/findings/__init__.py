@@ -22,7 +22,6 @@ _OF_COMMANDS: Checks = {
     "stuck joints": servos.stuck_joints,
     "clipping": clipping.clipping,
     "chunk boundaries": chunks.chunk_boundaries,
-    "the servos": servos.servos,
 }
 _APPROACH = 1.0  # s
 _FAILED_GRASPS = ("missed_grasp", "drop")
@@ -46,13 +45,18 @@ def find(logs: Logs) -> tuple[list[Finding], list[str]]:
             except Unchecked as reason:
                 unchecked.setdefault(str(reason), []).append(name)
 
+    def before(*kinds: str) -> Logs:
+        ends: dict[int, int] = {}
+        for finding in (finding for finding in findings if finding.kind in kinds):
+            for number, frame in zip(finding.runs, finding.frames, strict=True):
+                ends[number] = min(frame, ends.get(number, frame))
+        return logs.until(ends)
+
     run(_OF_POSES, logs)
     # After a failed grasp come contacts and retries, which look like faults of their own.
-    ends: dict[int, int] = {}
-    for finding in findings:
-        if finding.kind in _FAILED_GRASPS:
-            ends.update(zip(finding.runs, finding.frames, strict=True))
-    run(_OF_COMMANDS, logs.until(ends))
+    run(_OF_COMMANDS, before(*_FAILED_GRASPS))
+    # A stalled arm moves only as it is pushed, which says nothing of its lag.
+    run({"the servos": servos.servos}, before(*_FAILED_GRASPS, "stall"))
     distinct = _without_restatements(findings)
     throughout = [finding for finding in distinct if not finding.frames]
     events = [finding for finding in distinct if finding.frames]

@@ -124,7 +124,7 @@ def _rows(logs: Logs, tracks: Sequence[Track], centre: Array) -> _Rows:
         gap = gaps[frame, joint] - velocity / track.rate / 2  # without the hold's half frame
         parts.append(_Rows(np.full(len(joint), number), joint, gap, np.column_stack(regressors)))
     if not parts:
-        raise Unchecked("the episodes are too short")
+        raise Unchecked("too few frames show the arm in motion")
     return _Rows(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.data.logs.grippers import holding, segments
+from gaingym.diagnose.findings.ends import unfinished
 from gaingym.diagnose.findings.finding import Finding, Unchecked
 from gaingym.diagnose.findings.logs import Logs, Track, norm, spacing, typical
 from gaingym.thinning import evenly
@@ -128,7 +129,7 @@ class _Gripper:
         moves_on = norm(track.q[frame:] - track.q[frame]).max() > _MOVES_ON * self._carried > 0
         return frame if moves_on else None
 
-    def _is_early(self, pose: Array, carried: float) -> bool:
+    def _is_early(self, pose: Array, carried: float, finishes: bool) -> bool:
         """Whether a release at a pose (n,) lies short of the demonstrations' releases."""
         if len(self._releases) < _FEWEST_RELEASES or carried > self._carried:
             return carried < _CARRIED * self._carried
@@ -136,9 +137,11 @@ class _Gripper:
         offsets = np.vstack([self._releases, pose]) - self._releases.mean(axis=0)
         spread = np.cov(self._releases.T) + self._logs.scale**2 * np.eye(len(pose))
         *usual, distance = np.sqrt((offsets * np.linalg.solve(spread, offsets.T).T).sum(axis=1))
-        return bool(distance > 1 + (1.2 + len(pose) / len(usual)) * max(usual))
+        # An episode that goes on to finish its task needs stronger evidence.
+        limit = 1 + (1.2 + len(pose) / len(usual)) * max(usual) if finishes else max(usual)
+        return bool(distance > limit)
 
-    def _mishaps(self, track: Track) -> dict[str, _Mishap]:
+    def _mishaps(self, track: Track, finishes: bool = True) -> dict[str, _Mishap]:
         """An episode's first mishap of each kind."""
         mishaps: dict[str, _Mishap] = {}
         carries = 0
@@ -150,7 +153,7 @@ class _Gripper:
                 mishaps.setdefault("drop", _Mishap("slipped", empty, position))
             elif held is None:
                 continue
-            elif end < len(track.q) and self._is_early(track.q[end], carried):
+            elif end < len(track.q) and self._is_early(track.q[end], carried, finishes):
                 mishaps.setdefault("drop", _Mishap("released", end, position))
             elif (carries := carries + 1) == self._holds:
                 break  # the task is done, and the gripper may close for its rest
@@ -161,7 +164,8 @@ class _Gripper:
 
     def findings(self) -> Iterator[Finding]:
         logs, name = self._logs, self._logs.gripper_names[self._column]
-        in_runs, in_demos = (list(map(self._mishaps, part)) for part in (logs.runs, logs.demos))
+        short, in_demos = unfinished(logs), [self._mishaps(demo) for demo in logs.demos]
+        in_runs = [self._mishaps(run, number not in short) for number, run in enumerate(logs.runs)]
         for kind in ("missed_grasp", "drop"):
             runs = [number for number, mishaps in enumerate(in_runs) if kind in mishaps]
             if not logs.often(runs, [mishaps for mishaps in in_demos if kind in mishaps]):

@@ -17,6 +17,7 @@ from gaingym.diagnose.findings.poses import RECALIBRATE
 from gaingym.text import listed
 
 _OTHER_LAG, _OTHER_LAG_OF_ONE = 1.25, 1.8  # times, on all joints together and on one
+_LEAST_LAG = 0.1  # times; smaller ratios cannot be told apart
 _MOST = 0.7  # of the rollouts
 _RESTORE = "restore the gains, power supply and payload of the demonstrations, or record again."
 
@@ -84,7 +85,7 @@ def servos(logs: Logs) -> Iterator[Finding]:
 
 def _other_lag(logs: Logs, usual: Gaps, now: Gaps) -> Finding | None:
     ratios, load_ratio = now.ratios()
-    log_ratios, usual_logs = np.log(ratios.clip(0.1)), np.log(usual.ratios()[0].clip(0.1))
+    log_ratios, usual_logs = (np.log(r.clip(_LEAST_LAG)) for r in (ratios, usual.ratios()[0]))
     least = np.log([_OTHER_LAG] + [_OTHER_LAG_OF_ONE] * len(logs.names))
     # Slow motion shows a lag poorly, and the model then fits its own demonstrations poorly.
     misfit = np.linalg.norm(usual.gap - usual.lag - usual.load) / np.linalg.norm(usual.lag)
@@ -114,10 +115,11 @@ def _other_lag(logs: Logs, usual: Gaps, now: Gaps) -> Finding | None:
             "gains are higher. Timestamps that count frames do not show that."
         )
         advice = "time the control loop, and speed it up with faster inference or smaller images."
+    size = f"{'at most ' if ratio < 1.1 * _LEAST_LAG else ''}{ratio:.2g}"
     return Finding(
         kind=kind,
         runs=runs,
-        seen=f"In {logs.count(runs)}, {subject} is {ratio:.2g} times the demonstrations'.",
+        seen=f"In {logs.count(runs)}, {subject} is {size} times the demonstrations'.",
         reasons=reasons,
         advice=advice,
         evidence={"lag_ratio": ratio},

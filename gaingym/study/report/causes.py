@@ -26,7 +26,7 @@ _ENOUGH_BATCHES = 3000
 def why(entry: Pooled) -> str:
     """Sentences on the cause of the entry's failures, about "it"."""
     if not (found := entry.explanations):
-        return "Its seeds fail for different causes, which results.csv lists."
+        return "Its seeds do not agree on a cause; results.csv has each one's."
     cause, cures, tried = found[0].cause, found[0].cures, found[0].tried
     remain = f"It does not do far better {', or '.join(tried)}." if tried else ""
     if cause == "expert":

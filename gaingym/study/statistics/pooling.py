@@ -106,14 +106,18 @@ class Pooled:
 
     @cached_property
     def explanations(self) -> list[Explanation]:
-        """Those of the failing seeds that agree, if more than half of them do."""
+        """Those of the failing seeds that agree, if half of them do and no others are as many."""
         failing = [
             seed.explanation
             for seed in (self.seeds if self.outcomes and success_of(self) < GOOD else ())
             if seed.arrays["success"].mean() < GOOD
         ]
         groups = group_by(failing, lambda why: (why.cause, why.cures[0].words if why.cures else ""))
-        return next((group for group in groups.values() if 2 * len(group) > len(failing)), [])
+        undecided = groups.pop(("", ""), [])
+        halves = [group for group in groups.values() if 2 * len(group) >= len(failing)]
+        if len(halves) == 1:
+            return halves[0]
+        return undecided if 2 * len(undecided) > len(failing) else []
 
     @property
     def cause(self) -> str:
