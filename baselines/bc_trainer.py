@@ -27,6 +27,8 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
+from gaingym_baselines.devices import training_device
+
 HIDDEN, BATCH_SIZE, LEARNING_RATE, BATCHES = (128, 128), 256, 3e-3, 4000
 
 
@@ -35,10 +37,13 @@ class Affine(BaseFeaturesExtractor):
 
     def __init__(self, space: Box, weight: Array, bias: Array) -> None:
         super().__init__(space, len(bias))
-        self.map = (torch.tensor(weight, dtype=torch.float32), torch.tensor(bias).float())
+        self.weight, self.bias = (
+            torch.tensor(part, dtype=torch.float32, device=training_device())
+            for part in (weight, bias)
+        )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.linear(x, *self.map)
+        return torch.nn.functional.linear(x, self.weight, self.bias)
 
 
 class Tanh(torch.nn.Module):
@@ -77,7 +82,7 @@ class Batches:
         rng: np.random.Generator,
         on_batch: Callable[[Array], None] = lambda rows: None,
     ) -> None:
-        self.obs, self.acts = torch.tensor(obs).float(), torch.tensor(acts).float()
+        self.obs, self.acts = (torch.tensor(x).float().to(training_device()) for x in (obs, acts))
         self.size, self.rng, self.on_batch = size, rng, on_batch
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
@@ -139,7 +144,7 @@ class Cloner(bc.BC):
             rng=job.rng,
             batch_size=batch_size,
             optimizer_kwargs={"fused": True},
-            device="cpu",
+            device=training_device(),
             custom_logger=quiet_logger(),
         )
         self.loss_calculator = Loss(ent_weight=1e-3, l2_weight=0.0)  # the library's defaults

@@ -27,7 +27,7 @@ class _Features(bc_trainer.Affine):
         self.images = torch.empty(0)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.cat([super().forward(x), self.encoder(self.images)], dim=1)
+        return torch.cat([super().forward(x), self.encoder(self.images.to(x.device))], dim=1)
 
 
 class CameraCloner(bc_trainer.Cloner):

@@ -47,11 +47,13 @@ class Encoder(torch.nn.Module):
             maps = stack((images[:, camera].permute(0, 3, 1, 2).float() - 160) / 40)
             weights = (2 * maps).flatten(2).softmax(dim=2).reshape(maps.shape)
             for along, size in ((3, maps.shape[2]), (2, maps.shape[3])):
-                points.append(weights.sum(dim=along) @ torch.linspace(-3, 3, size))
+                points.append(
+                    weights.sum(dim=along) @ torch.linspace(-3, 3, size, device=maps.device)
+                )
         return torch.cat(points, dim=1)
 
     def flat_weights(self) -> Array:
-        return np.concatenate([part.detach().numpy().ravel() for part in self.parameters()])
+        return np.concatenate([part.detach().cpu().numpy().ravel() for part in self.parameters()])
 
     @classmethod
     def restored(cls, cameras: int, weights: Array) -> "Encoder":
@@ -66,7 +68,7 @@ class Encoder(torch.nn.Module):
 
     def keypoints(self, images: Array) -> torch.Tensor:
         """(N, frames × `width`) for images (N, cameras, …) or (N, frames, cameras, …)."""
-        frames = torch.from_numpy(images).flatten(end_dim=-5)
+        frames = torch.from_numpy(images).flatten(end_dim=-5).to(next(self.parameters()).device)
         return torch.cat([self(block) for block in frames.split(_BLOCK)]).reshape(len(images), -1)
 
 

@@ -14,6 +14,7 @@ from gaingym.policies import TrainedPolicy
 from gaingym.policies.executor import Executor
 from gaingym.tasks.queries import overheard
 from gaingym_baselines import bc_trainer
+from gaingym_baselines.aggregation import improved
 
 # isort: split
 # After `bc_trainer`, whose import says what to install if these are missing.
@@ -89,7 +90,7 @@ class _Trainer(dagger.SimpleDAggerTrainer):
 
 def train(
     job: Job,
-    rounds: PositiveInt = 4,
+    rounds: PositiveInt | None = None,
     runs: PositiveInt = 5,
     batches: PositiveInt | None = None,
     hidden: tuple[PositiveInt, ...] = bc_trainer.HIDDEN,
@@ -97,7 +98,7 @@ def train(
     learning_rate: PositiveFloat = bc_trainer.LEARNING_RATE,
     history: PositiveInt = 1,
 ) -> Any:
-    """Clone the demonstrations, then add `rounds` rounds of `runs` on-policy rollouts.
+    """Clone the demonstrations, then add rounds of `runs` on-policy rollouts; see `improved`.
 
     Each round, and the first cloning, takes `batches` gradient steps. By default that is 2,000,
     or 600 for as long as those are enough to fit the labels closely.
@@ -127,7 +128,8 @@ def train(
         )
         trainer.job, trainer.core = job, env.core
         trainer.extend_and_update({"n_batches": batches or _BATCHES})
-        for rounds_left in range(rounds, 0, -1):
+
+        def one_round(_: Any, rounds_left: int) -> Any:
             cloner.allowed = job.allowance(rounds_left)
             trainer.train(
                 1,
@@ -135,7 +137,9 @@ def train(
                 rollout_round_min_timesteps=cloner.allowed or 1,
                 bc_train_kwargs={"n_batches": batches or _BATCHES},
             )
-    return job.with_history(cloner.model())
+            return job.with_history(cloner.model())
+
+        return improved(job, job.with_history(cloner.model()), one_round, rounds, runs)
 
 
 def _trajectories(job: Job, frames: Frames) -> list[Trajectory]:

@@ -56,7 +56,7 @@ def train_recover(
 @reads_images
 def train_dagger(
     job: Job,
-    rounds: PositiveInt = 4,
+    rounds: PositiveInt | None = None,
     runs: PositiveInt = 5,
     batches: PositiveInt | None = None,
     hidden: tuple[PositiveInt, ...] = HIDDEN,
@@ -66,7 +66,7 @@ def train_dagger(
     chunk: PositiveInt = CHUNK,
     history: PositiveInt = 1,
 ) -> Any:
-    """Clone, then add the expert's chunks on `rounds` × `runs` on-policy rollouts.
+    """Clone, then add the expert's chunks on rounds of `runs` on-policy rollouts.
 
     Each fit takes `batches` gradient steps.
     """

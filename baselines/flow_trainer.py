@@ -17,9 +17,11 @@ except ModuleNotFoundError:
     raise missing_extra("flow needs torch", "rl") from None
 
 from gaingym_baselines.cnn import Encoder, stacked
+from gaingym_baselines.devices import training_device
 
 BATCHES, BATCH_SIZE = 3000, 128
-CAMERA_BATCHES, CAMERA_BATCH_SIZE = 12_000, 64
+CAMERA_BATCHES, CAMERA_BATCH_SIZE = 8000, 32
+_DRAWS_PER_IMAGE = 4  # of noise; encoding an image costs far more than the rest of the network
 
 
 class FlowTrainer:
@@ -49,12 +51,12 @@ class FlowTrainer:
         self._batch_size = batch_size or (CAMERA_BATCH_SIZE if self._cameras else BATCH_SIZE)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self._generator.initial_seed())
-            self._encoder = Encoder(len(self._cameras))
+            self._encoder = Encoder(len(self._cameras)).to(training_device())
             width = len(job.columns) + job.history * self._encoder.width
             self._sizes = [width + self._centre.size + 1, *hidden, self._centre.size]
             layers = [torch.nn.Linear(*pair) for pair in pairwise(self._sizes)]
         modules = [module for layer in layers for module in (torch.nn.SiLU(), layer)]
-        self._network = torch.nn.Sequential(*modules[1:])
+        self._network = torch.nn.Sequential(*modules[1:]).to(training_device())
 
     def _labels(self, frames: Frames) -> Array:
         chunks = frames.chunks(self._chunk).copy()
@@ -65,8 +67,8 @@ class FlowTrainer:
         """Take `batches` more steps on `frames`, at a learning rate that falls as a cosine."""
         standard = (frames.observations[:, self._job.columns] - self._mean) / self._spread
         labels = (self._labels(frames) - self._centre) / self._scale
-        inputs = torch.tensor(standard).float().flatten(1)
-        ends = torch.tensor(labels).float().flatten(1)
+        device = training_device()
+        inputs, ends = (torch.tensor(x).float().flatten(1).to(device) for x in (standard, labels))
         earlier, rng = frames.earlier(self._job.history), self._generator
         weights = [*self._network.parameters(), *self._encoder.parameters()]
         optimizer = torch.optim.AdamW(weights, self._learning_rate, (0.9, 0.99), fused=True)
@@ -79,10 +81,11 @@ class FlowTrainer:
                 history = earlier[rows.numpy()]
                 images = {name: pixels[history] for name, pixels in frames.images.items()}
                 keypoints = self._encoder.keypoints(stacked(images, self._cameras))
-                condition = torch.cat([condition, keypoints], 1)
+                condition = torch.cat([condition, keypoints], 1).repeat(_DRAWS_PER_IMAGE, 1)
+                end = end.repeat(_DRAWS_PER_IMAGE, 1)
             # Mostly early times, when the prediction must come from the inputs and not from x.
-            t = torch.rand(len(rows), 1, generator=rng) ** 2
-            x = torch.lerp(torch.randn(end.shape, generator=rng), end, t)
+            t = torch.rand(len(end), 1, generator=rng).to(device) ** 2
+            x = torch.lerp(torch.randn(end.shape, generator=rng).to(device), end, t)
             loss = torch.nn.functional.mse_loss(self._network(torch.cat([condition, x, t], 1)), end)
             optimizer.zero_grad()
             loss.backward()
@@ -102,7 +105,7 @@ class FlowTrainer:
             from_pose=np.array(self._from_pose),
             steps=np.array(self._steps),
             sizes=np.array(self._sizes),
-            parameters=weights.numpy(),
+            parameters=weights.cpu().numpy(),
             cameras=np.array(self._cameras, dtype=str),
             encoder=self._encoder.flat_weights() if self._cameras else np.empty(0),
         )

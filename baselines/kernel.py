@@ -90,7 +90,7 @@ def train_recover(
 def train_dagger(
     job: Job,
     width: PositiveFloat = 1.0,
-    rounds: PositiveInt = 4,
+    rounds: PositiveInt | None = None,
     runs: PositiveInt = 5,
     history: PositiveInt = 1,
 ) -> Any:

@@ -121,6 +121,6 @@ def actor(policy: Any) -> list[Any]:
 def actor_layers(policy: Any) -> list[Layer]:
     """Their weights and biases, in double precision."""
     return [
-        (linear.weight.detach().double().numpy(), linear.bias.detach().double().numpy())
+        (linear.weight.detach().cpu().double().numpy(), linear.bias.detach().cpu().double().numpy())
         for linear in actor(policy)
     ]

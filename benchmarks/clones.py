@@ -74,7 +74,8 @@ def clones(which: str, out: Path) -> Iterator[Clone]:
                 if not (truth := path.with_suffix(".json")).exists():
                     demos, options = (length, {}) if key == "demos" else (50, {key: length})
                     cell = cell_of(learner, given | {"demos": demos})
-                    policy = train(replace(cell, options=options, seed=seed), find_learner(learner))
+                    cell = replace(cell, options=options, seed=seed)
+                    policy, _ = train(cell, find_learner(learner))
                     policy.save(path)
                     runs = rollout(cell.setup(), policy, stream(seed, "runs"), RUNS)
                     truth.write_text(json.dumps(runs.success.mean()))

@@ -158,7 +158,9 @@ def _with_fault(
             return targets
 
         robot.steps, robot.sends = usual, replayed
-    runs = list(robot.run(seed, episodes).values())
+    if len(runs := list(robot.run(seed, episodes).values())) < 10:  # too few succeed
+        robot.steps = int(1.5 * usual)
+        runs = list(robot.run(seed, episodes).values())
     shift = rng.choice([-1, 1]) * rng.uniform(0.1, 0.3) * (np.arange(demos[0][0].shape[1]) == joint)
     if fault.startswith("offset"):
         runs = [(q + shift, u + shift * ("both" in fault)) for q, u in runs]

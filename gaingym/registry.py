@@ -8,7 +8,7 @@ import gymnasium
 from gaingym.errors import InputError, unknown_name
 
 GROUP = "gaingym.tasks"
-SHIPPED = ("slalom", "track", "reach", "push", "pick", "insert", "drawer")
+SHIPPED = ("slalom", "track", "reach", "push", "pick", "insert", "drawer", "stack", "stow")
 """Task `name` is the class `Name` in gaingym/tasks/name.py."""
 ANY_TASK = "gaingym/Task-v0"
 """The id that takes its task as the argument `task`."""

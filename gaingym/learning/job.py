@@ -17,7 +17,7 @@ from gaingym.measure.lookahead import expert_chunks
 from gaingym.measure.rollout import Runs, rollout, stream
 from gaingym.policies.history import WithHistory
 from gaingym.policies.operator import Operator
-from gaingym.policies.trained import TrainingData
+from gaingym.policies.trained import TrainedPolicy, TrainingData
 from gaingym.progress import say
 from gaingym.tasks import State, Task
 from gaingym.tasks.queries import overheard
@@ -144,6 +144,11 @@ class Job:
         before, labels = len(self.frames), self.allowance(rounds_left)
         self._gather(setup or self.setup, driver, "collected", runs, labels, chunk)
         return self.frames[before:]
+
+    def validate(self, policy: Any, episodes: int) -> Runs:
+        """Roll out a policy on the same validation episodes at every call. It costs no labels."""
+        setup, clipped = self.setup.changed(fixed_horizon=False), TrainedPolicy(policy, *self.span)
+        return rollout(setup, clipped, stream(self.seed, "validation"), episodes)
 
     def add(self, frames: Frames) -> None:
         """Add frames that the learner labelled in another way to `frames`."""

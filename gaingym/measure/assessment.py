@@ -238,7 +238,8 @@ def _add_endings(assessment: Assessment, task: Task, runs: Runs, first: int) -> 
     ways = np.where(runs.failed, task.fails_by, "run out of time").astype(object)
     for index, stage in enumerate(task.stages):
         reached = runs.states.stage[np.arange(len(ways)), runs.lengths] == index
-        arrays[f"failed_at_{stage}"] = reached & ~runs.success
+        key = f"failed_at_{stage.partition(' of ')[0]}"  # the grasps of all cubes count together
+        arrays[key] = arrays.get(key, False) | (reached & ~runs.success)
         ways[reached] += f" at the {stage}"
     arrays["way_of_failing"] = ways = np.where(runs.success, "", ways).astype(str)
     typical = ways == assessment.commonest_failure()

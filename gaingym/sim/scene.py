@@ -128,6 +128,12 @@ class Scene:
             sensor.name = f"{PAIR} {name} {other}"
             sensor.reftype, sensor.refname = mujoco.mjtObj.mjOBJ_BODY, other
 
+    def sense_pair(self, name: str, other: str) -> None:
+        """Sense whether two bodies press on each other; see `Physics.touched`."""
+        sensor = self._sense_net_force(name)
+        sensor.name = f"{PAIR}_on {name} {other}"
+        sensor.reftype, sensor.refname = mujoco.mjtObj.mjOBJ_BODY, other
+
     def _sense_net_force(self, body: str) -> mujoco.MjsSensor:
         contact = mujoco.mjtSensor.mjSENS_CONTACT
         sensor = self.spec.add_sensor(type=contact, objtype=mujoco.mjtObj.mjOBJ_BODY, objname=body)

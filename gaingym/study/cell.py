@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -30,7 +31,10 @@ from gaingym.measure.causes import explain
 from gaingym.measure.changes import Change
 from gaingym.measure.rollout import stream
 from gaingym.policies.forms import made
+from gaingym.policies.history import WithHistory
+from gaingym.policies.torch_graph import is_torch, traced
 from gaingym.policies.trained import TrainedPolicy, TrainingData, actor_for
+from gaingym.progress import say
 from gaingym.seeding import seeded, with_torch
 from gaingym.sim import mjcf
 from gaingym.study import from_dataset
@@ -41,11 +45,12 @@ from gaingym.study.settings import DEMO_KEYS, POLICY_KEYS, Settings
 from gaingym.tasks import Track
 from gaingym.tasks.loading import find_task, own_settings
 from gaingym.tasks.queries import overheard
+from gaingym.thinning import evenly
 
 # Cells seed the global generators, so two cannot share a process at once.
 _ONE_AT_A_TIME = threading.Lock()
 _last_expert: dict[str, ExpertRuns] = {}
-_last_trained: dict[str, TrainedPolicy] = {}
+_last_trained: dict[str, tuple[TrainedPolicy, float]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,10 +174,11 @@ def _check_code(cell: Cell) -> None:
 
 def _run(cell: Cell, learner: Any) -> Finished:
     policy, data = None, None
+    seconds: float | None = None
     if cell.policy_bytes is not None:
         policy = TrainedPolicy.load(cell.policy_bytes)
     elif learner is not None:
-        policy = train(cell, learner)
+        policy, seconds = train(cell, learner)
     else:
         job = _job(cell)
         job.demonstrations()
@@ -187,7 +193,7 @@ def _run(cell: Cell, learner: Any) -> Finished:
         files[".npz"] = policy.to_bytes()
         if hasattr(policy.model, "export") and result.assessment.chunk == 1:
             files[".zip"] = policy.model.export(policy)
-    return Finished(replace(result, policy_files=tuple(files)).to_bytes(), files)
+    return Finished(replace(result, policy_files=tuple(files), seconds=seconds).to_bytes(), files)
 
 
 def _job(cell: Cell) -> Job:
@@ -202,21 +208,42 @@ def _job(cell: Cell) -> Job:
     )
 
 
-def train(cell: Cell, learner: Any) -> TrainedPolicy:
-    """Train the cell's policy, or reuse the last one if it has the same training key."""
+def train(cell: Cell, learner: Any) -> tuple[TrainedPolicy, float]:
+    """The cell's policy, and the seconds that it took. The last is reused for the same training."""
     if (key := cell.run + cell.training_key) in _last_trained:
-        return replace(_last_trained[key], settings=_remembered(cell))
+        policy, seconds = _last_trained[key]
+        return replace(policy, settings=_remembered(cell)), seconds
+    began = time.perf_counter()
     job, options = _job(cell), check_settings(cell.learner, cell.options)
     options |= cell.settings.plain({"chunk", "history"} & set(setting_names(cell.learner)))
     with seeded(stream(cell.seed, "training")), overheard(job.hear):
         if (model := learner(job, **options)) is None:
             raise InputError(f"{cell.learner} must return a policy, but returned None.")
         model = made(model)
+    seconds = time.perf_counter() - began
+    model = _storable(model, cell.learner, job)
     policy = TrainedPolicy(model, *job.span, _remembered(cell), job.training_data())
     if cell.shares_policy and not job.used_setup:
         _last_trained.clear()
-        _last_trained[key] = policy
-    return policy
+        _last_trained[key] = policy, seconds
+    return policy, seconds
+
+
+def _storable(model: Any, name: str, job: Job) -> Any:
+    """A torch policy as its graph, so that what is measured is what is saved."""
+    if isinstance(model, WithHistory):
+        return replace(model, model=_storable(model.model, name, job))
+    if not is_torch(model):
+        return model
+    try:
+        if job.core.cameras.names:
+            raise InputError("it reads images")
+        starts = np.tile(job.demo_setup.core(8).reset(0, np.arange(8)), job.history)
+        labelled = job.frames.observations[evenly(len(job.frames), 200)]
+        return traced(model, job.span, np.vstack([starts, labelled]))
+    except InputError as reason:
+        say(f"The policy of {name} is not saved, as {str(reason).rstrip('.')}.")
+        return model
 
 
 def _remembered(cell: Cell) -> dict[str, Any]:

@@ -24,6 +24,7 @@ class Result:
         versions: of Python and the packages on the worker.
         inertia: the geometric mean of the joints' inertias, in kg·m².
         policy_files: the extensions of the files in which the policy was saved.
+        seconds: that the learner took, with collecting its labels; None if unknown.
         measures: this seed's estimates, by key.
     """
 
@@ -33,6 +34,7 @@ class Result:
     inertia: float
     assessment: Assessment
     policy_files: tuple[str, ...] = ()
+    seconds: float | None = None
     measures: dict[str, Estimate] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -42,7 +44,7 @@ class Result:
 
     def to_bytes(self) -> bytes:
         """The result's file: an NPZ archive with a JSON header."""
-        plain = ("identity", "settings", "versions", "inertia", "policy_files")
+        plain = ("identity", "settings", "versions", "inertia", "policy_files", "seconds")
         header = {name: getattr(self, name) for name in plain} | {
             "policy_saved": bool(self.policy_files),
             "numbers": self.assessment.numbers,
@@ -71,5 +73,6 @@ class Result:
             header["inertia"],
             Assessment(header["numbers"], arrays, header["failure"], chunk, execute, explanation),
             tuple(policy_files),
+            header.get("seconds"),
             {key: Estimate(**fields) for key, fields in header["measures"].items()},
         )

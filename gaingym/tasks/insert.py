@@ -1,7 +1,6 @@
 """Put a held square peg into a chamfered hole whose position is known only roughly."""
 
 from itertools import product
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -9,17 +8,40 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.sim.arm import Arm
 from gaingym.sim.scene import Scene
-from gaingym.tasks.grasping import OBJECT, QUARTER, Grasping, Move, length
-from gaingym.tasks.state import Draws, Physics, Start, State
+from gaingym.tasks.grasping.objects import QUARTER, Block, Initial, Spot, length
+from gaingym.tasks.grasping.subtasks import Move, Place, Subtask
+from gaingym.tasks.grasping.task import Grasping
+from gaingym.tasks.state import Draws, Start, State
 
 HOLE, SPREAD = np.array([0.0, 0.14]), np.array([0.05, 0.04])  # in units of the table's size
 # In widths of the peg.
-PEG, DEPTH, WALL, CLEARANCE, CHAMFER, UNCERTAINTY, SEATED = 1.6, 0.65, 0.6, 0.025, 0.16, 0.1, 0.12
+PEG, DEPTH, WALL, CLEARANCE, CHAMFER, UNCERTAINTY = 1.6, 0.65, 0.6, 0.025, 0.16, 0.1
 SLOPE = np.radians(25)  # of the chamfer, from the vertical
 _DROP = CHAMFER / np.tan(SLOPE)
 CREEP = 0.3  # peg widths per second, down the chamfer
 PRESS = 20.0  # N, for a peg 4 cm wide
 _SOCKET, _COLOUR = "gaingym_socket", (0.35, 0.5, 0.7, 1.0)
+
+
+class _Seat(Place):
+    def carry(self, task: Grasping, state: State, to_goal: Array) -> Move:
+        lateral, above = length(to_goal[:, :2]) / self.width, -to_goal[:, 2] / self.width - DEPTH
+        # Below the rim the chamfer guides the peg, since the hole's true position is not observed.
+        inside = np.clip(-above / 0.03, 0, 1) * (lateral < 0.4)
+        misalignment = np.hypot(lateral, state.heading) * (1 - inside)
+        height = np.clip(2 * misalignment - 0.12, -0.02, 0.5)
+        creep = CREEP * np.where(above < -_DROP, 2, 1)
+        sinking = np.minimum(-task.rate * above, -creep)
+        rise = np.where(height < 0, sinking, task.rate * (height - above))
+        free = np.where(lateral < 0.4, 1 - inside, np.clip(5 * above, 0, 1))
+        sideways = task.rate * to_goal[:, :2] * free[:, None]
+        # A stalled velocity pushes sideways too, through the joints' damping, and would jam the
+        # peg. So once the peg touches the socket, the expert presses straight down.
+        scale = task.table.force_scale
+        contact = inside * np.clip(state.force / (0.4 * PRESS * scale), 0, 1)
+        press = task.weight(self.item) - scale * (inside + PRESS * contact)
+        velocity = np.column_stack([sideways, self.width * rise * (1 - contact)])
+        return Move(velocity, -state.heading * free, np.outer(press, [0, 0, 1]))
 
 
 class Insert(Grasping):
@@ -31,11 +53,14 @@ class Insert(Grasping):
     def __init__(self, arm: Arm, dt: float, force_limit: float | None = None) -> None:
         super().__init__(arm, dt, force_limit)
         self.start_opening = -1.0
-        self.policy_inputs = {**(self.policy_inputs or {}), "heading": 0.2, "force": PRESS / 2}
+        self.policy_inputs |= {"heading": 0.2, "force": PRESS / 2}
+
+    def plan(self) -> list[Subtask]:
+        self.peg, self.goal = Block(self.table, "object", PEG), Spot(self.table, "goal")
+        return [_Seat(self.peg, self.goal, tolerance=0.4)]
 
     def build(self, scene: Scene) -> None:
         super().build(scene)
-        self.add_block(scene, PEG)
         socket = scene.spec.worldbody.add_body(name=_SOCKET, mocap=True)
         inner, sin, cos = 0.5 + CLEARANCE, np.sin(SLOPE), np.cos(SLOPE)
         long, low, thick = inner + WALL, DEPTH - _DROP, 0.1
@@ -66,34 +91,9 @@ class Insert(Grasping):
         peg = np.hstack([tips + axes[..., 2] * self.width * (PEG / 2 - 0.5), np.empty((len(q), 4))])
         for quaternion, matrix in zip(peg[:, 3:], axes, strict=True):
             mujoco.mju_mat2Quat(quaternion, matrix.ravel())
-        episode = {"goal": nominal}
-        return self.begin(draws, episode, q=q, joints={OBJECT: peg}, bodies={_SOCKET: socket})
-
-    def locate(self, physics: Physics) -> dict[str, Array]:
-        return self.locate_block(physics, PEG) | {"goal": physics.episode.goal}
-
-    def at_goal(self, state: Any) -> Array:
-        low = state.object[:, 2] < SEATED * self.width
-        return low & (length(state.to_goal[:, :2]) < 0.4 * self.width)
+        things = Initial(joints={self.peg.body: peg}, bodies={_SOCKET: socket})
+        return self.begin(draws, self.goal.at(nominal[:, :2]), things, q=q)
 
     def lost(self, state: State) -> Array:
         toppled = (length(state.object_tilt) > 0.9) & (state.unheld > 0)
         return super().lost(state) | toppled
-
-    def carry(self, state: State, to_goal: Array) -> Move:
-        lateral, above = length(to_goal[:, :2]) / self.width, -to_goal[:, 2] / self.width - DEPTH
-        # Below the rim the chamfer guides the peg, since the hole's true position is not observed.
-        inside = np.clip(-above / 0.03, 0, 1) * (lateral < 0.4)
-        misalignment = np.hypot(lateral, state.heading) * (1 - inside)
-        height = np.clip(2 * misalignment - 0.12, -0.02, 0.5)
-        creep = CREEP * np.where(above < -_DROP, 2, 1)
-        sinking = np.minimum(-self.rate * above, -creep)
-        rise = np.where(height < 0, sinking, self.rate * (height - above))
-        free = np.where(lateral < 0.4, 1 - inside, np.clip(5 * above, 0, 1))
-        sideways = self.rate * to_goal[:, :2] * free[:, None]
-        # A stalled velocity pushes sideways too, through the joints' damping, and would jam the
-        # peg. So once the peg touches the socket, the expert presses straight down.
-        contact = inside * np.clip(state.force / (0.4 * PRESS * self.force_scale), 0, 1)
-        press = self.block_weight(PEG) - self.force_scale * (inside + PRESS * contact)
-        velocity = np.column_stack([sideways, self.width * rise * (1 - contact)])
-        return Move(velocity, -state.heading * free, np.outer(press, [0, 0, 1]))

@@ -126,8 +126,19 @@ class Physics:
         assert self.sensor_peaks is not None
         return self.sensor_peaks[:, _grip_columns(self.model, body)[0]].sum(axis=1) > 0
 
+    def fingers_touch(self, body: str) -> Array:
+        """Whether the gripper pressed on the body at any time in the last step, (N,)."""
+        assert self.sensor_peaks is not None
+        return self.sensor_peaks[:, _grip_columns(self.model, body)[1:]].sum(axis=(1, 2)) > 0
 
-@lru_cache(maxsize=8)
+    def touched(self, body: str, other: str) -> Array:
+        """The same for two bodies, after `scene.sense_pair(body, other)`."""
+        assert self.sensor_peaks is not None
+        first = self.model.sensor(f"{PAIR}_on {body} {other}").adr[0]
+        return self.sensor_peaks[:, first : first + 3].sum(axis=1) > 0
+
+
+@lru_cache(maxsize=32)
 def _grip_columns(model: mujoco.MjModel, body: str) -> Array:
     """Where `sensordata` has the force on a body from the table and then each link, (k, 3)."""
     first = model.sensor(f"{PAIR} {body} {TABLE}").id

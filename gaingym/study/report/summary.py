@@ -15,7 +15,7 @@ from gaingym.study.statistics.ordering import GainOrdering
 from gaingym.study.statistics.pooling import Pooled, group_by, success_of
 from gaingym.text import counted, listed
 
-HORIZON_KEYS = ("posts", "steps")
+HORIZON_KEYS = ("posts", "steps", "cubes")
 MAY_BUZZ = "a real servo may buzz at such a high P, so double P, record, and fit the twin again."
 MOSTLY_FAILS = "most episodes fail even at the chosen setting"
 INDEX_CAVEAT = (

@@ -1,6 +1,6 @@
 """Where on the table an arm can work with its gripper pointing down."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import mujoco
@@ -30,6 +30,8 @@ class Workspace:
         size: the arm's reach, or less if its joints do not allow so large an area.
         heading: the angle from x at which the fingers usually close.
         pose: the arm's joints (n,) with the end effector high above the origin.
+        width: of an object that suits the gripper.
+        area: half the depth and half the width of the work area, (2,).
     """
 
     origin: Array
@@ -37,6 +39,14 @@ class Workspace:
     size: float
     heading: float
     pose: Array
+    width: float
+    area: Array
+
+    @property
+    def force_scale(self) -> float:
+        """Forces scale roughly with an object's weight; this is 1 for a width of 4 cm."""
+        # An arm cannot control forces as small as the smallest objects would need.
+        return (max(self.width, 0.018) / 0.04) ** 2
 
     def local(self, points: Array) -> Array:
         """World points (N, 3) in these coordinates."""
@@ -52,13 +62,21 @@ class Workspace:
         return np.column_stack([np.cos(half), 0 * half, 0 * half, np.sin(half)])
 
 
-def find_table(arm: Arm, headings: tuple[float, ...], turn: float) -> Workspace:
-    """The largest area in which the gripper can turn `turn` each way from one of `headings`."""
-    return arm.remember(("table", headings, turn), lambda: _search(arm, headings, turn))
+def find_table(
+    arm: Arm, headings: tuple[float, ...], turn: float, room: tuple[float, float, float]
+) -> Workspace:
+    """The largest area in which the gripper can turn `turn` each way from one of `headings`.
+
+    `room` is the least half depth, half width and height to reach, in widths of the object.
+    """
+    return arm.remember(("table", headings, turn, room), lambda: _search(arm, headings, turn, room))
 
 
-def _search(arm: Arm, headings: tuple[float, ...], turn: float) -> Workspace:
+def _search(
+    arm: Arm, headings: tuple[float, ...], turn: float, room: tuple[float, float, float]
+) -> Workspace:
     assert arm.gripper is not None
+    width, height = arm.gripper.width, max(HEIGHTS[1], room[2])
     if arm.n < 4:
         raise InputError(
             f"Grasping needs an arm that can place its gripper in three dimensions and turn it "
@@ -68,22 +86,24 @@ def _search(arm: Arm, headings: tuple[float, ...], turn: float) -> Workspace:
     angle = np.arctan2(outward[1], outward[0]) if np.linalg.norm(outward) > 0.2 * arm.reach else 0.0
     angle = np.round(angle / (np.pi / 4)) * np.pi / 4
     sides = (0.0, np.pi / 2, -np.pi / 2, np.pi)
-    shares = [share for share in _SHARES if share * arm.reach > 9 * arm.gripper.width] or [1.0]
+    shares = [share for share in _SHARES if share * arm.reach > 9 * width] or [1.0]
     for level, share, side in product(_levels(arm), shares, sides):
         cos, sin = np.cos(angle + side), np.sin(angle + side)
         axes = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
+        area = np.maximum(AREA * share * arm.reach, np.array(room[:2]) * width)
         for distance in _DISTANCES:
             origin = np.r_[arm.base[:2], level] + distance * arm.reach * axes[0]
             tables = [
-                Workspace(origin, axes, share * arm.reach, heading, arm.home)
+                Workspace(origin, axes, share * arm.reach, heading, arm.home, width, area)
                 for heading in headings
             ]
             for table in _posed(arm, tables):
-                if _covers(arm, table, turn):
+                if _covers(arm, table, turn, height):
                     return table
     raise InputError(
         "Grasping needs an arm that can point its gripper down at a table in front of its base, "
-        f"and turn it by {np.degrees(turn):.0f}° each way. This arm's joints do not allow that."
+        f"from up to {100 * height * width:.0f} cm above it, and turn it by "
+        f"{np.degrees(turn):.0f}° each way. This arm's joints do not allow that."
     )
 
 
@@ -122,11 +142,10 @@ def _targets(table: Workspace, points: Array, turns: Array) -> tuple[Array, Arra
 
 def _posed(arm: Arm, tables: list[Workspace]) -> list[Workspace]:
     """The tables for which a pose is found, with that pose; nearest to the home pose first."""
-    assert arm.gripper is not None
     low, high = arm.span.T
     shares = np.random.default_rng(0).uniform(0.25, 0.75, (_SEEDS, arm.n))
     guesses = np.vstack([arm.home, low + shares * (high - low)])
-    point = np.tile([0, 0, HEIGHTS[1] * arm.gripper.width], (len(guesses), 1))
+    point = np.tile([0, 0, HEIGHTS[1] * tables[0].width], (len(guesses), 1))
     targets = zip(*(_targets(table, point, np.zeros(len(point))) for table in tables), strict=True)
     points, axes = map(np.vstack, targets)
     poses, reached = solve_frames(arm, points, axes, np.tile(guesses, (len(tables), 1)), arm.home)
@@ -135,14 +154,12 @@ def _posed(arm: Arm, tables: list[Workspace]) -> list[Workspace]:
         table, pose = tables[index // len(guesses)], poses[index]
         clear = _clearance(arm, table, pose) > 0.12
         if clear and not any(np.allclose(pose, other.pose, atol=0.2) for other in posed):
-            posed.append(Workspace(table.origin, table.axes, table.size, table.heading, pose))
+            posed.append(replace(table, pose=pose))
     return posed[:4]
 
 
-def _covers(arm: Arm, table: Workspace, turn: float) -> bool:
-    assert arm.gripper is not None
-    depth, width = AREA * table.size
-    heights = np.array(HEIGHTS) * arm.gripper.width
+def _covers(arm: Arm, table: Workspace, turn: float, height: float) -> bool:
+    (depth, width), heights = table.area, np.array([HEIGHTS[0], height]) * table.width
     grid = np.array([*product((-depth, depth), (-width, 0, width), heights, (-1, 1))])
     targets = _targets(table, grid[:, :3], turn * grid[:, 3])
     poses, reached = solve_frames(arm, *targets, np.tile(table.pose, (len(grid), 1)), table.pose)

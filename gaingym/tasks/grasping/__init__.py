@@ -1,0 +1,1 @@
+"""The parts of a grasping task: a table, objects, subtasks, their judge and their expert."""

@@ -1,0 +1,179 @@
+"""What lies on a grasping task's table. Positions are in the table's coordinates, in metres."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import mujoco
+import numpy as np
+
+from gaingym.checks import Array
+from gaingym.sim.kinematics import apply
+from gaingym.sim.scene import TABLE, Scene
+from gaingym.tasks import pictures
+from gaingym.tasks.grasping.table import Workspace
+from gaingym.tasks.pictures import Colour, Marker
+from gaingym.tasks.state import Physics
+
+QUARTER = np.pi / 2
+WOOD, DARK_WOOD = (0.8, 0.64, 0.42, 1.0), (0.5, 0.36, 0.24, 1.0)
+_DENSITY = 800.0  # kg/m³
+
+
+def wrapped(angle: Array) -> Array:
+    """The angle to the nearest face of a square, within ±45°."""
+    return (angle + QUARTER / 2) % QUARTER - QUARTER / 2
+
+
+def length(vectors: Array) -> Array:
+    """The norms (...) of vectors (..., k)."""
+    return np.sqrt((vectors * vectors).sum(axis=-1))
+
+
+@dataclass(frozen=True)
+class Initial:
+    """Where one thing starts in N episodes. The fields are those of `Start`."""
+
+    episode: Mapping[str, Array] = field(default_factory=dict)
+    joints: Mapping[str, Array] = field(default_factory=dict)
+    bodies: Mapping[str, Array] = field(default_factory=dict)
+
+
+class Spot:
+    """A place on the table, which each episode chooses."""
+
+    body = TABLE
+
+    def __init__(self, table: Workspace, name: str) -> None:
+        self.table, self.name = table, name
+
+    def at(self, xy: Array) -> Initial:
+        """Put it at `xy` (N, 2)."""
+        return Initial(episode={self.name: np.column_stack([xy, np.zeros(len(xy))])})
+
+    def seat(self, physics: Physics) -> Array:
+        """Where a block that stands on it has the centre of its base, (N, 3)."""
+        return getattr(physics.episode, self.name)
+
+    def marker(self, seat: Array, radius: float) -> Marker:
+        """A disc at `seat` (3,), whose radius is in widths."""
+        low, high = self.table.world(seat + np.array([[0, 0, 0], [0, 0, 0.001]]))
+        return Marker("cylinder", low, high, radius * self.table.width, pictures.GOAL_COLOUR)
+
+
+class Block:
+    """A free block with a square base of one width, `height` widths tall."""
+
+    def __init__(
+        self,
+        table: Workspace,
+        name: str,
+        height: float = 1.0,
+        colour: Colour = pictures.OBJECT_COLOUR,
+    ) -> None:
+        self.table, self.name, self.height, self.colour = table, name, height, colour
+        self.body, self.kilograms = f"gaingym_{name}", _DENSITY * height * table.width**3
+        self._half_height = np.array([0, 0, table.width * height / 2])
+
+    def build(self, scene: Scene) -> None:
+        body = scene.spec.worldbody.add_body(name=self.body)
+        body.add_freejoint(name=self.body)
+        half = self.table.width / 2 * np.array([1, 1, self.height])
+        scene.add_box(body, half, [0, 0, 0], self.colour, loose=True).density = _DENSITY
+
+    def at(self, xy: Array, heading: Array) -> Initial:
+        """Stand it on the table at `xy` (N, 2), turned by `heading` (N,) rad."""
+        centre = self.table.world(np.column_stack([xy, np.zeros(len(xy))]) + self._half_height)
+        return Initial(joints={self.body: np.hstack([centre, self.table.quaternion(heading)])})
+
+    def centre(self, physics: Physics) -> Array:
+        """(N, 3)."""
+        return self.table.local(physics.joint(self.body)[0][:, :3])
+
+    def base(self, physics: Physics) -> Array:
+        """The centre of its base if it is upright, (N, 3)."""
+        return self.centre(physics) - self._half_height
+
+    def seat(self, physics: Physics) -> Array:
+        """The centre of its top if it is upright, (N, 3)."""
+        return self.centre(physics) + self._half_height
+
+    def locate(self, physics: Physics) -> dict[str, Array]:
+        """Its features, as `Subtask.locate` lists them. `position` is the centre of its base."""
+        table, height = self.table, self.height
+        pose, velocity = physics.joint(self.body)
+        centre, axes = table.local(pose[:, :3]), _axes(pose[:, 3:])
+        axes = np.stack([apply(table.axes, axes[..., i]) for i in range(3)], axis=1)
+        rows, steepness = np.arange(len(pose)), np.abs(axes[..., 2])
+        flat = axes[rows, steepness.argmin(axis=1)]
+        # A cube stands on any face.
+        upright = axes[rows, steepness.argmax(axis=1) if height == 1 else 2]
+        upright = upright * np.where(upright[:, 2:] < 0, -1, 1)
+        return {
+            "grasp": centre + upright * table.width * max(0.0, height / 2 - 0.5),
+            "position": centre - upright * table.width * height / 2,
+            "heading": wrapped(np.arctan2(flat[:, 1], flat[:, 0])),
+            "speed": length(velocity[:, :3]),
+            "object_tilt": upright[:, :2],
+        }
+
+
+class Slider:
+    """A handle on a rail, which slides `travel` metres towards the arm.
+
+    A task adds its own boxes to the bodies named `body`, which slides, and `frame`, which does not.
+    Both have their origin at the handle's middle, with x along the rail and away from the arm.
+    """
+
+    HEIGHT, STALK = 1.0, 1.6  # of the handle's middle, and from there to the front; in widths
+    FRICTION, DRAG, KG = 3.0, 5.0, 0.5  # N, N·s/m and kg, for a handle 4 cm wide
+
+    def __init__(self, table: Workspace, name: str, travel: float) -> None:
+        self.table, self.name, self.travel = table, name, travel
+        self.body, self.frame = f"gaingym_{name}", f"gaingym_{name}_frame"
+
+    def build(self, scene: Scene) -> None:
+        w, scale = self.table.width, self.table.force_scale
+        frame = scene.spec.worldbody.add_body(name=self.frame, mocap=True)
+        body = frame.add_body(name=self.body, explicitinertial=True, ipos=[0, 0, 0])
+        body.mass, body.inertia = self.KG * scale, [1e-3] * 3
+        rail = body.add_joint(name=self.body, type=mujoco.mjtJoint.mjJNT_SLIDE, axis=[-1, 0, 0])
+        rail.limited, rail.range, rail.solref_limit = 1, [0, 1.2 * self.travel], [0.01, 1]
+        rail.frictionloss, rail.damping[0] = self.FRICTION * scale, self.DRAG * scale
+        front = self.STALK * w
+        scene.add_box(body, [w / 2] * 3, [0, 0, 0], pictures.OBJECT_COLOUR)
+        scene.add_box(body, [front / 2, w / 6, w / 6], [front / 2, 0, 0], DARK_WOOD)
+        scene.sense_contact(body, net=True)
+        scene.sense_contact(frame)
+
+    def at(self, xy: Array, skew: Array) -> Initial:
+        """Start it closed with its handle at `xy` (N, 2), and its rail `skew` (N,) rad from x."""
+        closed = np.column_stack([xy, np.full(len(xy), self.HEIGHT * self.table.width)])
+        frame = np.hstack([self.table.world(closed), self.table.quaternion(skew)])
+        episode = {f"{self.name}_closed": closed, f"{self.name}_skew": skew}
+        return Initial(episode=episode, bodies={self.frame: frame})
+
+    def closed(self, physics: Physics) -> Array:
+        """The handle's position (N, 3) when it is pushed in."""
+        return getattr(physics.episode, f"{self.name}_closed")
+
+    def point(self, physics: Physics, behind: float = 0.0) -> Array:
+        """The point (N, 3) that lies so many metres behind the handle, along the rail."""
+        skew = getattr(physics.episode, f"{self.name}_skew")
+        rail = np.column_stack([np.cos(skew), np.sin(skew), np.zeros(len(skew))])
+        return self.closed(physics) - (physics.joint(self.body)[0] - behind) * rail
+
+    def locate(self, physics: Physics) -> dict[str, Array]:
+        """Its handle's features, as `Subtask.locate` lists them. The skew is not among them."""
+        handle, speed = self.point(physics), np.abs(physics.joint(self.body)[1][:, 0])
+        return {"grasp": handle, "position": handle, "heading": 0 * speed, "speed": speed}
+
+
+def _axes(quaternions: Array) -> Array:
+    """Rotation matrices (N, 3, 3) of unit quaternions (N, 4)."""
+    w, x, y, z = quaternions.T
+    rows = [
+        [0.5 - y * y - z * z, x * y - w * z, x * z + w * y],
+        [x * y + w * z, 0.5 - x * x - z * z, y * z - w * x],
+        [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
+    ]
+    return 2 * np.array(rows).transpose(2, 0, 1)
