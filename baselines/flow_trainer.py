@@ -20,7 +20,7 @@ from gaingym_baselines.cnn import Encoder, stacked
 from gaingym_baselines.devices import training_device
 
 BATCHES, BATCH_SIZE = 3000, 128
-CAMERA_BATCHES, CAMERA_BATCH_SIZE = 8000, 32
+CAMERA_BATCHES, CAMERA_BATCH_SIZE = 16_000, 32
 _DRAWS_PER_IMAGE = 4  # of noise; encoding an image costs far more than the rest of the network
 
 

@@ -127,6 +127,8 @@ def _successes(key: str) -> list[int]:
     suffix = "-recover" if method in _JOBS else f"-{method}"
     name = learner + suffix.removesuffix("-plain")
     options = {"batches": CAMERA_BATCHES} if settings.cameras else {}
+    if method == "dagger":
+        options["rounds"] = 4
     torch.set_num_threads(1)
     model = find_learner({"bc-dagger": "dagger", "bc-dart": "dart"}.get(name, name))(job, **options)
     runs = rollout(setup, TrainedPolicy(model, *job.span), stream(int(seed), "runs"), EPISODES)

@@ -38,7 +38,8 @@ def test_the_walk_through_for_an_algorithm(command, results):
     Path("neighbours.py").write_text(blocks(page, "python")[0])
     Path("mine.toml").write_text(blocks(page, "toml")[0])
     small = "--workers 1 --set seeds=1 episodes=4 posts=1 bc.batches=5"
-    flags = {"compare": f"{small} dagger.batches=5 dagger.rounds=1 demos=2", "sweep": small}
+    flags = {"compare": f"{small} dagger.batches=5 dagger.rounds=1 demos=2", "sweep mine": small}
+    flags["sweep suite"] = "--workers 1 --set seeds=1 episodes=1"
     walk("benchmark-your-algorithm", command, flags)
     assert {row["labels"] for row in results("runs/mine-gains", "pooled.csv")} == {"4000"}
 
@@ -47,13 +48,21 @@ def test_the_walk_through_for_an_algorithm(command, results):
 def test_the_walk_through_for_rl(command, results, monkeypatch, capsys):
     from stable_baselines3 import PPO
 
-    example, batches = blocks("docs/train-with-rl.md", "python")
+    example, pick, batches = blocks("docs/train-with-rl.md", "python")
     assert example == (ROOT / "examples/train.py").read_text()
+    assert pick == (ROOT / "examples/pick.py").read_text()
     learn = PPO.learn
     monkeypatch.setattr(PPO, "learn", lambda model, _: learn(model, 1))
-    exec(example + batches, {})
+    exec(example + pick + batches, {})
     capsys.readouterr()
-    walk("train-with-rl", command, {"evaluate": "--episodes 3 --posts 1"})
+    walk(
+        "train-with-rl",
+        command,
+        {
+            "evaluate ppo": "--episodes 3 --posts 1",
+            "evaluate pick": "--episodes 2 --width 64 --height 48",
+        },
+    )
     assert results("runs/ppo-soft")[0]["kp"] == "25"
     assert results("runs/ppo-late")[0]["latency"] == "0.2"
 

@@ -60,7 +60,8 @@ def _finite_array(name: str, output: Any, expected: str) -> Array:
     if output is None:
         raise broken_contract(name, expected, None)
     try:
-        array = np.asarray(output.detach().cpu() if hasattr(output, "detach") else output, float)
+        array = np.asarray(output.detach().cpu() if hasattr(output, "detach") else output)
+        array = array if array.dtype == np.float32 else array.astype(float)
     except (TypeError, ValueError):
         raise broken_contract(name, expected, output) from None
     if array.size == 0 or not np.isfinite(array).all():
@@ -83,7 +84,7 @@ def chunks_of(name: str, output: Any, rows: int, n: int) -> Array:
     array = _finite_array(name, output, expected)
     if array.ndim not in (2, 3) or array.shape[0] != rows or array.shape[-1] != n:
         raise broken_contract(name, expected, array)
-    return array.reshape(rows, -1, n)
+    return array.reshape(rows, -1, n).astype(float, copy=False)
 
 
 def is_batched(policy: Any) -> bool:
@@ -158,10 +159,15 @@ class Predictor:
     """Adapts an object with Stable-Baselines3's `predict(obs, state, episode_start)`.
 
     The memory is the pair of `state` and `episode_start`.
+
+    Attributes:
+        span: the action range, or None to leave the actions as they are.
+        normalise: applied to the observations, in place of the model's own `VecNormalize`.
     """
 
     policy: Any
-    span: Range
+    span: Range | None
+    normalise: Callable[[Any], Any] | None = None
 
     @property
     def batched(self) -> bool:
@@ -182,15 +188,18 @@ class Predictor:
             state, episode_start = None, np.zeros(count(obs), dtype=bool)
         else:
             state, episode_start = memory
-        result = self._predict(name, self._normalised(obs), state, episode_start)
+        inputs = (self.normalise or self._normalised)(obs)
+        result = self._predict(name, inputs, state, episode_start)
         if not isinstance(result, tuple) or len(result) != 2:
             raise broken_contract(name, "a pair (actions, state)", result)
+        if memory is not None:
+            memory = result[1], np.zeros_like(episode_start)
+        if self.span is None:
+            return result[0], memory
         actions = chunks_of(name, result[0], len(episode_start), len(self.span[0]))
         space = getattr(self.policy, "action_space", None)
         if space is not None and np.abs([space.low, space.high]).max() < UNBOUNDED:
             actions = (2 * actions - space.low - space.high) / (space.high - space.low)
-        if memory is not None:
-            memory = result[1], np.zeros_like(episode_start)
         return to_commands(actions, self.span), memory
 
     def _normalised(self, obs: Any) -> Any:
@@ -265,11 +274,11 @@ def output_of(policy: Any, named: bool) -> str:
     return "commands"
 
 
-def adapt(policy: Any, span: Range, named: bool = False) -> Policy:
+def adapt(policy: Any, span: Range | None, named: bool = False) -> Policy:
     """Wrap a policy of any form as a `Policy`.
 
     Args:
-        span: the action range, used if the policy returns actions.
+        span: the action range, used if the policy returns actions. None leaves them as they are.
         named: whether the policy was given as `module:name`. Such a function takes one observation.
     """
     policy = made(policy)

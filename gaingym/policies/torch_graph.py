@@ -4,9 +4,12 @@ Opening one runs neither the code that defined the network, nor any operator out
 """
 
 import copy
+import io
 import json
 import operator
+import warnings
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -83,8 +86,10 @@ def traced(policy: Any, span: forms.Range, obs: Array) -> TorchGraph:
     torch.distributions.Distribution.set_default_validate_args(False)
     try:
         shapes = ({0: torch.export.Dim("episodes")},)
-        program = torch.export.export(module, (inputs[:5].clone(),), None, dynamic_shapes=shapes)
-        graph = TorchGraph(*_encoded_program(program.run_decompositions()), np.empty(0))
+        # A failed trace prints its graph so far, and any trace warns of torch's own internals.
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            program = torch.export.export(module, (inputs[:5].clone(),), dynamic_shapes=shapes)
+            graph = TorchGraph(*_encoded_program(program.run_decompositions()), np.empty(0))
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             differs = graph.batched and not np.allclose(graph(obs), module(inputs), 1e-3, 1e-5)
     except Exception as error:  # the user's network may raise anything

@@ -44,18 +44,18 @@ def _row(name: str, cell: Cell, store: Store) -> dict[str, Any]:
         **{f"{name}.{key}": value for key, value in cell.options.items()},
         "learner": name,
         "seed": cell.seed,
-        **_measure_columns(estimates),
+        **measure_columns(estimates),
         "forecast_failure": None if result is None else result.assessment.failure,
         "expert_fails": None if result is None else result.assessment.expert_fails,
         "cause": None if result is None else result.assessment.explanation.cause or None,
-        "missing": _missing(estimates),
+        "missing": missing(estimates),
         "error": store.errors.get(cell.key),
         "policy": policy,
         "format_version": VERSION,
     }
 
 
-def _measure_columns(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+def measure_columns(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
     """Every measure's value, and then the intervals. A failed cell has no `estimates`."""
     columns = {key: getattr(estimates.get(key), "value", None) for key in MEASURES}
     for key, measure in MEASURES.items():
@@ -65,7 +65,8 @@ def _measure_columns(estimates: Mapping[str, Estimate]) -> dict[str, Any]:
     return columns
 
 
-def _missing(estimates: Mapping[str, Estimate]) -> str:
+def missing(estimates: Mapping[str, Estimate]) -> str:
+    """The column that says why each measure without a value has none."""
     return "; ".join(
         f"{key}: {estimate.reason}" for key, estimate in estimates.items() if estimate.value is None
     )
@@ -83,11 +84,11 @@ def pooled_rows(pooled: Sequence[Pooled]) -> Iterator[dict[str, Any]]:
             **entry.point,
             **entry.settings,
             "seeds": len(entry.finished),
-            **_measure_columns(estimates),
+            **measure_columns(estimates),
             "how_it_fails": how_it_fails(entry),
             "expert_fails": entry.expert_fails,
             "cause": entry.cause,
-            "missing": _missing(estimates),
+            "missing": missing(estimates),
             "format_version": VERSION,
         }
 

@@ -6,16 +6,20 @@ from functools import cached_property
 from typing import Any
 
 from gaingym.errors import GaingymError
+from gaingym.measure.measures import Shown
 from gaingym.report.page import Page, Picture, Section
 from gaingym.study.clips import replay
 from gaingym.study.csv_tables import pooled_rows, seed_rows, to_csv
 from gaingym.study.plan import Entry
-from gaingym.study.report import paper, settings
+from gaingym.study.report import paper, settings, summary, tables
 from gaingym.study.report.answer import Conclusion, answer
 from gaingym.study.statistics.advice import Advice
-from gaingym.study.statistics.pooling import Pooled
+from gaingym.study.statistics.pooling import Pooled, by_grid, is_one_setting
 from gaingym.study.store import CONFIRMATION, LATEX, METHOD, POOLED, RESULTS, Store
 from gaingym.study.study_file import Study
+from gaingym.terminal.printing import print_answer, print_table, print_text
+
+_MOST_ROWS = 60
 
 
 @dataclass(frozen=True)
@@ -77,8 +81,39 @@ class FinishedStudy:
             study.command,
             study.description,
         )
+        page = self.amended(page, files)
         cells = (cell for entry in self.entries for cell in entry.cells)
         store.publish(cells, files | page.files())
+
+    def amended(self, page: Page, files: dict[str, bytes]) -> Page:
+        """The page to publish. A subclass may change it, and add to the other `files`."""
+        return page
+
+    def as_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "out": str(self.store.out),
+            "results": self.rows(),
+            "answer": self.outcome.answer.sentences(),
+            "advice": [summary.advice(advice) for advice in self.advice],
+        }
+
+    def print(self) -> None:
+        """Print the answer and the main tables."""
+        print_answer(self.outcome.answer)
+        for advice in self.advice:
+            # The answer may have given the recommendation already.
+            print_text(summary.advice(advice).removeprefix(f"{self.outcome.answer.found} "))
+            print_table(tables.advice(advice))
+        if is_one_setting(self.pooled):
+            print_table(tables.side_by_side(self.pooled, Shown.TERMINAL))
+            print_text(f"Settings: {settings.held(self.pooled)}.")
+            print_text(*summary.missing(self.pooled, Shown.TERMINAL))
+        elif len(self.pooled) <= _MOST_ROWS:
+            for pooled in by_grid(self.pooled):
+                print_table(tables.by_point(pooled), pooled[0].grid.title)
+                print_text(f"Settings: {settings.held(pooled)}.")
+        print_text(summary.sample_sizes(self.pooled))
 
     def _clip(self, ending: str, preferred: Pooled | None) -> Picture | None:
         """A clip of a `success` or a `failure`, from the `preferred` entry if it has one."""

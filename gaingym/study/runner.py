@@ -40,6 +40,7 @@ def run_study(
     screen: bool = False,
     overwrite: bool = False,
     resume: bool = False,
+    finished_as: type[FinishedStudy] = FinishedStudy,
 ) -> FinishedStudy:
     """Run the cells that `out` does not hold yet, then write `results.csv` and `report.html`.
 
@@ -51,6 +52,7 @@ def run_study(
         overwrite: replace the tables and report even if the study drops results that they hold.
         resume: also reuse the finished cells of third-party learners and tasks. Their code may
             read any file, so only the caller can know that nothing has changed.
+        finished_as: a subclass that adds to the report.
     """
     if worker_count is None:
         worker_count = study.workers
@@ -116,7 +118,7 @@ def run_study(
         execute("Confirming the best", _cells(confirming))
         for recommendation, finalist, entry in confirmations:
             recommendation.fresh[finalist] = store.pooled(entry)
-        run = FinishedStudy(study, store, entries, list(pooled), advice, confirming)
+        run = finished_as(study, store, entries, list(pooled), advice, confirming)
         say("Writing the report")
         run.write()
     return run

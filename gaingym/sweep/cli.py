@@ -5,9 +5,12 @@ from pathlib import Path
 
 from tyro.conf import Positional
 
+from gaingym.errors import InputError
 from gaingym.report.invocation import Invocation
 from gaingym.study.command import Running
+from gaingym.study.finished import FinishedStudy
 from gaingym.study.study_file import Study
+from gaingym.sweep.suite.finished import SUITE, FinishedSuite
 from gaingym.terminal.flags import Switch, assignments, command_line, given, parse
 
 
@@ -16,7 +19,7 @@ class Options(Running):
     """Run `compare` over a grid. Repeating the command resumes it."""
 
     study: Positional[str]
-    """A TOML file, or a shipped study: compounding gains remedies interfaces contact
+    """A TOML file, or a shipped study: suite compounding horizon gains remedies interfaces contact
     execution forecast forecast-wider tune timing."""
     out: Path | None = None
     """The output folder. Default: runs/STUDY."""
@@ -45,4 +48,12 @@ def main(argv: list[str]) -> int:
     invocation = Invocation("sweep", options.study, changes, (*flags, "out"))
     study = replace(study, command=command_line("sweep", argv), invocation=invocation)
     out = options.out or study.out or Path("runs", Path(options.study).stem)
-    return options.run(study, out, scheduler=options.scheduler, screen=options.screen)
+    is_suite = options.study == SUITE and not Path(SUITE).is_file()
+    if is_suite and (options.screen or any(grid.axes for grid in study.grids)):
+        raise InputError(
+            "The suite runs every entry once per learner, so it takes neither --screen nor a list "
+            "of values. For several settings of a learner, name each one with NAME.use=LEARNER."
+        )
+    kind = FinishedSuite if is_suite else FinishedStudy
+    how = {"scheduler": options.scheduler, "screen": options.screen, "finished_as": kind}
+    return options.run(study, out, **how)

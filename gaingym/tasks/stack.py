@@ -60,8 +60,5 @@ class Stack(Grasping):
         cubes = {cube.name: cube.centre(physics) for cube in self.cubes}
         return super().observe(physics) | {"spot": self.spot.seat(physics)} | cubes
 
-    def obstacles(self, state: State) -> Array:
-        return np.maximum(state.goal[:, 2], self.width)
-
     def markers(self, state: State) -> list[Marker]:
         return [self.spot.marker(state.spot, ON_THE_SPOT + 0.5)]

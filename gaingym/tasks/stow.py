@@ -8,7 +8,7 @@ from gaingym.sim.scene import Scene
 from gaingym.tasks.grasping.objects import DARK_WOOD, QUARTER, WOOD, Block, Slider
 from gaingym.tasks.grasping.subtasks import Place, Pull, Shut, Subtask
 from gaingym.tasks.grasping.task import Grasping
-from gaingym.tasks.state import Draws, Physics, Start, State
+from gaingym.tasks.state import Draws, Physics, Start
 
 # In widths of the cube.
 HANDLE, HANDLE_SPREAD = np.array([1.2, 2.2]), np.array([0.15, 0.5])
@@ -86,6 +86,3 @@ class Stow(Grasping):
     def observe(self, physics: Physics) -> dict[str, Array]:
         both = {"handle": self.drawer.point(physics), "cube": self.cube.centre(physics)}
         return super().observe(physics) | both
-
-    def obstacles(self, state: State) -> Array:
-        return np.full(len(state), 1.5 * self.width)  # the top of the handle

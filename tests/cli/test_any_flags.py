@@ -40,7 +40,7 @@ VALUES = {
 
 # Values that are good alone, and may not be together.
 NAMES = {
-    "--task": "track reach push pick insert drawer",
+    "--task": "track reach push pick insert drawer stack stow",
     "--arm": "spatial7 so101 mass",
     "--servo": "sts3215",
     "--servo-draw": "episode",

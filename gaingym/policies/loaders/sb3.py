@@ -24,10 +24,17 @@ _PICKLE_SUFFIXES = (".zip", ".pt", ".pth", ".pkl", "")
 
 def recognises(source: str) -> bool:
     """By name alone, because the name is all that the user has seen of the file."""
-    return _find_file(source) is not None
+    return _file(source) is not None
 
 
-def _find_file(source: str) -> Path | None:
+def find_file(source: str) -> Path:
+    """The file of a source that is recognised."""
+    path = _file(source)
+    assert path is not None
+    return path
+
+
+def _file(source: str) -> Path | None:
     path = Path(source)
     if path.is_file():
         return path if path.suffix.lower() in _PICKLE_SUFFIXES else None
@@ -42,8 +49,7 @@ def _find_file(source: str) -> Path | None:
 
 def read_spec(source: str, options: LoadOptions) -> PolicySpec:
     """The settings and action range are known if the policy was trained in our environment."""
-    path = _find_file(source)
-    assert path is not None
+    path = find_file(source)
     saved = read_saved(path)
     settings = saved.metadata.get("settings", {})
 

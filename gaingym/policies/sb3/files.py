@@ -45,8 +45,11 @@ class SavedPolicy:
     exported: bool
 
 
-def read_saved(path: Path) -> SavedPolicy:
-    """Read a file that the user named. Its pickles are run, unless gaingym exported it."""
+def read_saved(path: Path, any_keys: bool = False) -> SavedPolicy:
+    """Read a file that the user named. Its pickles are run, unless gaingym exported it.
+
+    With `any_keys`, a dict observation need not be gaingym's.
+    """
     members, note = _list_archive(path)
     with _readable_errors(path):
         if note:
@@ -55,7 +58,7 @@ def read_saved(path: Path) -> SavedPolicy:
             network, model = _read_model(path)
         else:
             network, model = _read_torch_file(path)
-    _check_network(path, network)
+    _check_network(path, network, any_keys)
     if note:
         metadata = note | {"width": network.observation_space.shape[0]}
     elif model and _trained_twice(model):
@@ -227,7 +230,7 @@ def _read_torch_file(path: Path) -> tuple[Any, dict[str, Any] | None]:
     return policy, {}
 
 
-def _check_network(path: Path, network: Any) -> None:
+def _check_network(path: Path, network: Any, any_keys: bool) -> None:
     """Refuse a network whose memory, observations or actions gaingym does not support."""
     # torch's LSTM, GRU and RNN all name their recurrent weights `weight_hh`.
     recurrent = [name for name in network.state_dict() if "weight_hh" in name]
@@ -240,7 +243,7 @@ def _check_network(path: Path, network: Any) -> None:
         )
     space, actions = network.observation_space, network.action_space
     boxes = parts(space)
-    other_keys = isinstance(space, Dict) and tuple(boxes) != KEYS
+    other_keys = isinstance(space, Dict) and tuple(boxes) != KEYS and not any_keys
     if other_keys or not all(isinstance(box, Box) for box in boxes.values()):
         raise InputError(
             f"{path} reads a {type(space).__name__} observation that is neither gaingym's vector "

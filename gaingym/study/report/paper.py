@@ -40,32 +40,36 @@ def latex(pooled: Sequence[Pooled]) -> str:
     return "\n".join(["% It needs \\usepackage{booktabs}.", *map(_table, by_grid(pooled))])
 
 
-def _text(words: str) -> str:
+def escaped(words: str) -> str:
+    """Any text as LaTeX."""
     # In braces, or a row that begins with a bracket would be an argument of the line break.
     return "{" + words.translate(_ESCAPES) + "}"
 
 
-def _heading(words: str, align: str) -> str:
-    lines = textwrap.wrap(words, 13, break_long_words=False, break_on_hyphens=False)
-    return rf"\shortstack[{align}]{{" + r"\\".join(map(_text, lines)) + "}"
+def heading(words: str, align: str, width: int = 13) -> str:
+    """A column's title, in lines of about `width` characters."""
+    lines = textwrap.wrap(words, width, break_long_words=False, break_on_hyphens=False)
+    return rf"\shortstack[{align}]{{" + r"\\".join(map(escaped, lines)) + "}"
 
 
 def _column_title(measure: Measure) -> str:
     title = f"{measure.label} (%)" if measure.style.endswith("%") else measure.title
-    return _heading(title, "r")
+    return heading(title, "r")
 
 
-def _number(estimate: Estimate, style: str, stacked: bool) -> str:
-    def number(value: float) -> str:
+def number(estimate: Estimate, style: str, stacked: bool) -> str:
+    """A value with its interval beside it, or under it if `stacked`."""
+
+    def digits(value: float) -> str:
         # "z" prints -0.0 as 0.0, and a percent sign belongs in the column's title.
         return format(value, f"z{style}").removesuffix("%")
 
     if estimate.value is None:
         return "--"
-    value = f"${number(estimate.value)}$"
+    value = f"${digits(estimate.value)}$"
     if estimate.low is None or estimate.high is None:
         return value
-    span = rf"{{\scriptsize $({number(estimate.low)}, {number(estimate.high)})$}}"
+    span = rf"{{\scriptsize $({digits(estimate.low)}, {digits(estimate.high)})$}}"
     if not stacked:
         return f"{value} {span}"
     return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{value}\\{span}\end{{tabular}}"
@@ -74,28 +78,29 @@ def _number(estimate: Estimate, style: str, stacked: bool) -> str:
 def _table(pooled: Sequence[Pooled]) -> str:
     axes = list(pooled[0].point)
     measures = shown_in(Shown.PAPER | Shown.GRID if axes else Shown.PAPER)
-    header = [_heading(settings.heading(key, pooled), "l") for key in axes]
+    header = [heading(settings.heading(key, pooled), "l") for key in axes]
     header += ["Learner", "Episodes", *map(_column_title, measures)]
     rows = []
     for entry in pooled:
-        row = [_text(shown(value)) for value in entry.point.values()]
+        row = [escaped(shown(value)) for value in entry.point.values()]
         footnote = "$^*$" if entry.expert_fails else ""
-        row += [_text(entry.name) + footnote, f"{entry['success'].count:,}"]
-        row += [_number(entry[measure.key], measure.style, not axes) for measure in measures]
+        row += [escaped(entry.name) + footnote, f"{entry['success'].count:,}"]
+        row += [number(entry[measure.key], measure.style, not axes) for measure in measures]
         rows.append(row)
     lines = [
         r"\begin{table}\centering\footnotesize\setlength{\tabcolsep}{4pt}",
-        rf"\caption{_text(_caption(pooled))}",
-        rf"\begin{{tabular}}{{{'l' * (len(axes) + 1)}{'r' * (len(measures) + 1)}}}",
-        r"\toprule",
-        " & ".join(header) + r" \\",
-        r"\midrule",
-        *(" & ".join(row) + r" \\" for row in rows),
-        r"\bottomrule",
-        r"\end{tabular}",
+        rf"\caption{escaped(_caption(pooled))}",
+        *tabular("l" * (len(axes) + 1) + "r" * (len(measures) + 1), header, rows),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def tabular(alignments: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """The lines of a booktabs table, whose cells are LaTeX already."""
+    head, *body = (" & ".join(row) + r" \\" for row in (header, *rows))
+    rules = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+    return [rf"\begin{{tabular}}{{{alignments}}}", *rules, r"\end{tabular}"]
 
 
 def _caption(pooled: Sequence[Pooled]) -> str:

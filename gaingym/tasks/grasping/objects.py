@@ -129,6 +129,7 @@ class Slider:
 
     def __init__(self, table: Workspace, name: str, travel: float) -> None:
         self.table, self.name, self.travel = table, name, travel
+        self.height = self.HEIGHT + 0.5
         self.body, self.frame = f"gaingym_{name}", f"gaingym_{name}_frame"
 
     def build(self, scene: Scene) -> None:

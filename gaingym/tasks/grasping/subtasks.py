@@ -45,11 +45,10 @@ class Subtask(ABC):
     Attributes:
         name: completes the name of a stage, as in "grasp of cube 2".
         must_carry: whether the object has to be carried, or may reach its goal by any means.
-        lasts: whether it has to stay done to the end, or only until the next subtask is done.
         most_slid: how far the object may move without being carried, in table sizes.
     """
 
-    must_carry = lasts = True
+    must_carry = True
     most_slid = 0.1
 
     def __init__(self, item: Block | Slider, name: str = "") -> None:
@@ -151,7 +150,6 @@ class Pull(Subtask):
     """Pull a slider out by its handle, to at least 85 % of its travel."""
 
     item: Slider
-    lasts = False
     _SIGN, _GOAL = -1, 1.0  # of the motion along x; and the goal's extension, in travels
     # What may remain, in travels. The expert goes further, so a clone that falls short succeeds.
     _ENOUGH, _EXPERT_STOPS = 0.15, 0.04
@@ -197,6 +195,6 @@ class Pull(Subtask):
 class Shut(Pull):
     """Push a slider in, to within 8 % of its travel. It need not be held."""
 
-    lasts, must_carry = True, False
+    must_carry = False
     _SIGN, _GOAL = 1, 0.0
     _ENOUGH, _EXPERT_STOPS = 0.08, 0.04

@@ -13,6 +13,7 @@ import numpy as np
 
 from gaingym.checks import Array, number
 from gaingym.control.inverse_model import InverseModel
+from gaingym.errors import broken_contract
 from gaingym.sim.arm import Arm
 from gaingym.sim.gripper import OPEN
 from gaingym.sim.kinematics import apply
@@ -79,6 +80,14 @@ class Grasping(base.Task):
         if force_limit is not None:
             self.force_limit = number("force_limit", force_limit, 0)
         self.subtasks = self.plan()
+        if not self.subtasks or not all(isinstance(part, Subtask) for part in self.subtasks):
+            raise broken_contract(
+                f"{type(self).__name__}.plan", "a list of Subtasks", self.subtasks
+            )
+        items = [subtask.item for subtask in self.subtasks]
+        self._items = list(dict.fromkeys(items))
+        # A subtask has to stay done until a later one moves its object again.
+        self._moved_again = [[*items, item].index(item, i + 1) for i, item in enumerate(items)]
         near = 0.5 * self.width
         inputs = {"to_object": near, "to_goal": near, "turn": 0.2, "placed": 0.5}
         self.stages: tuple[str, ...] = _STAGES
@@ -94,13 +103,15 @@ class Grasping(base.Task):
 
     def obstacles(self, state: State) -> Array:
         """The height (N,) of whatever the expert's hand must pass over, in metres."""
-        return np.zeros(len(state))
+        if len(self._items) == 1:
+            return np.zeros(len(state))
+        return np.maximum(state.goal[:, 2], self.width * max(item.height for item in self._items))
 
     def build(self, scene: Scene) -> None:
         centre = self.table.world(np.array([-0.2 * self.arm.reach, 0, 0]))[0]
         half = np.array([0.6, 0.5]) * self.arm.reach
         scene.add_table(centre, half, self.table.quaternion(np.zeros(1))[0])
-        for item in dict.fromkeys(subtask.item for subtask in self.subtasks):
+        for item in self._items:
             scene.sense_grip(item.body)
             item.build(scene)
         for subtask in self.subtasks:
@@ -226,9 +237,8 @@ class Grasping(base.Task):
         episode, current = physics.episode, self.index(physics.episode)
         following = np.minimum(current + (episode.settled > 0), len(self.subtasks) - 1)
         for index in reversed(range(current.max())):
-            subtask = self.subtasks[index]
-            matters = following > index if subtask.lasts else following == index + 1
-            following[matters & (current > index) & ~subtask.stays(physics)] = index
+            matters = (index < current) & (following < self._moved_again[index])
+            following[matters & ~self.subtasks[index].stays(physics)] = index
         episode.subtask = following
         for name in _PER_SUBTASK:
             getattr(episode, name)[following != current] = 0.0

@@ -1,0 +1,1 @@
+"""`evaluate --env`: run a policy through the executor in any Gymnasium environment."""

@@ -1,0 +1,1 @@
+"""The fixed benchmark of `gaingym sweep suite`. See docs/suite.md."""
