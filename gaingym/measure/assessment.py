@@ -28,7 +28,7 @@ from gaingym.tasks.queries import overheard
 HELD_OUT_RUNS = 20
 DRAWN_RUNS, DRAWN_POINTS = 12, 300
 _LONGEST_REPLAY = 5000  # steps
-_QUERIES_THE_EXPERT = "the policy asks the expert as it runs"
+QUERIES_THE_EXPERT = "the policy asks the expert as it runs"
 _DRAWN_OF_FORECAST = ("place", "edges", "spread", "risk", "loop_gain", "controller_gain")
 
 
@@ -90,7 +90,7 @@ def assess(
     runs = None if expert is None else expert.gusted
     if actor is not None:
         # A screened cell still runs two episodes, to find the policy's chunk length.
-        with overheard(lambda *_: numbers.update(labels=_QUERIES_THE_EXPERT)):
+        with overheard(lambda *_: numbers.update(labels=QUERIES_THE_EXPERT)):
             runs = rollout(setup, actor, stream(seed, "runs"), episodes or 2, first)
     assessment.chunk = 1 if runs is None else int(runs.chunk.max())
     assessment.execute = execution.steps_between(assessment.chunk)

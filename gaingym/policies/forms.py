@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -122,6 +123,8 @@ class Function:
         return self._call(self.function, name_of(self.function), obs), memory
 
     def _call(self, function: Any, name: str, obs: Any) -> Array:
+        if hasattr(function, "state_dict"):
+            function = partial(_call_module, function)
         with blamed(name):
             if self.single:
                 chunks = [_chunk_of(name, function(indexed(obs, i))) for i in range(count(obs))]
@@ -131,6 +134,17 @@ class Function:
         if self.span is None:
             return output
         return to_commands(chunks_of(name, output, count(obs), len(self.span[0])), self.span)
+
+
+def _call_module(module: Any, obs: Any) -> Any:
+    """Call a torch module with a float32 tensor, unless it converts arrays itself."""
+    import torch
+
+    try:
+        return module(obs)
+    except (TypeError, AttributeError):
+        device = next(module.parameters(), torch.empty(0)).device
+        return module(torch.tensor(obs, dtype=torch.float32, device=device))
 
 
 class Resettable(Function):
@@ -237,7 +251,7 @@ def _has(policy: Any, *methods: str) -> bool:
     return all(callable(getattr(policy, method, None)) for method in methods)
 
 
-def _has_sb3_predict(policy: Any) -> bool:
+def has_sb3_predict(policy: Any) -> bool:
     # A scikit-learn wrapper may have a one-argument `predict` beside `__call__`.
     return _has(policy, "predict") and len(inspect.signature(policy.predict).parameters) > 1
 
@@ -258,7 +272,7 @@ def output_of(policy: Any, named: bool) -> str:
     """
     if _has(policy, "start", "act"):
         return "commands"
-    if _has_sb3_predict(policy):
+    if has_sb3_predict(policy):
         return "actions"
     declared = getattr(policy, "output", None)
     if isinstance(declared, str):
@@ -284,7 +298,7 @@ def adapt(policy: Any, span: Range | None, named: bool = False) -> Policy:
     policy = made(policy)
     if _has(policy, "start", "act"):
         return policy
-    if _has_sb3_predict(policy):
+    if has_sb3_predict(policy):
         return Predictor(policy, span)
     if not callable(policy):
         raise InputError(

@@ -25,7 +25,7 @@ class WithHistory:
 
     @cached_property
     def _policy(self) -> Policy:
-        return self.model if hasattr(self.model, "act") else Function(self.model)
+        return self.model if hasattr(self.model, "start") else Function(self.model)
 
     @property
     def batched(self) -> bool:

@@ -90,8 +90,7 @@ def traced(policy: Any, span: forms.Range, obs: Array) -> TorchGraph:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             program = torch.export.export(module, (inputs[:5].clone(),), dynamic_shapes=shapes)
             graph = TorchGraph(*_encoded_program(program.run_decompositions()), np.empty(0))
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            differs = graph.batched and not np.allclose(graph(obs), module(inputs), 1e-3, 1e-5)
+        difference = _difference(graph, policy, obs)
     except Exception as error:  # the user's network may raise anything
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
@@ -99,16 +98,37 @@ def traced(policy: Any, span: forms.Range, obs: Array) -> TorchGraph:
         ) from None
     finally:
         torch.distributions.Distribution.set_default_validate_args(validates)
-    if differs:
-        raise InputError("its trace gives other commands than it does")
+    if difference:
+        raise InputError(difference)
     return TorchGraph(graph.graph, graph.weights, np.array(span if gives_actions else ()))
+
+
+def _difference(graph: TorchGraph, policy: Any, obs: Array) -> str:
+    """How the policy departs from its graph on observations (N, d); "" if it does not."""
+    torch = _torch()
+
+    def called(module: Any, rows: Array) -> Array:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            return np.array(module(torch.tensor(rows).float()).tolist())
+
+    used, fresh = (_as_module(policy)[0] for _ in range(2))
+    called(used, obs[::-1].copy())
+    if not np.array_equal(expected := called(fresh, obs), called(used, obs)):
+        return "it has memory, or draws random numbers outside torch"
+    if not graph.batched:  # its samples are drawn in another order
+        return ""
+    if not np.allclose(graph(obs), expected, 1e-3, 1e-5):
+        return "its trace gives other commands than it does"
+    if not np.allclose(graph(obs[:2]), expected[:2], 1e-3, 1e-5):
+        return "its commands depend on the other rows of a batch"
+    return ""
 
 
 def _as_module(policy: Any) -> tuple[Any, bool]:
     """A module on the CPU in evaluation mode, and whether it returns actions in [−1, 1]."""
-    if any(hasattr(policy, name) for name in ("reset", "act", "lstm_hidden_state_shape")):
-        raise InputError("it has memory, or a method reset or act")
-    if not hasattr(policy, "predict"):
+    if any(hasattr(policy, name) for name in ("reset", "start", "lstm_hidden_state_shape")):
+        raise InputError("it has memory")
+    if not forms.has_sb3_predict(policy):
         is_actions = forms.output_of(policy, named=False) == "actions"
         return copy.deepcopy(policy).cpu().eval(), is_actions
     from gaingym.policies.sb3.deterministic import Deterministic

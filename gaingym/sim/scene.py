@@ -130,9 +130,9 @@ class Scene:
 
     def sense_pair(self, name: str, other: str) -> None:
         """Sense whether two bodies press on each other; see `Physics.touched`."""
-        sensor = self._sense_net_force(name)
-        sensor.name = f"{PAIR}_on {name} {other}"
-        sensor.reftype, sensor.refname = mujoco.mjtObj.mjOBJ_BODY, other
+        if self.spec.sensor(title := f"{PAIR}_on {name} {other}") is None:
+            sensor = self._sense_net_force(name)
+            sensor.name, sensor.reftype, sensor.refname = title, mujoco.mjtObj.mjOBJ_BODY, other
 
     def _sense_net_force(self, body: str) -> mujoco.MjsSensor:
         contact = mujoco.mjtSensor.mjSENS_CONTACT

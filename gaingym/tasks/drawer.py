@@ -3,7 +3,7 @@
 import numpy as np
 
 from gaingym.sim.scene import Scene
-from gaingym.tasks.grasping.objects import DARK_WOOD, QUARTER, WOOD, Slider
+from gaingym.tasks.grasping.objects import DARK_WOOD, WOOD, Slider
 from gaingym.tasks.grasping.subtasks import Pull, Subtask
 from gaingym.tasks.grasping.task import Grasping
 from gaingym.tasks.state import Draws, Start
@@ -16,7 +16,6 @@ MOST_SKEW = np.radians(5)
 class Drawer(Grasping):
     """Pull the drawer out by its handle and let go, without forcing it against its rail."""
 
-    headings = (QUARTER, -QUARTER)
     most_turn = MOST_SKEW
     most_force = 1.5 * Slider.FRICTION
     fails_by = "force or hook the drawer"

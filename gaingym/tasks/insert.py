@@ -8,7 +8,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.sim.arm import Arm
 from gaingym.sim.scene import Scene
-from gaingym.tasks.grasping.objects import QUARTER, Block, Initial, Spot, length
+from gaingym.tasks.grasping.objects import ANY_FACE, QUARTER, Block, Initial, Spot, length
 from gaingym.tasks.grasping.subtasks import Move, Place, Subtask
 from gaingym.tasks.grasping.task import Grasping
 from gaingym.tasks.state import Draws, Start, State
@@ -47,6 +47,7 @@ class _Seat(Place):
 class Insert(Grasping):
     """Seat the peg and let go, without pressing on the socket or the table too hard."""
 
+    headings, most_turn = ANY_FACE, np.radians(50)
     most_force = PRESS + 1
     fails_by = "press too hard or lose the peg"
 
@@ -91,7 +92,7 @@ class Insert(Grasping):
         peg = np.hstack([tips + axes[..., 2] * self.width * (PEG / 2 - 0.5), np.empty((len(q), 4))])
         for quaternion, matrix in zip(peg[:, 3:], axes, strict=True):
             mujoco.mju_mat2Quat(quaternion, matrix.ravel())
-        things = Initial(joints={self.peg.body: peg}, bodies={_SOCKET: socket})
+        things = Initial(self.peg.name, joints={self.peg.body: peg}, bodies={_SOCKET: socket})
         return self.begin(draws, self.goal.at(nominal[:, :2]), things, q=q)
 
     def lost(self, state: State) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 from gaingym.checks import Array
 from gaingym.control.inverse_model import InverseModel
 from gaingym.tasks.grasping.expert import fetch_and_carry
-from gaingym.tasks.grasping.objects import QUARTER, Block, Spot
+from gaingym.tasks.grasping.objects import ANY_FACE, QUARTER, Block, Spot
 from gaingym.tasks.grasping.subtasks import Place, Subtask
 from gaingym.tasks.grasping.task import Grasping
 from gaingym.tasks.pictures import Marker
@@ -20,6 +20,7 @@ SWERVE = 0.4  # rad
 class Pick(Grasping):
     """Carry the cube through the air, set it down within 0.6 widths of the goal, and let go."""
 
+    headings, most_turn = ANY_FACE, np.radians(50)
     two_ways = True
 
     def plan(self) -> list[Subtask]:

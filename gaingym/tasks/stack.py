@@ -4,7 +4,7 @@ import numpy as np
 
 from gaingym.checks import Array, whole
 from gaingym.sim.arm import Arm
-from gaingym.tasks.grasping.objects import QUARTER, Block, Spot
+from gaingym.tasks.grasping.objects import Block, Spot
 from gaingym.tasks.grasping.subtasks import Place, Subtask
 from gaingym.tasks.grasping.task import Grasping
 from gaingym.tasks.pictures import OBJECT_COLOUR, Marker
@@ -25,7 +25,6 @@ class Stack(Grasping):
         cubes: 1 to 4.
     """
 
-    headings = (QUARTER, -QUARTER)  # along y, where the cubes are furthest apart
     most_turn = np.radians(25)
     hands_off = 0.3
     fails_by = "press too hard, or drag or lose a cube"

@@ -36,7 +36,7 @@ class Point(gymnasium.Env):
         SENT.append(action)
         self.at += 0.1 * action
         gap = float(np.linalg.norm(self.at - self.goal))
-        info = {self.key: gap < 0.3}
+        info = {self.key: gap if self.key == "success" else gap < 0.3}
         return {"at": self.at.copy(), "goal": +self.goal}, -gap, False, False, info
 
 gymnasium.register("Point-v0", Point, max_episode_steps=12)
@@ -181,6 +181,7 @@ def test_a_zip_with_its_statistics_acts_as_in_stable_baselines(command):
         (f"{POINT} --latency 0.1 --control-hz 10", "Add --action-mode"),
         (f"{POINT} --bandwidth 1", "needs --demos"),
         (f"{POINT} --set size=1", "Cannot make"),
+        (f"{POINT} --set key=success", "not true or false"),
         ("--env CartPole-v1", "continuous"),
         ("--env Nothing-v0", "module:Nothing-v0"),
         ("--env Pendulum-v1", "toward raised"),

@@ -11,7 +11,7 @@ import pytest
 
 from gaingym.errors import InputError
 from gaingym.learning import load_policy
-from gaingym.policies.forms import Predictor
+from gaingym.policies.forms import Predictor, adapt
 from gaingym.policies.torch_graph import traced
 
 torch = pytest.importorskip("torch")
@@ -106,6 +106,30 @@ def test_a_stable_baselines_model_acts_as_its_predict_does(algorithm):
     span, obs = (np.array([-1.0]), np.array([5.0])), 5 * OBS[:, :3]
     expected = Predictor(model, span).act(obs, None)[0][:, 0]
     np.testing.assert_allclose(traced(model, span, obs)(obs), expected, atol=1e-5)
+
+
+class Smooth(nn.Module):
+    previous = 0.0
+
+    def forward(self, obs):
+        self.previous = (obs[:, :2] + self.previous) / 2
+        return self.previous
+
+
+class Centred(nn.Module):
+    def forward(self, obs):
+        return (obs - obs.mean(0))[:, :2]
+
+
+@pytest.mark.parametrize(("module", "reason"), [(Smooth(), "memory"), (Centred(), "other rows")])
+def test_a_module_is_never_replaced_by_a_graph_that_acts_otherwise(module, reason):
+    with pytest.raises(InputError, match=reason):
+        traced(module, SPAN, OBS)
+
+
+def test_a_module_that_is_not_saved_still_runs():
+    commands, _ = adapt(nn.Linear(4, 2), SPAN).act(OBS, None)
+    assert commands.shape == (9, 2)
 
 
 def test_what_a_graph_cannot_hold_is_refused_with_the_reason():

@@ -22,7 +22,7 @@ def method(rates, episodes=100):
         str(index): Score([("1" * round(r * episodes)).ljust(episodes, "0") for r in seeds], [], [])
         for index, seeds in enumerate(rates)
     }
-    return Method("m", scores, "")
+    return Method("m", scores, "", "")
 
 
 @pytest.fixture
@@ -42,11 +42,14 @@ def test_a_learner_joins_the_scores_that_an_earlier_run_wrote(
     command(SMALL, "learners=kernel --out ours")
     two_entries.write_bytes(Path("ours/suite.json").read_bytes())
     Path("mine.py").write_text(
-        "def train(job):\n    job.demonstrations()\n    return lambda obs: job.core.expert(obs)\n"
+        "def train(job):\n"
+        "    return lambda obs: 0 * obs[:, : job.core.mode.size]\n"
+        "def oracle(job):\n"
+        "    return lambda obs: job.core.expert(obs)\n"
     )
     done = command(SMALL, "learners=mine:train --out a")
-    assert done.out.startswith("mine:train has a mean success of 100.0%")
-    mine, kernel = results("a", "suite.csv")
+    assert done.out.startswith("mine:train has a mean success of 0.0%")
+    kernel, mine = sorted(results("a", "suite.csv"), key=lambda row: row["method"])
     assert (mine["source"], kernel["source"]) == ("this run", "shipped")
     earlier = results("ours")
     assert float(kernel["mean"]) == np.mean([float(row["success"]) for row in earlier])
@@ -56,18 +59,25 @@ def test_a_learner_joins_the_scores_that_an_earlier_run_wrote(
     assert Path("a/figures/suite.pdf").is_file()
     assert list(json.loads(Path("a/suite.json").read_text())["methods"]) == ["mine:train"]
 
+    done = command(SMALL, "learners=kernel kernel.use=mine:oracle --out b")
+    assert "asks the expert as it runs" in done.out
+    assert {(row["settings"], bool(row["mean"])) for row in results("b", "suite.csv")} == {
+        ("", True),
+        ("kernel.use mine:oracle", False),
+    }
+
     monkeypatch.setattr(finished, "fingerprint", lambda: fingerprint() | {"files": "edited"})
     done = command(SMALL, "learners=mine:train --out a --resume")
     assert "kernel (stale)" in done.out
     assert "best other learner" not in done.out
 
 
-@pytest.mark.parametrize("change", ["demos=2", "kernel.demos=2", "gust=0"])
+@pytest.mark.parametrize("change", ["kernel.demos=2", "gust=0"])
 def test_a_changed_entry_is_not_called_the_suite(command, results, two_entries, change):
     done = command(SMALL, "learners=kernel", change, "--out a")
     assert "Not the suite" in done.out
     assert [row["method"] for row in results("a", "suite.csv")] == ["kernel"]
-    assert not Path("a/suite.json").exists()
+    assert not is_same(json.loads(Path("a/suite.json").read_text())["tasks"], fingerprint())
 
 
 def test_a_change_in_the_simulation_changes_the_fingerprint(two_entries, monkeypatch):
@@ -96,4 +106,4 @@ def test_the_means_interval_covers_new_entries_and_seeds():
 
 def test_a_method_without_a_result_on_some_entry_has_no_mean():
     whole = method(np.ones((3, 2)))
-    assert Method("m", {**whole.scores, "0": None}, "").mean.value is None
+    assert Method("m", {**whole.scores, "0": None}, "", "").mean.value is None

@@ -11,6 +11,7 @@ from gaingym.envs.core import Core
 from gaingym.envs.setup import Setup
 from gaingym.errors import InputError
 from gaingym.measure.rollout import rollout
+from gaingym.tasks import Block, Grasping, Place
 from gaingym.testing import check_task
 from tests.tasks.test_contacts import Script, above_goal, still
 from tests.tasks.test_grasping import drive
@@ -92,6 +93,9 @@ def test_a_cube_that_is_dropped_on_its_goal_does_not_count(task, height):
     script.go(above_goal(height), -1)
     script.go(still, 1)
     assert script.core.task.at_goal(script.core.state)[0]
+    script.go(lambda now: now.to_object, 1)
+    script.go(lambda now: now.to_object - np.array([0, 0, 0.001]), -1, 0.6)  # a pinch is no carry
+    script.go(still, 1)
     assert script.now.subtask == 1
     script.expert()
     assert script.won
@@ -157,6 +161,38 @@ def test_failures_are_counted_by_stage_and_named_by_cube(command, results):
     (row,) = results("a", "pooled.csv")
     assert "at the approach of cube 2" in row["how_it_fails"]
     assert (row["failed_at_approach"], row["failed_at_release"]) == ("1", "0")
+
+
+class OnABase(Grasping):
+    """A cube goes on one that never moves, and a third is in no subtask."""
+
+    names, where, placed = ("cube", "base", "decoy"), 2.5, 3
+
+    def plan(self):
+        self.blocks = [Block(self.table, name) for name in self.names]
+        return [Place(*self.blocks[:2], tolerance=0.3)]
+
+    def start(self, draws):
+        places = np.array([[-1, -self.where], [0, 2.5], [1.2, -2.5]]) * self.width
+        return self.begin(draws, *map(Block.at, self.blocks[: self.placed], places))
+
+
+def test_a_task_may_have_blocks_that_stay_where_they_are(expert_wins):
+    assert expert_wins(Core(OnABase, 2)).all()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"placed": 2}, "Give decoy a place"),
+        ({"names": ("a", "b", "a")}, "named 'a'"),
+        ({"names": ("a", "b", "c d")}, "letters, digits"),
+        ({"where": 60}, "outside the work area"),
+    ],
+)
+def test_a_mistake_in_a_grasping_task_is_named(mistake, message):
+    with pytest.raises(InputError, match=message):
+        Core(type("Mistaken", (OnABase,), mistake))
 
 
 @pytest.mark.parametrize("arm", ["spatial7", "so101"])

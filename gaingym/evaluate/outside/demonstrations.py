@@ -15,6 +15,7 @@ from gaingym.measure.distance import Tally, distance, tally
 from gaingym.thinning import evenly
 
 _LEFT_OUT, _WITHIN = 20, 0.9
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -108,14 +109,14 @@ def _raw(episode: Episode, names: Sequence[str], tables: dict) -> Array:
 
 
 def _length_scales(episodes: Sequence[Array]) -> Array:
-    """(k,), infinite for a value that never changes."""
+    """(k,). A value that the demonstrations never vary is far as soon as it differs at all."""
     if len(episodes) < 3:
         raise InputError(
             f"Length scales need 3 demonstrations, and the dataset marks {len(episodes)}. Mark its "
             "episodes in a column named episode, or give --bandwidth."
         )
     frames = np.vstack(episodes)
-    spread = np.where(np.ptp(frames, axis=0) > 0, frames.std(axis=0), np.inf)
+    spread = np.maximum(frames.std(axis=0), _ROUNDING * np.maximum(1, np.abs(frames[0])))
     owner = np.repeat(np.arange(len(episodes)), [len(episode) for episode in episodes])
     gaps = []
     for index in evenly(len(episodes), _LEFT_OUT):

@@ -134,7 +134,7 @@ class GymPlant:
         self._keys = np.atleast_1d(streams.episode_keys(seed, 0))
         with actor.episodes(self._keys) as memory:
             with blamed(f"{self._name}.reset"):
-                self._observation = self._env.reset(seed=seed)[0]
+                self._receive(self._env.reset(seed=seed)[0])
             executor = _Waiting(actor, self, execution, memory)
             executor.repeats = self._repeats
             loop = ClosedLoop(self, executor)
@@ -142,6 +142,16 @@ class GymPlant:
                 loop.end(np.array([step.outcome]))
         self._episode.chunk = executor.chunk
         return self._episode
+
+    def _receive(self, observation: Any) -> None:
+        # The frame is a copy, made before a policy can change the observation in place.
+        self._observation, self._frame = observation, vectors(observation)
+
+    def _success(self, info: Mapping[str, Any]) -> bool | None:
+        report = next((info[key] for key in SUCCESS_KEYS if info.get(key) is not None), None)
+        if report is not None and (np.size(report) != 1 or np.asarray(report).item() not in (0, 1)):
+            raise InputError(f"{self._name} reports a success of {report!r}, not true or false.")
+        return None if report is None else bool(report)
 
     def present(self, obs: Array, state: State) -> Any:
         return indexed(self._observation, None)
@@ -152,12 +162,12 @@ class GymPlant:
         if self._noise:
             noise = streams.normal(self._keys, "action", len(action), len(episode.rewards))[0]
             action = np.clip(action + self._noise * noise, *self._bounds)
-        episode.frames.append(vectors(self._observation))
+        episode.frames.append(self._frame)
         with blamed(f"{self._name}.step"):
             result = self._env.step(action.astype(self._policy.dtype))  # type: ignore[attr-defined]
-            self._observation, reward, terminated, truncated, info = result
-            report = next((info[key] for key in SUCCESS_KEYS if key in info), None)
-            episode.reports.append(None if report is None else bool(report))
+            observation, reward, terminated, truncated, info = result
+            self._receive(observation)
+            episode.reports.append(self._success(info))
             episode.rewards.append(float(np.asarray(reward).item()))
         if not np.isfinite(episode.rewards[-1]):
             raise InputError(f"{self._name} gave a reward of {reward} with seed {episode.seed}.")

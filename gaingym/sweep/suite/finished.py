@@ -16,9 +16,16 @@ from gaingym.study.statistics.pooling import group_by
 from gaingym.study.study_file import shipped_studies
 from gaingym.sweep.suite import table
 from gaingym.sweep.suite.fingerprint import fingerprint, is_same
-from gaingym.sweep.suite.scores import Method, Score, as_stale, read_scores, to_json
+from gaingym.sweep.suite.scores import (
+    Method,
+    Score,
+    as_stale,
+    asks_the_expert,
+    read_scores,
+    to_json,
+)
 from gaingym.terminal.printing import print_answer, print_table, print_text
-from gaingym.text import listed
+from gaingym.text import describe, listed
 
 SUITE, SCORES = "suite", "suite.json"
 _OF_A_METHOD = ("chunk", "history", "inputs", "execute", "ensemble", "inference", "anchor")
@@ -28,12 +35,15 @@ _OF_THE_RUN = ("learners", "seeds", "episodes", "workers", "out")
 class FinishedSuite(FinishedStudy):
     """Its report leads with the table of methods by entries, which it also writes for a paper."""
 
+    @property
+    def _changes(self) -> Mapping[str, Any]:
+        return self.study.invocation.values if self.study.invocation else {}
+
     @cached_property
     def _altered(self) -> list[str]:
         """The settings that the user changed, of those that define the entries."""
-        changes = self.study.invocation.values if self.study.invocation else {}
         altered = []
-        for key in changes:
+        for key in self._changes:
             learner, _, setting = key.rpartition(".")
             is_a_learners_own = learner and setting not in POLICY_KEYS
             if not (is_a_learners_own or setting in (*_OF_A_METHOD, *_OF_THE_RUN)):
@@ -52,7 +62,9 @@ class FinishedSuite(FinishedStudy):
                 item for entry in pooled for r in entry.results for item in r.versions.items()
             }
             scores = {entry.grid.title: Score.of(entry) for entry in pooled}
-            methods.append(Method(name, scores, made_with(versions)))
+            own = {k: v for k, v in self._changes.items() if k.rpartition(".")[0] == name}
+            own |= {key: value for key, value in self._changes.items() if key in _OF_A_METHOD}
+            methods.append(Method(name, scores, describe(own), made_with(versions)))
         return methods
 
     @cached_property
@@ -64,7 +76,7 @@ class FinishedSuite(FinishedStudy):
             shipped, tasks = read_scores(path, list(self._measured[0].scores))
             if not is_same(tasks, self._fingerprint):
                 shipped = as_stale(shipped)
-        by_name = {method.name: method for method in (*shipped, *self._measured)}
+        by_name = {(m.name, m.settings): m for m in (*shipped, *self._measured)}
         return sorted(by_name.values(), key=lambda method: -(method.mean.value or 0.0))
 
     @cached_property
@@ -80,12 +92,15 @@ class FinishedSuite(FinishedStudy):
         step = "add your own method, with `--set learners=module:function`."
         if any(method.name != EXPERT for method in self._measured):
             step = "put suite.tex or figures/suite.pdf in your paper."
+        if self._altered:
+            step = f"leave out {listed(self._altered)}, for scores that compare with others'."
         if self.store.errors:
             step = "read the errors at the end of the report."
         if subject is None:
             return Answer("No learner has a current score on every entry.", "", step)
         mean, entries = subject.mean.text(), len(subject.scores)
-        found = f"{subject.name} has a mean success of {mean} over {entries} entries."
+        found = f"{subject.name} has a mean success of {mean} over {entries} entries"
+        found += " that differ from the suite's." if self._altered else "."
         rival = next((method for method in current if method is not subject), None)
         if rival is None:
             return Answer(found, "", step)
@@ -117,6 +132,9 @@ class FinishedSuite(FinishedStudy):
             notes.append(
                 f"The shipped scores are left out, as you changed {listed(self._altered)}."
             )
+        notes += [f"{m.name} ran with {m.settings}." for m in self._measured if m.settings]
+        for name in dict.fromkeys(entry.name for entry in self.pooled if asks_the_expert(entry)):
+            notes.append(f"{name} has no score where its policy asks the expert as it runs.")
         shipped = [method for method in self.methods if method.source != "this run"]
         if shipped and (score := next(filter(None, shipped[0].scores.values()), None)):
             seeds, episodes = score.successes.shape
@@ -135,11 +153,11 @@ class FinishedSuite(FinishedStudy):
 
         notes = self._notes()
         with styled():
-            lead, by_entry = table.figures(self.methods)
+            lead, by_entry = table.figures(self.methods, self._title)
         files["suite.csv"] = to_csv(table.csv_rows(self.methods, self._title))
         files["suite.tex"] = table.as_latex(self.methods, " ".join(notes)).encode()
-        if not self._altered:
-            files[SCORES] = to_json(self._measured, self._fingerprint)
+        tasks = {"files": self._title, "poses": []} if self._altered else self._fingerprint
+        files[SCORES] = to_json(self._measured, tasks)
         tables = [("", table.as_text(self.methods))]
         section = Section("Methods by entries", pictures=[by_entry], tables=tables, notes=notes)
         return replace(page, title=self._title, lead=lead, sections=[section, *page.sections])

@@ -11,10 +11,16 @@ import numpy as np
 
 from gaingym.checks import Array
 from gaingym.files import check_version, read_object
+from gaingym.measure.assessment import QUERIES_THE_EXPERT
 from gaingym.measure.intervals import Estimate, rate, ratio, wilson
 from gaingym.study.statistics.pooling import Pooled
 
 FORMAT, VERSION = "gaingym suite scores", 1
+
+
+def asks_the_expert(pooled: Pooled) -> bool:
+    """Whether the policy queries the expert while it is being measured."""
+    return pooled["labels"].reason == QUERIES_THE_EXPERT
 
 
 @dataclass(frozen=True)
@@ -27,8 +33,8 @@ class Score:
 
     @classmethod
     def of(cls, pooled: Pooled) -> "Score | None":
-        """None unless every seed has run its episodes."""
-        if len(pooled.outcomes) < pooled.asked:
+        """None unless every seed has run its episodes, and without the expert's help."""
+        if len(pooled.outcomes) < pooled.asked or asks_the_expert(pooled):
             return None
         results = pooled.results
         return cls(
@@ -57,12 +63,14 @@ class Method:
     """A row of the table. `scores` has every entry's title, with None where a seed has no result.
 
     Attributes:
+        settings: those that the user gave it, in words.
         made_with: the versions of the software that measured it.
         source: "this run", "shipped", or "stale" if it was shipped and the tasks have changed.
     """
 
     name: str
     scores: Mapping[str, Score | None]
+    settings: str
     made_with: str
     source: str = "this run"
 
@@ -100,6 +108,7 @@ def to_json(methods: Sequence[Method], fingerprint: Mapping[str, Any]) -> bytes:
     """The file of these methods' scores, which were measured on the tasks of `fingerprint`."""
     rows = {
         method.name: {
+            "settings": method.settings,
             "made_with": method.made_with,
             "scores": {title: score and asdict(score) for title, score in method.scores.items()},
         }
@@ -117,7 +126,7 @@ def read_scores(path: Path, titles: Sequence[str]) -> tuple[list[Method], dict[s
     for name, row in content["methods"].items():
         stored = {title: row["scores"].get(title) for title in titles}
         scores = {title: score and Score(**score) for title, score in stored.items()}
-        methods.append(Method(name, scores, row["made_with"], "shipped"))
+        methods.append(Method(name, scores, row["settings"], row["made_with"], "shipped"))
     return methods, content["tasks"]
 
 

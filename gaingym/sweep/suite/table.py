@@ -20,6 +20,13 @@ def _successes(method: Method) -> list[Estimate]:
     return [*(score.success if score else _FAILED for score in method.scores.values()), method.mean]
 
 
+def _names(methods: Sequence[Method]) -> list[str]:
+    """For a paper. A name has its mark only if its scores are stale, or another has that name."""
+    names = [method.name for method in methods]
+    marked = [method.source == "stale" or names.count(method.name) > 1 for method in methods]
+    return [m.name + _MARKS[m.source] * mark for m, mark in zip(methods, marked, strict=True)]
+
+
 def _header(methods: Sequence[Method]) -> list[str]:
     return [*methods[0].scores, "Mean", "Labels", "Seconds"]
 
@@ -53,6 +60,7 @@ def csv_rows(methods: Sequence[Method], suite: str) -> Iterator[dict[str, Any]]:
             row |= {f"{title}_{end}": getattr(success, end) for end in ("low", "high", "count")}
             row |= {f"{title}_{kind}": part and part.cost(kind) for kind in _COSTS}
         yield row | {
+            "settings": method.settings,
             "source": method.source,
             "suite": suite,
             "made_with": method.made_with,
@@ -64,11 +72,11 @@ def as_latex(methods: Sequence[Method], caption: str) -> str:
     header = ["Method", *(paper.heading(title, "r", 8) for title in _header(methods))]
     rows = [
         [
-            paper.escaped(method.name + " (stale)" * (method.source == "stale")),
+            paper.escaped(name),
             *(paper.number(success, ".0%", stacked=True) for success in _successes(method)),
             *_costs(method),
         ]
-        for method in methods
+        for name, method in zip(_names(methods), methods, strict=True)
     ]
     tabular = paper.tabular("l" + "r" * (len(header) - 1), header, rows)
     lines = [
@@ -82,15 +90,15 @@ def as_latex(methods: Sequence[Method], caption: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def figures(methods: Sequence[Method]) -> tuple[Picture, Picture]:
+def figures(methods: Sequence[Method], title: str) -> tuple[Picture, Picture]:
     """The methods' means with their intervals, and their success on each entry."""
     from gaingym.report.figure import COLOURS, PALE, bars, clipped, in_percent, panel, picture
 
-    names = [method.name + " (stale)" * (method.source == "stale") for method in methods]
+    names = _names(methods)
     colours = [COLOURS[0] if method.source == "this run" else PALE for method in methods]
     means = dict(zip(names, (method.mean for method in methods), strict=True))
     axes = bars(means, "mean success", ".0%", colours)
-    axes.set(xlim=(0, 1.15), xticks=np.linspace(0, 1, 5))
+    axes.set(title=title, xlim=(0, 1.15), xticks=np.linspace(0, 1, 5))
     in_percent(axes.xaxis)
     caption = (
         "Mean success, with 95% intervals over entries and seeds. Grey bars are shipped scores."
@@ -98,7 +106,7 @@ def figures(methods: Sequence[Method]) -> tuple[Picture, Picture]:
     lead = picture("suite-mean", [axes], caption)
 
     values = np.array([[success.value for success in _successes(m)] for m in methods], float)
-    axes = panel()
+    axes = panel(title)
     axes.imshow(values, vmin=0, vmax=1, cmap="viridis", aspect="auto")
     for (row, column), value in np.ndenumerate(values):
         text, ink = "–" if np.isnan(value) else f"{100 * value:.0f}", "w" if value < 0.55 else "k"

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gaingym.checks import Array
+from gaingym.checks import Array, positive
+from gaingym.errors import InputError
 from gaingym.sim.kinematics import apply
 from gaingym.sim.scene import TABLE, Scene
 from gaingym.tasks import pictures
@@ -15,6 +17,8 @@ from gaingym.tasks.pictures import Colour, Marker
 from gaingym.tasks.state import Physics
 
 QUARTER = np.pi / 2
+ANY_FACE = (QUARTER, -QUARTER, 0.0, np.pi)
+"""The `headings` of a task whose block stands alone."""
 WOOD, DARK_WOOD = (0.8, 0.64, 0.42, 1.0), (0.5, 0.36, 0.24, 1.0)
 _DENSITY = 800.0  # kg/m³
 
@@ -31,28 +35,54 @@ def length(vectors: Array) -> Array:
 
 @dataclass(frozen=True)
 class Initial:
-    """Where one thing starts in N episodes. The fields are those of `Start`."""
+    """Where one thing starts. The fields are those of `Start`, with 1 row or N."""
 
+    name: str
     episode: Mapping[str, Array] = field(default_factory=dict)
     joints: Mapping[str, Array] = field(default_factory=dict)
     bodies: Mapping[str, Array] = field(default_factory=dict)
 
 
-class Spot:
+class Thing:
+    """Something on the table, which a task's `start` must place."""
+
+    def __init__(self, table: Workspace, name: str) -> None:
+        if not name.isidentifier():
+            raise InputError(f"A thing's name takes letters, digits and _, got {name!r}.")
+        self.table, self.name = table, name
+
+    def _points(self, xy: ArrayLike, height: float = 0.0) -> Array:
+        """Checked positions (N, 2) or (2,), as points (N, 3) at this height."""
+        flat = np.atleast_2d(np.asarray(xy, float))
+        if flat.ndim > 2 or flat.shape[1] != 2:
+            raise InputError(f"{self.name} needs positions of shape (N, 2), got {np.shape(xy)}.")
+        if not (np.abs(flat) < self.table.area + 0.1 * self.table.size).all():
+            depth, width = self.table.area
+            raise InputError(
+                f"{self.name} lies outside the work area, of ±{depth:.3f} m by ±{width:.3f} m. "
+                "Give positions in metres, or raise the task's `room`."
+            )
+        return np.column_stack([flat, np.full(len(flat), height)])
+
+    def _poses(self, points: Array, heading: ArrayLike) -> Array:
+        """World positions and quaternions (N, 7), for points (N, 3) and headings (N,) or one."""
+        count = max(len(points), np.size(heading))
+        turns = self.table.quaternion(np.broadcast_to(heading, count))
+        return np.hstack([np.broadcast_to(self.table.world(points), (count, 3)), turns])
+
+
+class Spot(Thing):
     """A place on the table, which each episode chooses."""
 
     body = TABLE
 
-    def __init__(self, table: Workspace, name: str) -> None:
-        self.table, self.name = table, name
-
-    def at(self, xy: Array) -> Initial:
+    def at(self, xy: ArrayLike) -> Initial:
         """Put it at `xy` (N, 2)."""
-        return Initial(episode={self.name: np.column_stack([xy, np.zeros(len(xy))])})
+        return Initial(self.name, episode={f"spot_{self.name}": self._points(xy)})
 
     def seat(self, physics: Physics) -> Array:
         """Where a block that stands on it has the centre of its base, (N, 3)."""
-        return getattr(physics.episode, self.name)
+        return getattr(physics.episode, f"spot_{self.name}")
 
     def marker(self, seat: Array, radius: float) -> Marker:
         """A disc at `seat` (3,), whose radius is in widths."""
@@ -60,7 +90,7 @@ class Spot:
         return Marker("cylinder", low, high, radius * self.table.width, pictures.GOAL_COLOUR)
 
 
-class Block:
+class Block(Thing):
     """A free block with a square base of one width, `height` widths tall."""
 
     def __init__(
@@ -70,7 +100,8 @@ class Block:
         height: float = 1.0,
         colour: Colour = pictures.OBJECT_COLOUR,
     ) -> None:
-        self.table, self.name, self.height, self.colour = table, name, height, colour
+        super().__init__(table, name)
+        self.height, self.colour = positive("height", height), colour
         self.body, self.kilograms = f"gaingym_{name}", _DENSITY * height * table.width**3
         self._half_height = np.array([0, 0, table.width * height / 2])
 
@@ -80,10 +111,10 @@ class Block:
         half = self.table.width / 2 * np.array([1, 1, self.height])
         scene.add_box(body, half, [0, 0, 0], self.colour, loose=True).density = _DENSITY
 
-    def at(self, xy: Array, heading: Array) -> Initial:
+    def at(self, xy: ArrayLike, heading: ArrayLike = 0.0) -> Initial:
         """Stand it on the table at `xy` (N, 2), turned by `heading` (N,) rad."""
-        centre = self.table.world(np.column_stack([xy, np.zeros(len(xy))]) + self._half_height)
-        return Initial(joints={self.body: np.hstack([centre, self.table.quaternion(heading)])})
+        centre = self._points(xy, self._half_height[2])
+        return Initial(self.name, joints={self.body: self._poses(centre, heading)})
 
     def centre(self, physics: Physics) -> Array:
         """(N, 3)."""
@@ -117,7 +148,7 @@ class Block:
         }
 
 
-class Slider:
+class Slider(Thing):
     """A handle on a rail, which slides `travel` metres towards the arm.
 
     A task adds its own boxes to the bodies named `body`, which slides, and `frame`, which does not.
@@ -128,8 +159,8 @@ class Slider:
     FRICTION, DRAG, KG = 3.0, 5.0, 0.5  # N, N·s/m and kg, for a handle 4 cm wide
 
     def __init__(self, table: Workspace, name: str, travel: float) -> None:
-        self.table, self.name, self.travel = table, name, travel
-        self.height = self.HEIGHT + 0.5
+        super().__init__(table, name)
+        self.travel, self.height = positive("travel", travel), self.HEIGHT + 0.5
         self.body, self.frame = f"gaingym_{name}", f"gaingym_{name}_frame"
 
     def build(self, scene: Scene) -> None:
@@ -146,20 +177,19 @@ class Slider:
         scene.sense_contact(body, net=True)
         scene.sense_contact(frame)
 
-    def at(self, xy: Array, skew: Array) -> Initial:
+    def at(self, xy: ArrayLike, skew: ArrayLike = 0.0) -> Initial:
         """Start it closed with its handle at `xy` (N, 2), and its rail `skew` (N,) rad from x."""
-        closed = np.column_stack([xy, np.full(len(xy), self.HEIGHT * self.table.width)])
-        frame = np.hstack([self.table.world(closed), self.table.quaternion(skew)])
-        episode = {f"{self.name}_closed": closed, f"{self.name}_skew": skew}
-        return Initial(episode=episode, bodies={self.frame: frame})
+        closed = self._points(xy, self.HEIGHT * self.table.width)
+        episode = {f"closed_{self.name}": closed, f"skew_{self.name}": np.atleast_1d(skew)}
+        return Initial(self.name, episode, bodies={self.frame: self._poses(closed, skew)})
 
     def closed(self, physics: Physics) -> Array:
         """The handle's position (N, 3) when it is pushed in."""
-        return getattr(physics.episode, f"{self.name}_closed")
+        return getattr(physics.episode, f"closed_{self.name}")
 
     def point(self, physics: Physics, behind: float = 0.0) -> Array:
         """The point (N, 3) that lies so many metres behind the handle, along the rail."""
-        skew = getattr(physics.episode, f"{self.name}_skew")
+        skew = getattr(physics.episode, f"skew_{self.name}")
         rail = np.column_stack([np.cos(skew), np.sin(skew), np.zeros(len(skew))])
         return self.closed(physics) - (physics.joint(self.body)[0] - behind) * rail
 

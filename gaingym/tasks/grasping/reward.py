@@ -49,7 +49,7 @@ def _milestones(task: "Grasping", state: State) -> Array:
     upright = -length(state.hand_tilt) - np.abs(state.turn) * ~held
     opened = np.clip((task.gripper.spread(state.gripper) - 1) / (OPEN - 1), -1, 1)
     around = task.between_fingers(state) & (opened > -0.3)
-    fingers = np.where(around, 1 - 0.5 * np.maximum(opened, 0), 0.4 * opened)
+    fingers = np.where(around, 1.7 - 1.2 * np.maximum(opened, 0), 0.4 * opened)
     over_goal = 1 - np.tanh(length(state.to_goal) / width)
     lifted = np.clip(state.object[:, 2] / (0.7 * width), 0, 1)
     arrived = np.clip(2 - length(state.to_goal[:, :2]) / width, 0, 1)

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gaingym.checks import Array
+from gaingym.checks import Array, positive
+from gaingym.errors import InputError
 from gaingym.sim.scene import TABLE, Scene
-from gaingym.tasks.grasping.objects import Block, Slider, length
+from gaingym.tasks.grasping.objects import Block, Slider, Thing, length
 from gaingym.tasks.state import Physics, State
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class Subtask(ABC):
 
     def __init__(self, item: Block | Slider, name: str = "") -> None:
         self.item, self.name, self.width = item, name or item.name, item.table.width
+        self.things: list[Thing] = [item]
 
     @abstractmethod
     def locate(self, physics: Physics) -> dict[str, Array]:
@@ -73,9 +75,9 @@ class Subtask(ABC):
     def build(self, scene: Scene) -> None:  # noqa: B027
         """Add any sensors of its own."""
 
-    def carried(self, state: Any) -> Array:
-        """Any further condition for a gripped, lifted object to count as carried, (N,)."""
-        return np.ones(len(state.object), dtype=bool)
+    def carried(self, physics: Physics, state: Any) -> Array:
+        """Whether the object counts as carried if it is held, (N,)."""
+        return ~physics.touched_table(self.item.body)
 
     def supported(self, physics: Physics) -> Array:
         """Whether the object rests on what it should, (N,)."""
@@ -104,7 +106,11 @@ class Place(Subtask):
         name: str = "",
     ) -> None:
         super().__init__(block, name)
-        self.on, self.tolerance, self.square = on, tolerance, square
+        if not (isinstance(block, Block) and isinstance(on, Thing) and hasattr(on, "seat")):
+            raise InputError("Place moves a Block onto a Spot, a Block, or a thing with a `seat`.")
+        self.things.append(on)
+        self.on: Support = on
+        self.tolerance, self.square = positive("tolerance", tolerance), square
 
     def build(self, scene: Scene) -> None:
         if self.on.body != TABLE:
@@ -126,6 +132,10 @@ class Place(Subtask):
     def _within(self, to_goal: Array, height: float) -> Array:
         level = (to_goal[:, 2] > -height * self.width) & (to_goal[:, 2] < 0.5 * self.width)
         return level & self.is_over_seat(to_goal[:, :2])
+
+    def carried(self, physics: Physics, state: Any) -> Array:
+        off_the_table = super().carried(physics, state)
+        return off_the_table if self.on.body == TABLE else off_the_table & ~self.supported(physics)
 
     def supported(self, physics: Physics) -> Array:
         if self.on.body == TABLE:  # nothing else lies that low
@@ -180,7 +190,7 @@ class Pull(Subtask):
         far_enough = self._remaining(state.to_goal) < self._EXPERT_STOPS
         return super().finished(state, held) & (far_enough | ~held)
 
-    def carried(self, state: Any) -> Array:
+    def carried(self, physics: Physics, state: Any) -> Array:
         return self._remaining(state.to_goal) < 0.98
 
     def carry(self, task: "Grasping", state: State, to_goal: Array) -> Move:

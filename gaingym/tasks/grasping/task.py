@@ -13,14 +13,14 @@ import numpy as np
 
 from gaingym.checks import Array, number
 from gaingym.control.inverse_model import InverseModel
-from gaingym.errors import broken_contract
+from gaingym.errors import InputError, broken_contract
 from gaingym.sim.arm import Arm
 from gaingym.sim.gripper import OPEN
 from gaingym.sim.kinematics import apply
 from gaingym.sim.scene import Scene
 from gaingym.tasks import base
 from gaingym.tasks.grasping.expert import fetch_and_carry
-from gaingym.tasks.grasping.objects import QUARTER, Block, Initial, length, wrapped
+from gaingym.tasks.grasping.objects import QUARTER, Block, Initial, Slider, Thing, length, wrapped
 from gaingym.tasks.grasping.reward import reward
 from gaingym.tasks.grasping.subtasks import Move, Subtask
 from gaingym.tasks.grasping.table import find_table
@@ -63,8 +63,8 @@ class Grasping(base.Task):
     fails_by = "press too hard, or drag or lose the object"
     no_forecast = "the task makes and breaks contact, which no linear model describes"
     room = (0.0, 0.0, 0.0)
-    headings: tuple[float, ...] = (QUARTER, -QUARTER, 0.0, np.pi)
-    most_turn = np.radians(50)
+    headings: tuple[float, ...] = (QUARTER, -QUARTER)
+    most_turn = np.radians(35)
     most_force = 1.0
     hands_off = 0.0
 
@@ -85,7 +85,8 @@ class Grasping(base.Task):
                 f"{type(self).__name__}.plan", "a list of Subtasks", self.subtasks
             )
         items = [subtask.item for subtask in self.subtasks]
-        self._items = list(dict.fromkeys(items))
+        self._things = self._named_things()
+        self._items = [thing for thing in self._things if isinstance(thing, Block | Slider)]
         # A subtask has to stay done until a later one moves its object again.
         self._moved_again = [[*items, item].index(item, i + 1) for i, item in enumerate(items)]
         near = 0.5 * self.width
@@ -100,6 +101,17 @@ class Grasping(base.Task):
     @abstractmethod
     def plan(self) -> list[Subtask]:
         """Make the objects on `self.table`, and return the subtasks in order."""
+
+    def _named_things(self) -> list[Thing]:
+        """Those of the subtasks, and any others that the task keeps as attributes."""
+        found = [thing for subtask in self.subtasks for thing in subtask.things]
+        for value in vars(self).values():
+            found += value if isinstance(value, list | tuple) else [value]
+        things = list(dict.fromkeys(thing for thing in found if isinstance(thing, Thing)))
+        names = [thing.name for thing in things]
+        if len(set(names)) < len(names):
+            raise InputError(f"Two things on the table are named {max(names, key=names.count)!r}.")
+        return things
 
     def obstacles(self, state: State) -> Array:
         """The height (N,) of whatever the expert's hand must pass over, in metres."""
@@ -124,10 +136,13 @@ class Grasping(base.Task):
         joints = {name: np.full((count, 1), at) for name, at in fingers.items()}
         episode = dict.fromkeys((*_KEPT, *_PER_SUBTASK, "subtask"), np.zeros(count))
         bodies: dict[str, Array] = {}
+        if unplaced := {thing.name for thing in self._things} - {thing.name for thing in things}:
+            raise InputError(f"Give {min(unplaced)} a place: pass its `at(...)` to `begin`.")
         for thing in things:
-            episode.update(thing.episode)
-            joints.update(thing.joints)
-            bodies.update(thing.bodies)
+            parts = (episode, thing.episode), (joints, thing.joints), (bodies, thing.bodies)
+            for merged, values in parts:
+                for name, rows in values.items():
+                    merged[name] = np.broadcast_to(rows, (count, *rows.shape[1:]))
         return Start(self.scattered(draws) if q is None else q, 0.0, episode, joints, bodies)
 
     def scattered(self, draws: Draws) -> Array:
@@ -200,9 +215,9 @@ class Grasping(base.Task):
         assert physics.force is not None
         episode, opening = physics.episode, self.gripper.opening(physics.qpos, self.arm.n)
         now = SimpleNamespace(**Grasping.observe(self, physics), gripper=opening)
-        squeeze, airborne = self.current(now, lambda subtask: _grip(subtask, physics, now))
+        squeeze = self.current(now, lambda subtask: physics.squeeze(subtask.item.body))
         held = squeeze > _LEAST_SQUEEZE * self.table.force_scale
-        carried = held & airborne
+        carried = held & self.current(now, lambda subtask: subtask.carried(physics, now))
         any_means = ~np.array([subtask.must_carry for subtask in self.subtasks])[self.index(now)]
         episode.unheld = np.where(held, 0.0, episode.unheld + self.dt)
         episode.held_at = np.where(held, -now.to_goal[:, 2], episode.held_at)
@@ -273,20 +288,13 @@ class Grasping(base.Task):
         return self.table.world(np.array([*product((-depth, depth), (-width, width), (0.0,))]))
 
 
-def _grip(subtask: Subtask, physics: Physics, state: Any) -> tuple[Array, Array]:
-    """The squeeze on a subtask's object in newtons, and whether it is carried if held; (N,)."""
-    body = subtask.item.body
-    return physics.squeeze(body), ~physics.touched_table(body) & subtask.carried(state)
-
-
 def _chosen(results: list[Any], choice: Array) -> Any:
-    """Row i of `results[choice[i]]`, for results that are arrays, or dicts or tuples of them."""
+    """Row i of `results[choice[i]]`, for results that are arrays, dicts of them or moves."""
     first = results[0]
     if len(results) == 1:
         return first
     if isinstance(first, dict):
         return {name: _chosen([result[name] for result in results], choice) for name in first}
-    if isinstance(first, tuple):
-        parts = [_chosen(list(part), choice) for part in zip(*results, strict=True)]
-        return Move(*parts) if isinstance(first, Move) else tuple(parts)
+    if isinstance(first, Move):
+        return Move(*(_chosen(list(part), choice) for part in zip(*results, strict=True)))
     return np.array(results)[choice, np.arange(len(choice))]
