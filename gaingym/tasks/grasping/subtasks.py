@@ -134,8 +134,8 @@ class Place(Subtask):
         return level & self.is_over_seat(to_goal[:, :2])
 
     def carried(self, physics: Physics, state: Any) -> Array:
-        off_the_table = super().carried(physics, state)
-        return off_the_table if self.on.body == TABLE else off_the_table & ~self.supported(physics)
+        # Closing the fingers on a block that fell on its seat may raise it by a hair.
+        return super().carried(physics, state) & ~self._within(state.to_goal, self.LOW / 2)
 
     def supported(self, physics: Physics) -> Array:
         if self.on.body == TABLE:  # nothing else lies that low
