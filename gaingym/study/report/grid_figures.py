@@ -172,21 +172,35 @@ def jumps(pooled: Sequence[Pooled], axis: str, suffix: str) -> list[Picture]:
     return pictures
 
 
-def growth(fitted: Mapping[str, tuple[list[Pooled], Estimate]], name: str) -> Picture:
-    """Lost steps against the horizon, on log axes."""
+def growth(fitted: Mapping[str, tuple[list[Pooled], Estimate]], axis: str, name: str) -> Picture:
+    """Lost steps against the horizon that the setting `axis` gives, on log axes."""
     lines, panels = list(fitted.items()), []
     for first in range(0, len(lines), _MOST_LINES)[:MOST_PANELS]:
-        axes = panel(xscale="log", yscale="log", xlabel="steps allowed", ylabel="steps lost")
+        axes = panel(
+            xscale="log", yscale="log", xlabel=f"steps allowed ({axis})", ylabel="steps lost"
+        )
         for index, (title, (line, slope)) in enumerate(lines[first : first + _MOST_LINES]):
             horizons = np.array([entry["steps_allowed"].value for entry in line])
             value, errors = with_errors([entry["steps_lost"] for entry in line])
-            label = f"{title}: exponent {slope.text('.2f')}"
-            axes.errorbar(horizons, value, errors, fmt="o", ms=4, color=colour(index), label=label)
-            level = np.exp(np.mean(np.log(value) - (slope.value or 0) * np.log(horizons)))
-            axes.plot(horizons, level * horizons ** (slope.value or 0), color=colour(index), lw=1)
+            label, style = f"{title}: exponent {slope.text('.2f')}", "o"
+            if slope.value is None:
+                label, style = f"{title}: no exponent", "o:"
+            else:
+                level = np.exp(np.mean(np.log(value) - slope.value * np.log(horizons)))
+                axes.plot(horizons, level * horizons**slope.value, color=colour(index), lw=1)
+            axes.errorbar(
+                horizons, value, errors, fmt=style, ms=4, color=colour(index), label=label
+            )
+            if not value.all():  # linear below 1, so that 0 has a place
+                axes.set_yscale("symlog", linthresh=1, linscale=0.5)
         plain_log(axes.xaxis)
-        plain_log(axes.yaxis)
-        axes.set_xticks(horizons)
+        if axes.get_yscale() == "log":
+            plain_log(axes.yaxis)
+        axes.yaxis.set_major_formatter("{x:g}")
+        settings_there = [
+            f"{h:g} ({entry.point[axis]})" for h, entry in zip(horizons, line, strict=True)
+        ]
+        axes.set_xticks(horizons, settings_there)
         legend(axes)
         panels.append(axes)
     caption = "Lost steps against the length of the episode, on logarithmic axes."

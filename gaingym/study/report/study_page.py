@@ -155,8 +155,8 @@ def _grid(pooled: Sequence[Pooled], best: Pooled | None, suffix: str) -> Section
                 section.notes.append(f"{title} has no exponent: {slope.reason}.")
             else:
                 section.sentences.append(f"For {title}, the {summary.growth(slope)}.")
-        if known := {title: fit for title, fit in fitted.items() if fit[1].value is not None}:
-            section.pictures.append(grid_figures.growth(known, f"growth{suffix}"))
+        if lines := {title: fit for title, fit in fitted.items() if len(fit[0]) > 2}:
+            section.pictures.append(grid_figures.growth(lines, axis, f"growth{suffix}"))
     if len(pooled) > MOST_ENTRIES:
         section.notes.append(f"With over {MOST_ENTRIES} entries, the table is only in pooled.csv.")
         return section
