@@ -118,6 +118,29 @@ def test_act_sends_what_select_action_sends(manual, given, overrides):
     assert (runs.success != wins).sum() <= 1
 
 
+def test_a_checkpoint_runs_in_an_outside_environment(manual, monkeypatch):
+    from gaingym.evaluate.outside.evaluation import evaluate_outside
+
+    sent = []
+
+    class TakesCommands(gymnasium.ActionWrapper):
+        def reset(self, seed=None, options=None):
+            return self.env.reset(seed=stream(0, "runs"))
+
+        def action(self, command):
+            sent.append(command)
+            return self.unwrapped.to_action(command)
+
+    env = gymnasium.make("gaingym/Pick-v0", observation="dict")
+    expected = plain_loop(manual / ACT, env, 1)[1][0]
+    monkeypatch.setattr(gymnasium, "make", lambda id: TakesCommands(env))
+    found = evaluate_outside(str(manual / "act"), "Outside-v0", {}, {}, 1)
+    assert found.settings["execute"] == 8
+    np.testing.assert_allclose(
+        np.clip(sent, *env.unwrapped.core.action_range)[:20], expected[:20], atol=2e-4
+    )
+
+
 def test_a_checkpoints_own_ensembling_is_the_default(manual, tmp_path):
     shutil.copytree(manual / ACT, folder := tmp_path / "ensembled")
     config = json.loads((folder / "config.json").read_text())
