@@ -60,7 +60,7 @@ def test_the_walk_through_for_rl(command, results, monkeypatch, capsys):
         command,
         {
             "evaluate ppo": "--episodes 3 --posts 1",
-            "evaluate pick": "--episodes 2 --width 64 --height 48",
+            "evaluate pick": "--episodes 2",
         },
     )
     assert results("runs/ppo-soft")[0]["kp"] == "25"

@@ -11,9 +11,13 @@ from gaingym.wrappers import ActionNoise, Shove, TorqueGust, VelocityGust, Wind
 
 SIZE, SEED = 3, 11
 SLALOM = "gaingym/Slalom-v0"
+LONG = ("gaingym/Stack-v0", "gaingym/Stow-v0")
 # Slow rates make short episodes, so that every case crosses several resets.
 CASES = [
-    *((id, {"control_hz": 4, "gust": 1.0, "delay": 0.07}) for id in ENVIRONMENTS),
+    *(
+        (id, {"control_hz": 1 if id in LONG else 4, "gust": 1.0, "delay": 0.07})
+        for id in ENVIRONMENTS
+    ),
     (SLALOM, {"control_hz": 4, "fixed_horizon": True, "action_mode": "velocity"}),
     (SLALOM, {"control_hz": 4, "kp_range": (25, 400), "kd_range": (4, 40), "observe_gains": True}),
     ("gaingym/Reach-v0", {"control_hz": 4, "arm": "spatial7", "action_mode": "absolute"}),

@@ -117,7 +117,9 @@ def test_a_lost_or_truncated_file_is_made_again(command, folder, keep):
     content = path.read_bytes()
     path.unlink() if keep is None else path.write_bytes(content[:keep])
     command("compare --learners kernel", SMALL)
-    assert (Path("a/results.csv").read_bytes(), path.stat().st_size) == (table, len(content))
+    assert Path("a/results.csv").read_bytes() == table
+    # A cell also holds the seconds that its training took.
+    assert path.stat().st_size == pytest.approx(len(content), abs=30)
 
 
 @pytest.mark.filterwarnings("ignore:.*flock")

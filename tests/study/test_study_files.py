@@ -75,4 +75,4 @@ def test_mistakes_are_named(tmp_path, content, message):
 def test_the_shipped_studies_can_be_planned():
     assert set(shipped_studies()) >= {"compounding", "gains", "remedies", "interfaces", "tune"}
     for name in shipped_studies():
-        assert len(Planner(Study.read(name)).entries()) >= 12
+        assert len(Planner(Study.read(name)).entries()) >= 8

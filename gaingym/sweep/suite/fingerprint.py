@@ -39,6 +39,6 @@ def fingerprint() -> dict[str, Any]:
 
 def is_same(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     """Whether two fingerprints are of the same tasks."""
-    if first["files"] != second["files"]:
+    if first["files"] != second["files"] or len(first["poses"]) != len(second["poses"]):
         return False
     return np.allclose(first["poses"], second["poses"], rtol=0, atol=_TOLERANCE)
