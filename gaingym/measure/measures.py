@@ -17,7 +17,7 @@ from gaingym.measure.copy_error import copy_error
 from gaingym.measure.distance import Tally, beyond_one_bandwidth
 from gaingym.measure.intervals import Estimate, rate, ratio
 from gaingym.measure.outcomes import Assessment
-from gaingym.measure.pull_back import pull_back
+from gaingym.measure.pull_back import loop_gain, pull_back
 from gaingym.measure.rollout import Runs
 
 Seeds = Sequence[Assessment]
@@ -148,12 +148,6 @@ def _hazard(_: Measure, seeds: Seeds) -> Estimate:
     return MEASURES["steps_lost"].estimate(seeds).mapped(lambda lost: cost.hazard(lost, allowed))
 
 
-def _loop_gain(tallies: Sequence[Tally]) -> Estimate:
-    gain = pull_back(tallies).mapped(lambda recovered: 1 - recovered)
-    # The map decreases, so the ends of the interval swap.
-    return Estimate(gain.value, gain.high, gain.low, gain.count, gain.reason)
-
-
 def _per_seed(key: str, label: str, style: str, **fields: Any) -> Measure:
     """A measure that `assess` stores as one number per seed."""
     fields.setdefault("needs", Needs.NOTHING)
@@ -270,7 +264,7 @@ _ALL = (
         ".3f",
         definition="The share of a small offset that remains one step later. Above 1, offsets "
         "grow.",
-        estimator=_from_tallies(_loop_gain, "own"),
+        estimator=_from_tallies(loop_gain, "own"),
         needs=Needs.EPISODES | Needs.TRAINING_DATA,
         csv_interval=False,
     ),

@@ -28,6 +28,13 @@ def pull_back(tallies: Sequence[Tally], bin: int = 1) -> Estimate:
     return ratio(returns, [t.start[:, bin] for t in tallies], count=count)
 
 
+def loop_gain(tallies: Sequence[Tally]) -> Estimate:
+    """1 − the pull-back."""
+    gain = pull_back(tallies).mapped(lambda recovered: 1 - recovered)
+    # The map decreases, so the ends of the interval swap.
+    return Estimate(gain.value, gain.high, gain.low, gain.count, gain.reason)
+
+
 def step_noise(tallies: Sequence[Tally], bin: int = 1) -> float:
     """η, the standard deviation of one step's change in d, in length scales. The bin has steps."""
     steps, change, squared = (

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.checks import number, positive, whole
-from gaingym.envs.settings import Execution, overlay
+from gaingym.envs.settings import Execution
 from gaingym.errors import InputError, blamed
 from gaingym.evaluate.outside.demonstrations import Demonstrations, read_demonstrations
 from gaingym.evaluate.outside.plant import SUCCESS_KEYS, Episode, GymPlant, opened, vectors
@@ -17,7 +17,7 @@ from gaingym.evaluate.outside.policy import open_policy
 from gaingym.measure.distance import beyond_one_bandwidth
 from gaingym.measure.intervals import Estimate, rate, ratio
 from gaingym.measure.measures import MEASURES, Needs
-from gaingym.measure.pull_back import pull_back
+from gaingym.measure.pull_back import loop_gain, pull_back
 from gaingym.progress import say, with_progress
 
 _EXECUTOR = ("execute", "ensemble", "latency", "inference")
@@ -73,13 +73,10 @@ class Evaluation:
                 estimates[key] = (
                     rate([values]) if self.reports_success else Estimate(reason=NO_SUCCESS)
                 )
-        far = back = Estimate(reason="it needs --demos")
+        far = back = gain = Estimate(reason="it needs --demos")
         if self.demonstrations is not None:
             sums = [self.demonstrations.tally([episode.frames for episode in self.episodes])]
-            far, back = beyond_one_bandwidth(sums), pull_back(sums)
-        gain = back
-        if back.value is not None and back.low is not None and back.high is not None:
-            gain = Estimate(1 - back.value, 1 - back.high, 1 - back.low, back.count)
+            far, back, gain = beyond_one_bandwidth(sums), pull_back(sums), loop_gain(sums)
         return estimates | {"beyond_one_bandwidth": far, "pull_back": back, "loop_gain": gain}
 
 
@@ -103,7 +100,7 @@ def evaluate_outside(
         actor, declared, notes = open_policy(source, env, vec_normalize)
         if given.keys() & {"execute", "ensemble"}:
             declared = {}
-        execution = Execution.parse(overlay(declared, given))
+        execution = Execution.parse({**declared, **given})
         demonstrations = None
         if demos is not None:
             with blamed(f"{env_id}.reset"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gaingym.learning.registry import EXPERT
 from gaingym.measure.intervals import Estimate
 from gaingym.report.page import Picture, TextTable
 from gaingym.study.report import paper
@@ -23,8 +24,10 @@ def _successes(method: Method) -> list[Estimate]:
 def _names(methods: Sequence[Method]) -> list[str]:
     """For a paper. A name has its mark only if its scores are stale, or another has that name."""
     names = [method.name for method in methods]
-    marked = [method.source == "stale" or names.count(method.name) > 1 for method in methods]
-    return [m.name + _MARKS[m.source] * mark for m, mark in zip(methods, marked, strict=True)]
+    for index, method in enumerate(methods):
+        if method.source == "stale" or sum(other.name == method.name for other in methods) > 1:
+            names[index] += _MARKS[method.source]
+    return names
 
 
 def _header(methods: Sequence[Method]) -> list[str]:
@@ -33,7 +36,7 @@ def _header(methods: Sequence[Method]) -> list[str]:
 
 def _costs(method: Method) -> list[str]:
     costs = map(method.cost, _COSTS)
-    return ["" if cost is None or method.name == "expert" else f"{cost:,.0f}" for cost in costs]
+    return ["" if cost is None or method.name == EXPERT else f"{cost:,.0f}" for cost in costs]
 
 
 def as_text(methods: Sequence[Method]) -> TextTable:
