@@ -8,7 +8,9 @@ import numpy as np
 from gaingym.learning import Frames, Job
 
 _TRIALS = 60  # episodes on which each round's policy is validated
-_PATIENCE, _FEWEST_ROUNDS, _MOST_ROUNDS = 4, 4, 25
+_FEWEST_ROUNDS, _MOST_ROUNDS = 4, 25
+# Rounds without progress that end training. A long task can take many before its first success.
+_PATIENCE, _PATIENCE_BEFORE_SUCCESS = 4, 10
 
 Round = Callable[[Any, int], Any]
 """From a policy and the number of rounds left, to the policy after one more round."""
@@ -59,6 +61,6 @@ def _best_of_rounds(job: Job, policy: Any, one_round: Round) -> Any:
         if success >= most_success:
             best, most_success = policy, success
         most_return = max(most_return, returns.mean())
-        if is_flawless or idle == _PATIENCE:
+        if is_flawless or idle == (_PATIENCE if most_success else _PATIENCE_BEFORE_SUCCESS):
             break
     return best

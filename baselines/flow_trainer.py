@@ -17,7 +17,7 @@ except ModuleNotFoundError:
     raise missing_extra("flow needs torch", "rl") from None
 
 from gaingym_baselines.cnn import Encoder, stacked
-from gaingym_baselines.devices import training_device
+from gaingym_baselines.devices import has_fast_bfloat16, training_device
 
 BATCHES, BATCH_SIZE = 3000, 128
 CAMERA_BATCHES, CAMERA_BATCH_SIZE = 16_000, 32
@@ -74,6 +74,7 @@ class FlowTrainer:
         optimizer = torch.optim.AdamW(weights, self._learning_rate, (0.9, 0.99), fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, batches)
         progress = SlowProgress()
+        mixed_precision = torch.autocast("cpu", torch.bfloat16, enabled=has_fast_bfloat16())
         for batch in range(batches):
             rows = torch.randint(len(frames), (self._batch_size,), generator=rng)
             condition, end = inputs[rows], ends[rows]
@@ -86,7 +87,9 @@ class FlowTrainer:
             # Mostly early times, when the prediction must come from the inputs and not from x.
             t = torch.rand(len(end), 1, generator=rng).to(device) ** 2
             x = torch.lerp(torch.randn(end.shape, generator=rng).to(device), end, t)
-            loss = torch.nn.functional.mse_loss(self._network(torch.cat([condition, x, t], 1)), end)
+            with mixed_precision:
+                predicted = self._network(torch.cat([condition, x, t], 1))
+            loss = torch.nn.functional.mse_loss(predicted.float(), end)
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

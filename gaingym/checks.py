@@ -78,3 +78,8 @@ def per_joint(name: str, value: Any, n: int, rows: int | None = None) -> Array:
     raise InputError(
         f"{name} must be one number or {n} (one per joint){batched}, got shape {array.shape}."
     )
+
+
+def clip(values: Array, low: Array | float, high: Array | float) -> Array:
+    """`np.clip` without its dispatch, which takes most of its time in a single simulation."""
+    return np.minimum(np.maximum(values, low), high)

@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import sys
+from ctypes.util import find_library
 from pathlib import Path
 
 import gymnasium
@@ -127,15 +128,13 @@ env.close()
 def test_videos():
     import imageio.v2 as imageio
 
-    backend = {"MUJOCO_GL": os.environ.get("MUJOCO_GL", "egl" if sys.platform == "linux" else "")}
-    probe = [sys.executable, "-c", "import mujoco; mujoco.GLContext(8, 8).make_current()"]
-    if subprocess.run(probe, env=os.environ | backend, capture_output=True).returncode:
+    if sys.platform == "linux" and not (find_library("EGL") or find_library("OSMesa")):
         pytest.skip("no OpenGL back end")
-    run(sys.executable, "-c", VIDEO, **backend)
+    run(sys.executable, "-c", VIDEO)
     Path("still.py").write_text("def act(observation):\n    return [0.0, 0.0]\n")
     for clip in ("clip.gif", "clip.mp4"):
         flags = "--task reach --control-hz 2 --trained-control-hz 2 --episodes 2"
         flags += f" --video videos/{clip}"
-        gaingym(f"evaluate still:act {flags}", **backend)
+        gaingym(f"evaluate still:act {flags}")
     clips = [path for path in Path("videos").iterdir() if path.suffix in (".gif", ".mp4")]
     assert [len(imageio.mimread(clip)) > 1 for clip in clips] == [True] * 3

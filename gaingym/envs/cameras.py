@@ -8,6 +8,7 @@ import numpy as np
 
 from gaingym.checks import Array, choice
 from gaingym.envs import staging
+from gaingym.envs.opengl import Renderer
 from gaingym.envs.settings import EnvSettings
 from gaingym.errors import InputError
 from gaingym.progress import SlowProgress
@@ -50,19 +51,22 @@ class Cameras:
         if self._rendering is None:
             size = self.shape[:2]
             stage = staging.DrawnScene(self._task, self._reference_state, size, self._add_built_in)
-            self._rendering = stage, staging.start_renderer(stage.model, *size)
+            self._rendering = stage, Renderer(stage.model, *size)
         stage, renderer = self._rendering
         images = {
             name: np.empty((len(states), *self.shape), np.uint8) for name in names or self.names
         }
-        progress = SlowProgress()
+        progress, camera = SlowProgress(), mujoco.MjvCamera()
+        camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
+        renderer.activate()
         for row, scene in enumerate(states.scene):
             stage.pose(scene)
             markers = [marker for marker in stage.markers(states[row]) if not marker.aid]
             for name, frames in images.items():
-                renderer.update_scene(stage.data, name)
+                camera.fixedcamid = stage.model.camera(name).id
+                renderer.update_scene(stage.data, camera)
                 staging.add_markers(renderer.scene, markers)
-                renderer.render(out=frames[row])
+                frames[row] = renderer.render()
             progress("Drawing images", (row + 1) / len(states))
         return images
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gaingym.checks import Array, per_joint, whole
+from gaingym.checks import Array, clip, per_joint, whole
 from gaingym.control.gains import GAINS, Gains
 from gaingym.control.hold import Hold
 from gaingym.control.inverse_model import InverseModel
@@ -250,7 +250,7 @@ class Core:
 
     def to_command(self, action: Array) -> Array:
         """Actions (N, n), clipped to [-1, 1], as physical commands."""
-        return self.centre + self.half_range * np.minimum(np.maximum(action, _LOWEST), _HIGHEST)
+        return self.centre + self.half_range * clip(action, _LOWEST, _HIGHEST)
 
     def to_action(self, command: Array) -> Array:
         """Physical commands (N, n) as actions. The result is not clipped to [-1, 1]."""
@@ -349,7 +349,7 @@ class Core:
     def _physics_of(self, rows: Array | slice) -> Physics:
         sim = self.sim
         parts = sim.qpos, sim.qvel, sim.tip, self.steps, self._episode, sim.axes
-        sensed = sim.mean_force, sim.sensors, sim.sensor_peaks
+        sensed = sim.mean_force, sim.sensors, sim.sensor_peaks, sim.rotations
         views: list[Any] = [part if part is None else part[rows] for part in (*parts, *sensed)]
         return Physics(sim.model, self.arm.n, *views)
 
@@ -357,7 +357,7 @@ class Core:
         gripper, physics = self.arm.gripper, self._physics
         if gripper is None:
             return physics.q
-        return np.column_stack([physics.q, gripper.opening(physics.qpos, self.arm.n)])
+        return np.concatenate([physics.q, gripper.opening(physics.qpos, self.arm.n)[:, None]], 1)
 
     def follow(self, other: "Core") -> None:
         """Copy the current episodes of a batch with the same size, task and gains."""
@@ -432,6 +432,7 @@ class Core:
         self.task.update(self._physics)
         if restart is not None:
             self._place(*restart)
+            self._physics.handed_on.clear()
         self.observe()
         reward, success, failure = self.task.judge(before, self.state)
         ended, timed_out = success | failure, self.steps >= self.horizon

@@ -107,7 +107,7 @@ class Observer:
             obs = obs.copy()
             positions = obs[:, : self._n]
             if self._noise:
-                positions = positions + self._noise * streams.normal(keys, "sensor", self._n, steps)
+                positions = positions + self._noise * streams.noise(keys, "sensor", self._n, steps)
             obs[:, : self._n] = rounded(positions, self._encoder_step)
         return obs
 

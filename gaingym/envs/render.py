@@ -1,15 +1,13 @@
 """Draw a simulation to an array or to a window."""
 
 import atexit
-import os
-import sys
 import threading
 import time
 
 from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.envs.drawing import Drawing
-from gaingym.envs.staging import start_renderer
+from gaingym.envs.opengl import Renderer, has_display
 from gaingym.errors import MissingDependencyError
 
 
@@ -18,13 +16,14 @@ class Camera:
 
     def __init__(self, core: Core) -> None:
         self.drawing = Drawing(core)
-        self._renderer = start_renderer(self.drawing.model, *self.drawing.shape)
+        self._renderer = Renderer(self.drawing.model, *self.drawing.shape)
 
     def draw(self, row: int) -> Array:
         self.drawing.pose(row)
         self._renderer.update_scene(self.drawing.data, self.drawing.camera)
         self.drawing.decorate(self._renderer.scene, row)
-        return self._renderer.render()
+        self._renderer.activate()
+        return self._renderer.render().copy()
 
     def close(self) -> None:
         self._renderer.close()
@@ -35,10 +34,10 @@ class Window:
 
     def __init__(self, core: Core) -> None:
         # The viewer would end the whole process if it found no display.
-        if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ):
+        if not has_display():
             raise MissingDependencyError(
                 "There is no display to open a window on. Use render_mode='rgb_array', or "
-                "`gaingym evaluate --video`, with MUJOCO_GL=egl."
+                "`gaingym evaluate --video`."
             )
         from mujoco import viewer
 

@@ -1,19 +1,18 @@
 """A task's scene as it is drawn: its model on a lit floor, with its markers."""
 
-import warnings
 from collections.abc import Callable
 
 import mujoco
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.errors import MissingDependencyError
 from gaingym.sim.mjcf import TIP
 from gaingym.sim.scene import Scene
 from gaingym.tasks import State, Task
 from gaingym.tasks.pictures import Marker, polyline
 
 _LIGHT, _DARK, _BLUE = (0.9, 0.91, 0.93, 1.0), (0.22, 0.24, 0.28, 1.0), (0.25, 0.47, 0.75, 1.0)
+_UPRIGHT = np.eye(3).ravel()
 _SHAPES = {
     "capsule": mujoco.mjtGeom.mjGEOM_CAPSULE,
     "cylinder": mujoco.mjtGeom.mjGEOM_CYLINDER,
@@ -59,8 +58,9 @@ class DrawnScene:
     def pose(self, scene: Array) -> None:
         """Pose the scene from one row of `Simulator.scene`."""
         model, data = self.model, self.data
-        data.qpos[:], positions, turns = np.split(scene, [model.nq, model.nq + 3 * model.nmocap])
-        data.mocap_pos.flat, data.mocap_quat.flat = positions, turns
+        data.qpos[:], fixtures = scene[: model.nq], scene[model.nq :]
+        data.mocap_pos.flat = fixtures[: 3 * model.nmocap]
+        data.mocap_quat.flat = fixtures[3 * model.nmocap :]
         for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_tendon):
             stage(model, data)
 
@@ -79,21 +79,6 @@ class DrawnScene:
             Marker("capsule", anchors[-1], self.data.site(TIP).xpos, 0.009 * size, _DARK),
             *(Marker("sphere", at, at, 0.038 * size, _BLUE) for at in anchors),
         ]
-
-
-def start_renderer(model: mujoco.MjModel, height: int, width: int) -> "mujoco.Renderer":
-    """Create MuJoCo's renderer, or raise an error that says how to install a back end."""
-    try:
-        with warnings.catch_warnings():
-            # GLFW only warns when it has no display, and MuJoCo then fails obscurely.
-            warnings.filterwarnings("error", module="glfw")
-            return mujoco.Renderer(model, height, width)
-    except Exception as error:  # each OpenGL back end fails in its own way
-        raise MissingDependencyError(
-            f"Cannot start OpenGL to draw ({error}). Without a display, set MUJOCO_GL=egl "
-            "before starting Python (on Debian or Ubuntu: apt install libegl1 "
-            "libgl1-mesa-dri), or MUJOCO_GL=osmesa (apt install libosmesa6)."
-        ) from None
 
 
 def add_markers(scene: mujoco.MjvScene, markers: list[Marker]) -> None:
@@ -136,8 +121,8 @@ def _shape(geom: mujoco.MjvGeom, marker: Marker) -> None:
         half = (marker.end - marker.start) / 2
         kind, size, centre = mujoco.mjtGeom.mjGEOM_BOX, np.abs(half), marker.start + half
     colour = np.array(marker.colour, np.float32)
-    mujoco.mjv_initGeom(geom, kind, size, centre, np.eye(3).ravel(), colour)
-    if marker.shape in _SHAPES and (marker.start != marker.end).any():
+    mujoco.mjv_initGeom(geom, kind, size, centre, _UPRIGHT, colour)
+    if marker.shape in _SHAPES and marker.start.tolist() != marker.end.tolist():
         mujoco.mjv_connector(geom, _SHAPES[marker.shape], marker.radius, marker.start, marker.end)
 
 
@@ -156,8 +141,10 @@ def _add_scenery(spec: mujoco.MjSpec, size: float, floor: float) -> None:
         name="gaingym_floor", texrepeat=[40, 40], specular=0, reflectance=0
     )
     material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = tiles.name
-    spec.worldbody.add_geom(
-        type=mujoco.mjtGeom.mjGEOM_PLANE, size=[8 * size, 8 * size, size], pos=[0, 0, floor],
+    # In software the floor is the slowest thing to draw. So it is one quad, and its body comes
+    # last, so that it is not shaded where something hides it.
+    spec.worldbody.add_body().add_geom(
+        type=mujoco.mjtGeom.mjGEOM_PLANE, size=[8 * size, 8 * size, 16 * size], pos=[0, 0, floor],
         material=material.name, rgba=[1, 1, 1, 1], group=0, contype=0, conaffinity=0,
     )  # fmt: skip
     for light in list(spec.lights):

@@ -161,22 +161,23 @@ class _Effort:
 
     def __init__(self, sim: Simulator, size: int) -> None:
         self._sim, sim.meter = sim, True
-        self._peak, self._jitter, self._contact, self._limited = np.zeros((4, size))
+        self._peak, self._jitter = np.zeros((2, size, sim.arm.n))
+        self._contact, self._limited = np.zeros((2, size))
         self._torque: Array | None = None
 
     def add_step(self, active: Array) -> None:
         sim = self._sim
-        self._peak = np.maximum(self._peak, sim.peak_torque.max(axis=1))
+        self._peak = np.maximum(self._peak, sim.peak_torque)
         self._limited += active * sim.at_limit()
         self._contact = np.maximum(self._contact, sim.peak_force)
         if self._torque is not None:
-            self._jitter += active * ((sim.mean_torque - self._torque) ** 2).mean(axis=1)
+            self._jitter += active[:, None] * np.square(sim.mean_torque - self._torque)
         self._torque = sim.mean_torque.copy()
 
     def by_episode(self, lengths: Array) -> dict[str, Array]:
         return {
-            "peak_torque": self._peak,
-            "torque_jitter": np.sqrt(self._jitter / np.maximum(1, lengths - 1)),
+            "peak_torque": self._peak.max(axis=1),
+            "torque_jitter": np.sqrt(self._jitter.mean(axis=1) / np.maximum(1, lengths - 1)),
             "at_torque_limit": self._limited / lengths,
             "contact_force": self._contact,
         }
@@ -198,23 +199,24 @@ def play(
     lengths = np.zeros(size, dtype=int)
     states, observations = [core.state.values], [core.obs]
     by_step: dict[str, list[Array]] = defaultdict(list)
-    loop = ClosedLoop(core, executor, limits)
+    pacing, loop = [], ClosedLoop(core, executor, limits)
     for _, _, commands, active, outcome in loop:
         states.append(core.state.values)
         observations.append(core.obs)
         by_step["commands"].append(commands)
         by_step["executed"].append(core.executed)
         by_step["rewards"].append(outcome.reward * active)
-        by_step["boundaries"].append(np.full(size, executor.at_boundary))
-        by_step["holds"].append(np.full(size, executor.held))
+        pacing.append((executor.at_boundary, executor.held))
         effort.add_step(active)
         lengths += active
-        success |= active & outcome.success
-        failed |= active & outcome.terminated & ~outcome.success
-        loop.end(outcome.terminated | outcome.truncated)
+        if np.count_nonzero(outcome.terminated | outcome.truncated | outcome.success):
+            success |= active & outcome.success
+            failed |= active & outcome.terminated & ~outcome.success
+            loop.end(outcome.terminated | outcome.truncated)
         if watch is not None:
             watch()
     values = np.stack(states, axis=1)
+    boundaries, holds = np.repeat(np.array(pacing).T[:, None], size, axis=1)
     # Exact observations are a part of the state, so they need no memory of their own.
     exact = core.observer.exact
     return Runs(
@@ -226,6 +228,8 @@ def play(
         chunk=np.full(size, executor.chunk),
         success=success,
         failed=failed,
+        boundaries=boundaries,
+        holds=holds,
         **{name: np.stack(steps, axis=1) for name, steps in by_step.items()},
         **effort.by_episode(lengths),
     )

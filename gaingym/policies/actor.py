@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gaingym.checks import Array
+from gaingym.checks import Array, clip
 from gaingym.errors import InputError, blamed, broken_contract
 from gaingym.policies import forms
 from gaingym.policies.forms import Function, Policy, Range
@@ -71,7 +71,7 @@ class Actor:
 
     def clip(self, commands: Array) -> Array:
         """Commands (..., n), clipped to `limits`."""
-        return commands if self.limits is None else np.clip(commands, *self.limits)
+        return commands if self.limits is None else clip(commands, *self.limits)
 
 
 def _joined(memories: list[Any]) -> Any:

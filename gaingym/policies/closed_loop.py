@@ -45,7 +45,7 @@ class ClosedLoop:
 
     def __iter__(self) -> Iterator[Step]:
         plant, number = self._plant, 0
-        while self.active.any():
+        while np.count_nonzero(self.active):
             before, active = plant.state, self.active
             commands = self._executor.command(plant.obs, before, active)
             outcome = plant.step(commands, active)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gaingym.checks import Array, choice
+from gaingym.checks import Array, choice, clip
 from gaingym.errors import InputError, blamed, broken_contract
 
 Range = tuple[Array, Array]
@@ -65,7 +65,7 @@ def _finite_array(name: str, output: Any, expected: str) -> Array:
         array = array if array.dtype == np.float32 else array.astype(float)
     except (TypeError, ValueError):
         raise broken_contract(name, expected, output) from None
-    if array.size == 0 or not np.isfinite(array).all():
+    if array.size == 0 or np.count_nonzero(np.isfinite(array)) < array.size:
         raise broken_contract(name, expected, array)
     return array
 
@@ -76,7 +76,7 @@ def _chunk_of(name: str, output: Any) -> Array:
     array = _finite_array(name, output, expected)
     if array.ndim > 2:
         raise broken_contract(name, expected, array)
-    return np.atleast_2d(array)
+    return array if array.ndim == 2 else array.reshape(1, -1)
 
 
 def chunks_of(name: str, output: Any, rows: int, n: int) -> Array:
@@ -96,7 +96,7 @@ def is_batched(policy: Any) -> bool:
 def to_commands(actions: Array, span: Range) -> Array:
     """Actions (..., n), clipped to [−1, 1], as the commands that they stand for."""
     low, high = span
-    return (low + high) / 2 + (high - low) / 2 * np.clip(actions, -1.0, 1.0)
+    return (low + high) / 2 + (high - low) / 2 * clip(actions, -1.0, 1.0)
 
 
 @dataclass(eq=False)
@@ -128,7 +128,7 @@ class Function:
         with blamed(name):
             if self.single:
                 chunks = [_chunk_of(name, function(indexed(obs, i))) for i in range(count(obs))]
-                output = np.stack(chunks)
+                output = np.array(chunks)
             else:
                 output = function(obs)
         if self.span is None:

@@ -92,9 +92,10 @@ class Disturbance:
     def draw(self, keys: Array, steps: Array) -> Array:
         """The noise (N, pieces, width) of each simulation's control step number `steps` (N,)."""
         width = len(self.std)
-        noise = streams.normal(keys, self.purpose, self.pieces * width, steps)
+        noise = streams.noise(keys, self.purpose, self.pieces * width, steps)
         noise = noise.reshape(-1, self.pieces, width)
         if self.memory:
+            noise = noise.copy()
             for piece in range(self.pieces):
                 carried = self.memory * self._last + math.sqrt(1 - self.memory**2) * noise[:, piece]
                 # An episode's first draw already has the stationary spread.

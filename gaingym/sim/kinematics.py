@@ -14,7 +14,7 @@ def apply(matrices: Array, vectors: Array) -> Array:
 
     Unlike BLAS, this rounds each row the same way at every batch size.
     """
-    return (matrices * vectors[:, None, :]).sum(axis=-1)
+    return np.add.reduce(matrices * vectors[:, None, :], -1)
 
 
 def _least_squares(jacobian: Array, motion: Array, damping: float) -> Array:

@@ -18,7 +18,7 @@ import numpy as np
 from mujoco.batch import Batch
 from pydantic import BaseModel, ConfigDict, Field
 
-from gaingym.checks import Array, per_joint
+from gaingym.checks import Array, clip, per_joint
 from gaingym.sim.profiler import untimed
 
 NO_LIMIT_IN_FILE = 1e6
@@ -78,7 +78,7 @@ def rounded(values: Array, step: float) -> Array:
 
 def within(value: Array, centre: Array, reach: Array) -> Array:
     """`value` clipped to `centre` ± `reach`."""
-    return np.minimum(np.maximum(value, centre - reach), centre + reach)
+    return clip(value, centre - reach, centre + reach)
 
 
 def older_share(fraction: Array | float, substeps: int, index: Array | int) -> Array:
@@ -86,7 +86,7 @@ def older_share(fraction: Array | float, substeps: int, index: Array | int) -> A
 
     A delay keeps the older target in effect for the first `fraction` of the period.
     """
-    return np.clip(fraction * substeps - index, 0.0, 1.0)
+    return clip(np.asarray(fraction * substeps - index), 0.0, 1.0)
 
 
 def delayed(newer: Array, older: Array, share: Array | float) -> Array:
@@ -96,7 +96,7 @@ def delayed(newer: Array, older: Array, share: Array | float) -> Array:
 
 def saturated(torque: Array, lowest: Array, highest: Array) -> Array:
     """The part of the requested `torque` that the motor can give."""
-    return np.minimum(np.maximum(torque, lowest), highest)
+    return clip(torque, lowest, highest)
 
 
 def friction_limit(parameters: ParameterArrays, gravity_torque: Array | float) -> Array:
@@ -106,7 +106,7 @@ def friction_limit(parameters: ParameterArrays, gravity_torque: Array | float) -
 
 def friction_torque(stopping_torque: Array, limit: Array) -> Array:
     """Dry friction exerts the torque that would stop the joint, up to its `limit`."""
-    return np.minimum(np.maximum(stopping_torque, -limit), limit)
+    return clip(stopping_torque, -limit, limit)
 
 
 class Tick(NamedTuple):

@@ -43,7 +43,8 @@ class Simulator:
         meter: while true, every step fills `peak_torque` and `mean_torque` (N, n) of the motors.
         peak_force, mean_force: the largest and the mean contact force of the last step, (N,).
         sensors, sensor_peaks: `sensordata` as that step ended, and its peak magnitude in the step.
-        axes: if the arm has a gripper, a live view of the end effector's axes, (N, 9).
+        axes, rotations: if the arm has a gripper, live views of the end effector's rotation matrix
+            (N, 9), and of every body's (N, bodies, 9).
         fixtures: if there are k mocap bodies, their positions (N, k, 3) and quaternions (N, k, 4).
     """
 
@@ -65,7 +66,7 @@ class Simulator:
         self._senses = self.model.nsensor > 0
         self.sensors, self.sensor_peaks = np.zeros((2, size, self.model.nsensordata))
         names = [self.model.sensor(index).name for index in range(self.model.nsensor)]
-        self._force_sensors = [i for i, name in enumerate(names) if not name.startswith(PAIR)]
+        self._force_sensors = np.flatnonzero([not name.startswith(PAIR) for name in names])
         self._had_external_load = False
         self._rates: list[int] = []
 
@@ -76,9 +77,10 @@ class Simulator:
         self.tip = batch.bind("site_xpos")[:, self.model.site(TIP).id]
         self.torque = batch.bind("qfrc_applied")[:, : self.arm.n]
         self.force = batch.bind("xfrc_applied")[:, self.model.body(TIP).id, :3]
-        self.axes = self.fixtures = None
+        self.axes = self.rotations = self.fixtures = None
         if self.arm.gripper is not None:
             self.axes = batch.bind("site_xmat")[:, self.model.site(TIP).id]
+            self.rotations = batch.bind("xmat")
         if self.model.nmocap:
             self.fixtures = batch.bind("mocap_pos"), batch.bind("mocap_quat")
 
@@ -188,7 +190,7 @@ class Simulator:
         if self._had_external_load:
             self.torque[:] = self.force[:] = 0.0
         self._had_external_load = loaded
-        if self.meter or self._senses or self._drive:
+        if self.meter:
             self.peak_torque[:] = self.mean_torque[:] = 0.0
         if self._senses:
             self.peak_force[:] = self.mean_force[:] = self.sensor_peaks[:] = 0.0
@@ -232,9 +234,10 @@ class Simulator:
                 untimed(self.batch.forward, rows, _POSITIONS)
         except SimulationError as error:
             raise DivergenceError(f"The simulation failed: {error}") from None
-        motors = log["qfrc_actuator"][..., : self.arm.n]
-        self.peak_torque[at] = np.maximum(self.peak_torque[at], np.abs(motors).max(axis=1))
-        self.mean_torque[at] += motors.sum(axis=1) / substeps
+        if self.meter:
+            motors = log["qfrc_actuator"][..., : self.arm.n]
+            self.peak_torque[at] = np.maximum(self.peak_torque[at], np.abs(motors).max(axis=1))
+            self.mean_torque[at] += motors.sum(axis=1) / substeps
         if self._senses:
             readings = log["sensordata"]
             self.sensors[at] = readings[:, -1]

@@ -6,6 +6,7 @@ call, so addresses are hashed with the SplitMix64 mixer.
 """
 
 import zlib
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,7 @@ _GOLDEN, _FIRST, _SECOND = np.array(
     [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], dtype=np.uint64
 )
 _30, _27, _31, _12 = np.array([30, 27, 31, 12], dtype=np.uint64)
+_AHEAD = 64  # steps
 
 
 def _mix(state: Array, counter: ArrayLike) -> Array:
@@ -51,3 +53,20 @@ def uniform(keys: Array, purpose: str, size: int, step: ArrayLike = 0) -> Array:
 def normal(keys: Array, purpose: str, size: int, step: ArrayLike = 0) -> Array:
     """Standard normal draws (N, size), addressed as `uniform`'s are."""
     return ndtri(uniform(keys, purpose, size, step))
+
+
+def noise(keys: Array, purpose: str, size: int, steps: Array) -> Array:
+    """`normal`, for a caller that asks at one step (N,) after another. The result is read-only."""
+    if len(keys) > 1:
+        return normal(keys, purpose, size, steps)
+    # One row takes almost as long as many, so a single simulation's draws are made ahead.
+    block, row = divmod(steps.item(), _AHEAD)
+    return _block(keys.item(), purpose, size, block)[row : row + 1]
+
+
+@lru_cache(maxsize=256)
+def _block(key: int, purpose: str, size: int, block: int) -> Array:
+    steps = block * _AHEAD + np.arange(_AHEAD)
+    draws = normal(np.full(_AHEAD, key, np.uint64), purpose, size, steps)
+    draws.flags.writeable = False
+    return draws

@@ -16,7 +16,7 @@ from gaingym.tasks.state import NEVER, Draws, Physics, Start, State, Verdict
 _RESERVED = {"q", "qd", "gains", "scene", "values", "layout"}
 _PER_ROW_METHODS = ("start", "update", "observe", "judge", "expert")
 _CALLS_RECHECKED = 100
-_PHYSICS = ("qpos", "qvel", "tip", "step", "axes", "force", "sensors", "sensor_peaks")
+_PHYSICS = ("qpos", "qvel", "tip", "step", "axes", "force", "sensors", "sensor_peaks", "rotations")
 
 
 class _Breach(Exception):

@@ -24,6 +24,11 @@ _SOCKET, _COLOUR = "gaingym_socket", (0.35, 0.5, 0.7, 1.0)
 
 
 class _Seat(Place):
+    def misalignment(self, state: State) -> Array:
+        # Without this in the reward, an agent learns to hover over the rim with the peg askew.
+        aside = np.tanh(length(state.to_goal[:, :2]) / (0.3 * self.width))
+        return aside + 2 * (np.abs(state.heading) + length(state.object_tilt))
+
     def carry(self, task: Grasping, state: State, to_goal: Array) -> Move:
         lateral, above = length(to_goal[:, :2]) / self.width, -to_goal[:, 2] / self.width - DEPTH
         # Below the rim the chamfer guides the peg, since the hole's true position is not observed.

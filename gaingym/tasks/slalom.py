@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.polynomial import polynomial
 
-from gaingym.checks import Array, switch, whole
+from gaingym.checks import Array, clip, switch, whole
 from gaingym.control.inverse_model import InverseModel
 from gaingym.sim.arm import Arm
 from gaingym.sim.kinematics import joint_velocity, solve_poses
@@ -98,7 +98,7 @@ class Slalom(base.Task):
         failed = np.abs(z) > MOST_LIFT
         # Most steps are nowhere near a post: not within its width, nor across its middle.
         along = (x - FIRST_POST) / SPACING
-        gap = np.abs(along - np.rint(along).clip(0, self.posts - 1)) * SPACING
+        gap = np.abs(along - clip(np.rint(along), 0, self.posts - 1)) * SPACING
         near = (gap <= np.abs(dx) + 1.001 * _TOUCH).nonzero()[0]
         if len(near):
             failed[near] |= self._meets_a_post(x0[near], y0[near], dx[near], y[near] - y0[near])
@@ -119,7 +119,7 @@ class Slalom(base.Task):
         # The nearest point of the whole step to each post, or a slow rate would pass through one.
         to_x, to_y = self.post_x[:, None] - x, CENTRE_Y - y
         along = (to_x * dx + to_y * dy) / np.maximum(dx * dx + dy * dy, 1e-18)
-        along = np.minimum(np.maximum(along, 0.0), 1.0)
+        along = clip(along, 0.0, 1.0)
         touched = (to_x - along * dx) ** 2 + (to_y - along * dy) ** 2 < _TOUCH**2
         # Going back past a post counts too, so no way round the course is left open.
         wrong_side = (to_x * dy - to_y * dx) * dx * self._sides[:, None] < 0

@@ -85,6 +85,9 @@ class Physics:
         force: the mean of the contact force over the last step, (N,) in newtons.
         sensors, sensor_peaks: MuJoCo's `sensordata` as the last step ended, and its peak magnitude
             during that step; (N, k) each.
+        rotations: if there is a gripper, every body's rotation matrix, (N, bodies, 9).
+        handed_on: what `update` has computed and the `observe` that follows it may take. It is
+            emptied if a simulation is reset in between.
     """
 
     model: mujoco.MjModel
@@ -98,6 +101,8 @@ class Physics:
     force: Array | None = None
     sensors: Array | None = None
     sensor_peaks: Array | None = None
+    rotations: Array | None = None
+    handed_on: dict[str, Array] = field(default_factory=dict)
     q: Array = field(init=False)
     qd: Array = field(init=False)
 
@@ -109,6 +114,11 @@ class Physics:
         position, velocity = joint_columns(self.model, name)
         return self.qpos[:, position], self.qvel[:, velocity]
 
+    def rotation(self, body: str) -> Array:
+        """A body's rotation matrix (N, 3, 3), whose columns are its axes in the world."""
+        assert self.rotations is not None
+        return self.rotations[:, self.model.body(body).id].reshape(-1, 3, 3)
+
     def squeeze(self, body: str) -> Array:
         """The force (N,) with which the gripper presses on a body from both sides at once, in N.
 
@@ -118,7 +128,7 @@ class Physics:
         assert self.axes is not None
         forces = self.sensors[:, _grip_columns(self.model, body)[1:]]  # (N, links, 3)
         across_fingers = (forces * self.axes[:, None, 0::3]).sum(axis=2)
-        one_side, other_side = (np.maximum(sign * across_fingers, 0) for sign in (1, -1))
+        one_side, other_side = np.maximum(across_fingers, 0), np.maximum(-across_fingers, 0)
         return np.minimum(one_side.sum(axis=1), other_side.sum(axis=1))
 
     def touched_table(self, body: str) -> Array:
@@ -147,6 +157,7 @@ def _grip_columns(model: mujoco.MjModel, body: str) -> Array:
     return model.sensor_adr[first : first + count, None] + np.arange(3)
 
 
+@lru_cache(maxsize=32)
 def joint_columns(model: mujoco.MjModel, name: str) -> tuple[slice, slice]:
     """Where a joint lies in `qpos` and in `qvel`."""
     joint = model.joint(name)

@@ -1,21 +1,24 @@
-"""Drawing. MuJoCo picks its OpenGL back end at import, so each test runs in its own process."""
+"""Drawing. A process has one OpenGL back end, so each test runs in its own process."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
+from ctypes.util import find_library
 
 import pytest
 
 PREAMBLE = "import json, gymnasium, gaingym, numpy as np\n"
+NO_EGL_DRIVER = {"__EGL_VENDOR_LIBRARY_FILENAMES": "/nonexistent"}
 PROBE = "import mujoco; mujoco.GLContext(8, 8).make_current()"
 
 
-def python(program, backend, before=()):
+def python(program, backend, before=(), **variables):
     hidden = ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL", "PYOPENGL_PLATFORM")
     env = {name: value for name, value in os.environ.items() if name not in hidden}
     env |= {"MUJOCO_GL": backend} if backend else {}
+    env |= variables
     command = [*before, sys.executable, "-c", program]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
 
@@ -30,7 +33,7 @@ def answer(done):
 def draw():
     for backend in ("egl", "osmesa", "cgl"):
         if python(PROBE, backend).returncode == 0:
-            return lambda program: answer(python(PREAMBLE + program, backend))
+            return lambda program: answer(python(PREAMBLE + program, None))
     pytest.skip("no OpenGL back end")
 
 
@@ -128,9 +131,19 @@ print(json.dumps(env.render().shape))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
-@pytest.mark.parametrize("backend", [None, "disable"])
-def test_without_a_back_end_only_drawing_fails_and_it_names_the_remedy(backend):
+@pytest.mark.parametrize(
+    ("backend", "remedy"),
+    [
+        (None, "apt install libegl1"),
+        ("egl", "MUJOCO_GL=egl"),
+        ("disable", "Unset"),
+        ("glfw", "Unset"),
+    ],
+)
+def test_without_a_back_end_only_drawing_fails_and_it_names_the_remedy(backend, remedy):
     program = """
+import gaingym.envs.opengl
+gaingym.envs.opengl.find_library = lambda name: None
 messages = []
 for mode in ("rgb_array", "human"):
     env = gymnasium.make("gaingym/Slalom-v0", render_mode=mode)
@@ -143,9 +156,31 @@ for mode in ("rgb_array", "human"):
     env.close()
 print(json.dumps(messages))
 """
-    offscreen, window = answer(python(PREAMBLE + program, backend))
-    assert "MUJOCO_GL=egl" in offscreen
+    offscreen, window = answer(python(PREAMBLE + program, backend, **NO_EGL_DRIVER))
+    assert remedy in offscreen
+    assert "\n" not in offscreen
     assert "no display" in window
+
+
+@pytest.mark.parametrize(
+    ("backend", "variables", "used"),
+    [
+        (None, {}, "egl"),
+        (None, {"DISPLAY": ":987"}, "egl"),
+        (None, NO_EGL_DRIVER, "osmesa"),
+        ("osmesa", {}, "osmesa"),
+    ],
+)
+def test_a_server_draws_with_the_back_end_that_is_stated_or_works(backend, variables, used):
+    if not (find_library("EGL") and find_library("OSMesa")):
+        pytest.skip("needs both EGL and OSMesa")
+    program = """
+import mujoco, os
+env = gymnasium.make("gaingym/Pick-v0", cameras="front")
+colours = len(np.unique(env.reset(seed=0)[0]["pixels"]["front"]))
+print(json.dumps([os.environ["PYOPENGL_PLATFORM"], colours > 20]))
+"""
+    assert answer(python(PREAMBLE + program, backend, **variables)) == [used, True]
 
 
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="no virtual display")

@@ -1,6 +1,5 @@
 """Saved policies, and `gaingym evaluate` on policies from anywhere."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -127,11 +126,9 @@ def test_a_video_shows_the_episode(network, tmp_path):
     network.save(tmp_path / "p.npz")
     words = ["-m", "gaingym", "evaluate", "p.npz", "--episodes", "2", "--control-hz", "5"]
     words += ["--video", "run.mp4"]
-    environment = {"MUJOCO_GL": "egl"} if sys.platform == "linux" else {}
     done = subprocess.run(
         [sys.executable, *words],
         cwd=tmp_path,
-        env=os.environ | environment,
         capture_output=True,
         text=True,
     )

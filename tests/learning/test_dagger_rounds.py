@@ -20,8 +20,9 @@ SHORT = Setup("slalom", {"posts": 2, "gust": 3.0})
         ([0.5, 1, 1, 1], [0] * 4, 3, 3),
         ([0.5, 1, 0.9, 1, 1], [0] * 5, 4, 4),
         ([0.2, 0.8, 0.5, 0.5, 0.5, 0.5, 1], [0] * 7, 6, 2),
-        ([0] * 7 + [1, 1], range(9), 9, 9),  # only the return shows the progress
-        ([0] * 9, [0] * 9, 5, 5),
+        ([0] * 13 + [1, 1], range(15), 15, 15),  # only the return shows the progress
+        ([0] * 8 + [1, 1], [0] * 10, 10, 10),
+        ([0] * 15, [0] * 15, 11, 11),
     ],
 )
 def test_rounds_go_on_while_they_help_and_the_best_policy_is_kept(successes, returns, rounds, kept):

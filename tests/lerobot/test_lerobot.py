@@ -230,7 +230,6 @@ def test_images_train_as_recorded_and_are_evaluated_on_the_way(tmp_path):
             --set lerobot-act.batches=2 --out learned
         """,
         tmp_path,
-        MUJOCO_GL="egl",
     )
     assert "pc_success" in log
     assert "gaingym: The policy's dataset is moved" in log

@@ -2,12 +2,12 @@
 
 import contextlib
 import io
-import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from ctypes.util import find_library
 from pathlib import Path
 
 import numpy as np
@@ -136,13 +136,11 @@ def test_a_learner_that_breaks_is_not_blamed_for_the_runs_of_another(command):
     assert "no memory" in Path("a/report.html").read_text("utf-8")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="chooses a back end of Linux")
 def test_a_success_and_a_failure_get_a_video(tmp_path):
     words = f"-m gaingym compare {SMALL} --gust 3 --seeds 1 --learners kernel --out a".split()
-    environment = os.environ | {"MUJOCO_GL": "egl"}
-    if subprocess.run([sys.executable, "-c", "import mujoco"], env=environment).returncode:
+    if not find_library("EGL"):
         pytest.skip("needs EGL")
-    subprocess.run([sys.executable, *words], cwd=tmp_path, env=environment, check=True)
+    subprocess.run([sys.executable, *words], cwd=tmp_path, check=True)
     page = (tmp_path / "a/report.html").read_text("utf-8")
     assert page.count("data:image/gif") == 2
     assert page.index("A success of kernel") < page.index("A failure of kernel")

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from gaingym.checks import Array, positive
 from gaingym.errors import InputError
-from gaingym.sim.kinematics import apply
 from gaingym.sim.scene import TABLE, Scene
 from gaingym.tasks import pictures
 from gaingym.tasks.grasping.table import Workspace
@@ -30,7 +29,7 @@ def wrapped(angle: Array) -> Array:
 
 def length(vectors: Array) -> Array:
     """The norms (...) of vectors (..., k)."""
-    return np.sqrt((vectors * vectors).sum(axis=-1))
+    return np.sqrt(np.add.reduce(vectors * vectors, -1))
 
 
 @dataclass(frozen=True)
@@ -132,16 +131,15 @@ class Block(Thing):
         """Its features, as `Subtask.locate` lists them. `position` is the centre of its base."""
         table, height = self.table, self.height
         pose, velocity = physics.joint(self.body)
-        centre, axes = table.local(pose[:, :3]), _axes(pose[:, 3:])
-        axes = np.stack([apply(table.axes, axes[..., i]) for i in range(3)], axis=1)
+        centre, axes = table.local(pose[:, :3]), table.local_axes(physics.rotation(self.body))
         rows, steepness = np.arange(len(pose)), np.abs(axes[..., 2])
         flat = axes[rows, steepness.argmin(axis=1)]
         # A cube stands on any face.
         upright = axes[rows, steepness.argmax(axis=1) if height == 1 else 2]
-        upright = upright * np.where(upright[:, 2:] < 0, -1, 1)
+        upright = upright * np.copysign(1.0, upright[:, 2:])
         return {
-            "grasp": centre + upright * table.width * max(0.0, height / 2 - 0.5),
-            "position": centre - upright * table.width * height / 2,
+            "grasp": centre + upright * (table.width * max(0.0, height / 2 - 0.5)),
+            "position": centre - upright * self._half_height[2],
             "heading": wrapped(np.arctan2(flat[:, 1], flat[:, 0])),
             "speed": length(velocity[:, :3]),
             "object_tilt": upright[:, :2],
@@ -197,14 +195,3 @@ class Slider(Thing):
         """Its handle's features, as `Subtask.locate` lists them. The skew is not among them."""
         handle, speed = self.point(physics), np.abs(physics.joint(self.body)[1][:, 0])
         return {"grasp": handle, "position": handle, "heading": 0 * speed, "speed": speed}
-
-
-def _axes(quaternions: Array) -> Array:
-    """Rotation matrices (N, 3, 3) of unit quaternions (N, 4)."""
-    w, x, y, z = quaternions.T
-    rows = [
-        [0.5 - y * y - z * z, x * y - w * z, x * z + w * y],
-        [x * y + w * z, 0.5 - x * x - z * z, y * z - w * x],
-        [x * z - w * y, y * z + w * x, 0.5 - x * x - y * y],
-    ]
-    return 2 * np.array(rows).transpose(2, 0, 1)

@@ -83,6 +83,10 @@ class Subtask(ABC):
         """Whether the object rests on what it should, (N,)."""
         return np.ones(len(physics.step), dtype=bool)
 
+    def misalignment(self, state: State) -> Array:
+        """How badly the held object is lined up with its goal, (N,); 1 costs a step of a grasp."""
+        return np.zeros(len(state))
+
     def finished(self, state: State, held: Array) -> Array:
         """Whether the expert releases the object, (N,)."""
         return state.placed > 0.5

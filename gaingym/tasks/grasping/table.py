@@ -52,6 +52,10 @@ class Workspace:
         """World points (N, 3) in these coordinates."""
         return apply(self.axes, points - self.origin)
 
+    def local_axes(self, rotations: Array) -> Array:
+        """The axes of world rotation matrices (N, 3, 3) in these coordinates, one per row."""
+        return np.add.reduce(rotations.transpose(0, 2, 1)[:, :, None] * self.axes, -1)
+
     def world(self, points: Array) -> Array:
         """The inverse of `local`."""
         return self.origin + apply(self.axes.T, np.atleast_2d(points))

@@ -11,12 +11,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gaingym.checks import Array, number
+from gaingym.checks import Array, clip, number
 from gaingym.control.inverse_model import InverseModel
 from gaingym.errors import InputError, broken_contract
 from gaingym.sim.arm import Arm
 from gaingym.sim.gripper import OPEN
-from gaingym.sim.kinematics import apply
 from gaingym.sim.scene import Scene
 from gaingym.tasks import base
 from gaingym.tasks.grasping.expert import fetch_and_carry
@@ -89,6 +88,8 @@ class Grasping(base.Task):
         self._items = [thing for thing in self._things if isinstance(thing, Block | Slider)]
         # A subtask has to stay done until a later one moves its object again.
         self._moved_again = [[*items, item].index(item, i + 1) for i, item in enumerate(items)]
+        self._any_means = ~np.array([subtask.must_carry for subtask in self.subtasks])
+        self._most_slid = self.table.size * np.array([part.most_slid for part in self.subtasks])
         near = 0.5 * self.width
         inputs = {"to_object": near, "to_goal": near, "turn": 0.2, "placed": 0.5}
         self.stages: tuple[str, ...] = _STAGES
@@ -158,26 +159,35 @@ class Grasping(base.Task):
         """The number (N,) of the current subtask, from 0."""
         if len(self.subtasks) == 1:
             return np.zeros(len(state.placed), int)
-        return np.rint(state.subtask).astype(int).clip(0, len(self.subtasks) - 1)
+        return clip(np.rint(state.subtask), 0, len(self.subtasks) - 1).astype(int)
 
     def current(self, state: Any, method: Callable[[Subtask], _Result]) -> _Result:
         """Each row of what `method` gives for that row's current subtask."""
         if len(self.subtasks) == 1:
             return method(self.subtasks[0])
-        present, choice = np.unique(self.index(state), return_inverse=True)
-        return _chosen([method(self.subtasks[index]) for index in present], choice)
+        indices = self.index(state)
+        present = sorted(set(indices.tolist()))
+        results = [method(self.subtasks[index]) for index in present]
+        return (
+            results[0] if len(results) == 1 else _chosen(results, np.searchsorted(present, indices))
+        )
 
     def observe(self, physics: Physics) -> dict[str, Array]:
+        features, physics.handed_on = physics.handed_on or self._geometry(physics), {}
+        kept = _KEPT if len(self.subtasks) == 1 else (*_KEPT, "subtask")
+        return features | {name: getattr(physics.episode, name) for name in kept}
+
+    def _geometry(self, physics: Physics) -> dict[str, Array]:
+        """The features that say where the hand, the current object and its goal are."""
         assert physics.axes is not None
-        episode, several = physics.episode, len(self.subtasks) > 1
-        level = {"object_tilt": np.zeros((len(physics.step), 2))} if several else {}
-        located = self.current(episode, lambda subtask: level | subtask.locate(physics))
-        hand, axes = self.table.local(physics.tip), physics.axes.reshape(-1, 3, 3)
-        across, ahead = (apply(self.table.axes, axes[..., axis]) for axis in (0, 2))
+        level = {"object_tilt": np.zeros((len(physics.step), 2))} if len(self.subtasks) > 1 else {}
+        located = self.current(physics.episode, lambda subtask: level | subtask.locate(physics))
+        hand = self.table.local(physics.tip)
+        across, _, ahead = self.table.local_axes(physics.axes.reshape(-1, 3, 3)).swapaxes(0, 1)
         turned = np.arctan2(across[:, 1], across[:, 0]) - self.table.heading
         turned = (turned + np.pi) % (2 * np.pi) - np.pi
         # Turn to the face nearest the nominal heading; near a tie, the one the hand is nearer.
-        preference = 0.2 * turned.clip(-QUARTER / 2, QUARTER / 2)
+        preference = 0.2 * clip(turned, -QUARTER / 2, QUARTER / 2)
         position, goal = located.pop("position"), located.pop("goal")
         return {
             "hand": hand,
@@ -189,8 +199,6 @@ class Grasping(base.Task):
             "turn": wrapped(located["heading"] - preference) + preference - turned,
             "to_goal": goal - position,
             **located,
-            **{name: getattr(episode, name) for name in _KEPT},
-            **({"subtask": episode.subtask} if several else {}),
         }
 
     def at_goal(self, state: Any) -> Array:
@@ -214,11 +222,15 @@ class Grasping(base.Task):
     def update(self, physics: Physics) -> None:
         assert physics.force is not None
         episode, opening = physics.episode, self.gripper.opening(physics.qpos, self.arm.n)
-        now = SimpleNamespace(**Grasping.observe(self, physics), gripper=opening)
+        geometry = self._geometry(physics)
+        if type(self).update is Grasping.update:  # a subclass's may yet move a goal
+            physics.handed_on = geometry
+        kept = {name: getattr(episode, name) for name in (*_KEPT, "subtask")}
+        now = SimpleNamespace(**geometry, **kept, gripper=opening)
         squeeze = self.current(now, lambda subtask: physics.squeeze(subtask.item.body))
         held = squeeze > _LEAST_SQUEEZE * self.table.force_scale
         carried = held & self.current(now, lambda subtask: subtask.carried(physics, now))
-        any_means = ~np.array([subtask.must_carry for subtask in self.subtasks])[self.index(now)]
+        any_means = self._any_means[self.index(now)]
         episode.unheld = np.where(held, 0.0, episode.unheld + self.dt)
         episode.held_at = np.where(held, -now.to_goal[:, 2], episode.held_at)
         arrives = (carried | (episode.lifted > 0)) & (episode.held_at < _MOST_DROP * self.width)
@@ -229,7 +241,7 @@ class Grasping(base.Task):
         remaining = length(now.to_goal[:, :2])
         gained = (episode.left - remaining) * ~(carried | any_means)  # `left` starts at 0
         episode.slid, episode.left = np.maximum(0.0, episode.slid + gained), remaining
-        reached = np.select([episode.placed > 0, carried, self.between_fingers(now)], [3, 2, 1])
+        reached = np.where(episode.placed, 3, np.where(carried, 2, self.between_fingers(now)))
         episode.stage = np.maximum(episode.stage, reached + len(_STAGES) * episode.subtask)
         episode.force += (physics.force - episode.force) * min(1.0, self.dt / _FORCE_MEMORY)
         episode.settled = self._settled(physics, now)
@@ -255,16 +267,17 @@ class Grasping(base.Task):
             matters = (index < current) & (following < self._moved_again[index])
             following[matters & ~self.subtasks[index].stays(physics)] = index
         episode.subtask = following
-        for name in _PER_SUBTASK:
-            getattr(episode, name)[following != current] = 0.0
+        if (moved_on := following != current).any():
+            physics.handed_on.clear()
+            for name in _PER_SUBTASK:
+                getattr(episode, name)[moved_on] = 0.0
 
     def lost(self, state: State) -> Array:
         """Whether the object is where it cannot be picked up again, (N,)."""
         return (np.abs(state.object[:, :2]) - self.table.area).max(axis=1) > 0.1 * self.table.size
 
     def judge(self, before: State, after: State) -> Verdict:
-        most_slid = np.array([subtask.most_slid for subtask in self.subtasks])[self.index(after)]
-        failed = (after.slid > most_slid * self.table.size) | self.lost(after)
+        failed = (after.slid > self._most_slid[self.index(after)]) | self.lost(after)
         failed |= after.force > self.force_limit
         won = (after.settled > 0) & ~failed
         return Verdict(reward(self, before, after, won, failed), won, failed)
@@ -291,8 +304,6 @@ class Grasping(base.Task):
 def _chosen(results: list[Any], choice: Array) -> Any:
     """Row i of `results[choice[i]]`, for results that are arrays, dicts of them or moves."""
     first = results[0]
-    if len(results) == 1:
-        return first
     if isinstance(first, dict):
         return {name: _chosen([result[name] for result in results], choice) for name in first}
     if isinstance(first, Move):
