@@ -24,7 +24,7 @@ OPENING = "opening"
 class Metadata(BaseModel):
     """How a set of episodes was recorded. None means that the source does not say."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     joint_names: tuple[str, ...]
     control_hz: PositiveFloat | None = None

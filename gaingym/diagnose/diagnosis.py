@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.spatial import cKDTree
+import scipy
 
 from gaingym.checks import per_joint
 from gaingym.data.episodes import Episodes
@@ -198,7 +198,10 @@ def _candidate_scales(demos: list[np.ndarray]) -> tuple[float, float]:
     folds = [np.concatenate(demos[index::_FOLDS]) for index in range(min(_FOLDS, len(demos)))]
     folds = [fold for fold in folds if len(fold)]
     # With so few probes, building the trees is the cost, and large leaves cut it.
-    trees = [cKDTree(fold[distinct(fold)], leafsize=256, balanced_tree=False) for fold in folds]
+    trees = [
+        scipy.spatial.cKDTree(fold[distinct(fold)], leafsize=256, balanced_tree=False)
+        for fold in folds
+    ]
     gaps = [np.zeros(1)]
     for fold, fold_tree in zip(folds, trees, strict=True):
         probes = fold[:: len(fold) // _PROBES + 1]

@@ -6,8 +6,7 @@ Everything is in length scales, with k columns.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.interpolate import CubicSpline
-from scipy.spatial import cKDTree
+import scipy
 
 from gaingym.measure.distance import CAP, distinct
 from gaingym.thinning import evenly
@@ -25,7 +24,9 @@ class Curve:
         moved = np.append(True, (frames[1:] != frames[:-1]).any(axis=1))
         self.points = _filled_in(frames[moved])
         self._rows = distinct(self.points)
-        self._tree = cKDTree(self.points[self._rows], leafsize=32, balanced_tree=False)
+        self._tree = scipy.spatial.cKDTree(
+            self.points[self._rows], leafsize=32, balanced_tree=False
+        )
         self._span, rows = 1, evenly(len(self.points), _FITTED_FRAMES)
         while 16 * self._span < len(self.points):
             if np.quantile(np.linalg.norm(self.chords(rows), axis=1), 0.75) >= _CHORD:
@@ -121,7 +122,9 @@ def _filled_in(points: np.ndarray) -> np.ndarray:
     if parts < 2:
         return points
     steps = len(points) - 1
-    return CubicSpline(np.arange(steps + 1), points)(np.arange(steps * parts + 1) / parts)
+    return scipy.interpolate.CubicSpline(np.arange(steps + 1), points)(
+        np.arange(steps * parts + 1) / parts
+    )
 
 
 def _facing(vectors: np.ndarray, direction: np.ndarray) -> np.ndarray:

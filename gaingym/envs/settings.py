@@ -68,7 +68,9 @@ _OptionallyLoaded = Annotated[str | None, PlainValidator(lambda value: value)]
 class Model(BaseModel):
     """Frozen settings whose validation errors name the key."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True
+    )
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.spatial import cKDTree
 
 from gaingym.checks import Array
 from gaingym.measure.intervals import Estimate, ratio
@@ -52,7 +52,7 @@ class Nearest:
             d[rows] = self._for(block).query(block, distance_upper_bound=CAP, workers=workers)[0]
         return np.minimum(d, CAP)
 
-    def _for(self, block: Array) -> cKDTree:
+    def _for(self, block: Array) -> "scipy.spatial.cKDTree":
         """A tree that holds the nearest point to each frame of `block` (M, k).
 
         Seen from outside, the points of a noisy rest are all about as far, and a tree visits most
@@ -83,9 +83,9 @@ def distinct(points: Array) -> Array:
     return np.delete(np.arange(len(points)), later[(points[earlier] == points[later]).all(axis=1)])
 
 
-def _tree(points: Array) -> cKDTree:
+def _tree(points: Array) -> "scipy.spatial.cKDTree":
     # Sliding midpoints suit data that lie along thin curves.
-    return cKDTree(points, leafsize=64, balanced_tree=False)
+    return scipy.spatial.cKDTree(points, leafsize=64, balanced_tree=False)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
+import scipy
 
 from gaingym.checks import Array
 
@@ -40,7 +40,7 @@ class Estimate:
 
 def wilson(successes: float, n: int) -> tuple[float, float]:
     """Wilson's interval for a share of `successes` in `n` trials."""
-    z, share = ndtri(_TAILS[1]), successes / n
+    z, share = scipy.special.ndtri(_TAILS[1]), successes / n
     half = z * np.sqrt(share * (1 - share) / n + z**2 / (4 * n**2))
     low, high = (share + z**2 / (2 * n) + np.array([-half, half])) / (1 + z**2 / n)
     return (0.0 if share == 0 else float(low)), (1.0 if share == 1 else float(high))
@@ -98,7 +98,11 @@ def ratio(
     low, high = np.quantile(sums[:, 0] / sums[:, 1], _TAILS)
     if len(seeds) > 1:
         residuals = (totals[:, 0] - value * totals[:, 1]) / totals[:, 1].mean()
-        half = stdtrit(len(seeds) - 1, _TAILS[1]) * residuals.std(ddof=1) / np.sqrt(len(seeds))
+        half = (
+            scipy.special.stdtrit(len(seeds) - 1, _TAILS[1])
+            * residuals.std(ddof=1)
+            / np.sqrt(len(seeds))
+        )
         low, high = min(low, value - half), max(high, value + half)
     return Estimate(value, float(max(low, limits[0])), float(min(high, limits[1])), count)
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import ndtr
 
 from gaingym import theory
 from gaingym.checks import Array, per_joint
@@ -161,4 +161,8 @@ def holding_torque(arm: Arm, q: Array) -> Array:
 def _beyond(mean: Array, std: Array, ranges: Array) -> Array:
     """For each joint, the share of steps at which N(mean, std²), (T, n), is out of range."""
     std = np.maximum(std, 1e-12)
-    return np.mean(ndtr((ranges[:, 0] - mean) / std) + ndtr((mean - ranges[:, 1]) / std), axis=0)
+    return np.mean(
+        scipy.special.ndtr((ranges[:, 0] - mean) / std)
+        + scipy.special.ndtr((mean - ranges[:, 1]) / std),
+        axis=0,
+    )

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.lines import Line2D
-from threadpoolctl import threadpool_limits
 
 from gaingym import theory
 from gaingym.checks import Array
@@ -15,6 +14,7 @@ from gaingym.predict.nearby import nearby
 from gaingym.predict.prediction import Prediction, Progress, Setting
 from gaingym.report.figure import colour, in_percent, legend, panel, picture, plain_log, styled
 from gaingym.report.page import Page, Picture, Section, Widget, made_with, render
+from gaingym.threads import one_thread
 
 _ON_SLIDERS = (
     "kp", "kd", "damping_ratio", "p_gain", "gains", "control_hz", "steps", "radius", "simulate",
@@ -25,7 +25,7 @@ _MOST_CURVES = 8
 
 def files(prediction: Prediction, command: str, progress: Progress) -> dict[str, bytes]:
     """The page, the results as JSON and the plots, by file name."""
-    with threadpool_limits(1), styled():
+    with one_thread(), styled():
         pictures = [draw(prediction) for draw in (_failure, _landscape, _envelopes)]
         sliders = nearby(prediction, progress)
     sliders["command"] = words.invocation(prediction.question, _ON_SLIDERS).line()

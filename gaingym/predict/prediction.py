@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gaingym import theory
 from gaingym.checks import Array
@@ -19,6 +18,7 @@ from gaingym.predict import tube
 from gaingym.predict.question import Question
 from gaingym.sim.arm import Arm, load_arm
 from gaingym.sim.servo import load_servo
+from gaingym.threads import one_thread
 
 Progress = Callable[[str, float], None]
 """Called with the current task and the fraction of it that is done."""
@@ -110,7 +110,7 @@ def predict(question: Question, progress: Progress = lambda task, share: None) -
     """Answer `question`. A result that does not exist is None, with its reason under `missing`."""
     question.check()
     # The matrices are small: on a busy machine, more threads make the algebra several times slower.
-    with threadpool_limits(1):
+    with one_thread():
         return _predict(question, progress)
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import chdtri
 
 from gaingym import theory
 from gaingym.checks import Array
@@ -111,5 +111,5 @@ def mean_square(samples: Array, centre: bool) -> tuple[float, float, float]:
         return 0.0, 0.0, 0.0
     gaussian = 2 * np.sum((rows.T @ rows / count / value) ** 2)
     freedom = 2 * count / max(gaussian, np.var(squares / value))
-    low, high = value * freedom / chdtri(freedom, [0.025, 0.975])
+    low, high = value * freedom / scipy.special.chdtri(freedom, [0.025, 0.975])
     return value, float(low), float(high)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.spatial import cKDTree
+import scipy
 
 from gaingym.data.recorded import recording as recordings
 from gaingym.deployment.deploy import Stated, cell_for, check_executor, deploy_spec
@@ -205,7 +205,7 @@ def _trained_on(demos: Demonstrations, policy: TrainedPolicy) -> frozenset[int] 
         episode.states[(_COMPARED * (episode.steps - 1)).astype(int)] for episode in demos.log
     ]
     present = data.columns < frames[0].shape[1]
-    tree = cKDTree((data.frames / data.bandwidth)[:, present])
+    tree = scipy.spatial.cKDTree((data.frames / data.bandwidth)[:, present])
     gaps = tree.query(np.array(frames)[..., data.columns[present]] / data.bandwidth[present])[0]
     # Retargeting keeps a start exactly, and the rest nearly.
     return frozenset(np.flatnonzero((gaps[:, 0] < 1e-8) & (gaps.max(axis=1) < 1)).tolist())

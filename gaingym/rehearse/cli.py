@@ -10,7 +10,6 @@ from gaingym.data import Columns
 from gaingym.deployment.flags import PolicyOptions
 from gaingym.errors import InputError
 from gaingym.progress import say
-from gaingym.rehearse import report
 from gaingym.rehearse.demonstrations import SETTINGS
 from gaingym.rehearse.rehearsing import rehearse_all
 from gaingym.study.settings import RunSettings
@@ -44,6 +43,8 @@ class Options(Output, PolicyOptions, _Flags):
 def main(argv: list[str]) -> int:
     """Run the command."""
     options = parse(Options, "rehearse", argv)
+    from gaingym.rehearse import report  # only now, as Matplotlib would slow down --help
+
     with report_folder(options) as folder:
         rehearsal = rehearse_all(
             options.policies,

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import cKDTree
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.recorded.path import LEVER, RecordedPath, poses
@@ -60,7 +60,9 @@ class ReferencePath(RecordedPath):
         spans = self.recording.spans
         if len(spans) == 1:
             return np.zeros(len(self.tips))
-        gaps = np.array([cKDTree(self.tips[span]).query(self.tips)[0] for span in spans])
+        gaps = np.array(
+            [scipy.spatial.cKDTree(self.tips[span]).query(self.tips)[0] for span in spans]
+        )
         gaps[self.recording.episode, np.arange(len(self.tips))] = np.nan
         return np.nanmedian(gaps, axis=0)
 
@@ -84,7 +86,7 @@ class ReferencePath(RecordedPath):
         still = (moves < 0.1 * self.tolerance) & (later <= self.phase_end) & ~self.holds
         if not still.any():
             return np.zeros(len(frames))
-        tree, bound = cKDTree(self.tips[still]), 4 * self.tolerance
+        tree, bound = scipy.spatial.cKDTree(self.tips[still]), 4 * self.tolerance
         nearest = tree.query(self.tips, np.arange(1, 33), distance_upper_bound=bound)[1]
         return np.r_[gaps[still], 0.0][nearest].max(axis=1)
 

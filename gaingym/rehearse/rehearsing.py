@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gaingym.checks import positive, whole
 from gaingym.data.logs.columns import Columns
@@ -27,6 +26,7 @@ from gaingym.rehearse.scores import (
     validation_loss,
 )
 from gaingym.thinning import evenly
+from gaingym.threads import one_thread
 
 MOST_EPISODES = 20
 RUNS = 200
@@ -75,7 +75,7 @@ def rehearse_all(
     numbers = list(dict.fromkeys([*chosen, *_spread(demos.usable)]))
     runs, entries = runs or max(2, math.ceil(RUNS / len(chosen))), []
     reference, ceiling = demos.reference(numbers, tolerance), None
-    with progress("Policies", len(policies)) as advance, threadpool_limits(1, "blas"):
+    with progress("Policies", len(policies)) as advance, one_thread("blas"):
         if scored := [policy for policy in compatible if not policy.cameras]:
             scenario = demos.replay_scenario(reference, scored[0].settings)
             ceiling = replay(scenario, np.arange(len(chosen)), runs)

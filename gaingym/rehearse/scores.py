@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from gaingym.checks import Array
 from gaingym.measure.intervals import Estimate, ratio, wilson
@@ -131,7 +131,7 @@ def _mean(values: Array) -> Estimate:
     mean, count = float(values.mean()), len(values)
     if count < 2:
         return Estimate(mean, count=count, reason="one episode gives no interval")
-    half = float(stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count))
+    half = float(scipy.special.stdtrit(count - 1, 0.975) * values.std(ddof=1) / np.sqrt(count))
     return Estimate(mean, mean - half, mean + half, count)
 
 

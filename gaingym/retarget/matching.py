@@ -12,8 +12,7 @@ import math
 from itertools import pairwise
 
 import numpy as np
-from scipy.interpolate import CubicSpline
-from scipy.ndimage import gaussian_filter1d
+import scipy
 
 from gaingym.checks import Array
 from gaingym.control.tracking import steady_motion, torques
@@ -70,7 +69,7 @@ def _mean_motion(path: Array, rate: float, edges: Array) -> tuple[Array, Array, 
     # Past its end, the path goes on at its last velocity.
     more = max(0, int(edges[-1] * rate) + 2 - len(path))
     path = np.vstack([path, path[-1] + np.arange(1, more + 1)[:, None] * (path[-1] - path[-2])])
-    spline = CubicSpline(np.arange(len(path)) / rate, path)
+    spline = scipy.interpolate.CubicSpline(np.arange(len(path)) / rate, path)
     sums = spline.antiderivative()(edges), spline(edges), spline(edges, 1)
     q, velocity, acceleration = (np.diff(x, axis=0) / (edges[1] - edges[0]) for x in sums)
     return q, velocity, acceleration
@@ -112,7 +111,7 @@ def _smoothed(values: Array, dt: float) -> Array:
     more = math.ceil(4 * seconds / dt)
     # Mirrored through its ends, a steady motion stays as it is.
     padded = np.pad(values, ((more, more), (0, 0)), "reflect", reflect_type="odd")
-    return gaussian_filter1d(padded, seconds / dt, axis=0)[more:-more]
+    return scipy.ndimage.gaussian_filter1d(padded, seconds / dt, axis=0)[more:-more]
 
 
 def _without_chatter(targets: Array, band: Array) -> Array:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gaingym.control.tracking import PathInterpolator, TorqueRule, Tracker
 from gaingym.data.episodes import Episode, Episodes
@@ -24,6 +23,7 @@ from gaingym.retarget import replay
 from gaingym.retarget.result import Retargeted, by_length, rms
 from gaingym.sim.servo import IDEAL
 from gaingym.tasks import State
+from gaingym.threads import one_thread
 
 Method = Literal["held-step", "torque"]
 Planner = Callable[[int], np.ndarray]
@@ -140,7 +140,7 @@ def _run(
         actions.append(core.to_action(commands).clip(-1, 1).astype(np.float32))
         return core.to_command(actions[-1])
 
-    with threadpool_limits(1):  # threads only slow down matrices this small
+    with one_thread():  # threads only slow down matrices this small
         runs = play(core, Direct(command), advance, limits)
     replays = [
         episode_of(core, runs, row, runs.commands, stream=original.stream)

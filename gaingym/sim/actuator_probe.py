@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import mujoco
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from gaingym.checks import Array
 from gaingym.errors import InputError
@@ -192,7 +192,11 @@ class _Bench:
             near, far = 0.0, np.copysign(_NUDGE, rate)
             while abs(far) < _HUGE and self._rate(far, state) * rate > 0:
                 near, far = far, 16 * far
-            act[state] = brentq(self._rate, near, far, (state,), 1e-30) if abs(far) < _HUGE else far
+            act[state] = (
+                scipy.optimize.brentq(self._rate, near, far, (state,), 1e-30)
+                if abs(far) < _HUGE
+                else far
+            )
             if model.actuator_actlimited[actuator] and state == states[-1]:
                 act[state] = np.clip(act[state], *model.actuator_actrange[actuator])
         mujoco.mj_fwdActuation(model, self.data)

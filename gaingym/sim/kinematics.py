@@ -1,6 +1,7 @@
 """Differential inverse kinematics: joint velocities and poses for an end-effector goal."""
 
 import numpy as np
+import scipy
 
 from gaingym.checks import Array
 from gaingym.sim.arm import Arm
@@ -84,12 +85,12 @@ def solve_frames(
 
     Poses stay slightly inside the joint limits. Also returns which of them (N,) converged.
     """
-    from scipy.spatial.transform import Rotation
-
     q, margin = guess.copy(), 0.01 * np.ptp(arm.span, axis=1)
     for _ in range(rounds):
         tips, now, jacobian = arm.frames(q)
-        turn = Rotation.from_matrix(axes @ now.transpose(0, 2, 1)).as_rotvec()
+        turn = scipy.spatial.transform.Rotation.from_matrix(
+            axes @ now.transpose(0, 2, 1)
+        ).as_rotvec()
         step = joint_motion(
             jacobian, np.c_[points - tips, turn], 0.25 * arm.reach, 0.02 * arm.reach
         )

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import mujoco
 import numpy as np
+import scipy
 
 from gaingym.checks import Array
 from gaingym.errors import InputError
@@ -155,8 +156,6 @@ def _pads(
 
 def _ray(data: mujoco.MjData, geom: int, origin: Array, direction: Array) -> float:
     """How far a ray goes to a geom, or infinity. A mesh counts as its hull, as in a contact."""
-    from scipy.spatial import ConvexHull
-
     model, at, turn = data.model, data.geom_xpos[geom], data.geom_xmat[geom]
     if model.geom_type[geom] != mujoco.mjtGeom.mjGEOM_MESH.value:
         size, kind = model.geom_size[geom], model.geom_type[geom]
@@ -165,7 +164,7 @@ def _ray(data: mujoco.MjData, geom: int, origin: Array, direction: Array) -> flo
     if np.linalg.norm(np.cross(at - origin, direction)) > model.geom_rbound[geom]:
         return np.inf
     vertices = at + _vertices(model, geom) @ turn.reshape(3, 3).T
-    faces = ConvexHull(vertices - origin, qhull_options="QJ").equations
+    faces = scipy.spatial.ConvexHull(vertices - origin, qhull_options="QJ").equations
     slopes = faces[:, :3] @ direction
     crossings = -faces[:, 3] / np.where(slopes == 0, 1e-12, slopes)
     enters, leaves = crossings[slopes < 0].max(), crossings[slopes >= 0].min()

@@ -42,7 +42,7 @@ _UNREAD = np.full((1, 1), np.nan)
 class Parameters(BaseModel):
     """The fitted parameters of a servo. Lists are per joint. On a slide, read m for rad."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     stiffness: PositivePerJoint | None = None
     """N·m/rad per unit of the P register; None if the gains are in SI units."""

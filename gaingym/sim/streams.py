@@ -9,8 +9,8 @@ import zlib
 from functools import lru_cache
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 
 from gaingym.checks import Array
 
@@ -52,7 +52,7 @@ def uniform(keys: Array, purpose: str, size: int, step: ArrayLike = 0) -> Array:
 
 def normal(keys: Array, purpose: str, size: int, step: ArrayLike = 0) -> Array:
     """Standard normal draws (N, size), addressed as `uniform`'s are."""
-    return ndtri(uniform(keys, purpose, size, step))
+    return scipy.special.ndtri(uniform(keys, purpose, size, step))
 
 
 def noise(keys: Array, purpose: str, size: int, steps: Array) -> Array:

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gaingym.envs.core import Core
 from gaingym.envs.settings import Execution
@@ -46,6 +45,7 @@ from gaingym.tasks import Track
 from gaingym.tasks.loading import find_task, own_settings
 from gaingym.tasks.queries import overheard
 from gaingym.thinning import evenly
+from gaingym.threads import one_thread
 
 # Cells seed the global generators, so two cannot share a process at once.
 _ONE_AT_A_TIME = threading.Lock()
@@ -148,7 +148,7 @@ def run_cell(cell: Cell) -> Finished:
             _check_code(cell)
             learner = None if cell.learner == EXPERT else find_learner(cell.learner)
             # With more threads, sums round differently and results depend on the machine's load.
-            with threadpool_limits(1), with_torch(lambda torch: torch.set_num_threads(1)):
+            with one_thread(), with_torch(lambda torch: torch.set_num_threads(1)):
                 return _run(cell, learner)
     except (Exception, SystemExit) as error:  # a third-party learner may raise anything
         message = str(error)

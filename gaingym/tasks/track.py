@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from gaingym.checks import Array, finite, number, whole
@@ -58,10 +59,10 @@ class Track(base.Task):
             poses = finite("reference", [reference(time) for time in times.tolist()])
             poses = self._check_path(poses, self.steps)
         elif poses is not None and period != dt:
-            from scipy.interpolate import PchipInterpolator
-
             # This spline never overshoots its points, so it keeps within the joint ranges.
-            poses = PchipInterpolator(period * np.arange(len(poses)), poses)(times)
+            poses = scipy.interpolate.PchipInterpolator(period * np.arange(len(poses)), poses)(
+                times
+            )
         self.path = np.broadcast_to(arm.home, (len(times), arm.n)) if poses is None else poses
         self.start_pose = self.path[0].copy()
         self.policy_inputs = {"phase": 0.5 / self.steps}

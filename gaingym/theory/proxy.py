@@ -1,8 +1,8 @@
 """The mean and the proxy matrix of the position error. For Gaussian errors it is the covariance."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.linalg import solve_continuous_lyapunov
 
 from gaingym.errors import InputError
 from gaingym.theory import checks, dynamics
@@ -73,7 +73,7 @@ def continuous_proxy(loop: Loop, error: ActionError) -> np.ndarray:
     if error.correlation_time:
         raise InputError("The continuous variance is defined for independent errors only.")
     forcing = loop.b_continuous @ error.proxy(loop.n) @ loop.b_continuous.T
-    return solve_continuous_lyapunov(loop.a_continuous, -forcing)[: loop.n, : loop.n]
+    return scipy.linalg.solve_continuous_lyapunov(loop.a_continuous, -forcing)[: loop.n, : loop.n]
 
 
 def servo_torque(loop: Loop, errors: Errors, steps: int) -> tuple[np.ndarray, np.ndarray]:

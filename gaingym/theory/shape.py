@@ -1,6 +1,7 @@
 """The search for one shape W̄ that every loop of a set contracts: A W̄ Aᵀ ≺ W̄."""
 
 import numpy as np
+import scipy
 
 from gaingym.errors import InputError
 from gaingym.theory.dynamics import lyapunov, transpose
@@ -106,8 +107,6 @@ def _newton(
 
 def tighten(shape: np.ndarray, a: np.ndarray, q: np.ndarray, n: int) -> np.ndarray:
     """From a valid `shape`, a valid one that locally minimises the mean of ln(Ψ λmax(X̄))."""
-    from scipy.optimize import minimize
-
     frame = np.linalg.cholesky(shape)
     inverse = np.linalg.inv(frame)
     a, q, c = inverse @ a @ frame, inverse @ q @ inverse.T, frame[:n]
@@ -151,5 +150,7 @@ def tighten(shape: np.ndarray, a: np.ndarray, q: np.ndarray, n: int) -> np.ndarr
         return value, (2 * gradient @ root).ravel()
 
     for sharpness in (10.0, 200.0):
-        minimize(cost, best.ravel(), (sharpness,), "L-BFGS-B", True, options={"maxfun": 150})
+        scipy.optimize.minimize(
+            cost, best.ravel(), (sharpness,), "L-BFGS-B", True, options={"maxfun": 150}
+        )
     return frame @ best @ best.T @ frame.T

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from gaingym.data.episodes import ActionMode, Episodes
 from gaingym.data.logs.raw_rows import RawRows
@@ -78,7 +78,9 @@ def _remove_wraps(paths: list[np.ndarray], turn: float) -> bool:
         wraps = np.round(steps / turn)
         if wraps.any():
             remainder = np.abs(steps - turn * wraps)
-            nearby = ndimage.maximum_filter(remainder, footprint=[1, 1, 0, 1, 1], mode="constant")
+            nearby = scipy.ndimage.maximum_filter(
+                remainder, footprint=[1, 1, 0, 1, 1], mode="constant"
+            )
             wraps[remainder > np.clip(3 * nearby, 0.01 * turn, 0.25 * turn)] = 0
             path[1:] -= turn * wraps.cumsum()
             any_wrapped |= bool(wraps.any())

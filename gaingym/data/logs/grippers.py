@@ -1,7 +1,7 @@
 """Recognise a log's gripper, and the frames in which it holds an object."""
 
 import numpy as np
-from scipy.ndimage import binary_opening
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data import joint_names
@@ -27,4 +27,4 @@ def holding(position: Array, target: Array, rate: float, travel: float = 0.0) ->
     stall_frames = max(2, round(STALL * rate))
     still = np.abs(np.diff(position, prepend=position[0])) * rate < 0.2 * travel
     short = np.abs(target - position) > 0.1 * travel
-    return binary_opening(still & short, np.ones(stall_frames))
+    return scipy.ndimage.binary_opening(still & short, np.ones(stall_frames))

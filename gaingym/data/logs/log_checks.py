@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
@@ -213,8 +213,8 @@ def gaps_and_terms(run: Run) -> tuple[Array, Array]:
     """
     targets, positions = run
     speed = np.diff(positions, axis=0)
-    speed = uniform_filter1d(speed, 5, axis=0)[2:-2]
-    gap = uniform_filter1d((targets - positions)[:-1], 5, axis=0)[2:-2]
+    speed = scipy.ndimage.uniform_filter1d(speed, 5, axis=0)[2:-2]
+    gap = scipy.ndimage.uniform_filter1d((targets - positions)[:-1], 5, axis=0)[2:-2]
     direction = np.tanh(10 * speed / (speed.std(axis=0) + 1e-300))
     return gap, np.stack([speed, direction, np.gradient(speed, axis=0), np.ones_like(gap)], axis=-1)
 

@@ -1,7 +1,7 @@
 """Find jumps in position, which separate the episodes of a log that does not mark them."""
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 COMMAND_MEMORY = 12  # frames over which a command may still explain a sudden move
 LONGEST_HOLD = 50  # frames between the readings of a slow sensor
@@ -44,7 +44,7 @@ def _stands_out(size: np.ndarray) -> np.ndarray:
 
 def _dwarfs(size: np.ndarray) -> np.ndarray:
     # The third largest, so that the two edges of a spike do not hide each other.
-    return size > 3 * ndimage.rank_filter(size, -3, size=9, mode="mirror")
+    return size > 3 * scipy.ndimage.rank_filter(size, -3, size=9, mode="mirror")
 
 
 def _unexplained(position: np.ndarray, command: np.ndarray) -> np.ndarray:

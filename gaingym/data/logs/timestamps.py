@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from gaingym.data.logs.raw_rows import RawRows
 from gaingym.errors import InputError
@@ -57,7 +57,7 @@ def evenly_sampled(
         breaks = (steps < 0) | (steps > LONGEST_STEP * period)
         if not marks_episodes and uneven.any():
             # Three uneven steps in a row are a slow loop, which is resampled instead.
-            breaks |= uneven & ~ndimage.binary_opening(uneven, np.ones(3))
+            breaks |= uneven & ~scipy.ndimage.binary_opening(uneven, np.ones(3))
         parts += [_resampled(part, period, counts) for part in segment.split(breaks)]
     counts["gap"] += len(parts) - len(segments)
     return parts, rate
@@ -115,7 +115,7 @@ def _off_rate(steps: np.ndarray, tolerance: float) -> np.ndarray:
     # Two passes make a triangular window, which jitter affects far less than a flat one.
     drift = np.where(uneven, 0, steps - 1)
     for _ in range(2):
-        drift = ndimage.uniform_filter1d(drift, WINDOW, mode="constant")
+        drift = scipy.ndimage.uniform_filter1d(drift, WINDOW, mode="constant")
     return uneven | (np.abs(drift) > tolerance)
 
 

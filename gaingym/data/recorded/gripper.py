@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import least_squares
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.logs.grippers import holding, segments
@@ -99,7 +99,7 @@ def _step(gap: Array, rate: float, speed: float, dt: float) -> Array:
 def _fit(gaps: Array, moves: Array, dt: float) -> tuple[float, float]:
     """The rate and the top speed, for gaps and moves (K,) in travels."""
     speed = max(np.abs(moves).max(initial=0) / dt, 0.1)
-    fitted = least_squares(
+    fitted = scipy.optimize.least_squares(
         lambda x: np.r_[_step(gaps, np.exp(x[0]), speed, dt) - moves, 1e-6 * (x[0] - 2.5)], [2.5]
     )
     return float(np.exp(fitted.x[0])), speed

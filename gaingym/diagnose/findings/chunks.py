@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, median_filter
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.logs.grippers import segments
@@ -103,7 +103,7 @@ def _catch_ups(track: Track, step: float) -> Events:
     closed = (gaps * moves).sum(axis=1) / np.maximum(norm(gaps), step) ** 2
     moving = norm(moves) > _MOVING * step
     usual = np.median(closed[moving]) if moving.any() else np.inf
-    around = median_filter(closed, 5, mode="nearest")
+    around = scipy.ndimage.median_filter(closed, 5, mode="nearest")
     is_faster = norm(moves) > 1.3 * norm(np.roll(moves, 1, axis=0))
     frames = np.flatnonzero(moving & is_faster & (closed > 1.4 * np.maximum(usual, around)))
     return Events(frames, closed[frames])
@@ -117,7 +117,9 @@ def _jumps(track: Track, step: float) -> Events:
         return Events(frames, steps[frames])
     jumps = _departures(steps[frames])
     sizes, change = norm(jumps), np.median(norm(np.diff(steps[frames], axis=0, prepend=0)))
-    abrupt = (sizes > max(_ABRUPT * change, _JUMP * step)) & (sizes == maximum_filter1d(sizes, 5))
+    abrupt = (sizes > max(_ABRUPT * change, _JUMP * step)) & (
+        sizes == scipy.ndimage.maximum_filter1d(sizes, 5)
+    )
     return Events(frames[abrupt], jumps[abrupt])
 
 
@@ -146,7 +148,7 @@ def _jumps_from_the_start(logs: Logs) -> Rhythm | None:
 
 
 def _departures(steps: Array) -> Array:
-    return steps - median_filter(steps, (5, 1), mode="mirror")
+    return steps - scipy.ndimage.median_filter(steps, (5, 1), mode="mirror")
 
 
 def _stands_out(logs: Logs, jumps: Rhythm) -> bool:

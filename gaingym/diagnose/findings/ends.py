@@ -1,7 +1,7 @@
 """When a rollout has done its task. A real one runs on after that, and may rest or wander."""
 
 import numpy as np
-from scipy.spatial import cKDTree
+import scipy
 
 from gaingym.diagnose.findings.logs import Logs, norm, spacing
 
@@ -11,7 +11,7 @@ _FEWEST = 5  # demonstrations, to show how far the arm must go
 def done_at(logs: Logs) -> list[int]:
     """For each rollout, the first frame that is like a demonstration's last; or else its length."""
     poses = np.array([demo.q[-1] for demo in logs.demos])
-    tolerance, nearest = max(2 * spacing(poses), 2 * logs.scale), cKDTree(poses).query
+    tolerance, nearest = max(2 * spacing(poses), 2 * logs.scale), scipy.spatial.cKDTree(poses).query
     # Many tasks end in the pose in which they begin, and with the gripper as it began.
     excursion = 0.85 * np.quantile([norm(demo.q - demo.q[0]).max() for demo in logs.demos], 0.1)
     if len(poses) < _FEWEST:

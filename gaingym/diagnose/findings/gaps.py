@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, minimum_filter1d
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.logs.log_checks import gaps_and_terms
@@ -114,8 +114,8 @@ def _rows(logs: Logs, tracks: Sequence[Track], centre: Array) -> _Rows:
             continue
         gaps, terms = gaps_and_terms((track.u, track.q))
         velocities, least = terms[..., 0] * track.rate, _MOVES * logs.speed
-        moves = minimum_filter1d(velocities, 3, axis=0) > least
-        moves |= maximum_filter1d(velocities, 3, axis=0) < -least
+        moves = scipy.ndimage.minimum_filter1d(velocities, 3, axis=0) > least
+        moves |= scipy.ndimage.maximum_filter1d(velocities, 3, axis=0) < -least
         frame, joint = np.argwhere(moves)[evenly(moves.sum(), _MOST_ROWS // len(tracks) + 1)].T
         velocity, acceleration = velocities[frame, joint], terms[frame, joint, 2] * track.rate**2
         side, pose = np.sign(velocity), track.q[frame + 2] - centre

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.episodes import Episode, Episodes
@@ -58,7 +58,7 @@ class Track:
 
     def smoothed(self, seconds: float) -> Array:
         """The arm's positions (T, n), as a moving average."""
-        return uniform_filter1d(self.q, self.frames(seconds), axis=0, mode="nearest")
+        return scipy.ndimage.uniform_filter1d(self.q, self.frames(seconds), axis=0, mode="nearest")
 
     @cached_property
     def speeds(self) -> Array:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from scipy.spatial import cKDTree
-from scipy.special import bdtrc
+import scipy
 
 from gaingym.checks import Array
 from gaingym.diagnose.findings.ends import unfinished
@@ -33,7 +32,7 @@ class _Paths:
             points.append(np.column_stack([np.interp(at, arc, joint) for joint in demo.q.T]))
             progress.append(np.interp(at, arc, np.linspace(0, 1, len(arc))))
         self.points, self.progress = np.concatenate(points), np.concatenate(progress)
-        self.nearest = cKDTree(self.points).query
+        self.nearest = scipy.spatial.cKDTree(self.points).query
 
 
 def moved_zeros(logs: Logs) -> Iterator[Finding]:
@@ -113,7 +112,7 @@ def uncovered_starts(logs: Logs) -> Iterator[Finding]:
 def _starts(logs: Logs) -> tuple[Array, Array, Array]:
     """The rollouts' starts (R, n), their offsets from the nearest demonstration's, and the far."""
     shown, starts = (np.array([track.q[0] for track in part]) for part in (logs.demos, logs.runs))
-    offsets = starts - shown[cKDTree(shown).query(starts)[1]]
+    offsets = starts - shown[scipy.spatial.cKDTree(shown).query(starts)[1]]
     return starts, offsets, norm(offsets) > max(_FAR * logs.scale, 2 * spacing(shown))
 
 
@@ -137,7 +136,7 @@ def drift(logs: Logs) -> Iterator[Finding]:
             offset = q[frames[worst]] - paths.points[nearest[worst]]
             found[number] = frames[left], paths.progress[nearest[began]], q[frames[worst]], offset
     # A healthy rollout may be the farthest of all by chance, the more so among few demonstrations.
-    by_chance = bdtrc(len(found) - 1, len(logs.runs), 1.5 / (len(demos) + 1))
+    by_chance = scipy.special.bdtrc(len(found) - 1, len(logs.runs), 1.5 / (len(demos) + 1))
     if not logs.often(runs := list(found)) or by_chance > 0.02:
         return
     frames, progress, poses, offsets = map(np.array, zip(*found.values(), strict=True))

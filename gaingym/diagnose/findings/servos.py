@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, minimum_filter1d
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.logs.grippers import segments
@@ -44,7 +44,9 @@ def stuck_joints(logs: Logs) -> Iterator[Finding]:
     far, found = np.maximum(usual, 2 * logs.scale), {}
     for number, run in enumerate(logs.runs):
         window, gaps = run.frames(1.0), np.abs(run.u - run.q)
-        moved = maximum_filter1d(run.q, window, axis=0) - minimum_filter1d(run.q, window, axis=0)
+        moved = scipy.ndimage.maximum_filter1d(
+            run.q, window, axis=0
+        ) - scipy.ndimage.minimum_filter1d(run.q, window, axis=0)
         stuck = [
             (max(0, start - window), joint, gaps[start:end, joint].max())
             for joint in range(len(logs.names))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial import cKDTree
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data import Columns, Episode
@@ -120,7 +120,7 @@ def _length_scales(episodes: Sequence[Array]) -> Array:
     owner = np.repeat(np.arange(len(episodes)), [len(episode) for episode in episodes])
     gaps = []
     for index in evenly(len(episodes), _LEFT_OUT):
-        others = cKDTree(frames[owner != index] / spread, balanced_tree=False)
+        others = scipy.spatial.cKDTree(frames[owner != index] / spread, balanced_tree=False)
         gaps.append(others.query(episodes[index] / spread)[0])
     if not (typical := np.quantile(np.concatenate(gaps), _WITHIN)):
         raise InputError(

@@ -1,7 +1,7 @@
 """The demonstrated motion on the model's joints, and the limits that it shows."""
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.recorded.path import RecordedPath
@@ -63,7 +63,9 @@ class Motion:
         """A moving average of values (M, ...) within each episode, which removes tremor."""
         width = 2 * round(_SMOOTHING / self.dt / 2) + 1
         spans = self.recording.spans
-        return np.concatenate([uniform_filter1d(values[span], width, axis=0) for span in spans])
+        return np.concatenate(
+            [scipy.ndimage.uniform_filter1d(values[span], width, axis=0) for span in spans]
+        )
 
     def length(self, displacements: Array) -> Array:
         """The sizes (N,) in metres of joint displacements (N, n)."""

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import binary_dilation, label
-from scipy.spatial import cKDTree
+import scipy
 
 from gaingym.checks import Array
 from gaingym.learning.recovery.motion import Motion
@@ -47,7 +46,7 @@ class Precision:
         room, tips = np.full(len(loads), size), motion.path.tips
         for span in motion.recording.spans:
             if (precise := (gripping | contact)[span]).any():
-                distance = cKDTree(tips[span][precise]).query(tips[span])[0]
+                distance = scipy.spatial.cKDTree(tips[span][precise]).query(tips[span])[0]
                 room[span] = np.minimum(size, NEAR * size + _FUNNEL * distance)
         return cls(
             gripping,
@@ -61,10 +60,10 @@ class Precision:
 def _resumes(motion: Motion, busy: Array) -> Array:
     """A hesitation is a short stop, other than around the frames (M,) that are `busy`."""
     speed = motion.length(motion.smoothed(motion.velocity))
-    settling = binary_dilation(busy, iterations=max(1, round(_SETTLING / motion.dt)))
+    settling = scipy.ndimage.binary_dilation(busy, iterations=max(1, round(_SETTLING / motion.dt)))
     still = (speed < _STILL * np.median(speed)) & ~settling
     still[motion.recording.last] = False
-    stops, _ = label(still)
+    stops, _ = scipy.ndimage.label(still)
     kept = np.flatnonzero(~still | (np.bincount(stops)[stops] * motion.dt > _LONGEST_HESITATION))
     return kept[np.searchsorted(kept, np.arange(len(still)))]
 

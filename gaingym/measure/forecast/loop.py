@@ -1,7 +1,7 @@
 """Arm, controller and policy linearised together along the policy's nominal rollout."""
 
 import numpy as np
-from scipy.spatial import cKDTree
+import scipy
 
 from gaingym.checks import Array
 from gaingym.envs.setup import Setup
@@ -111,7 +111,9 @@ class LocalLoop:
         route, arrived = nominal_rollout(core, self.actor, self.execution, expert_path)
         self.policy_steps, self.physics_steps = len(route.step), len(route.step) + len(guide.step)
         if not arrived:
-            away, nearest = cKDTree(expert_path).query(core.arm.tips(route.before[:, :n]))
+            away, nearest = scipy.spatial.cKDTree(expert_path).query(
+                core.arm.tips(route.before[:, :n])
+            )
             route = Route.joined([route, guide[nearest[away < tube].max(initial=0) + 1 :]])
         self.route = route
         q = route.before[:, :n]
@@ -133,7 +135,7 @@ class LocalLoop:
         nudged = [self.core.arm.kinematics(q + 1e-5 * unit)[1] for unit in np.eye(self.n)]
         self._hessian = (np.stack(nudged, axis=-1) - self._jacobian[..., None]) / 1e-5
         self._runs = self.route.run[self.anchors]
-        self._tree = cKDTree(self._place(self._tips, self._runs))
+        self._tree = scipy.spatial.cKDTree(self._place(self._tips, self._runs))
 
     def _place(self, tips: Array, runs: Array) -> Array:
         """Where tips (S, 3) are along the path, or else in space, with the rollouts far apart."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
-from scipy.spatial import cKDTree
+import scipy
 
 from gaingym.checks import Array
 from gaingym.envs.core import Core
@@ -155,7 +155,9 @@ def directions(core: Core, route: Route, guide: Route | None = None) -> tuple[Ar
         guide_tips = core.arm.tips(guide.before[:, :n])
         pace = np.linalg.norm(np.diff(guide_tips, axis=0), axis=1).sum() / len(guide_tips)
         slow = lengths <= 0.4 * pace
-        along[slow] = directions(core, guide)[0][cKDTree(guide_tips).query(tips[slow])[1]]
+        along[slow] = directions(core, guide)[0][
+            scipy.spatial.cKDTree(guide_tips).query(tips[slow])[1]
+        ]
     return along, np.cross(up, along)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy
 
 from gaingym.checks import Array
 from gaingym.measure.intervals import RESAMPLES, Estimate, rate, ratio
@@ -56,7 +56,7 @@ def spearman(x: Array, y: Array) -> float:
     """The rank correlation, or NaN if either does not vary."""
     if not (np.ptp(x) and np.ptp(y)):
         return np.nan
-    return float(np.corrcoef(rankdata(x), rankdata(y))[0, 1])
+    return float(np.corrcoef(scipy.stats.rankdata(x), scipy.stats.rankdata(y))[0, 1])
 
 
 def scores(pooled: Sequence[Pooled]) -> dict[str, Score]:

@@ -8,7 +8,6 @@ import tyro
 
 from gaingym.data import Columns, read
 from gaingym.progress import with_progress
-from gaingym.sysid.identify import report
 from gaingym.sysid.identify.identification import identify
 from gaingym.terminal.flags import Output, command_line, parse, report_folder
 from gaingym.terminal.printing import print_answer, print_json, print_notes, print_table, print_text
@@ -33,6 +32,8 @@ class Options(Output, Columns):
 
 def main(argv: list[str]) -> int:
     options = parse(Options, "identify", argv)
+    from gaingym.sysid.identify import report  # only now, as Matplotlib would slow down --help
+
     with report_folder(options) as folder:
         episodes = read([options.log, *options.more], options)
         result = identify(

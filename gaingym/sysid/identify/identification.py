@@ -6,7 +6,6 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gaingym.checks import number
 from gaingym.data.episodes import Episodes
@@ -24,6 +23,7 @@ from gaingym.sysid.identify.model import JointFrames
 from gaingym.sysid.identify.parameters import PARAMETERS, Joint, fill
 from gaingym.sysid.identify.signals import refresh_interval
 from gaingym.sysid.windows import hold_out
+from gaingym.threads import one_thread
 
 FEWEST_FRAMES = 10  # in an episode, after its lead
 FEWEST_IN_ALL = 60
@@ -75,7 +75,7 @@ def identify(
     fitted, held = _hold_out(runs, lead)
     joints = _checked(numbered, names, rate)
     # On a busy machine, threads make this small algebra several times slower.
-    with threadpool_limits(1):
+    with one_thread():
         for index in progress(range(len(names))):
             if joints[index].reasons:
                 continue

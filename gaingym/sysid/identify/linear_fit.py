@@ -12,8 +12,7 @@ from itertools import pairwise
 from operator import attrgetter
 
 import numpy as np
-from scipy.optimize import least_squares, minimize_scalar
-from scipy.signal import correlate
+import scipy
 
 from gaingym.sysid.identify.model import JointFrames, ServoModel
 
@@ -120,7 +119,7 @@ def _fit_at_delay(frames: JointFrames, start: ServoModel, delay: float) -> _Poin
         return frames.open_loop(ServoModel(x[0], x[1], delay))[0] - frames.positions
 
     guess = np.maximum([start.lag, start.inertia], 2 * _SMALLEST)
-    solution = least_squares(
+    solution = scipy.optimize.least_squares(
         residuals,
         guess,
         bounds=(_SMALLEST, np.inf),
@@ -165,7 +164,9 @@ def _scan(frames: JointFrames, max_delay: float) -> list[_Point]:
 
     if max_delay:
         bracket = delays[max(at - 1, 0)], delays[min(at + 1, len(delays) - 1)]
-        minimize_scalar(profile, bounds=bracket, method="bounded", options={"xatol": 0.01})
+        scipy.optimize.minimize_scalar(
+            profile, bounds=bracket, method="bounded", options={"xatol": 0.01}
+        )
     return points
 
 
@@ -195,7 +196,7 @@ def _correlation_frames(residuals: np.ndarray, sensitivity: np.ndarray) -> float
     This is Bartlett's sum of the two autocorrelations' product, cut where either turns negative.
     """
     first, second = (
-        correlate(series, series, method="fft")[len(series) - 1 :]
+        scipy.signal.correlate(series, series, method="fft")[len(series) - 1 :]
         for series in (residuals, sensitivity)
     )
     end = int(np.argmax(np.append(np.minimum(first, second), 0) <= 0))

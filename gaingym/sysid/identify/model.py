@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import expm, solve_discrete_lyapunov
-from scipy.signal import lfilter
+import scipy
 
 from gaingym.data.logs.log_checks import Run
 
@@ -50,7 +49,7 @@ class ServoModel:
         """Γ∞: the position's variance for white noise of unit variance on the held target."""
         step = self._transition(1.0)
         push = np.array([[1.0], [0.0]]) - step[:, :1]
-        return float(solve_discrete_lyapunov(step, push @ push.T)[0, 0])
+        return float(scipy.linalg.solve_discrete_lyapunov(step, push @ push.T)[0, 0])
 
     def filter(self) -> tuple[np.ndarray, np.ndarray]:
         """Numerator and denominator from target to position, less the delay's whole frames."""
@@ -60,7 +59,9 @@ class ServoModel:
         return np.convolve(denominator, np.diff(rising, prepend=0))[:4], denominator
 
     def _transition(self, frames: float) -> np.ndarray:
-        return expm(frames * np.array([[0, 1], [-1 / self.inertia, -self.lag / self.inertia]]))
+        return scipy.linalg.expm(
+            frames * np.array([[0, 1], [-1 / self.inertia, -self.lag / self.inertia]])
+        )
 
 
 class JointFrames:
@@ -100,10 +101,12 @@ class JointFrames:
     def open_loop(self, model: ServoModel, offset: float | None = None) -> tuple[np.ndarray, float]:
         """The positions that the targets alone give, and the offset, fitted unless given."""
         numerator, denominator = model.filter()
-        forced = lfilter(numerator, denominator, self._sent)[self._rows - int(model.delay)]
+        forced = scipy.signal.lfilter(numerator, denominator, self._sent)[
+            self._rows - int(model.delay)
+        ]
         # The filter carries state from run to run. That is free motion, so these two terms remove
         # it along with each run's own starting position and velocity.
-        free = lfilter([1], denominator, self._impulse)
+        free = scipy.signal.lfilter([1], denominator, self._impulse)
         terms = np.column_stack([free / np.abs(free).max(), np.diff(free, prepend=0)])[self.age]
         wanted = np.column_stack([self.positions - forced, np.ones(len(forced))])
         error, per_offset = (wanted - self._explained(terms, wanted)).T

@@ -15,8 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import expm
-from scipy.optimize import least_squares
+import scipy
 
 from gaingym.data.logs.log_checks import Run
 from gaingym.sim.servo_law import friction_torque, saturated
@@ -87,7 +86,7 @@ class WindowFitter:
             errors = self._errors([servo(x), *map(servo, x + np.diag(steps))])
             return (errors[:, 1:] - errors[:, :1]) / steps
 
-        solution = least_squares(
+        solution = scipy.optimize.least_squares(
             lambda x: self._errors([servo(x)])[:, 0],
             np.clip([getattr(start, name) for name in names], low + 1e-3 * low + 1e-9, high),
             jacobian,
@@ -107,7 +106,9 @@ class WindowFitter:
         terms = [(s.friction, s.pull, s.skew, s.acceleration) for s in servos]
         friction, pull, skew, acceleration = np.array(terms).T
         down, up = pull * (skew - 1), pull * (skew + 1)
-        step = expm(np.array([[[0, 1], [-1 / s.inertia, -s.lag / s.inertia]] for s in servos]))
+        step = scipy.linalg.expm(
+            np.array([[[0, 1], [-1 / s.inertia, -s.lag / s.inertia]] for s in servos])
+        )
         # Per frame: q gains rise × drive + glide × speed, and speed becomes push × drive +
         # keep × speed. A drive of −coast × speed therefore stops the joint.
         rise, glide, push, keep = 1 - step[:, 0, 0], step[:, 0, 1], -step[:, 1, 0], step[:, 1, 1]

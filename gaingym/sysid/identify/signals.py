@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy
 
 from gaingym.data.logs.log_checks import Run
 
@@ -46,8 +46,11 @@ def stalled_share(runs: Sequence[Run], window: int) -> float:
         return 0.0  # it never moved at all
     stalled = []
     for (_, q), gap in zip(runs, gaps, strict=True):
-        variance = uniform_filter1d(q**2, window) - uniform_filter1d(q, window) ** 2
-        distance = np.abs(uniform_filter1d(gap, window) - usual)
+        variance = (
+            scipy.ndimage.uniform_filter1d(q**2, window)
+            - scipy.ndimage.uniform_filter1d(q, window) ** 2
+        )
+        distance = np.abs(scipy.ndimage.uniform_filter1d(gap, window) - usual)
         still = variance < (0.01 * distance) ** 2 + 2 * noise**2
         stalled.append((still & (distance > far))[window // 2 : -(window // 2)])
     return float(np.concatenate(stalled).sum() / sum(map(len, gaps)))

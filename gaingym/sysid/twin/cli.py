@@ -11,7 +11,6 @@ from gaingym.output import claim
 from gaingym.report.page import REPORT
 from gaingym.sim.arm import load_arm
 from gaingym.sim.servo import FILE
-from gaingym.sysid.twin import report
 from gaingym.sysid.twin.export import to_mjcf
 from gaingym.sysid.twin.logs import read_logs
 from gaingym.sysid.twin.twin import make_twin
@@ -59,6 +58,8 @@ class Options(Output, Columns):
 
 def main(argv: list[str]) -> int:
     options = parse(Options, "twin", argv)
+    from gaingym.sysid.twin import report  # only now, as Matplotlib would slow down --help
+
     given = [name for name in ("p_gain", "kp", "kd") if getattr(options, name)]
     if given not in (["p_gain"], ["kp", "kd"]):
         raise InputError("Give the gains that the log was recorded at: --p-gain, or --kp and --kd.")

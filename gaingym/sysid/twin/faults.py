@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-from scipy.signal import savgol_filter
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.logs import log_checks
@@ -91,7 +91,9 @@ def misread_joints(episodes: Sequence[Trajectory], arm: Arm, dt: float) -> str:
     for episode in usable:
         q = episode.positions
         effort = (episode.targets - q) * episode.p
-        speed, acceleration = (savgol_filter(q, window, 2, order, dt, axis=0) for order in (1, 2))
+        speed, acceleration = (
+            scipy.signal.savgol_filter(q, window, 2, order, dt, axis=0) for order in (1, 2)
+        )
         motions.append(np.array([q, effort, speed, acceleration])[:, episode.valid])
     motion = np.concatenate(motions, axis=1)
     motion = motion[:, :: motion.shape[1] // _MOST_FRAMES + 1]

@@ -1,7 +1,7 @@
 """Whether a log shows a servo's limits. A limit that is never clearly reached absorbs misfit."""
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+import scipy
 
 from gaingym.checks import Array
 from gaingym.sim.servo_law import ParameterArrays, Tick, with_speed_limit
@@ -26,7 +26,10 @@ def shown(parameters: ParameterArrays, windows: Windows) -> dict[str, Array]:
     ramp = np.stack(ramps[1 + windows.lead : -1], axis=1)
     targets, q = windows.targets[:, windows.lead : -1], windows.positions
     velocity = np.diff(q, axis=1) / dt
-    share = np.abs(uniform_filter1d(velocity, max(1, round(0.05 / dt)), axis=1)) / top_speed
+    share = (
+        np.abs(scipy.ndimage.uniform_filter1d(velocity, max(1, round(0.05 / dt)), axis=1))
+        / top_speed
+    )
     held_back = np.abs(targets - ramp) > _BEHIND * top_speed
     at_speed = held_back & (share > _AT_LIMIT[0]) & (share < _AT_LIMIT[1])
     kp, kd = (parameters["stiffness"][0] * windows.p)[:, None], windows.kd[:, None]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from scipy.ndimage import binary_dilation
+import scipy
 
 from gaingym.checks import Array, per_joint, positive
 from gaingym.data.episodes import Episodes
@@ -116,7 +116,7 @@ def on_joints(log: Episodes, arm: Arm, columns: Columns) -> tuple[list[Trajector
         held = np.zeros(len(positions), dtype=bool)
         for finger in fingers:
             holds = grippers.holding(logged_positions[:, finger], logged_targets[:, finger], rate)
-            held |= binary_dilation(holds, iterations=margin)
+            held |= scipy.ndimage.binary_dilation(holds, iterations=margin)
         trajectories.append(Trajectory(positions, targets, ~held, p, kd, number=number))
     return trajectories, list(dict.fromkeys((*log.notes, *placed.episodes.notes)))
 

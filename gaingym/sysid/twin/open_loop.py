@@ -13,6 +13,7 @@ from gaingym.sim.simulator import cores
 from gaingym.sysid.windows import Windows
 
 _FRICTION_PERIOD = 0.03  # s between updates of the load-dependent friction
+_MOST_RECENT = 12
 
 
 class OpenLoop:
@@ -29,6 +30,7 @@ class OpenLoop:
     def __init__(self, arm: Arm, dt: float, substeps: int) -> None:
         self.arm, self.dt, self.substeps = arm, dt, substeps
         self.step = dt / substeps
+        self._recent: dict[bytes, Array] = {}
         spec = arm.spec.copy()
         for name in arm.joint_names:
             joint = spec.joint(name)
@@ -47,10 +49,16 @@ class OpenLoop:
 
     def __call__(self, parameters: ParameterArrays, windows: Windows) -> Array:
         """The positions (S, W, F, n) of each of S servos along each of W windows."""
-        servos, count = len(parameters["zero"]), len(windows)
-        repeated = {name: np.repeat(value, count, axis=0) for name, value in parameters.items()}
-        positions = self.paired(repeated, windows[np.tile(np.arange(count), servos)])
-        return positions.reshape(servos, *windows.positions.shape)
+        # A fit often returns to a point, give or take rounding, to weigh its errors differently.
+        inputs = *parameters.values(), windows.positions, windows.targets, windows.p, windows.kd
+        key = b"".join(values.astype(np.float32).tobytes() for values in inputs)
+        if key not in self._recent:
+            servos, count = len(parameters["zero"]), len(windows)
+            repeated = {name: np.repeat(value, count, axis=0) for name, value in parameters.items()}
+            positions = self.paired(repeated, windows[np.tile(np.arange(count), servos)])
+            self._recent = dict(list(self._recent.items())[-_MOST_RECENT:])
+            self._recent[key] = positions.reshape(servos, *windows.positions.shape)
+        return self._recent[key]
 
     def paired(self, parameters: ParameterArrays, windows: Windows) -> Array:
         """The positions (W, F, n) of W servos, each along its own window."""

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.ndimage import binary_dilation, binary_opening
-from scipy.optimize import least_squares
+import scipy
 
 from gaingym.checks import Array
 from gaingym.sysid.twin import limits
@@ -63,8 +62,8 @@ class ServoFit:
     def _linearised(self, point: Array) -> tuple[Array, Array]:
         nudges = _NUDGE * self.unknowns.each("spread")
         nudges = np.where(point + nudges > self.unknowns.bounds[1], -nudges, nudges)
-        residuals, *nudged = self._residuals(np.vstack([point, point + np.diag(nudges)]))
-        return residuals, (np.array(nudged) - residuals).T / nudges
+        residuals = self._residuals(point[None])[0]
+        return residuals, (self._residuals(point + np.diag(nudges)) - residuals).T / nudges
 
     def improved(self, rounds: int) -> "ServoFit":
         """The fit after at most `rounds` trust-region steps."""
@@ -72,7 +71,7 @@ class ServoFit:
         # SciPy sizes its first step by the start's length, so the start is given a length of 1.
         unit = _FIRST_STEP * self.unknowns.each("spread")
         origin = self.point - unit / np.sqrt(len(unit))
-        solution = least_squares(
+        solution = scipy.optimize.least_squares(
             lambda x: self._residuals((origin + x)[None])[0],
             np.clip(self.point - origin, low - origin, high - origin),
             lambda x: self._linearised(origin + x)[1],
@@ -96,7 +95,9 @@ class ServoFit:
         windows, frames = self.windows, max(2, round(_CONTACT_SECONDS / self.windows.dt))
         far = (np.abs(self.errors(self.point[None])[0]) > _CONTACT * self.scale).any(axis=-1)
         along = np.ones((1, frames), dtype=bool)
-        in_contact = binary_dilation(binary_opening(far, along), along, iterations=2)
+        in_contact = scipy.ndimage.binary_dilation(
+            scipy.ndimage.binary_opening(far, along), along, iterations=2
+        )
         if (valid := windows.valid & ~in_contact).sum() < windows.valid.sum() / 2:
             return self  # so many large errors are due to the servo, not to contact
         return replace(self, windows=replace(windows, valid=valid), cauchy=False)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gaingym.checks import Array
 from gaingym.data.logs.log_checks import DRIVER_CLIP, encoder_step
@@ -23,6 +22,7 @@ from gaingym.sysid.twin.parameters import Unknowns, lag_of
 from gaingym.sysid.twin.servo_fit import STAGES, ServoFit, first_fit, pruned
 from gaingym.sysid.windows import Segment, Trajectory, Windows, cut, hold_out
 from gaingym.thinning import evenly
+from gaingym.threads import one_thread
 
 DRAWS = 16
 FEWEST_SECONDS = 3.0
@@ -180,7 +180,7 @@ def _fit_and_check(
         attempts = [True]
     else:  # a shared servo first
         attempts = [False, True] if arm.n > 1 else [False]
-    with threadpool_limits(1):  # the cores are for the physics
+    with one_thread():  # the cores are for the physics
         for attempt in attempts:
             unknowns = Unknowns(arm, p, has_register, per_joint=attempt, idle=idle)
             fit = _fit("Fitting", open_loop, fitted, unknowns, compensated)
