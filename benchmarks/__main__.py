@@ -9,14 +9,15 @@ from typing import Literal, get_args
 
 import tyro
 
-from benchmarks import grasping, main_job, memory, throughput
+from benchmarks import commands, grasping, growth, memory, throughput
 from gaingym.checks import number, whole
 from gaingym.errors import GaingymError
 from gaingym.sim.simulator import cores
 
 Part = Literal[
-    "compare", "slaloms", "reaches", "single", "memory", "kernel", "soak", "picks", "grasps"
-]
+    "slaloms", "reaches", "single", "memory", "kernel", "soak", "picks", "pick", "bare", "cameras",
+    "grasps", "compare", "evaluate", "twin", "long-twin", "help", "growth", "gains",
+]  # fmt: skip
 
 
 def main(
@@ -36,7 +37,6 @@ def main(
     rounds = whole("repeats", repeats, 1, 1000), number("seconds", seconds, 0.01)
     whole("soak_steps", soak_steps, 1, 10**12)
     measures = {
-        "compare": main_job.default_comparison,
         "slaloms": lambda: throughput.slaloms(*rounds),
         "reaches": lambda: throughput.reaches(*rounds),
         "single": lambda: throughput.one_reach(*rounds),
@@ -45,6 +45,16 @@ def main(
         "soak": lambda: memory.soak(soak_steps),
         "picks": grasping.picks,
         "grasps": lambda: grasping.random_grasps(soak_steps // 10),
+        "pick": grasping.one_pick,
+        "bare": grasping.against_bare_mujoco,
+        "cameras": grasping.cameras,
+        "compare": commands.default_comparison,
+        "evaluate": commands.class_form,
+        "twin": commands.twin,
+        "long-twin": commands.long_twin,
+        "help": commands.help_and_refusal,
+        "growth": growth.commands,
+        "gains": commands.choosing_gains,
     }
     packages = ", ".join(f"{name} {version(name)}" for name in ("mujoco", "gymnasium", "numpy"))
     print(f"{cores()} cores ({platform.machine()}), load {os.getloadavg()[0]:.1f}; {packages}")

@@ -1,27 +1,71 @@
-"""Batched Pick against other grasping simulators, its memory, and a long random run."""
+"""The grasping tasks against other simulators, their memory, and a long random run."""
 
-import subprocess
 import time
 from pathlib import Path
+from typing import Any
 
 import gymnasium
 import numpy as np
+from mujoco.batch import Batch
 
 from benchmarks.memory import in_new_process, peak_megabytes
+from benchmarks.release import python
 from benchmarks.timing import Row
-from gaingym.errors import GaingymError
+from gaingym.sim.profiler import untimed
 
 _PEERS = {"Lift": 25, "FetchPickAndPlace": 6}  # and how many times their speed is wanted
-_PYTHON = Path(__file__).parents[1] / ".venv-peers/bin/python"
 _SIZE, _STEPS = 1024, 60  # about one episode
 
 
-def _peer(name: str) -> float:
-    script = Path(__file__).with_name("peers.py")
-    done = subprocess.run([_PYTHON, script, name, "5"], capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise GaingymError(f"{name} did not run: {done.stderr[-2000:]}")
-    return float(done.stdout.split()[-1])
+def _rate(name: str, *options: str, released: bool = False) -> float:
+    """Steps per CPU second; see stepping.py."""
+    script, venv = Path(__file__).with_name("stepping.py"), "" if name == "Pick" else "peers"
+    return float(python(script, name, *options, released=released, venv=venv)[1].split()[-1])
+
+
+def _against(measure: str, peer: str, times: float, *options: str) -> Row:
+    rates = {
+        "gaingym": _rate("Pick", *options),
+        "the release": _rate("Pick", *options, released=True),
+        peer: _rate(peer, *options),
+    }
+    ours, released, theirs = rates.values()
+    return Row(
+        f"{measure}, against the release and {peer}",
+        f"at least 2 and {times:g}",
+        f"{ours / released:.2f} and {ours / theirs:.1f}",
+        ours >= max(2 * released, times * theirs),
+        "\n".join(f"{name}: {rate:,.0f} steps a CPU second" for name, rate in rates.items()),
+    )
+
+
+def one_pick() -> Row:
+    return _against("One Pick-v0", "FetchPickAndPlace", 2)
+
+
+def cameras() -> Row:
+    return _against("Picks with two cameras of 96 × 96", "Lift", 5, "cameras")
+
+
+def against_bare_mujoco(size: int = 512) -> Row:
+    """Each task under its expert, against `Batch.step` from the same states and controls."""
+    shares = {}
+    for task in ("Pick", "Insert", "Drawer", "Stack", "Stow"):
+        env: Any = gymnasium.make_vec(f"gaingym/{task}-v0", size, threads=1)
+        sim, (obs, _) = env.core.sim, env.reset(seed=0)
+        bare, seconds = Batch(sim.model, size, 1), np.zeros(2)
+        for _ in range(_STEPS):
+            actions, bare.state[:] = env.expert(obs), sim.batch.state
+            began = time.process_time()
+            obs, *_ = env.step(actions)
+            bare.bind("ctrl")[:], between = sim.batch.bind("ctrl"), time.process_time()
+            untimed(bare.step, nstep=int(sim.substeps[0]))
+            seconds += between - began, time.process_time() - between
+        shares[task] = seconds[1] / seconds[0]
+    least = min(shares.values())
+    detail = ", ".join(f"{task} {share:.2f}" for task, share in shares.items())
+    measure = f"{size} of each grasping task, against bare Batch.step"
+    return Row(measure, "at least 0.85", f"{least:.2f} or more", least >= 0.85, detail)
 
 
 def _picks() -> Row:
@@ -32,7 +76,7 @@ def _picks() -> Row:
         obs, _, terminated, truncated, _ = env.step(env.expert(obs))  # type: ignore[attr-defined]
         steps += _SIZE - int(np.count_nonzero(terminated | truncated))
     ours, peak = steps / (time.process_time() - began), peak_megabytes()
-    theirs = {name: _peer(name) for name in _PEERS}
+    theirs = {name: _rate(name) for name in _PEERS}
     rates = {"gaingym": ours, **theirs}
     return Row(
         f"{_SIZE:,} Picks under the expert, against Lift and FetchPickAndPlace; their memory",

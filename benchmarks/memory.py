@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from multiprocessing import get_context
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
@@ -24,6 +24,7 @@ _CORNERS = {
 _SOAK_HZ = 1000
 _SOAK_ROWS = 20  # simulations at each corner, so that each runs through many episodes
 _MOST_GROWTH = 2.0  # MB
+_Result = TypeVar("_Result")
 
 
 def peak_megabytes() -> float:
@@ -35,7 +36,7 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-def in_new_process(work: Callable[..., Row], *args: Any) -> Row:
+def in_new_process(work: Callable[..., _Result], *args: Any) -> _Result:
     """Run `work` where no earlier work has raised the peak."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *args).result()

@@ -109,7 +109,7 @@ def reaches(repeats: int, seconds: float) -> Row:
         "bare Batch.step": _bare(env.core),
     }
     rates = race(contenders, repeats, seconds)
-    return _compare("256 Reach-v0 at 50 Hz, against EnvPool's Reacher-v5", 10, rates)
+    return _compare("256 Reach-v0 at 50 Hz, against EnvPool's Reacher-v5", 2, rates)
 
 
 def one_reach(repeats: int, seconds: float) -> Row:

@@ -81,7 +81,9 @@ def test_the_walk_through_for_gains(command, results):
 
 def test_the_glossary_has_the_reports_terms_in_their_words():
     page = (ROOT / "docs/glossary.md").read_text("utf-8")
-    assert [term for term, meaning in TERMS.items() if f"| {term} | {meaning} |" not in page] == []
+    rows = re.findall(r"^\| (.*?) \| (.*?) \|$", page.partition("The manual also")[0], re.MULTILINE)
+    assert len(rows) > 10
+    assert [term for term, meaning in rows[1:] if TERMS[term] != meaning] == []
 
 
 def test_the_citation_is_of_this_version():

@@ -1,4 +1,4 @@
-"""The terms that a report defines where it first uses them. docs/glossary.md lists them."""
+"""The terms that a report defines where it first uses them."""
 
 import re
 from collections.abc import Iterable, Mapping
