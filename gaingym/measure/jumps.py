@@ -6,11 +6,9 @@ from gaingym.checks import Array
 from gaingym.envs.core import Core
 from gaingym.measure.rollout import Runs
 
-JUMPS = ("target_jump", "jump_torque", "target_step")
-
 
 def jumps(core: Core, runs: Runs) -> dict[str, Array]:
-    """Each episode's sum and count (E, 2) for each of `JUMPS`, at the joint that changes most.
+    """Each episode's sum and count (E, 2) of three measures, at the joint that changes most.
 
     They are the change in the target at a chunk boundary, the resulting step in the servo's
     torque, and the change in the target at the other steps. Action noise is left out.
