@@ -20,7 +20,7 @@ class Options(Running, _Flags):
     """Train learners in one setting, and measure why they fail."""
 
     learners: tuple[str, ...] | None = None
-    """Any of: expert kernel fourier bc dagger dart flow ppo lerobot-act lerobot-diffusion
+    """Any of: expert kernel fourier bc dagger hg-dagger dart flow ppo lerobot-act lerobot-diffusion
     kernel-recover bc-recover flow-recover kernel-dagger kernel-dart flow-dagger flow-dart, or
     module:name. Default: those of expert kernel bc bc-recover dagger that are installed."""
     set: tuple[str, ...] = ()
