@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gaingym.checks import Array
+from gaingym.envs.core import Core
 from gaingym.envs.observer import AGENT_POS, ENVIRONMENT_STATE, PIXELS
 from gaingym.envs.setup import Setup
 from gaingym.measure.rollout import stream
@@ -49,11 +50,17 @@ class RehearsalPlant:
     state: State
 
     def __init__(
-        self, scenario: Scenario, frames: Array, runs: Array, perturbation: Array | float = 0.0
+        self,
+        scenario: Scenario,
+        frames: Array,
+        runs: Array,
+        perturbation: Array | float = 0.0,
+        core: Core | None = None,
     ) -> None:
+        """`core` is a batch of N to reuse, as building one takes longer than a short rollout."""
         self._scenario, self._reference = scenario, scenario.reference
         self._recording = recording = scenario.reference.recording
-        self.core = core = scenario.setup.core(len(frames))
+        self.core = core = core or scenario.setup.core(len(frames))
         core.reset(_SEED, runs, qpos=recording.q[frames] + perturbation, qvel=recording.qd[frames])
         self.horizon, self.dt, self.mode = core.horizon, core.dt, core.mode
         if not recording.as_simulated:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -60,10 +61,11 @@ def run(
         tolerances: in metres, (N,).
         perturbations: displacements of the joints at the start, (N, n).
     """
-    parts, progress = [], SlowProgress()
+    parts, progress, core_of_size = [], SlowProgress(), cache(scenario.setup.core)
     for rows in groups(scenario, actor, len(starts)):
         offsets = 0.0 if perturbations is None else perturbations[rows]
-        plant = RehearsalPlant(scenario, starts[rows], runs[rows], offsets)
+        core = core_of_size(len(starts[rows]))
+        plant = RehearsalPlant(scenario, starts[rows], runs[rows], offsets, core)
         matcher = _Matcher(scenario.reference, plant, tolerances[rows], ends=seconds == np.inf)
         with actor.episodes(plant.core.keys) as memory:
             executor = Executor(actor, plant, scenario.setup.execution, memory)
