@@ -14,7 +14,7 @@ import mujoco
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.errors import MissingDependencyError
+from gaingym.errors import GaingymError, MissingDependencyError
 
 _HEADLESS = {"egl": "libegl1 libgl1 libgl1-mesa-dri", "osmesa": "libosmesa6"}  # and their packages
 _MOST_GEOMS = 10_000
@@ -27,6 +27,7 @@ class Renderer:
     """
 
     def __init__(self, model: mujoco.MjModel, height: int, width: int) -> None:
+        _refuse_fork()
         self._model, self._context = model, _open_context(width, height)
         self._context.make_current()
         self._resources = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
@@ -38,6 +39,7 @@ class Renderer:
 
     def activate(self) -> None:
         """Call this before a series of `render` calls, as another renderer may have drawn since."""
+        _refuse_fork()
         self._context.make_current()
 
     def update_scene(self, data: mujoco.MjData, camera: mujoco.MjvCamera) -> None:
@@ -52,6 +54,21 @@ class Renderer:
         mujoco.mjr_render(self._viewport, self.scene, self._resources)
         mujoco.mjr_readPixels(self._frame, None, self._viewport, self._resources)
         return self._frame[::-1]  # OpenGL's rows run upwards
+
+
+@cache
+def _first_process() -> int:
+    """The id of the process that first drew, which a forked child inherits."""
+    return os.getpid()
+
+
+def _refuse_fork() -> None:
+    # The driver's threads do not survive a fork, so drawing would wait for them for ever.
+    if _first_process() != os.getpid():
+        raise GaingymError(
+            "OpenGL does not work in a process that was forked after drawing. Use "
+            'gymnasium.make_vec, or start the workers with context="spawn".'
+        )
 
 
 def _free(context: Any, resources: mujoco.MjrContext) -> None:

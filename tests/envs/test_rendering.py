@@ -37,6 +37,22 @@ def draw():
     pytest.skip("no OpenGL back end")
 
 
+def test_a_process_forked_after_drawing_is_refused_instead_of_hanging(draw):
+    message = draw("""
+import os
+env = gymnasium.make("gaingym/Reach-v0", cameras=["front"])
+env.reset()
+if os.fork() == 0:
+    try:
+        env.reset()
+    except gaingym.errors.GaingymError as error:
+        print(json.dumps(str(error)), flush=True)
+    os._exit(0)
+os.wait()
+""")
+    assert 'context="spawn"' in message
+
+
 def test_frames_show_each_tasks_markers_and_the_gust_and_leave_the_physics_alone(draw):
     seen = draw("""
 def shown(frame):

@@ -43,7 +43,7 @@ def test_of_the_gains_that_hold_against_a_gust_the_lowest_peak_torque_is_chosen(
         == float(rows["254", "0"]["success"])
     )
     assert float(rows["128", "0"]["peak_torque"]) < float(rows["254", "0"]["peak_torque"])
-    assert "tie for the best success. Among them, P = 128 is chosen" in advice
+    assert "tie for the best success. Among them, P = 128 is chosen for its low torque" in advice
     assert "may buzz" in advice
 
 
@@ -70,3 +70,16 @@ def test_timing_advises_a_rate_and_a_chunk(command, results):
         f"Among them, control rate {chosen['control_hz']} Hz, chunk length {chosen['chunk']} "
         f"steps, executing {chosen['execute']} of each chunk is chosen"
     ) in advice
+
+
+def test_low_torque_is_not_the_reason_if_a_tied_setting_needs_less(command, results):
+    small = "learners=kernel demos=5 episodes=8 seeds=1 confirm=0 posts=3 gust=2"
+    Path("a.toml").write_text("[grid]\nkp = [25, 400]\nkd = [20]\n")
+    (advice,) = json.loads(command("sweep a.toml --workers 1 --json --out a --set", small).out)[
+        "advice"
+    ]
+    soft, stiff = results("a", "pooled.csv")
+    assert float(soft["success"]) + 0.03 < float(stiff["success"])
+    assert float(soft["peak_torque"]) * 1.05 < float(stiff["peak_torque"])
+    assert "2 settings tie" in advice
+    assert "Kp 400 is chosen for its measured success" in advice

@@ -167,7 +167,8 @@ def recommendation(advice: Advice, in_full: bool = False) -> str:
         sentence = f"For {who}, keep your gains, {settings.gains(choice)}"
     elif len(tied := advice.still_tied) > 1:
         sentence = f"For {who}, {len(tied)} settings tie for the best success. Among them, "
-        sentence += f"{chosen} is chosen for its low torque"
+        reason = "low torque" if advice.has_lowest_torque else "measured success"
+        sentence += f"{chosen} is chosen for its {reason}"
     else:
         sentence = f"For {who}, use {chosen}"
     sentence += f": it {_succeeds(advice, choice, in_full)}"

@@ -67,6 +67,11 @@ class Advice:
         low_torque = [entry for entry in close if _torque(entry) <= _SAME_TORQUE * lowest]
         return min(low_torque, key=lambda entry: entry["torque_jitter"].value or 0.0)
 
+    @property
+    def has_lowest_torque(self) -> bool:
+        """Whether no tied setting needs less torque than the choice."""
+        return all(_torque(self.choice) <= _SAME_TORQUE * _torque(tie) for tie in self.still_tied)
+
     def _success_over_all_seeds(self, entry: Pooled) -> float:
         outcomes = list(entry.outcomes.values())
         if entry in self.fresh:
