@@ -70,7 +70,7 @@ class Advice:
     @property
     def has_lowest_torque(self) -> bool:
         """Whether no tied setting needs less torque than the choice."""
-        return all(_torque(self.choice) <= _SAME_TORQUE * _torque(tie) for tie in self.still_tied)
+        return _torque(self.choice) <= _SAME_TORQUE * min(map(_torque, self.still_tied))
 
     def _success_over_all_seeds(self, entry: Pooled) -> float:
         outcomes = list(entry.outcomes.values())
