@@ -15,6 +15,7 @@ from gaingym.data.logs.units import calibrated, stated_units
 from gaingym.data.source_table import natural_order
 from gaingym.errors import GaingymError, InputError
 from gaingym.policies.lerobot import hub
+from gaingym.text import counted
 
 _UNIT_OPTIONS = ("unit", "ticks_per_turn", "calibration", "signs", "zeros")
 _LFS_POINTER = b"version https://git-lfs"
@@ -51,7 +52,7 @@ def read_as_stored(path: Location | Sequence[Location], columns: Columns) -> Epi
     parts = [_read_source(source, columns) for source in paths]
     episodes = parts[0] if len(parts) == 1 else join(parts, list(map(str, paths)))
     if given[0].is_dir() and (missing := _count_missing_episode_files(paths)):
-        return episodes.with_note(f"{missing} episode file(s) are missing.")
+        return episodes.with_note(f"The dataset lacks {counted(missing, 'episode file')}.")
     return episodes
 
 

@@ -92,12 +92,22 @@ def cut(segments: Sequence[Segment], dt: float, lead: int, velocity_span: int) -
         frames, sent = np.arange(first, first + length), np.arange(first - lead, first + length)
         # Until its first target, an episode is assumed to hold its first position.
         targets = np.where(sent[:, None] < 0, q[0], trajectory.targets[sent.clip(0, end - 1)])
-        span = min(first, velocity_span, len(q) - 1 - first)
-        velocity = (q[first + max(span, 1)] - q[first - span]) / (max(1, 2 * span) * dt)
+        velocity = _velocity(q, first, velocity_span) / dt
         inside = np.minimum(frames, end - 1)
         before, valid = q[max(0, first - lead)], trajectory.valid[inside] & (frames < end)
         rows.append((q[inside], targets, before, velocity, trajectory.p, trajectory.kd, valid))
     return Windows(dt, *map(np.array, zip(*rows, strict=True)))
+
+
+def _velocity(q: Array, frame: int, span: int) -> Array:
+    """The velocity (n,) per frame, by a difference over up to `span` frames on each side."""
+    if frame > 0:
+        span = min(frame, span, len(q) - 1 - frame)
+        return (q[frame + span] - q[frame - span]) / (2 * span)
+    # A joint that gains speed this quickly started from rest.
+    span = min(span, (len(q) - 1) // 2)
+    first, second = q[span] - q[0], q[2 * span] - q[span]
+    return np.where(np.abs(second) > 1.5 * np.abs(first), 0.0, first / span)
 
 
 def hold_out(

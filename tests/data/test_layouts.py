@@ -51,7 +51,7 @@ def test_a_folder_of_episode_files_with_one_deleted(motion, tmp_path):
     assert_array_equal(
         [episode.commands for episode in log], [motion(seed=i)[1] for i in (7, 9, 10)]
     )
-    assert log.notes == ("1 episode file(s) are missing.",)
+    assert log.notes == ("The dataset lacks 1 episode file.",)
 
 
 def test_isaac_labs_actions_and_relative_positions_are_not_used(motion, tmp_path):

@@ -180,6 +180,15 @@ def test_a_torque_limit_has_no_top_speed():
     assert joint.lag is joint.top_speed is None
 
 
+def test_a_limit_that_acts_for_a_moment_gives_no_top_speed(command):
+    servo = "--arm so101 --servo sts3215 --action-mode absolute --control-hz 30"
+    command(f"record --task pick {servo} --episodes 4 --seed 3 --out log")
+    joints = identify(read("log")).joints
+    # The firmware slows a few steps of the wrist's target, but no joint nears its 3.2 rad/s.
+    assert "saturated" in joints[3].findings
+    assert [joint.top_speed for joint in joints] == [None] * 6
+
+
 def test_saturation_points_to_the_episodes_that_give_the_lag():
     runs = [(size * wander(300), limited(size * wander(300), speed=1.2)) for size in (1, 0.1, 1.2)]
     assert "--episodes 2." in fit((np.ones(1), np.ones(1)), *runs).reasons["lag"]

@@ -185,7 +185,7 @@ def test_a_fast_log_with_an_idle_joint_shows_no_limit_and_keeps_the_models_param
     servo = load_servo("twin")
     assert (servo.speed_limit, servo.torque_limit, servo.control_hz) == (None, None, 1000)
     assert servo.damping[1] == 0.07
-    assert "['elbow'] hardly move" in done.err
+    assert "hardly moves elbow" in done.err
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_a_fast_log_with_an_idle_joint_shows_no_limit_and_keeps_the_models_param
             "--p-gain 16,8. For one gain per log or episode, write --p-gain 16,16 8,8",
         ),
         ("16 8", "by commas: --p-gain 16,8."),
-        ("16 8 4", "one for each of the 1 log(s) or 4 episode(s); got 3"),
+        ("16 8 4", "one per log (1) or per episode (4); got 3"),
     ],
 )
 def test_gains_that_could_be_per_joint_are_refused_with_the_forms_to_write(command, gains, advice):
@@ -262,6 +262,18 @@ def test_a_real_so101s_twin_halves_the_published_models_error(command, data):
     assert output["held_out"]["twin"]["rms"] < output["held_out"]["published"]["rms"] / 2
     assert 6 < 16 * output["servo"]["stiffness"] < 20
     assert mujoco.MjModel.from_xml_path("twin/twin.xml").nu == 6
+
+
+@pytest.mark.parametrize("task", ["pick", "drawer"])
+def test_short_grasping_episodes_give_the_true_servo(command, task):
+    """The arm is free for under a second at a time, and the drawer pulls on it like an offset."""
+    servo = "--arm so101 --servo sts3215 --action-mode absolute --control-hz 30"
+    command(f"record --task {task} {servo} --episodes 4 --seed 2 --format lerobot --out log")
+    assert "offset" not in command("twin log --arm so101 --p-gain 16 --out twin").err
+    twin, true = load_servo("twin"), load_servo("sts3215")
+    for name in ("stiffness", "damping", "friction", "speed_limit"):
+        assert getattr(twin, name) == pytest.approx(getattr(true, name), rel=0.1)
+    assert twin.delay == pytest.approx(true.delay, abs=0.01)  # two physics steps
 
 
 def test_a_p_that_the_dataset_contradicts_is_refused(command):

@@ -19,11 +19,12 @@ from gaingym.data.logs.position_jumps import find_jumps
 from gaingym.data.logs.raw_rows import RawRows
 from gaingym.data.source_table import SourceTable
 from gaingym.errors import InputError
+from gaingym.text import counted
 
 NOTES = {
     **missing_values.NOTES,
     **timestamps.NOTES,
-    "jump": "Split at {} jump(s) in position, which are not motion.",
+    "jump": ("Split at {} in position, too large to be motion.", "jump"),
 }
 
 
@@ -58,7 +59,11 @@ def assemble(
         segments = _split_at_jumps(segments, counts)
 
     notes = list(selection.notes)
-    notes += [text.format(counts[kind]) for kind, text in NOTES.items() if counts[kind]]
+    notes += [
+        text.format(counted(counts[kind], noun))
+        for kind, (text, noun) in NOTES.items()
+        if counts[kind]
+    ]
     if control_hz and rate and abs(rate / control_hz - 1) > timestamps.RATE_TOLERANCE:
         source = "--control-hz" if columns.control_hz else "its timestamps"
         notes.append(f"Read at {rate:.4g} Hz, by {source}. Its metadata says {control_hz:g} Hz.")

@@ -19,6 +19,7 @@ from gaingym.data.logs.usual_names import SECONDS
 from gaingym.data.origin import Origin
 from gaingym.data.source_table import Block, Place, SourceTable, not_numbers
 from gaingym.errors import InputError
+from gaingym.text import counted, listed
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,9 @@ def _positions(table: SourceTable, columns: Columns, notes: list[str]) -> Block:
         raise InputError("It holds no rows.")
     kept = _without_other_quantities(block.names)
     if 0 < len(kept) < len(block.names) and not _is_listed(columns.positions, block.names):
-        notes.append(f"Left out {len(block.names) - len(kept)} column(s) that are not positions.")
+        notes.append(
+            f"Left out {counted(len(block.names) - len(kept), 'column')} without positions."
+        )
         block = block.take(kept)
     _refuse_empty(block.values, block.names)
     if not columns.positions and not any(mentions(name, {"gripper"}) for name in block.names):
@@ -144,7 +147,7 @@ def _commands(
     if velocities and (mode == "velocity" or not kept):
         kept, mode = velocities, mode or "velocity"
     if not kept:
-        notes.append(f"Ignored the commands {names}, which are not joint targets.")
+        notes.append(f"Ignored the commands {listed(names)}, which are not joint targets.")
         return None, mode
     # Among deltas, a gripper's absolute target is left out.
     if kept_deltas := [index for index in kept if index in deltas]:

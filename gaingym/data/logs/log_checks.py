@@ -14,6 +14,7 @@ from gaingym.checks import Array
 from gaingym.data.episodes import Episodes
 from gaingym.data.logs.grippers import is_gripper
 from gaingym.errors import InputError
+from gaingym.text import counted
 
 Run = tuple[Array, Array]
 """One episode's targets and positions, of the same shape: (T, joints), or (T,) for one joint."""
@@ -163,7 +164,7 @@ def _describe_shift(shift: int) -> str:
         return "the positions"
     if shift == 1:
         return "the next frame's positions"
-    return f"the positions {abs(shift)} frame(s) {'later' if shift > 0 else 'earlier'}"
+    return f"the positions {counted(abs(shift), 'frame')} {'later' if shift > 0 else 'earlier'}"
 
 
 def _last_decimal(values: Array) -> float:

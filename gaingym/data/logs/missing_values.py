@@ -8,8 +8,8 @@ import numpy as np
 from gaingym.data.logs.raw_rows import RawRows
 
 NOTES = {
-    "held": "Held the last value in {} empty cell(s) of columns that are logged less often.",
-    "missing": "Dropped {} row(s) with a missing value, and split the episode there.",
+    "held": ("Held the last value in {} of columns that are logged less often.", "empty cell"),
+    "missing": ("Dropped {} with a missing value, and split the episode there.", "row"),
 }
 
 

@@ -16,11 +16,11 @@ WINDOW = 25  # steps
 LONGEST_STEP = 4.5  # periods; the motion across a longer step is unknown
 RATE_TOLERANCE = 0.02  # two rates that differ by less are the same
 _MAX_RATE_RATIO = 10  # no real loop is further than this from its nominal rate
-NOTES = {
-    "repeated": "Dropped {} row(s) that repeat the previous row, including its timestamp.",
-    "coarse": "Took {} step(s) as even, since the clock ticks too coarsely to time them.",
-    "gap": "Split at {} place(s) where the timestamps skip or start again.",
-    "resampled": "Resampled {} step(s) in which the loop ran off its rate.",
+NOTES = {  # each with the noun that it counts
+    "repeated": ("Dropped {} repeating the previous row, including its timestamp.", "row"),
+    "coarse": ("Took {} as even, since the clock ticks too coarsely to time steps.", "step"),
+    "gap": ("Split at {} where the timestamps skip or start again.", "place"),
+    "resampled": ("Resampled {} in which the loop ran off its rate.", "step"),
 }
 
 

@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
 from gaingym.data.logs.log_checks import DRIVER_CLIP, Run
 from gaingym.sysid.identify.linear_fit import LinearFit
 from gaingym.sysid.identify.model import ServoModel
-from gaingym.sysid.identify.nonlinear import NonlinearServo, WindowFitter
+from gaingym.sysid.identify.nonlinear import MOST_FRICTION, NonlinearServo, WindowFitter
 from gaingym.sysid.identify.parameters import Joint
 from gaingym.sysid.identify.signals import between_readings, peak_speeds, stalled_share
 
 _NEEDED = 0.5  # a term is needed if it leaves less than this share of the squared error
 _REACH = 0.1  # a static gain within this of 1 passes
 _STALLED = 0.03  # of the frames
+_HELD = 3  # spans of `peak_speeds` for which a limit must act to show a top speed
 _RATE = 100  # faster logs are thinned to about this many frames a second
 
 
@@ -64,15 +66,19 @@ def departures(
 
     if limited.error > 0.5**2:  # nothing explains this joint
         return result
-    # None of these servos stalls, so a limit might only be standing in for that.
-    if needed(limited, unlimited) and not result.stalled:
-        peaks = peak_speeds(runs, max(2, round(0.08 * rate)))
+    # A limit might only be standing in for a stall, or for more friction than these servos have.
+    stands_in = result.stalled or limited.friction > 0.99 * MOST_FRICTION
+    if needed(limited, unlimited) and not stands_in:
+        span = max(2, round(0.08 * rate))
+        peaks = peak_speeds(runs, span)
         # A joint that stays below this servo's top speed was limited by torque instead.
         reached = (limited.pull - limited.friction) / limited.lag / stride < 1.3 * peaks.max()
+        # A limit that acts only briefly is over before the joint is up to speed.
+        held = _held_at_limit(runs, limited, _HELD * span)
         return replace(
             result,
             saturated=True,
-            top_speed=float(peaks.max()) if reached else None,
+            top_speed=float(peaks.max()) if reached and held else None,
             slower_runs=tuple(np.flatnonzero(peaks < 0.85 * peaks.max()).tolist()),
         )
     if abs(unlimited.gain - 1) > _REACH:
@@ -132,6 +138,13 @@ def _with_limits(
     return min(fits, key=lambda servo: servo.error)
 
 
+def _held_at_limit(runs: Sequence[Run], servo: NonlinearServo, frames: int) -> bool:
+    """Whether the targets demand clearly more than the servo's `pull` for `frames` in a row."""
+    centre = servo.skew * servo.pull - servo.offset
+    beyond = [np.abs(servo.gain * u - q - centre) > 1.25 * servo.pull for u, q in runs]
+    return any(scipy.ndimage.binary_erosion(run, np.ones(frames)).any() for run in beyond)
+
+
 def record(
     joint: Joint, departures: Departures, numbers: list[int], speed_unit: float
 ) -> str | None:
@@ -145,7 +158,7 @@ def record(
     if departures.saturated:
         joint.findings.append("saturated")
         if departures.top_speed is None:
-            causes.append("The joint saturated: its largest moves ran into a limit on torque.")
+            causes.append("The joint saturated in its largest moves, but held no top speed.")
         else:
             joint.top_speed = departures.top_speed * speed_unit
             causes.append(

@@ -23,6 +23,7 @@ from gaingym.sysid.identify.model import JointFrames
 from gaingym.sysid.identify.parameters import PARAMETERS, Joint, fill
 from gaingym.sysid.identify.signals import refresh_interval
 from gaingym.sysid.windows import hold_out
+from gaingym.text import counted, listed
 from gaingym.threads import one_thread
 
 FEWEST_FRAMES = 10  # in an episode, after its lead
@@ -83,11 +84,13 @@ def identify(
             _fit(joints[index], _column(fitted, index), _column(held, index), whole, rate, longest)
     if slow := [joint.name for joint in joints if "slow sensor" in joint.findings]:
         notes.append(
-            f"The readings of {slow} are refreshed less often than they are logged, so only the "
-            "frames with a new reading were fitted."
+            f"The readings of {listed(slow)} are refreshed less often than they are logged, so "
+            "only the frames with a new reading were fitted."
         )
     if poor := [joint.name for joint in joints if (joint.error_ratio or 0) >= 1]:
-        notes.append(f"On held-out frames the fit is no better than the target itself for {poor}.")
+        notes.append(
+            f"On held-out frames the fit is no better than the target itself for {listed(poor)}."
+        )
     if any(MIXED in joint.reasons.values() for joint in joints):
         notes.append(
             "Some joints differ between episodes, so any parameter here may be an average."
@@ -137,7 +140,9 @@ def _runs(
             f"of at least {lead + FEWEST_FRAMES}. {' '.join(episodes.notes)}".strip()
         )
     if short := sum(episode.steps < lead + FEWEST_FRAMES for episode in episodes):
-        notes.append(f"Left out {short} episode(s) of fewer than {lead + FEWEST_FRAMES} frames.")
+        notes.append(
+            f"Left out {counted(short, 'episode')} of under {lead + FEWEST_FRAMES} frames."
+        )
     if room < FEWEST_FRAMES and episodes.steps > MOST_FRAMES:
         notes.append(f"Used the first {MOST_FRAMES:,} of {episodes.steps:,} frames.")
     return runs, notes

@@ -21,12 +21,13 @@ from gaingym.data.logs.log_checks import Run
 from gaingym.sim.servo_law import friction_torque, saturated
 from gaingym.sysid.windows import Segment, Trajectory, cut
 
+MOST_FRICTION = 0.25  # any more would stand in for a limit on a single step
 _BOUNDS = {
     "lag": (0.05, np.inf),
     "inertia": (0.15, np.inf),  # no ringing quicker than the frames
     "delay": (0, np.inf),
     "offset": (-np.inf, np.inf),
-    "friction": (0, 0.25),  # any more would stand in for a limit on a single step
+    "friction": (0, MOST_FRICTION),
     "gain": (-np.inf, np.inf),
     "pull": (1e-4, np.inf),
     "skew": (-0.6, 0.6),

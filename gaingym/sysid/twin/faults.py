@@ -22,7 +22,7 @@ _LEAST_OFFSET, _MOST_OFFSET = 0.02, 0.1  # rad
 def checked(
     episodes: Sequence[Trajectory], arm: Arm, dt: float, has_register: bool
 ) -> tuple[list[Trajectory], list[str]]:
-    """The episodes with small target offsets removed, and notes. A faulty log is refused."""
+    """The episodes with small target offsets removed, and a note on each. Refuses a faulty log."""
     names = dict.fromkeys(episode.log for episode in episodes)
     passed, notes = [], []
     for name in names:

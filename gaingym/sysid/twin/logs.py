@@ -141,8 +141,8 @@ def _gains(flag: str, words: Sequence[str], sizes: list[int], n: int) -> Array:
         raise InputError(f"{advice}.")
     if len(words) not in counts:
         raise InputError(
-            f"{flag} takes one value, or one for each of the {len(sizes)} log(s) or {sum(sizes)} "
-            f"episode(s); got {len(words)}. Separate per-joint gains by commas."
+            f"{flag} takes one value, or one per log ({len(sizes)}) or per episode "
+            f"({sum(sizes)}); got {len(words)}. Separate per-joint gains by commas."
         )
     if len(words) == 1:
         return np.tile(rows, (sum(sizes), 1))

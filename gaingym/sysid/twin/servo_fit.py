@@ -23,6 +23,7 @@ _LEAST_SCALE = 3e-4  # rad
 _CONTACT, _CONTACT_SECONDS = 4.0, 0.3  # an error of this many scales, for this long, is a contact
 _CLEARLY = 0.7  # a P register is taken to compensate gravity if that leaves this share of error
 _NEGLIGIBLE = 0.005  # a term that removes less of the training loss is dropped without a refit
+_DECISIVE = 5.0  # a limit that acts only briefly is kept if the loss is this much higher without it
 _MASSES = 0.1  # the relative error of a model's masses, and so of a register's stiffness
 
 
@@ -141,9 +142,9 @@ class ServoFit:
         common[self.unknowns.columns.get("stiffness", slice(0))] = _MASSES
         sandwich = inverse @ gradients.T @ gradients @ inverse
         covariance = inverse + sandwich + np.outer(common, common)
-        # The integrator's error looks like a delay of up to one physics step.
+        # The integrator's error looks like a delay, and the fit has local minima a step apart.
         delay = self.unknowns.columns["delay"]
-        covariance[delay, delay] += (self.open_loop.step / 2) ** 2
+        covariance[delay, delay] += self.open_loop.step**2
         return covariance
 
     def under(self, unknowns: Unknowns) -> "ServoFit":
@@ -249,7 +250,7 @@ def _try_adding(fit: ServoFit, name: str) -> ServoFit:
 
 
 def _without_unreached_limits(fit: ServoFit) -> ServoFit:
-    """Refit without each limit at the joints where the log does not show it."""
+    """Refit without each limit that the log does not show, unless the fit needs it decisively."""
     while True:
         unknowns = fit.unknowns
         left_out, unreached = set(unknowns.left_out), set(unknowns.unreached)
@@ -271,4 +272,7 @@ def _without_unreached_limits(fit: ServoFit) -> ServoFit:
             unreached=frozenset(unreached),
             stronger=unknowns.stronger or bool(exceeded.any()),
         )
-        fit = fit.under(fewer).improved(6)
+        simpler = fit.under(fewer).improved(6)
+        if simpler.loss > _DECISIVE * fit.loss:
+            return fit
+        fit = simpler

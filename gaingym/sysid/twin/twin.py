@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
 from gaingym.checks import Array
 from gaingym.data.logs.log_checks import DRIVER_CLIP, encoder_step
@@ -21,6 +22,7 @@ from gaingym.sysid.twin.open_loop import OpenLoop
 from gaingym.sysid.twin.parameters import Unknowns, lag_of
 from gaingym.sysid.twin.servo_fit import STAGES, ServoFit, first_fit, pruned
 from gaingym.sysid.windows import Segment, Trajectory, Windows, cut, hold_out
+from gaingym.text import listed
 from gaingym.thinning import evenly
 from gaingym.threads import one_thread
 
@@ -116,11 +118,19 @@ def make_twin(
     """
     if has_register:
         p_max = logs.register_limit(p_max)
-    episodes, dt = _usable_episodes(logs)
-    episodes, notes = faults.checked(episodes, arm, dt, has_register)
+    as_logged, dt = _usable_episodes(logs)
+    episodes, notes = faults.checked(as_logged, arm, dt, has_register)
     if not trust_log and (fault := faults.misread_joints(episodes, arm, dt)):
         raise InputError(f"The log gets no twin. {fault}")
     fit, check = _fit_and_check(episodes, arm, dt, has_register, per_joint, compensated)
+    if notes:  # sag or a steady contact force can look like an offset, so try without it too
+        rival = _fit_and_check(
+            as_logged, arm, dt, has_register, fit.unknowns.per_joint, compensated
+        )
+        if rival[1].mean_errors[0].mean() <= check.mean_errors[0].mean():
+            (fit, check), notes = rival, []
+    if not check.follows:
+        raise InputError(_cannot_follow(check, arm))
 
     parameters, first = fit.unknowns.parameters(fit.point[None]), episodes[0]
     fields = dict(_parameters(fit.unknowns, parameters, 0))
@@ -186,10 +196,8 @@ def _fit_and_check(
             fit = _fit("Fitting", open_loop, fitted, unknowns, compensated)
             if (check := _check(fit, held_out)).follows:
                 break
-        else:
-            raise InputError(_cannot_follow(check, arm))
         # A short log has no frames to spare.
-        if len(episodes) < _PLENTY:
+        if check.follows and len(episodes) < _PLENTY:
             compensated = fit.unknowns.compensated
             fit = _fit("Fitting all frames", open_loop, everything, unknowns, compensated)
     return fit, check
@@ -213,14 +221,20 @@ def _cut(segments: Sequence[Segment], dt: float) -> Windows:
 
 def _windows(segments: Sequence[Segment], dt: float, most: int) -> Windows:
     """Up to `most` windows, evenly spread over those in which the arm moves freely."""
-    seconds = sum(end - first for _, first, end in segments) * dt
+    free = [
+        (episode, first + stretch.start, first + stretch.stop)
+        for episode, first, end in segments
+        for (stretch,) in scipy.ndimage.find_objects(
+            scipy.ndimage.label(episode.valid[first:end])[0]
+        )
+    ]
+    seconds = sum(end - first for _, first, end in free) * dt
     length = max(3, round(np.clip(seconds / 6, 0.5, _WINDOW) / dt))
     short = [
         (episode, at, min(at + length, end))
-        for episode, first, end in segments
+        for episode, first, end in free
         for at in range(first, end - max(2, length // 3), length)
-        if episode.valid[at : at + length].mean() > 0.5
-        and np.ptp(episode.positions[at : at + length], axis=0).max() > _LEAST_MOTION
+        if np.ptp(episode.positions[at : min(at + length, end)], axis=0).max() > _LEAST_MOTION
     ]
     if len(short) < 2:
         raise InputError(
@@ -324,7 +338,9 @@ def _notes(episodes: Sequence[Trajectory], fit: ServoFit) -> list[str]:
     unknowns = fit.unknowns
     if idle := [unknowns.arm.joint_names[joint] for joint in unknowns.idle]:
         whose = "the other joints'" if unknowns.has_register else "the model's own"
-        notes.append(f"{idle} hardly move in the log, so their parameters are {whose}.")
+        notes.append(
+            f"The log hardly moves {listed(idle)}, whose parameters are therefore {whose}."
+        )
     if limited := [kind for kind in ("speed", "torque") if f"{kind}_limit" in unknowns.columns]:
         notes.append(f"The log shows a limit on the {' and the '.join(limited)}. {DRIVER_CLIP}")
     return notes

@@ -16,6 +16,7 @@ from gaingym.data.origin import EXTRA, Origin
 from gaingym.data.sidecar import write_controller
 from gaingym.errors import InputError
 from gaingym.policies.lerobot.keys import ACTION
+from gaingym.text import counted
 
 _SUFFIXES = {"absolute": ".pos", "delta": ".delta", "velocity": ".vel"}
 
@@ -61,7 +62,7 @@ def copy_lerobot(old: Episodes, new: Episodes, root: Path) -> list[str]:
     for array in {place.array for place in places}:
         width = first.table.numbers([array]).values.shape[1]
         if count := width - sum(place.array == array for place in places):
-            unread.append(f"{count} column(s) of {array} were not read, and are unchanged.")
+            unread.append(f"Left {counted(count, 'unread column')} of {array} unchanged.")
     if new.metadata.env_kwargs and not unread:
         write_controller(root, new.metadata.env_kwargs)
     if stride == 1 and sum(len(copy.rows) for copy in copies) > sum(len(e.positions) for e in new):
