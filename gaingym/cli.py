@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 
-from gaingym.errors import GaingymError, unknown_name
+from gaingym.errors import GaingymError, InputError, unknown_name
 from gaingym.importing import import_quickly
 
 _ROOT = Path(__file__).parent
@@ -24,7 +24,12 @@ COMMANDS = {path.parent.name: path for path in _ROOT.glob("*/**/cli.py")}
 def module_of(command: str) -> ModuleType:
     """Import a command. This waits until it is run, so that each loads only what it needs."""
     parts = COMMANDS[command].relative_to(_ROOT.parent).with_suffix("").parts
-    return importlib.import_module(".".join(parts))
+    try:
+        return importlib.import_module(".".join(parts))
+    except RuntimeError as error:
+        if "MUJOCO_GL" in str(error):  # MuJoCo checks this variable as it is imported
+            raise InputError(f"{error}. Unset it, or use egl, osmesa or glfw.") from None
+        raise
 
 
 def _usage() -> str:

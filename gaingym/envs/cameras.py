@@ -58,16 +58,16 @@ class Cameras:
         }
         progress, camera = SlowProgress(), mujoco.MjvCamera()
         camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
-        renderer.activate()
-        for row, scene in enumerate(states.scene):
-            stage.pose(scene)
-            markers = [marker for marker in stage.markers(states[row]) if not marker.aid]
-            for name, frames in images.items():
-                camera.fixedcamid = stage.model.camera(name).id
-                renderer.update_scene(stage.data, camera)
-                staging.add_markers(renderer.scene, markers)
-                frames[row] = renderer.render()
-            progress("Drawing images", (row + 1) / len(states))
+        with renderer.active():
+            for row, scene in enumerate(states.scene):
+                stage.pose(scene)
+                markers = [marker for marker in stage.markers(states[row]) if not marker.aid]
+                for name, frames in images.items():
+                    camera.fixedcamid = stage.model.camera(name).id
+                    renderer.update_scene(stage.data, camera)
+                    staging.add_markers(renderer.scene, markers)
+                    frames[row] = renderer.render()
+                progress("Drawing images", (row + 1) / len(states))
         return images
 
     def _add_built_in(self, spec: mujoco.MjSpec) -> None:

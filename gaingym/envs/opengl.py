@@ -5,6 +5,7 @@ import subprocess
 import sys
 import warnings
 import weakref
+from contextlib import AbstractContextManager
 from ctypes.util import find_library
 from functools import cache
 from importlib import import_module
@@ -14,7 +15,7 @@ import mujoco
 import numpy as np
 
 from gaingym.checks import Array
-from gaingym.errors import GaingymError, MissingDependencyError
+from gaingym.errors import GaingymError, InputError, MissingDependencyError
 
 _HEADLESS = {"egl": "libegl1 libgl1 libgl1-mesa-dri", "osmesa": "libosmesa6"}  # and their packages
 _MOST_GEOMS = 10_000
@@ -29,18 +30,22 @@ class Renderer:
     def __init__(self, model: mujoco.MjModel, height: int, width: int) -> None:
         _refuse_fork()
         self._model, self._context = model, _open_context(width, height)
-        self._context.make_current()
-        self._resources = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
+        with self.active():
+            self._resources = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._resources)
         self.scene, self._option = mujoco.MjvScene(model, _MOST_GEOMS), mujoco.MjvOption()
         self._viewport = mujoco.MjrRect(0, 0, width, height)
         self._frame = np.empty((height, width, 3), np.uint8)
         self.close = weakref.finalize(self, _free, self._context, self._resources)
 
-    def activate(self) -> None:
-        """Call this before a series of `render` calls, as another renderer may have drawn since."""
+    def active(self) -> AbstractContextManager[None]:
+        """The block in which to call `render`.
+
+        A context that stayed current would be closed to other threads, and open to other code's
+        OpenGL calls.
+        """
         _refuse_fork()
-        self._context.make_current()
+        return self._context.as_current()
 
     def update_scene(self, data: mujoco.MjData, camera: mujoco.MjvCamera) -> None:
         """Fill `scene` with the posed model, as `camera` sees it."""
@@ -110,6 +115,11 @@ def _open_context(width: int, height: int) -> Any:
                 f"MUJOCO_GL={stated} cannot draw without a display. Unset it to use EGL or OSMesa."
             )
         back_end = _headless_back_end()
+    if (
+        back_end in _HEADLESS
+        and (bound := os.environ.get("PYOPENGL_PLATFORM") or back_end) != back_end
+    ):
+        raise InputError(f"PYOPENGL_PLATFORM={bound} rules out drawing with {back_end}. Unset it.")
     try:
         module = import_module(f"mujoco.{back_end}") if back_end in _HEADLESS else mujoco
         with warnings.catch_warnings():

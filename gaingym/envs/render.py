@@ -22,8 +22,8 @@ class Camera:
         self.drawing.pose(row)
         self._renderer.update_scene(self.drawing.data, self.drawing.camera)
         self.drawing.decorate(self._renderer.scene, row)
-        self._renderer.activate()
-        return self._renderer.render().copy()
+        with self._renderer.active():
+            return self._renderer.render().copy()
 
     def close(self) -> None:
         self._renderer.close()

@@ -127,4 +127,8 @@ def paired_difference(first: Sequence[Array], second: Sequence[Array]) -> Estima
     # upper bound for no disagreement at all.
     floor = wilson(0, gap.count)[1]
     low, high = min(gap.low, gap.value - floor), max(gap.high, gap.value + floor)
+    # The bootstrap rejects too readily in small samples, so McNemar's test must reject as well.
+    pooled = np.concatenate(gaps)
+    if abs(pooled.sum()) <= scipy.special.ndtri(_TAILS[1]) * np.linalg.norm(pooled):
+        low, high = min(low, 0.0), max(high, 0.0)
     return Estimate(gap.value, max(low, -1.0), min(high, 1.0), gap.count)

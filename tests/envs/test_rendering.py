@@ -37,6 +37,28 @@ def draw():
     pytest.skip("no OpenGL back end")
 
 
+def test_another_thread_and_another_renderer_leave_the_frames_alone(draw):
+    before, in_thread, after = draw("""
+import contextlib, mujoco
+from concurrent.futures import ThreadPoolExecutor
+env = gymnasium.make("gaingym/Pick-v0", cameras=["front"])
+brightness = lambda: env.reset(seed=0)[0]["pixels"]["front"].mean()
+before, in_thread = brightness(), ThreadPoolExecutor(1).submit(brightness).result()
+brightness()
+# Without a context of its own, this renderer would take any that is current.
+with contextlib.suppress(mujoco.FatalError):
+    mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>")).close()
+print(json.dumps([before, in_thread, brightness()]))
+""")
+    assert before == in_thread == after > 100
+
+
+def test_a_back_end_that_does_not_exist_is_bad_input():
+    done = python("import gaingym.cli as c; exit(c.main(['predict', '--help']))", "nonsense")
+    assert done.returncode == 2
+    assert done.stderr.startswith("gaingym: error: invalid value for environment variable")
+
+
 def test_a_process_forked_after_drawing_is_refused_instead_of_hanging(draw):
     message = draw("""
 import os

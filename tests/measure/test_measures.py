@@ -1,7 +1,10 @@
 """The measures, against brute force and closed forms."""
 
+import itertools
+
 import numpy as np
 import pytest
+import scipy
 from scipy import stats
 from scipy.spatial.distance import cdist
 
@@ -106,6 +109,15 @@ def test_pairing_sees_a_gap_that_separate_intervals_would_miss():
     assert intervals.rate(draws < 0.56).low < intervals.rate(draws < 0.5).high
     same = intervals.paired_difference(draws < 0.5, draws < 0.5)
     assert same.low < 0 < same.high
+
+
+@pytest.mark.parametrize("episodes", [8, 20])
+def test_a_few_disagreements_are_a_tie(episodes):
+    for wins, losses in itertools.product(range(7), range(3)):
+        index = np.arange(episodes)
+        gap = intervals.paired_difference([index < wins], [index >= episodes - losses])
+        mcnemar = scipy.stats.chisquare([wins, losses]).pvalue if wins + losses else 1.0
+        assert (gap.low > 0) == (mcnemar < 0.05), (wins, losses)
 
 
 def test_an_episode_does_not_depend_on_its_batch():

@@ -120,7 +120,7 @@ def test_a_policy_that_stands_still_runs_out_of_time(command, results):
     )
     assert "succeeds in 0.0%" in finding
     assert why.startswith("Its failed episodes most often run out of time. Nothing disturbs it.")
-    assert "check its joints' order" in step
+    assert "check the joints' order" in step
     assert results("a", "pooled.csv")[0]["how_it_fails"] == "of 5 runs, 5 run out of time"
 
 

@@ -19,6 +19,8 @@ from gaingym.study.statistics.advice import Advice, advised_axes, gain_axes, tie
 from gaingym.study.statistics.pooling import Pooled, by_grid, group_by, is_one_setting, success_of
 from gaingym.text import listed
 
+_OFTEN_SATURATED = 0.1  # of the steps
+
 
 @dataclass(frozen=True)
 class Conclusion:
@@ -148,6 +150,8 @@ def _advice(advice: Advice, done: Sequence[Pooled], start: str, next_step: str) 
             where += " and elsewhere"
         why += f" The expert itself fails at {where}."
     why += _against(rivals, grid)
+    if (choice["at_torque_limit"].value or 0.0) >= _OFTEN_SATURATED:
+        why += f" {summary.saturation(choice)}"
     if advice.mostly_fails:
         why += f" {_even_the_best(choice)}"
     return Conclusion(Answer(start + summary.recommendation(advice), why, next_step), choice, worst)

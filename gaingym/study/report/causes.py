@@ -19,6 +19,8 @@ _HIGH_ACTION_ERROR = 0.15
 _STIFFER = 3.0
 _FORCES = ("torque", "wind")  # the gusts that stiffer gains resist
 _NO_EXPERT = "Nothing disturbs it, and the task has no expert to compare it with."
+_ADD_RECOVERIES = "If it learns from demonstrations without recoveries, gaingym recover adds them"
+_CHECK_UNITS = "If gaingym did not record its data, also check the joints' order and units"
 _FEW_FAILURES = 20  # per seed
 _ENOUGH_BATCHES = 3000
 
@@ -104,7 +106,7 @@ class NextStep:
         if entry.cause == "latency" and settings["chunk"] > 1 and settings["inference"] != "async":
             step += f". If it cannot be faster, try {self._again(inference='async')}"
         if entry.cause == "controller":
-            step += ". To keep this controller, retrain it, on data from the command retarget"
+            step += ". To keep this controller, retrain it; the command retarget converts a dataset"
         return f"{step}."
 
     @property
@@ -125,7 +127,7 @@ class NextStep:
             if step := self._recoveries() or self._gusted_demonstrations():
                 return f"{step}{self._tune(', or try other gains with')}."
             return f"{self._tune('try other gains with')}."
-        step = "retrain it under the disturbance, or on recoveries from the command recover"
+        step = f"retrain it under the disturbance. {_ADD_RECOVERIES}"
         if "gust" in cure.settings and settings["gust_kind"] in _FORCES and not settings["servo"]:
             # The lag Kd / Kp stays, so the commands keep their meaning.
             gains = {
@@ -174,11 +176,8 @@ class NextStep:
         error = entry["copy_error_held_out"].value
         fits_well = error is not None and error < _HIGH_ACTION_ERROR
         if not self._is_trained_here:
-            how = (
-                "on recoveries from the command recover" if fits_well else "longer or on more data"
-            )
-            check = "" if fits_well else "check its joints' order and its units, or "
-            return f"{check}train it {how}, and run {self._again()} again."
+            also = _ADD_RECOVERIES if fits_well else _CHECK_UNITS
+            return f"train it longer or on more data, and run {self._again()} again. {also}."
         if (batches := f"{entry.name}.batches") in entry.case:
             longer = max(10 * entry.case[batches], _ENOUGH_BATCHES)
             return f"train it longer, with {self._again(**{batches: longer})}."

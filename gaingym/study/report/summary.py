@@ -190,9 +190,8 @@ def advice(advice: Advice) -> str:
         if measure.key != "at_torque_limit" and (value := choice[measure.key].value) is not None
     ]
     sentences.append(f"Control effort: {', '.join(efforts)}.")
-    if limited := choice["at_torque_limit"].value:
-        share = f"{limited:.1%}" if limited >= 0.001 else "under 0.1%"
-        sentences.append(f"A motor is at its torque limit in {share} of the steps.")
+    if choice["at_torque_limit"].value:
+        sentences.append(saturation(choice))
     if far_stiffer(advice):
         sentences.append(f"Caution: {MAY_BUZZ}")
     if advice.edges:
@@ -204,6 +203,13 @@ def advice(advice: Advice) -> str:
     if advice.mostly_fails:
         sentences.append(f"However, {MOSTLY_FAILS}.")
     return " ".join(sentences)
+
+
+def saturation(entry: Pooled) -> str:
+    """How often a motor is at its torque limit."""
+    limited = entry["at_torque_limit"].value or 0.0
+    share = f"{limited:.1%}" if limited >= 0.001 else "under 0.1%"
+    return f"At {settings.gains(entry)}, a motor is at its torque limit in {share} of the steps."
 
 
 def far_stiffer(advice: Advice) -> bool:
