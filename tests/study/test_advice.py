@@ -51,7 +51,7 @@ def test_a_motor_at_its_limit_is_reported(command, results):
     done = command(HOLD, SMALL, "gust_kind=action gust=0.1 radius=3 p_gain=[128,254] current=false")
     output = json.loads(done.out)
     assert "a motor is at its torque limit in" in output["advice"][0]
-    assert "a motor is at its torque limit in" in output["answer"]["why"]
+    assert "a motor is at its torque limit in" in output["answer"][1]
     assert float(results("a")[-1]["at_torque_limit"]) == pytest.approx(1, abs=0.05)
 
 
