@@ -16,6 +16,10 @@ class InputError(GaingymError, ValueError):
     """An argument or a file is wrong."""
 
 
+class UnknownNameError(InputError):
+    """A name is none of the valid choices."""
+
+
 class DivergenceError(GaingymError, RuntimeError):
     """The simulation diverged, so its state is meaningless."""
 
@@ -58,7 +62,8 @@ def unknown_name(what: str, name: object, valid: Iterable[str]) -> InputError:
     choices = sorted(valid)
     nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return InputError(f"Unknown {what} {name!r}.{hint} Valid: {', '.join(choices) or 'none'}.")
+    listing = ", ".join(choices) or "none"
+    return UnknownNameError(f"Unknown {what} {name!r}.{hint} Valid: {listing}.")
 
 
 def missing_extra(need: str, extra: str) -> MissingDependencyError:

@@ -61,8 +61,8 @@ def coverage(demos: list[np.ndarray]) -> Coverage:
     near = neighbours > 0
     if near.mean() < 0.5:
         return _unknown(
-            "most frames have no other demonstration within three length scales; record more, or "
-            "give a larger --bandwidth"
+            "most frames have no other demonstration within three length scales",
+            advice=" Record more, or give a larger --bandwidth.",
         )
 
     def sums(values: np.ndarray) -> list[np.ndarray]:
@@ -123,6 +123,6 @@ def _judge(
     return "holds", "Frames are displaced along the path, and they return."
 
 
-def _unknown(reason: str) -> Coverage:
+def _unknown(reason: str, advice: str = "") -> Coverage:
     missing = Estimate(reason=reason)
-    return Coverage(None, f"No verdict: {reason}.", missing, [], missing)
+    return Coverage(None, f"No verdict: {reason}.{advice}", missing, [], missing)

@@ -66,10 +66,11 @@ def _paths(runs: Rollouts | None, demos: Episodes, rollouts: Episodes | None) ->
     ):
         if episodes is None:
             continue
-        for index, episode in enumerate(episodes.episodes[:_MOST_RUNS]):
+        axes.plot([], [], color=shade, lw=2, label=label)  # thick enough to show its colour
+        for episode in episodes.episodes[:_MOST_RUNS]:
             steps = _thinned(len(episode.positions))
             line = plane(episode.positions[steps], steps)
-            axes.plot(*line, color=shade, lw=0.6, alpha=0.6, label=None if index else label)
+            axes.plot(*line, color=shade, lw=0.6, alpha=0.6)
     exits = [] if runs is None else [at for at in runs.departures if at.episode < _MOST_RUNS]
     if exits:
         points = plane(np.array([at.position for at in exits]), np.array([at.step for at in exits]))

@@ -77,8 +77,7 @@ class Summary:
 
     def table(self) -> TextTable:
         made, recorded = self.result.recoveries, self.recorded_pull_back
-        cause = recorded.reason.partition(";")[0]  # the rest advises flags of `diagnose`
-        before = f"missing: {cause}" if recorded.value is None else recorded.text()
+        before = f"missing: {recorded.reason}" if recorded.value is None else recorded.text()
         return ["", "demonstrations", "recoveries"], [
             ["episodes", f"{self._demos:,}", f"{len(made.spans):,}"],
             ["frames", f"{len(made.motion.q):,}", f"{len(made.frames):,}"],

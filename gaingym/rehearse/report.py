@@ -249,7 +249,8 @@ def _pictures(rehearsal: Rehearsal) -> tuple[Picture, Picture]:
 
 def _labels(entries: Iterable[PolicyResult]) -> list[str]:
     """The names of some policies, less the folders that they all begin or end with."""
-    paths = [Path(entry.name).parts for entry in entries]
+    # LeRobot gives every checkpoint's folder this name.
+    paths = [Path(entry.name.removesuffix("/pretrained_model")).parts for entry in entries]
 
     def all_share(index: int) -> bool:
         if len(paths) < 2 or min(map(len, paths)) < 2:

@@ -10,7 +10,7 @@ import scipy
 from gaingym.checks import Array
 from gaingym.data import Columns, Episode
 from gaingym.data.reading import read_as_stored
-from gaingym.errors import InputError, unknown_name
+from gaingym.errors import InputError, UnknownNameError, unknown_name
 from gaingym.measure.distance import Tally, distance, tally
 from gaingym.thinning import evenly
 
@@ -89,9 +89,7 @@ def _read(path: Path, namings: list[dict[str, list[str]]]) -> tuple[list[str], l
         columns = Columns(positions=names, commands=("none",), time="none", keep_jumps=True)
         try:
             episodes = read_as_stored(path, columns)
-        except InputError as error:
-            if "Unknown column" not in str(error):
-                raise
+        except UnknownNameError as error:
             errors.append(error)
             continue
         tables: dict = {}

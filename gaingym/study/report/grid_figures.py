@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
@@ -69,7 +70,9 @@ def _heat_map(title: str, points: Sequence[Pooled], gains: tuple[str, str]) -> A
             text = "did not\nrun"
         if max(table.shape) <= 6:
             ink = "white" if table[y, x] < 0.55 else "black"
-            axes.text(x, y, text, ha="center", va="center", fontsize=8, color=ink)
+            # A backing in the cell's colour keeps the lines of damping ratio off the numbers.
+            backing = {"fc": colormaps["viridis"](table[y, x]), "ec": "none", "pad": 1}
+            axes.text(x, y, text, ha="center", va="center", fontsize=8, color=ink, bbox=backing)
     image = axes.imshow(table, origin="lower", vmin=0, vmax=1, cmap="viridis", aspect="auto")
     axes.set_xticks(range(len(xs)), map(shown, xs))
     axes.set_yticks(range(len(ys)), map(shown, ys))

@@ -43,7 +43,7 @@ def as_text(methods: Sequence[Method]) -> TextTable:
     """Success is in percent."""
 
     def cell(estimate: Estimate) -> str:
-        return estimate.text(".0%").replace("%", "").replace(" to ", "–")
+        return estimate.text(".0%").replace("%", "").replace(" to ", "–").replace(" ", "\n")
 
     rows = [
         [method.name + _MARKS[method.source], *map(cell, _successes(method)), *_costs(method)]
