@@ -50,6 +50,7 @@ class Windows:
     Attributes:
         positions: (W, F, n).
         targets: (W, lead + F, n), starting with those sent before the window.
+        sent: which of those (W, lead + F) the log has. Before an episode they are assumed.
         before: the position (W, n) when the first of those targets was sent.
         velocity: the velocity (W, n) at the window's first frame.
         p, kd: (W, n).
@@ -59,6 +60,7 @@ class Windows:
     dt: float
     positions: Array
     targets: Array
+    sent: Array
     before: Array
     velocity: Array
     p: Array
@@ -69,6 +71,10 @@ class Windows:
     def lead(self) -> int:
         """The number of targets before the first position."""
         return self.targets.shape[1] - self.positions.shape[1]
+
+    def shifted(self, offsets: Array) -> Self:
+        """The windows with `offsets` (W, n) or (1, n) added to the logged targets."""
+        return replace(self, targets=self.targets + offsets[:, None] * self.sent[..., None])
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -95,7 +101,8 @@ def cut(segments: Sequence[Segment], dt: float, lead: int, velocity_span: int) -
         velocity = _velocity(q, first, velocity_span) / dt
         inside = np.minimum(frames, end - 1)
         before, valid = q[max(0, first - lead)], trajectory.valid[inside] & (frames < end)
-        rows.append((q[inside], targets, before, velocity, trajectory.p, trajectory.kd, valid))
+        gains = trajectory.p, trajectory.kd
+        rows.append((q[inside], targets, sent >= 0, before, velocity, *gains, valid))
     return Windows(dt, *map(np.array, zip(*rows, strict=True)))
 
 

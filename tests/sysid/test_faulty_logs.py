@@ -13,8 +13,6 @@ from gaingym.data.logs.log_checks import joint_faults
 from gaingym.data.logs.units import on_arm
 from gaingym.errors import InputError
 from gaingym.sim.arm import load_arm
-from gaingym.sysid.twin.faults import checked
-from gaingym.sysid.twin.logs import on_joints
 
 TWIN = "twin log --arm so101 --p-gain 16 --out twin"
 WRIST = np.eye(5)[3]
@@ -85,14 +83,6 @@ def test_a_leader_that_is_off_its_follower_is_named(robot, command):
     assert "calibration" in refused
     retarget = "retarget log --arm so101 --servo sts3215 --p-gain 32 --out new"
     assert "calibration" in command(retarget, status=2).err
-
-
-def test_a_small_offset_is_taken_out_before_a_twin_is_fitted(robot):
-    robot.save("log", [(q, u + 4 * np.eye(5)[0]) for q, u in robot.episodes])
-    arm = load_arm("so101")
-    episodes, (note,) = checked(on_joints(read("log"), arm, Columns())[0], arm, 1 / 30, True)
-    assert "shoulder_pan stands 4" in note
-    np.testing.assert_allclose(np.degrees(episodes[0].targets), robot.episodes[0][1], atol=0.02)
 
 
 def test_a_clip_in_the_driver_is_not_put_down_to_the_servo(robot, command):

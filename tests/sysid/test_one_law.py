@@ -41,7 +41,7 @@ def test_every_parameter_has_a_term():
 def test_the_twins_rollout_is_the_environments():
     trajectory, substeps = simulate()
     arm = load_arm("so101")
-    values = parameters_on(arm, SERVO) | {"zero": 0.0, "compensated": 0.0}
+    values = parameters_on(arm, SERVO) | {"zero": 0.0, "offset": 0.0, "compensated": 0.0}
     parameters = {name: np.full((1, 5), value) for name, value in values.items()}
     windows = cut([(trajectory, 0, FRAMES)], 1 / RATE, lead=5, velocity_span=1)
     windows = replace(windows, velocity=np.zeros((1, 5)))

@@ -88,6 +88,7 @@ def joint_faults(
         target_moves = long_enough & (target_spread > least_spread)
         frozen = target_moves & (position_spread < _DEAD * target_spread)
         other_scale = ratio > _OTHER_UNIT or (ratio < 1 / _OTHER_UNIT and target_moves.any())
+        opposed = lowest[joint, joint] < min(-0.9, -correlation - 0.3)
         lead = f"{name} does not follow its target: it moves"
         joint_runs = [(u[:, joint], q[:, joint]) for u, q in runs]
         if copied := _copied_commands(joint_runs, numbers, max_lag):
@@ -110,7 +111,7 @@ def joint_faults(
             cause = "so positions and targets have their joints in another order"
             message = f"{name} follows the targets of {names[best_match]}, {cause}."
             faults[joint] = Fault("swapped", message)
-        elif lowest[joint, joint] < -0.9 and correlation < -lowest[joint, joint] - 0.3:
+        elif opposed and target_spread.max() > _MOVES * usual_spread:
             cause = "so one of the two has the wrong sign"
             faults[joint] = Fault("reversed", f"{lead} {-ratio:.1g} times as far, {cause}.")
     return faults
@@ -194,7 +195,9 @@ def offsets(runs: Sequence[Run], least: float | None = None) -> Array:
         spread = np.std(gap - terms[:, joint] @ weights)
         # A joint that makes only part of each move is far from a target that is far from 0.
         explained = abs(shortfall * target.mean())
-        if abs(weights[-1]) > max(least or 0.25 * motion, 2 * spread, 2 * explained):
+        # If the joint moves only one way, friction and the constant can cancel at any size.
+        seen = gap.min() - spread <= weights[-1] <= gap.max() + spread
+        if seen and abs(weights[-1]) > max(least or 0.25 * motion, 2 * spread, 2 * explained):
             joint_offsets[joint] = -weights[-1]
     return joint_offsets
 

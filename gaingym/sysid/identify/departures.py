@@ -81,7 +81,10 @@ def departures(
             top_speed=float(peaks.max()) if reached and held else None,
             slower_runs=tuple(np.flatnonzero(peaks < 0.85 * peaks.max()).tolist()),
         )
-    if abs(unlimited.gain - 1) > _REACH:
+    # Short, smooth runs fit almost any gain, so the plain ratio of the motions must roughly agree.
+    targets, positions = (np.concatenate(side) for side in zip(*runs, strict=True))
+    plausible = 1 / 3 < abs(unlimited.gain) * targets.std() / positions.std() < 3
+    if plausible and abs(unlimited.gain - 1) > _REACH:
         unit_gain = fitter.fit(replace(unlimited, gain=1.0), "friction")
         if needed(unlimited, unit_gain):
             return replace(result, reach=unlimited.gain)

@@ -237,7 +237,10 @@ def _objection(fit: LinearFit, long_runs: list[JointFrames], longest: float) -> 
             "the motion. The joint may be still, or the columns, units or --action-mode wrong."
         )
     if longest and fit.model.delay > longest - 0.05:
-        return "The best delay is the longest tried. Raise --max-delay."
+        return (
+            "The best delay is the longest tried. If the true one may be longer, raise "
+            "--max-delay. If not, record quicker moves, as friction looks like delay in slow ones."
+        )
     may_differ = len(long_runs) > 1 and fit.unexplained > 0.03
     if may_differ and shared_error_ratio(long_runs, fit.model) < 0.4:
         return MIXED

@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import numpy as np
 
-from gaingym.data.logs.log_checks import describe_offset
 from gaingym.measure.intervals import Estimate
 from gaingym.progress import printable
 from gaingym.report.figure import COLOURS, MOST_PANELS, PALE, bars, legend, panel, picture, styled
@@ -76,8 +75,8 @@ def answer(result: Identification) -> Answer:
 
 def _offsets(result: Identification) -> list[str]:
     return [
-        describe_offset(printable(joint.name), f"{abs(joint.offset):.3g} of the log's units")
-        + " A joint that sags under a steady load looks the same."
+        f"{printable(joint.name)} stands {abs(joint.offset):.3g} of the log's units from its "
+        "target throughout. It may sag under a steady load, or its calibration may be off."
         for joint in result.joints
         if joint.offset is not None
     ]

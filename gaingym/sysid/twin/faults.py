@@ -16,30 +16,25 @@ from gaingym.thinning import evenly
 
 _MOST_FRAMES = 3000
 _BETTER = 0.75  # another reading of the log must leave less than this share of the misfit
-_LEAST_OFFSET, _MOST_OFFSET = 0.02, 0.1  # rad
+LEAST_OFFSET, _MOST_OFFSET = 0.02, 0.1  # rad
 
 
 def checked(
     episodes: Sequence[Trajectory], arm: Arm, dt: float, has_register: bool
-) -> tuple[list[Trajectory], list[str]]:
-    """The episodes with small target offsets removed, and a note on each. Refuses a faulty log."""
+) -> list[Trajectory]:
+    """The episodes without their targets' evident offsets. A faulty log is refused."""
     names = dict.fromkeys(episode.log for episode in episodes)
-    passed, notes = [], []
+    passed = []
     for name in names:
         log = [episode for episode in episodes if episode.log == name]
         offsets = _offsets(log, arm, has_register)
-        offset_notes = [
-            _describe_offset(arm, joint, offsets[joint]) for joint in range(arm.n) if offsets[joint]
-        ]
-        faults = _faults(log, arm, dt)
-        if not faults and np.abs(offsets).max() > _MOST_OFFSET:
-            faults = offset_notes
+        too_large = np.flatnonzero(np.abs(offsets) > _MOST_OFFSET).tolist()
+        faults = _faults(log, arm, dt) or [describe_offset(arm, j, offsets[j]) for j in too_large]
         if faults:
             where = f"In {name}: " if len(names) > 1 else ""
             raise InputError(f"The log gets no twin. {where}{' '.join(faults)}")
         passed += [replace(episode, targets=episode.targets + offsets) for episode in log]
-        notes += [f"{note} The fit removes that offset." for note in offset_notes]
-    return passed, notes
+    return passed
 
 
 def _faults(log: Sequence[Trajectory], arm: Arm, dt: float) -> list[str]:
@@ -56,7 +51,7 @@ def _faults(log: Sequence[Trajectory], arm: Arm, dt: float) -> list[str]:
 
 def _offsets(log: Sequence[Trajectory], arm: Arm, has_register: bool) -> Array:
     """Position less target (n,) where that is steady and not explained by sag; otherwise 0."""
-    offsets = log_checks.offsets([(e.targets, e.positions) for e in log], _LEAST_OFFSET)
+    offsets = log_checks.offsets([(e.targets, e.positions) for e in log], LEAST_OFFSET)
     gaps = np.concatenate([episode.positions - episode.targets for episode in log]).mean(axis=0)
     sags = np.mean(
         [-arm.gravity(e.positions[evenly(len(e), 50)]).mean(axis=0) / e.p for e in log], axis=0
@@ -73,7 +68,8 @@ def _offsets(log: Sequence[Trajectory], arm: Arm, has_register: bool) -> Array:
     return offsets
 
 
-def _describe_offset(arm: Arm, joint: int, offset: float) -> str:
+def describe_offset(arm: Arm, joint: int, offset: float) -> str:
+    """The message for a joint that stands `offset` (rad or m) from its target."""
     size = f"{np.degrees(abs(offset)):.3g}°" if arm.hinges[joint] else f"{abs(offset):.3g} m"
     return log_checks.describe_offset(arm.joint_names[joint], size)
 
@@ -96,6 +92,8 @@ def misread_joints(episodes: Sequence[Trajectory], arm: Arm, dt: float) -> str:
         )
         motions.append(np.array([q, effort, speed, acceleration])[:, episode.valid])
     motion = np.concatenate(motions, axis=1)
+    if not motion.size:
+        return ""
     motion = motion[:, :: motion.shape[1] // _MOST_FRAMES + 1]
     as_read = _misfit(arm, *motion)
     others = {

@@ -19,6 +19,7 @@ def shown(parameters: ParameterArrays, windows: Windows) -> dict[str, Array]:
     The targets must demand clearly more than the limit. A joint at its speed limit must also move
     at that speed, and seldom much faster.
     """
+    windows = windows.shifted(parameters["offset"])
     top_speed, dt, valid = parameters["speed_limit"][0], windows.dt, windows.valid[:, 1:, None]
     ramps = [windows.before]
     for target in windows.targets.swapaxes(0, 1):

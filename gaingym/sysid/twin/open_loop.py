@@ -20,8 +20,9 @@ class OpenLoop:
     """An arm in free space. It has no joint limits, since a real arm's differ from the model's.
 
     Besides the terms of the law, a servo's parameters include `zero`, the model's position less the
-    logged one, and `compensated`, which is 1 under gravity compensation. Without a P register,
-    `stiffness` is 1. Targets are not rounded to encoder steps, whose origin a log does not give.
+    logged one; `offset`, the servo's target less the logged one; and `compensated`, which is 1
+    under gravity compensation. Without a P register, `stiffness` is 1. Targets are not rounded to
+    encoder steps, whose origin a log does not give.
 
     Args:
         substeps: physics steps per frame.
@@ -62,6 +63,7 @@ class OpenLoop:
 
     def paired(self, parameters: ParameterArrays, windows: Windows) -> Array:
         """The positions (W, F, n) of W servos, each along its own window."""
+        windows = windows.shifted(parameters["offset"])
         frames, zero = windows.positions.shape[1], parameters["zero"]
         substeps, step, delay = self.substeps, self.step, parameters["delay"][:, :1]
         batch = self._batch(parameters, windows)

@@ -21,15 +21,26 @@ _ZERO = Term(
     high=0.6,
     spread=0.2,
 )
+_OFFSET = Term(
+    label="Offsets of the targets (rad)",
+    motion="slow sweeps of each joint through a wide range, under its weight",
+    off=0.0,
+    low=-1.0,
+    high=1.0,
+    spread=0.05,
+    in_first_fit=True,
+)
+CALIBRATION = ("zero", "offset")
+"""The terms that belong to each joint of this arm, and not to its servo."""
 
 
 def _fitted_terms() -> dict[str, Term]:
-    """The terms of the law and the arm's joint zeros, in the order in which they are tried."""
+    """The terms of the law and of the calibration, in the order in which they are tried."""
     terms = {}
     for name, term in servo_law.TERMS.items():
         terms[name] = term
         if name == "backlash":
-            terms["zero"] = _ZERO
+            terms |= {"zero": _ZERO, "offset": _OFFSET}
     return terms
 
 
@@ -44,6 +55,7 @@ class Unknowns:
 
     Attributes:
         p: the largest P register of each joint, or else its largest Kp; (n,).
+        weight: each joint's mean gravity torque in the log, with its sign; (n,).
         per_joint: whether each joint has its own servo.
         compensated: whether the controller compensates gravity.
         left_out: the terms that are switched off.
@@ -54,6 +66,7 @@ class Unknowns:
 
     arm: Arm
     p: Array
+    weight: Array
     has_register: bool
     per_joint: bool
     compensated: bool = False
@@ -69,14 +82,14 @@ class Unknowns:
         for name in TERMS:
             if name in self.left_out or (name == "stiffness" and not self.has_register):
                 continue
-            size = self.arm.n if name == "zero" or self._is_per_joint(name) else 1
+            size = self.arm.n if name in CALIBRATION or self._is_per_joint(name) else 1
             columns[name] = slice(start, start + size)
             start += size
         return columns
 
     def _is_per_joint(self, name: str) -> bool:
         """Whether `name` is a parameter of the servo that is fitted at each joint."""
-        return self.per_joint and name != "zero" and not TERMS[name].shared
+        return self.per_joint and name not in CALIBRATION and not TERMS[name].shared
 
     def each(self, field: str) -> Array:
         """One field of the terms for each coordinate, (K,)."""
@@ -118,10 +131,20 @@ class Unknowns:
                 parameters[name] *= kp
         for name, joint in self.unfitted:
             parameters[name][:, joint] = self._default(name, parameters[name])[..., joint]
+        if "offset" in self.columns:
+            parameters["offset"] += self._sag(parameters["stiffness"])
         for name in self.left_out:
             parameters[name] = np.full(shape, self._default(name))
         parameters["compensated"] = np.full(shape, float(self.compensated))
         return parameters
+
+    def _sag(self, stiffness: Array) -> Array:
+        """The mean sag (S, n) of servos of this `stiffness`, in rad.
+
+        An offset's coordinate is the offset less the sag. The log shows that difference directly,
+        while the offset and the stiffness trade off along a curved valley, in which a fit stalls.
+        """
+        return self.weight * (not self.compensated) / (stiffness * self.p)
 
     @cached_property
     def unfitted(self) -> set[tuple[str, int]]:
@@ -168,9 +191,11 @@ class Unknowns:
         stall = np.exp(between(0.25, 1)) * (errors.max(axis=axis) + 1e-4)
         if self.compensated:
             stall = stall + weights.max(axis=axis) / kp
+        sag = self._sag(np.exp(stiffness) if self.has_register else np.ones((count, 1)))
         return self.point(
             {
                 "stiffness": stiffness,
+                "offset": -sag,
                 "damping": damping,
                 "armature": between(0.02 * lag**2, 0.5 * lag**2),
                 "friction": mean_error * rng.uniform(0, 0.4, (count, 1)),

@@ -14,11 +14,11 @@ from gaingym.report.invocation import Invocation
 from gaingym.report.page import Answer, Page, Picture, Section, TextTable, made_with
 from gaingym.sim.servo_law import NO_LIMIT_IN_FILE, Parameters
 from gaingym.sysid.twin.export import not_expressed
-from gaingym.sysid.twin.parameters import TERMS
+from gaingym.sysid.twin.parameters import CALIBRATION, TERMS
 from gaingym.sysid.twin.twin import Twin
 from gaingym.text import listed
 
-_REPORTED = {name: TERMS[name] for name in (*Parameters.model_fields, "zero")}
+_REPORTED = {name: TERMS[name] for name in (*Parameters.model_fields, *CALIBRATION)}
 _OPEN_FACTOR, _OPEN_SHARE = 0.35, 0.3  # of a logarithm, and of another coordinate's prior spread
 _MOST_JOINTS = 8
 
@@ -133,13 +133,10 @@ def error_table(twin: Twin) -> TextTable:
 def parameter_table(twin: Twin) -> TextTable:
     """Each parameter with its 95 % interval, and whether the log determines it."""
     fit, rows, undetermined = twin.fit, [], left_open(twin)
-    points = np.random.default_rng(0).multivariate_normal(fit.point, fit.covariance, 2000)
-    drawn = fit.unknowns.parameters(np.clip(points, *fit.unknowns.bounds))
     best = fit.unknowns.parameters(fit.point[None])
     for name, term in _REPORTED.items():
         if name in fit.unknowns.columns:
-            interval = np.quantile(drawn[name], (0.025, 0.975), axis=0)
-            ends = zip(best[name][0], *interval, strict=True)
+            ends = zip(best[name][0], *fit.interval(name), strict=True)
             lines = ["{:.3g} ({:.3g} to {:.3g})".format(*np.round(row, 8)) for row in ends]
             for parameter, joint in fit.unknowns.unfitted:
                 if parameter == name:
@@ -176,7 +173,7 @@ def page(twin: Twin, opening: Answer, command: str) -> Page:
         "held-out frames."
     )
     files = (
-        "`servo.json` is the servo, independent of this arm and its joint zeros. `twin.xml` is "
+        "`servo.json` is the servo, independent of this arm and its calibration. `twin.xml` is "
         "the arm with the servo and the zeros, for plain MuJoCo."
     )
     if lacking := not_expressed(twin):

@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from gaingym.checks import Array
+from gaingym.sim.servo_law import ParameterArrays
 from gaingym.sysid.twin import limits
 from gaingym.sysid.twin.open_loop import OpenLoop
 from gaingym.sysid.twin.parameters import ADDED_LAST, OPTIONAL, TERMS, Unknowns
@@ -58,7 +59,10 @@ class ServoFit:
 
     def _residuals(self, points: Array) -> Array:
         fitted = self._softened(self.errors(points)).reshape(len(points), -1)
-        return np.hstack([fitted, (points - self.centre) / self.unknowns.each("spread")])
+        surprise = points - self.centre
+        if (at := self.unknowns.columns.get("offset")) is not None:
+            surprise[:, at] = self.unknowns.parameters(points)["offset"]
+        return np.hstack([fitted, surprise / self.unknowns.each("spread")])
 
     def _linearised(self, point: Array) -> tuple[Array, Array]:
         nudges = _NUDGE * self.unknowns.each("spread")
@@ -147,6 +151,15 @@ class ServoFit:
         covariance[delay, delay] += self.open_loop.step**2
         return covariance
 
+    def interval(self, name: str) -> Array:
+        """The ends (2, n) of a parameter's 95 % interval."""
+        return np.quantile(self._sampled[name], (0.025, 0.975), axis=0)
+
+    @cached_property
+    def _sampled(self) -> ParameterArrays:
+        points = np.random.default_rng(0).multivariate_normal(self.point, self.covariance, 2000)
+        return self.unknowns.parameters(np.clip(points, *self.unknowns.bounds))
+
     def under(self, unknowns: Unknowns) -> "ServoFit":
         """The same servo as a point of other unknowns: fewer, more, or per joint."""
         absent = dict.fromkeys(ADDED_LAST, np.zeros(1))
@@ -231,6 +244,10 @@ def pruned(fit: ServoFit, windows: Windows, advance: Callable[[], None]) -> Serv
 def _try_removing(fit: ServoFit, name: str) -> ServoFit:
     """The fit without the term `name`, unless the log needs that term."""
     if name == "torque_limit" and _limit_is_needed(fit):
+        return fit
+    # Only sag shows a register's stiffness, and a steady sag looks like an offset. Without the
+    # offsets, the stiffness would seem better known than it is.
+    if name == "offset" and fit.unknowns.has_register and not fit.unknowns.compensated:
         return fit
     simpler = fit.under(replace(fit.unknowns, left_out=fit.unknowns.left_out | {name}))
     if simpler.loss <= (1 + _NEGLIGIBLE) * fit.loss:

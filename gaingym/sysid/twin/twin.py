@@ -19,7 +19,7 @@ from gaingym.sim.substeps import choose_substeps
 from gaingym.sysid.twin import faults
 from gaingym.sysid.twin.logs import Logs
 from gaingym.sysid.twin.open_loop import OpenLoop
-from gaingym.sysid.twin.parameters import Unknowns, lag_of
+from gaingym.sysid.twin.parameters import CALIBRATION, Unknowns, lag_of
 from gaingym.sysid.twin.servo_fit import STAGES, ServoFit, first_fit, pruned
 from gaingym.sysid.windows import Segment, Trajectory, Windows, cut, hold_out
 from gaingym.text import listed
@@ -118,19 +118,11 @@ def make_twin(
     """
     if has_register:
         p_max = logs.register_limit(p_max)
-    as_logged, dt = _usable_episodes(logs)
-    episodes, notes = faults.checked(as_logged, arm, dt, has_register)
-    if not trust_log and (fault := faults.misread_joints(episodes, arm, dt)):
+    episodes, dt = _usable_episodes(logs)
+    aligned = faults.checked(episodes, arm, dt, has_register)
+    if not trust_log and (fault := faults.misread_joints(aligned, arm, dt)):
         raise InputError(f"The log gets no twin. {fault}")
     fit, check = _fit_and_check(episodes, arm, dt, has_register, per_joint, compensated)
-    if notes:  # sag or a steady contact force can look like an offset, so try without it too
-        rival = _fit_and_check(
-            as_logged, arm, dt, has_register, fit.unknowns.per_joint, compensated
-        )
-        if rival[1].mean_errors[0].mean() <= check.mean_errors[0].mean():
-            (fit, check), notes = rival, []
-    if not check.follows:
-        raise InputError(_cannot_follow(check, arm))
 
     parameters, first = fit.unknowns.parameters(fit.point[None]), episodes[0]
     fields = dict(_parameters(fit.unknowns, parameters, 0))
@@ -148,7 +140,7 @@ def make_twin(
         draws=_posterior_samples(fit),
     )
     weight = np.abs(arm.gravity(fit.windows.positions[fit.windows.valid][::10])).mean(axis=0)
-    notes = [*logs.notes, *notes, *_notes(episodes, fit)]
+    notes = [*logs.notes, *_notes(episodes, fit)]
     return Twin(arm, servo, parameters["zero"][0], fit, check, weight, notes)
 
 
@@ -176,7 +168,9 @@ def _fit_and_check(
     compensated: bool | None,
 ) -> tuple[ServoFit, Check]:
     everything = [(episode, 0, len(episode)) for episode in episodes]
-    lag = lag_of(_windows(everything, dt, _MOST_WINDOWS))
+    sample = _windows(everything, dt, _MOST_WINDOWS)
+    lag, poses = lag_of(sample), sample.positions[sample.valid]
+    weight = arm.gravity(poses[evenly(len(poses), 200)]).mean(axis=0)
     moves = np.max([np.ptp(episode.positions, axis=0) for episode in episodes], axis=0)
     idle = tuple(np.flatnonzero(moves <= _LEAST_MOTION).tolist())
     p = np.max([episode.p for episode in episodes], axis=0)
@@ -192,12 +186,14 @@ def _fit_and_check(
         attempts = [False, True] if arm.n > 1 else [False]
     with one_thread():  # the cores are for the physics
         for attempt in attempts:
-            unknowns = Unknowns(arm, p, has_register, per_joint=attempt, idle=idle)
+            unknowns = Unknowns(arm, p, weight, has_register, per_joint=attempt, idle=idle)
             fit = _fit("Fitting", open_loop, fitted, unknowns, compensated)
             if (check := _check(fit, held_out)).follows:
                 break
+        else:
+            raise InputError(_cannot_follow(check, arm))
         # A short log has no frames to spare.
-        if check.follows and len(episodes) < _PLENTY:
+        if len(episodes) < _PLENTY:
             compensated = fit.unknowns.compensated
             fit = _fit("Fitting all frames", open_loop, everything, unknowns, compensated)
     return fit, check
@@ -285,7 +281,8 @@ def _published(fit: ServoFit, windows: Windows) -> Array | None:
             return None
         kd = 0.0 if arm.kd is None else arm.kd
         windows = replace(windows, p=np.broadcast_to(arm.kp, shape), kd=np.broadcast_to(kd, shape))
-    values = model_parameters(arm) | {"zero": 0.0, "compensated": float(fit.unknowns.compensated)}
+    values = model_parameters(arm) | dict.fromkeys(CALIBRATION, 0.0)
+    values["compensated"] = float(fit.unknowns.compensated)
     gains = windows.p.max(axis=0), windows.kd.max(axis=0)
     substeps = choose_substeps(arm, arm.inertia(arm.home), *gains, windows.dt)
     parameters = {name: np.full((1, arm.n), value) for name, value in values.items()}
@@ -310,7 +307,7 @@ def _short(values: Array) -> float | list[float]:
 
 
 def _parameters(unknowns: Unknowns, parameters: ParameterArrays, row: int) -> Parameters:
-    names = [name for name in unknowns.columns if name != "zero"]
+    names = [name for name in unknowns.columns if name not in CALIBRATION]
     if unknowns.stronger:  # or else the model's own limits would stay
         names.append("torque_limit")
     values = {name: _short(parameters[name][row].clip(max=NO_LIMIT_IN_FILE)) for name in names}
@@ -341,6 +338,11 @@ def _notes(episodes: Sequence[Trajectory], fit: ServoFit) -> list[str]:
         notes.append(
             f"The log hardly moves {listed(idle)}, whose parameters are therefore {whose}."
         )
+    offsets = unknowns.parameters(fit.point[None])["offset"][0]
+    for joint, (low, high) in enumerate(fit.interval("offset").T):
+        if abs(offsets[joint]) > faults.LEAST_OFFSET and low * high > 0:
+            offset = faults.describe_offset(unknowns.arm, joint, offsets[joint])
+            notes.append(f"{offset} The fit allows for it.")
     if limited := [kind for kind in ("speed", "torque") if f"{kind}_limit" in unknowns.columns]:
         notes.append(f"The log shows a limit on the {' and the '.join(limited)}. {DRIVER_CLIP}")
     return notes
