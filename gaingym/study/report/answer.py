@@ -20,6 +20,7 @@ from gaingym.study.statistics.pooling import Pooled, by_grid, group_by, is_one_s
 from gaingym.text import listed
 
 _OFTEN_SATURATED = 0.1  # of the steps
+_LITTLE = 0.15  # a loss of success that an interval must rule out for it not to matter
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,8 @@ def _one_setting(
         finding += f"; {listed(broken)} stopped with an error"
 
     why = "Almost no episode fails, so this setting is too easy to show a weakness."
+    if (worst["success"].low or 0.0) < 1 - _LITTLE:
+        why = "Almost no episode fails, but there are too few to rule out a weakness."
     if success_of(worst) < GOOD:
         subject = "Its failed episodes"
         if len(learners) > 1 or broken:
@@ -142,6 +145,11 @@ def _advice(advice: Advice, done: Sequence[Pooled], start: str, next_step: str) 
     worst = min(rivals, key=success_of)
     if {entry.key for entry in rivals} <= {entry.key for entry in advice.still_tied}:
         why = f"The choice matters little: the {len(rivals)} settings tie in a paired test."
+        if any((choice.minus(entry).high or 0.0) > _LITTLE for entry in rivals):
+            why = (
+                f"A paired test does not separate the {len(rivals)} settings, but with so few "
+                "seeds and episodes they may still differ widely."
+            )
     else:
         why = _worst(worst, settings.where(worst, worst.point.keys() - axes))
     if too_hard := [entry for entry in tried if entry.expert_fails]:

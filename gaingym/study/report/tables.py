@@ -220,9 +220,9 @@ def _verdict(advice: Advice, entry: Pooled) -> str:
         return "chosen"
     if entry not in advice.still_tied:
         return "worse"
-    # If the seeds disagree widely, even a large gap can pass the test as a tie.
+    # In a small sample, even a large gap can pass the test as a tie.
     gap = success_of(advice.choice) - success_of(entry)
-    return "ties" if gap <= _WIDE_GAP else "unclear: its seeds disagree"
+    return "ties" if gap <= _WIDE_GAP else "unclear: too few seeds or episodes"
 
 
 def orderings(groups: Sequence[GainOrdering]) -> TextTable:
