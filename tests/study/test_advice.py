@@ -47,6 +47,11 @@ def test_of_the_gains_that_hold_against_a_gust_the_lowest_peak_torque_is_chosen(
     assert "may buzz" in advice
 
 
+def test_a_tie_over_few_episodes_is_not_called_a_small_difference(command):
+    done = command(HOLD, SMALL.replace("episodes=30", "episodes=2"), "p_gain=[16,32] current=false")
+    assert "may still differ widely" in json.loads(done.out)["answer"][1]
+
+
 def test_a_motor_at_its_limit_is_reported(command, results):
     done = command(HOLD, SMALL, "gust_kind=action gust=0.1 radius=3 p_gain=[128,254] current=false")
     output = json.loads(done.out)

@@ -218,6 +218,8 @@ def _verdict(advice: Advice, entry: Pooled) -> str:
         return "the expert fails"
     if entry is advice.choice:
         return "chosen"
+    if entry in advice.fresh and advice.fresh[entry].expert_fails:
+        return "the expert fails on fresh seeds"
     if entry not in advice.still_tied:
         return "worse"
     # In a small sample, even a large gap can pass the test as a tie.

@@ -132,13 +132,13 @@ class Unknowns:
         for name, joint in self.unfitted:
             parameters[name][:, joint] = self._default(name, parameters[name])[..., joint]
         if "offset" in self.columns:
-            parameters["offset"] += self._sag(parameters["stiffness"])
+            parameters["offset"] += self.sag(parameters["stiffness"])
         for name in self.left_out:
             parameters[name] = np.full(shape, self._default(name))
         parameters["compensated"] = np.full(shape, float(self.compensated))
         return parameters
 
-    def _sag(self, stiffness: Array) -> Array:
+    def sag(self, stiffness: Array) -> Array:
         """The mean sag (S, n) of servos of this `stiffness`, in rad.
 
         An offset's coordinate is the offset less the sag. The log shows that difference directly,
@@ -191,7 +191,7 @@ class Unknowns:
         stall = np.exp(between(0.25, 1)) * (errors.max(axis=axis) + 1e-4)
         if self.compensated:
             stall = stall + weights.max(axis=axis) / kp
-        sag = self._sag(np.exp(stiffness) if self.has_register else np.ones((count, 1)))
+        sag = self.sag(np.exp(stiffness) if self.has_register else np.ones((count, 1)))
         return self.point(
             {
                 "stiffness": stiffness,

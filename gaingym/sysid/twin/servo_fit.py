@@ -67,8 +67,15 @@ class ServoFit:
     def _linearised(self, point: Array) -> tuple[Array, Array]:
         nudges = _NUDGE * self.unknowns.each("spread")
         nudges = np.where(point + nudges > self.unknowns.bounds[1], -nudges, nudges)
-        residuals = self._residuals(point[None])[0]
-        return residuals, (self._residuals(point + np.diag(nudges)) - residuals).T / nudges
+        residuals, steps = self._residuals(point[None])[0], np.diag(nudges)
+        if (at := self.unknowns.columns.get("offset")) is None:
+            return residuals, (self._residuals(point + steps) - residuals).T / nudges
+        # An offset moves hardly any joint but its own, so one rollout tries them all.
+        steps = np.vstack([np.delete(steps, at, axis=0), steps[at].sum(axis=0)])
+        changes, n = self._residuals(point + steps) - residuals, self.unknowns.arm.n
+        joint = np.r_[np.arange(len(residuals) - len(point)) % n, np.arange(len(point)) - at.start]
+        by_joint = changes[-1] * (joint == np.arange(n)[:, None])
+        return residuals, np.insert(changes[:-1], at.start, by_joint, axis=0).T / nudges
 
     def improved(self, rounds: int) -> "ServoFit":
         """The fit after at most `rounds` trust-region steps."""
@@ -162,7 +169,8 @@ class ServoFit:
 
     def under(self, unknowns: Unknowns) -> "ServoFit":
         """The same servo as a point of other unknowns: fewer, more, or per joint."""
-        absent = dict.fromkeys(ADDED_LAST, np.zeros(1))
+        stiffness = self.unknowns.parameters(self.point[None])["stiffness"][0]
+        absent = dict.fromkeys(ADDED_LAST, np.zeros(1)) | {"offset": -unknowns.sag(stiffness)}
         point, centre = (
             unknowns.point(absent | self.unknowns.coordinates(vector))
             for vector in (self.point, self.centre)
@@ -179,8 +187,10 @@ def first_fit(
 ) -> ServoFit:
     """The fit of the main terms, from the best of many guesses. `compensated` may be unknown."""
     few, starts = windows[evenly(len(windows), _GUESSED_WINDOWS)], []
+    # On joints that move one way, friction and offsets look alike, so start from no offsets.
+    later = ADDED_LAST if _reverses(windows) else ADDED_LAST | {"offset"}
     for compensates in (False, True) if compensated is None else (compensated,):
-        main_terms = replace(unknowns, compensated=compensates, left_out=ADDED_LAST)
+        main_terms = replace(unknowns, compensated=compensates, left_out=later)
         guesses = main_terms.guesses(windows, _GUESSES)
         blank = ServoFit(open_loop, few, main_terms, guesses[0], guesses[0], 1.0)
         ranking = np.argsort(np.sqrt(np.abs(blank.errors(guesses))).mean(axis=(1, 2, 3)))
@@ -188,10 +198,21 @@ def first_fit(
         for guess in guesses[ranking[:tries]]:
             starts.append(replace(blank, point=guess, centre=guess).rescaled().improved(5))
     advance()
-    fit = min(starts, key=_penalised_error)
-    fit = _recentred(replace(fit, windows=windows)).rescaled().improved(6)
+    fit = _refined(min(starts, key=_penalised_error), windows, advance)
+    # Offsets that cancel the sag look like gravity compensation until they are fitted.
+    if compensated is None and unknowns.has_register and fit.unknowns.compensated:
+        plain = min((s for s in starts if not s.unknowns.compensated), key=_penalised_error)
+        fit = min(fit, _refined(plain, windows, lambda: None), key=_penalised_error)
+    return fit
+
+
+def _refined(start: ServoFit, windows: Windows, advance: Callable[[], None]) -> ServoFit:
+    """The fit of the main terms to all `windows`, from a rough `start`."""
+    fit = _recentred(replace(start, windows=windows)).rescaled().improved(6)
     advance()
     fit = _recentred(fit).rescaled().without_contacts().improved(8)
+    if "offset" in fit.unknowns.left_out:
+        fit = fit.under(replace(fit.unknowns, left_out=ADDED_LAST)).improved(8).rescaled()
     advance()
     # A log seldom separates the firmware's top speed from the motor's. Prefer the motor's.
     limited = _with_limits_in_play(fit).improved(8)
@@ -199,6 +220,12 @@ def first_fit(
         fit = limited
     advance()
     return _recentred(fit)
+
+
+def _reverses(windows: Windows) -> bool:
+    """Whether most joints move both ways in the valid frames."""
+    moves = np.diff(windows.positions, axis=1)[windows.valid[:, 1:]]
+    return bool(np.median(np.abs(moves.sum(axis=0)) / (np.abs(moves).sum(axis=0) + 1e-12)) < 0.6)
 
 
 def _penalised_error(fit: ServoFit) -> float:
