@@ -158,7 +158,7 @@ def _read_source(path: Path, columns: Columns) -> Episodes:
     except Exception as error:
         # Several libraries parse these files, and each fails on a broken file in several ways.
         cause = f"It is truncated or damaged: {type(error).__name__}: {str(error).strip()!r}"
-        raise type(error)(f"Cannot read {path}. {_lfs_advice(path) or cause}") from error
+        raise InputError(f"Cannot read {path}. {_lfs_advice(path) or cause}") from error
     if episodes.metadata.task is not None or (path / SIDECAR).is_file():
         return _apply_options_to_own_dataset(episodes, columns)
     return episodes
