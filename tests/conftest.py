@@ -17,6 +17,7 @@ from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
 from gaingym.cli import main
+from gaingym.report.page import Panel
 
 ROOT = Path(__file__).parents[1]
 REAL_ARMS = {
@@ -113,6 +114,13 @@ def command(capsys, tmp_path, monkeypatch):
         return SimpleNamespace(out=printed.out, err=printed.err)
 
     return run
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Builds a report's figures but does not render them, which takes half of a small study."""
+    blank = {"png": b"", "pdf": b""}
+    monkeypatch.setattr("gaingym.report.figure._render", lambda name, _: Panel(name, blank, ""))
 
 
 def _split(word):

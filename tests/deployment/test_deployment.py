@@ -11,6 +11,8 @@ import pytest
 from gaingym import data
 from gaingym.files import pack, unpack
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 EXPERT = """
 import gymnasium, gaingym
 arm = gymnasium.make("gaingym/Slalom-v0", posts=1).unwrapped

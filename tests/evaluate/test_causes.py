@@ -12,6 +12,8 @@ from scipy.stats import binom
 from gaingym.measure import causes
 from gaingym.study.result import Result
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 SPOILED = """
 import gymnasium, numpy as np, gaingym
 

@@ -11,6 +11,8 @@ from gaingym.learning import Job, load_policy
 from gaingym.measure.rollout import rollout
 from gaingym_baselines import kernel
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 STEPS, LENGTH = 25, 5
 MODES = ["delta", "absolute", "velocity"]
 

@@ -22,6 +22,8 @@ from gaingym.study.result import Result
 from gaingym.testing import check_policy
 from gaingym_baselines import kernel
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 ARGUMENTS = {"posts": 1, "gust": 4.0}
 SETUP = Setup("slalom", ARGUMENTS)
 POLICIES = '''

@@ -12,6 +12,8 @@ from gaingym.envs.setup import Setup
 from gaingym.measure.recording import record
 from gaingym.retarget.retargeting import retarget
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 PENDULUM = """<mujoco><worldbody><body><joint axis="0 1 0" armature="0.1"/>
 <geom pos="0.5 0 0" size="0.01" mass="2"/></body></worldbody></mujoco>"""
 SAGGING = {"arm": "spatial7", "gravity_compensation": False}

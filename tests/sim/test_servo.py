@@ -15,6 +15,8 @@ from gaingym.envs.core import Core
 from gaingym.errors import InputError
 from gaingym.sim.servo import load_servo
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 # A weight of 2 N·m when the joint is at 0, pulling towards positive angles.
 LEVER = """<mujoco><option gravity="0 0 -10"/><worldbody><body><joint axis="0 1 0"/>
 <geom pos="0.2 0 0" size="0.01" mass="1"/></body></worldbody></mujoco>"""
@@ -134,7 +136,7 @@ def test_a_policy_and_a_dataset_remember_their_servo(command, results):
     Path("mine.json").write_text(load_servo("sts3215").to_json())
     few = "--episodes 4 --seeds 1"
     command(
-        "compare --arm so101 --servo mine.json --p-gain 24 --task reach",
+        "compare --arm so101 --servo mine.json --p-gain 24 --posts 1",
         "--learners kernel --demos 3 --out a",
         few,
     )
@@ -146,9 +148,7 @@ def test_a_policy_and_a_dataset_remember_their_servo(command, results):
     kp = [float(results(out)[0]["kp"]) for out in "bcd"]
     assert kp == pytest.approx([24 * 0.481, 48 * 0.481, 24 * 1.22])
 
-    command(
-        "record --arm so101 --servo mine.json --p-gain 24 --task reach --episodes 3 --out demos"
-    )
+    command("record --arm so101 --servo mine.json --p-gain 24 --posts 1 --episodes 3 --out demos")
     Path("mine.json").unlink()
     assert "retargeted" not in command("compare --dataset demos --learners kernel --out e", few).err
     assert float(results("e")[0]["torque_jitter"]) == pytest.approx(

@@ -10,6 +10,8 @@ from pathlib import Path
 import filelock
 import pytest
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 # Notes each start of a cell, and holds one cell until the test lets it go.
 LEARNER = """
 import os, pathlib, time

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 SMALL = "--posts 1 --episodes 10 --demos 3 --seeds 1 --workers 1 --out a"
 ROOT = Path(__file__).parents[2]
 

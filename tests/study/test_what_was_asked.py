@@ -12,6 +12,8 @@ import pytest
 from gaingym import data
 from gaingym.learning import load_policy
 
+pytestmark = pytest.mark.usefixtures("undrawn")
+
 SMALL = "--episodes 10 --seeds 1 --workers 1 --learners kernel"
 STUDY = 'posts = 1\nepisodes = 5\ndemos = 2\nseeds = 1\nconfirm = 0\nlearners = ["kernel"]\n'
 PLANAR = (files("gaingym_assets") / "arms/planar2.xml").read_text()
