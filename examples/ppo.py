@@ -23,9 +23,10 @@ model = PPO(
     batch_size=1024,
     n_epochs=5,
     gamma=0.97,
+    ent_coef=0.03,
     policy_kwargs={"log_std_init": -1.5},
     seed=0,
     device="cpu",
 )
-model.learn(int(sys.argv[1]) if sys.argv[1:] else 500_000)
+model.learn(int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
 report(model, make(200, seed=1000))
